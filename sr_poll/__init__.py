@@ -1,0 +1,3 @@
+"""Poll remote directories, announce new files on a broker, download them and process them."""
+
+__version__ = "0.1.0"

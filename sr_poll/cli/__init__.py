@@ -1,0 +1,1 @@
+"""The commands: parse arguments, build the parts, print."""

@@ -1,0 +1,1 @@
+"""Settings, rules and credentials. No network."""

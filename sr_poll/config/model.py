@@ -1,0 +1,127 @@
+"""A config as the programs see it: checked, frozen and fit to be pickled."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sr_poll.config import places
+from sr_poll.config.settings import Settings
+
+
+class Origin(NamedTuple):
+    """Where something was written."""
+
+    file: str
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
+@dataclass(frozen=True)
+class Rule:
+    """An `accept` or `reject`, with the order-sensitive options as they stood at its line."""
+
+    accept: bool
+    pattern: str  # may hold date patterns
+    origin: Origin
+    directory: str = ""  # may hold patterns
+    rename: str | None = None  # from `rename=X` on the rule or in `filename`, else the `rename` setting
+    file_option: str | None = None  # any other `filename` option
+    mirror: bool | None = None  # None: never set
+    strip: int | re.Pattern[str] = 0
+    flatten: str = "/"
+
+    def __str__(self) -> str:
+        return f"{'accept' if self.accept else 'reject'} {self.pattern} ({self.origin})"
+
+
+@dataclass(frozen=True)
+class Directory:
+    """A polled directory. One that was written with no rule has an `accept .*` at its own line."""
+
+    pattern: str
+    rules: tuple[Rule, ...]
+    origin: Origin
+
+
+class Binding(NamedTuple):
+    exchange: str
+    topic: str
+
+
+@dataclass(frozen=True)
+class PluginLine:
+    hook: str  # `on_line`..., or `plugin`
+    path: str | None  # None empties the hook's list
+    source: bytes
+    origin: Origin
+    options_above: Mapping[str, list[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """`expect every 15m`, or `expect NAMES by HH:MM`."""
+
+    text: str
+    origin: Origin
+    every: float | None = None
+    names: tuple[str, ...] = ()  # ranges expanded; date patterns not yet
+    by: float = 0  # seconds after midnight, UTC
+
+
+@dataclass(frozen=True)
+class Step:
+    """One step of sr_work. `retries` and `retry_delay` default to the config's."""
+
+    name: str
+    origin: Origin
+    files: tuple[str, ...] = ()
+    run: tuple[str, ...] = ()
+    task: str | None = None
+    params: Mapping[str, Any] = field(default_factory=dict)
+    after: tuple[str, ...] = ()
+    resource: str | None = None
+    email: tuple[str, ...] = ()
+    timeout: float | None = None
+    retries: int = 5
+    retry_delay: float = 10
+
+
+@dataclass(frozen=True)
+class Config:
+    program: str  # one of places.PROGRAMS
+    name: str
+    path: str
+    settings: Settings
+    feed: str = ""  # its name, for a member of `feeds`
+    feeds: tuple["Config", ...] = ()
+    directories: tuple[Directory, ...] = ()  # poll
+    rules: tuple[Rule, ...] = ()  # all, in order. A subscriber's `accept_unmatch` adds a last `accept .*`
+    bindings: tuple[Binding, ...] = ()
+    expectations: tuple[Expectation, ...] = ()
+    steps: tuple[Step, ...] = ()
+    plugins: tuple[PluginLine, ...] = ()  # the defaults first
+    plugin_options: Mapping[str, list[str]] = field(default_factory=dict)  # every option that we do not know
+    origins: Mapping[str, Origin] = field(default_factory=dict)  # of each setting and plugin option that was written
+    environment: Mapping[str, str] = field(default_factory=dict)  # from `declare env`
+    notices: tuple[str, ...] = ()
+
+    @property
+    def members(self) -> tuple["Config", ...]:
+        """Each feed, or the config itself."""
+        return self.feeds or (self,)
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}/{self.feed}" if self.feed else self.name
+
+    @property
+    def state_dir(self) -> Path:
+        return places.state_dir(self.program, self.name)
+
+    @property
+    def state_file(self) -> Path:
+        return places.state_file(self.program, self.name, self.feed)

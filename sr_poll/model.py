@@ -1,0 +1,120 @@
+"""The values that pass between the parts.
+
+Names and paths are `str`. Bytes that do not decode travel as surrogates, as in `os.fsdecode`.
+Times are seconds since the epoch.
+"""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
+
+SECOND, MINUTE, HOUR, DAY = 1, 60, 3600, 86400
+NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+Kind = Literal["file", "dir", "link"]
+Operation = Literal["file", "directory", "link", "hardlink", "rename", "remove", "remove_directory"]
+
+
+def to_bytes(name: str) -> bytes:
+    return name.encode("utf-8", "surrogateescape")
+
+
+def to_text(name: bytes) -> str:
+    return name.decode("utf-8", "surrogateescape")
+
+
+def printable(text: str) -> str:
+    """Untrusted text made safe for one line of a log, a terminal or a page."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else _escaped(char) for char in text)
+
+
+def _escaped(char: str) -> str:
+    return f"\\x{ord(char) - 0xDC00:02x}" if "\udc80" <= char <= "\udcff" else ascii(char)[1:-1]
+
+
+class Entry(NamedTuple):
+    """What a server says about one name."""
+
+    name: str
+    kind: Kind = "file"
+    size: int | None = None
+    size_exact: bool = False
+    mtime: float | None = None
+    precision: int = 0  # of mtime: SECOND, MINUTE or DAY; 0 when there is no mtime
+    mode: int | None = None
+    tag: str | None = None  # changes whenever the content does: an ETag
+    target: str | None = None  # of a link, where the listing shows it
+    url: str | None = None  # where to fetch it, when that is not the directory plus the name
+    line: str | None = None  # the server's own LIST line, kept only on request
+
+    @property
+    def stamp(self) -> str:
+        """Equal for two answers to `stat` only if the file looks unchanged."""
+        return f"{self.size} {self.mtime} {self.tag}"
+
+
+class Listing(NamedTuple):
+    """A whole directory."""
+
+    entries: list[Entry]
+    unreadable: Sequence[str] = ()  # lines that were not understood
+
+
+class Page(NamedTuple):
+    """A web server's complete reply for a directory."""
+
+    url: str  # after redirects
+    content_type: str
+    body: bytes
+
+
+class Checksum(NamedTuple):
+    """`md5` and `sha*` hold a hex digest. `cod` holds the method that the downloader should compute.
+
+    `random` and `arbitrary` hold a text that proves nothing about the content.
+    """
+
+    method: str
+    value: str
+
+
+class Announcement(NamedTuple):
+    """One file, or one operation on a file, in no particular message format."""
+
+    base_url: str  # never holds a password
+    path: str  # not escaped; relative to base_url, whether or not it starts with a slash
+    size: int | None = None  # exact, or None
+    rename: str | None = None
+    mtime: float | None = None
+    changed: bool = False  # an earlier version was announced
+    fetch_path: str | None = None  # not escaped; what to ask the server for, when that is not `path`
+    fetch_query: str | None = None  # the query of a web address, as it is sent
+    checksum: Checksum | None = None  # None: the `sum` setting decides
+    published: float | None = None  # None: when it is encoded
+    atime: float | None = None
+    mode: int | None = None
+    operation: Operation = "file"
+    other_path: str | None = None  # a link's target, or the name before a rename
+    content: bytes | None = None  # the file itself, carried inline
+    topic: str | None = None  # None: made from the settings and the path
+    identifier: str | None = None  # the same for every copy of one WIS2 notification
+    headers: Mapping[str, Any] = NOTHING  # all others: source, to_clusters, the user's own
+
+    @property
+    def url(self) -> str:
+        """For rules, logs and people: not escaped, one slash at the join."""
+        return f"{self.base_url.rstrip('/')}/{self.path.lstrip('/')}"
+
+
+class Message(NamedTuple):
+    """What a broker carries."""
+
+    exchange: str
+    topic: str  # words joined by dots. One that holds a slash is an MQTT topic, used as it stands
+    body: bytes
+    headers: Mapping[str, Any] = NOTHING
+    content_type: str = "text/plain"
+    ttl: float | None = None
+    persistent: bool = True

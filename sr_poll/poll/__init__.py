@@ -1,0 +1,1 @@
+"""The poller: list, select, compare with the record, queue announcements."""

@@ -1,0 +1,61 @@
+"""The one interface to every kind of source."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Protocol
+
+from sr_poll.model import Entry, Listing, Page
+
+PageReader = Callable[[Page], Listing]
+
+
+class Sink(Protocol):
+    """Where a download goes. Called on the connection's thread; what it raises fails that download alone."""
+
+    def kept(self) -> tuple[str, int] | None:
+        """The stamp and length of an earlier, partial download."""
+
+    def begin(self, stamp: str | None, offset: int) -> None:
+        """Drop all after `offset`. It is above 0 only if the remote file provably has the kept stamp.
+
+        `stamp` is None when the download could not be resumed. A download that starts over calls this again.
+        """
+
+    def write(self, data: bytes | memoryview) -> None:
+        """The next bytes, in order."""
+
+
+class Site(Protocol):
+    """A server. Calls return at once, from any thread; a failure is a RemoteError in the future.
+
+    Paths are absolute on the server and not escaped. Every request ends: by an answer, or by `timeout`.
+    A future that has not started can be cancelled. While a server is being backed off from, requests
+    fail at once with its last error.
+    """
+
+    def home(self) -> Future[str]:
+        """The login directory."""
+
+    def list(self, path: str, *, keep_lines: bool = False, read_page: PageReader | None = None) -> Future[Listing]:
+        """All of the directory, in any order, never part of it. Missing if there is none.
+
+        A link stays a `link` where the server shows it as one. No name is `.`, `..` or holds a slash.
+        """
+
+    def stat(self, path: str, query: str | None = None) -> Future[Entry]:
+        """The most exact facts to be had, following links: `kind` is `file` or `dir`. May be Unsupported."""
+
+    def mtime(self, path: str) -> Future[Entry]:
+        """As `stat`, for a path known to be a file, and in one request: it may leave out the size."""
+
+    def real_path(self, path: str) -> Future[str]:
+        """A directory's path with links resolved, as far as the server will tell."""
+
+    def fetch(self, path: str, sink: Sink, size_hint: int | None = None, query: str | None = None) -> Future[Entry]:
+        """Write the whole file to `sink`, checked against the length that the server states now.
+
+        The result has the size and, if the server tells, the mtime. ChangedMeanwhile if it did not hold still.
+        """
+
+    def remove(self, path: str) -> Future[None]:
+        """Delete a file."""

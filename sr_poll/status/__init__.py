@@ -1,0 +1,1 @@
+"""Read-only reports, the web page and metrics."""

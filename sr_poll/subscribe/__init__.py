@@ -1,0 +1,1 @@
+"""The subscriber: take announcements and put their files on disk."""
