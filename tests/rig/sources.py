@@ -1,0 +1,1 @@
+"""Real source servers on loopback."""
