@@ -1,0 +1,54 @@
+"""The table of actions. Each names its function as text, so that only the one in use is imported."""
+
+from typing import NamedTuple
+
+ALL = ("poll", "subscribe", "sarra", "work")
+ON_A_BROKER = ("poll", "subscribe", "sarra")
+WITH_JOBS = ("subscribe", "sarra", "work")
+POLL, WORK = ("poll",), ("work",)
+
+
+class Action(NamedTuple):
+    function: str  # module under sr_poll.cli, and name: `def action(call: Call) -> int`
+    programs: tuple[str, ...]
+    words: str  # [OPTIONAL], MANY...
+    help: str
+    options: str = ""  # `name` is a switch; `name=VALUE` takes a value
+
+
+# fmt: off
+ACTIONS = {
+    "foreground": Action("lifecycle:foreground", ALL, "CONFIG", "run here, logging to the terminal"),
+    "start": Action("lifecycle:start", ALL, "[CONFIG...]", "run in the background; returns once it is up"),
+    "stop": Action("lifecycle:stop", ALL, "[CONFIG...]", "finish what is in flight, and stop"),
+    "restart": Action("lifecycle:restart", ALL, "[CONFIG...]", "stop, then start"),
+    "reload": Action("lifecycle:reload", ALL, "[CONFIG...]", "take up an edited config; a broken one changes nothing"),
+    "once": Action("lifecycle:once", ALL, "CONFIG", "do one pass, or drain the queue, and exit"),
+    "status": Action("status:status", ALL, "[CONFIG...]", "health: exits 0 fine, 1 failing or late, 3 stopped", "json"),
+    "list": Action("status:list_configs", ALL, "", "the configs of this user", "json"),
+    "log": Action("status:log", ALL, "CONFIG", "the end of the log", "lines=N follow"),
+    "check": Action("check:check", ALL, "CONFIG...", "validate with no network, and print the settings", "json"),
+    "why": Action("why:why", ALL, "CONFIG NAME-OR-URL", "what became of a file, and why", "json feed=NAME"),
+    "declare": Action("resources:setup", ON_A_BROKER, "[CONFIG...]", "the same as setup"),
+    "setup": Action("resources:setup", ON_A_BROKER, "[CONFIG...]", "create and bind exchanges and queues"),
+    "cleanup": Action("resources:cleanup", ON_A_BROKER, "CONFIG", "delete those not in use", "force state"),
+    "trust": Action("resources:trust", ON_A_BROKER, "CONFIG-OR-URL [URL]", "pin a host key or certificate",
+                    "fingerprint=TEXT feed=NAME"),
+    "plan": Action("poll:plan", POLL, "CONFIG", "what a pass would announce; changes nothing", "json feed=NAME"),
+    "baseline": Action("poll:baseline", POLL, "CONFIG", "record files without announcing", "before=TIME feed=NAME"),
+    "replay": Action("poll:replay", POLL, "CONFIG", "announce again", "since=TIME until=TIME match=REGEX feed=NAME"),
+    "now": Action("poll:now", POLL, "CONFIG", "start a pass at once", "feed=NAME"),
+    "pause": Action("poll:pause", POLL, "CONFIG [DURATION]", "make no passes", "feed=NAME"),
+    "resume": Action("poll:resume", POLL, "CONFIG", "end a pause", "feed=NAME"),
+    "ls": Action("ls:ls", POLL, "URL", "a remote directory, as we understand it", "json"),
+    "probe": Action("probe:probe", POLL, "URL", "test a partner's server, and print a starter config", "json"),
+    "web": Action("web:web", POLL, "", "serve the status page and metrics", "listen=HOST:PORT token-file=PATH"),
+    "demo": Action("demo:demo", POLL, "", "run the whole chain on sample files; takes --broker URL"),
+    "jobs": Action("jobs:jobs", WITH_JOBS, "CONFIG [ID]", "list jobs, or show one with its log",
+                   "json status=STATUS step=NAME file=NAME limit=N"),
+    "retry": Action("jobs:retry", WITH_JOBS, "CONFIG [ID...]", "send failed jobs round again"),
+    "add": Action("work:add", WORK, "CONFIG STEP [FILE] [KEY=VALUE...]", "queue a job"),
+    "send": Action("work:send", WORK, "CONFIG FILE...", "hand files to a stage"),
+    "reset": Action("work:reset", WORK, "CONFIG STEP FILE", "make a step run again on a file"),
+}
+# fmt: on

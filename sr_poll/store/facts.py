@@ -1,0 +1,34 @@
+"""Single named values."""
+
+import json
+from typing import Any
+
+from sr_poll.store.database import Database
+
+
+class Facts:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def get(self, name: str, default: Any = None) -> Any:
+        rows = self._database.query("SELECT value FROM facts WHERE name = ?", name)
+        return json.loads(rows[0][0]) if rows else default
+
+    def set(self, name: str, value: Any) -> bool:
+        """Whether it had another value before."""
+        return bool(
+            self._database.execute(
+                "INSERT INTO facts VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2 WHERE value != ?2",
+                name,
+                json.dumps(value),
+            )
+        )
+
+    def add(self, name: str, amount: int) -> int:
+        """Raise a counter, and return its new value."""
+        ((total,),) = self._database.query(
+            "INSERT INTO facts VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = value + ?2 RETURNING value",
+            name,
+            amount,
+        )
+        return int(total)
