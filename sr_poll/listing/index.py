@@ -1,0 +1,161 @@
+"""Decides whether an HTML page is a directory index, and which of its links are entries."""
+
+import re
+
+from lxml import etree
+
+from sr_poll.errors import NotAListing
+from sr_poll.listing.dates import Calendar
+from sr_poll.listing.entries import chunks, collect, make_entry
+from sr_poll.listing.links import Link, Resolver, has_data_extension
+from sr_poll.listing.rows import RowScanner
+from sr_poll.model import Entry, Kind, Listing, printable
+
+_INDEX_TITLE = re.compile(
+    r"(?i)\b(?:index (?:of|de|von)|(?:directory|folder|file) (?:listing|index)|directory:|listing (?:of|for))"
+)
+_ERROR_TITLE = re.compile(
+    r"(?i)\b(?:[45]\d\d|error|erreur|fehler|not found|forbidden|denied|unauthori[sz]ed|unavailable|maintenance|disabled"
+    r"|not allowed|log ?[io]n|sign[ -]?[io]n|authenticat\w+|too many|just a moment|redirect\w*)\b"
+)
+_NOT_READY = re.compile(r"(?i)\bloading\b|(?:enable|requires?) javascript|permission denied|access denied")
+_SAYS_EMPTY = re.compile(r"(?i)(?:directory|folder) is empty|empty (?:directory|folder)|\bno files\b|\b0 files\b")
+_FURNITURE = re.compile(r"/(?:nav|header|footer|aside|address|h1)\b")
+_RAW_BYTE = re.compile("[\udc80-\udcff]")
+_END_OF_PAGE = re.compile(rb"(?i)</(?:body|html)\s*>")
+_TAIL = 1 << 18
+
+
+def read_index(body: bytes, url: str, calendar: Calendar, encoding: str) -> Listing:
+    resolver = Resolver(url, encoding)
+    page = _scan(body, resolver, calendar, encoding)
+    title = printable(next(filter(None, page.headings), "untitled")[:100])
+    is_titled = any(_is_index_title(heading, resolver.folder) for heading in page.headings)
+    links = _with_facts(page.rows)
+    if not any(link.facts.when and (link.is_named or link.facts.size is not None) for link in links):
+        _refuse_login_or_error(page, resolver.folder, title)
+    is_closed = _check_complete(body)
+    if resolver.next_page:
+        raise NotAListing(
+            f"the index goes on at {printable(resolver.next_page[:200])}, and one page is not the whole directory; "
+            "use an address that shows everything, or a do_poll plugin"
+        )
+    if any(link.is_about for link in links):
+        raise NotAListing(
+            f"the links of the page ({title}) lead to pages about the files; it needs an on_html_page plugin, "
+            "such as `on_html_page thredds`"
+        )
+    links = links or _without_facts(page.rows, is_titled)
+    if not links and not (is_closed and _is_empty_index(page, is_titled, resolver.saw_parent)):
+        raise NotAListing(f"the page ({title}) is not a directory index; if it lists files, use an on_html_page plugin")
+    return collect(_entries(links))
+
+
+def _scan(body: bytes, resolver: Resolver, calendar: Calendar, encoding: str) -> RowScanner:
+    scanner = RowScanner(resolver, calendar)
+    parser = etree.HTMLParser(target=scanner, encoding="utf-8", huge_tree=True)  # type: ignore[call-arg,arg-type]
+    parser.feed(b"<html>")
+    for chunk in chunks(body, b"\n", 0, len(body)):
+        # In a link, a byte that is not text means the same when it is escaped.
+        text = _RAW_BYTE.sub(lambda raw: f"%{ord(raw[0]) - 0xDC00:02X}", chunk.decode(encoding, "surrogateescape"))
+        parser.feed(text.encode("utf-8", "replace"))
+    parser.close()
+    return scanner
+
+
+def _is_index_title(heading: str, folder: str) -> bool:
+    shows_path = heading.replace(" ", "").rstrip("/").endswith("/" + folder.replace(" ", "")) if folder else False
+    return bool(_INDEX_TITLE.search(heading)) or shows_path or heading.endswith("/")
+
+
+def _refuse_login_or_error(page: RowScanner, folder: str, title: str) -> None:
+    if page.asks_password:
+        raise NotAListing(f"the reply is a login page ({title}); check the credentials for this server")
+    names = set(folder.split("/"))
+    for heading in page.headings:
+        words = " ".join(word for word in heading.partition("/")[0].split() if word not in names)
+        if _ERROR_TITLE.search(words):
+            raise NotAListing(f"the reply is an error or login page ({printable(heading[:100])})")
+
+
+def _check_complete(body: bytes) -> bool:
+    """Refuse a page that was cut short. False if it looks whole but nothing marks its end."""
+    ends = list(_END_OF_PAGE.finditer(body, max(len(body) - _TAIL, 0)))
+    rest = body[ends[-1].end() if ends else 0 :].lower()
+    is_cut = rest.rfind(b"<") > rest.rfind(b">") or any(
+        rest.count(b"<" + tag) > rest.count(b"</" + tag) for tag in (b"pre", b"table", b"ul", b"ol", b"dl", b"div")
+    )
+    list_end = max(rest.rfind(b"</" + tag) for tag in (b"pre", b"table", b"ul", b"ol", b"dl"))
+    list_is_closed = list_end > rest.rfind(b"<a ")
+    if not ends and not list_is_closed:
+        is_cut |= b"<html" in rest or b"<body" in rest or rest.rfind(b"<a ") > rest.rfind(b"</a")
+    if is_cut:
+        raise NotAListing("the page was cut short")
+    return bool(ends) or list_is_closed
+
+
+def _with_facts(rows: list[Link]) -> list[Link]:
+    """The entries of a page that shows dates or sizes; none if it does not."""
+    solid = [row for row in rows if _has_facts(row)]
+    if any(row.is_local for row in solid):
+        shapes = {row.shape for row in solid if row.is_local}
+        solid = [row for row in solid if row.is_local or row.shape in shapes]
+    if any(row.is_named for row in solid):  # a link in a sentence with a date is no row
+        shapes = {row.shape for row in solid if row.is_named}
+        solid = [row for row in solid if row.is_named or row.facts.size is not None or row.shape in shapes]
+    elif not any(row.facts.size is not None or row.looks_like_data for row in solid):
+        return []
+    shapes = {row.shape for row in solid}
+    bare = [
+        row
+        for row in rows
+        if solid and row.is_local and not _has_facts(row) and _stands_among(row, row.shape in shapes)
+    ]
+    return solid + bare
+
+
+def _has_facts(row: Link) -> bool:
+    facts = row.facts
+    if row.is_local and _FURNITURE.search(row.shape) is None:
+        return bool(facts.when) or (row.is_named and facts.size is not None)
+    return bool(facts.when) and (facts.size is not None or (row.is_named and (facts.says_size or row.looks_like_data)))
+
+
+def _stands_among(row: Link, has_their_shape: bool) -> bool:
+    if _FURNITURE.search(row.shape):
+        return False
+    if has_their_shape:
+        return row.is_named or (row.shape.endswith("/tr") and (row.is_directory or row.looks_like_data))
+    return row.shows_slash
+
+
+def _without_facts(rows: list[Link], is_titled: bool) -> list[Link]:
+    """The entries of a page of bare links."""
+    local = [row for row in rows if row.is_local and not _FURNITURE.search(row.shape)]
+    named = [row for row in local if row.is_named]
+    if not is_titled and not any(row.looks_like_data or row.shows_slash for row in named):
+        return []
+    described = [row for row in local if row.looks_like_data and row.shape.endswith(("/li", "/tr", "/pre"))]
+    return named + described
+
+
+def _is_empty_index(page: RowScanner, is_titled: bool, saw_parent: bool) -> bool:
+    prose = page.prose
+    if _NOT_READY.search(prose) or any(row.looks_like_data and row.is_named for row in page.rows):
+        return False
+    is_bare = not prose.strip(" \t\n\f./")
+    return is_titled or page.has_column_names or bool(_SAYS_EMPTY.search(prose)) or (is_bare and saw_parent)
+
+
+def _entries(links: list[Link]) -> list[Entry]:
+    # Where no link ends in a slash, a dash for a size is all that marks a directory.
+    dash_is_directory = not any(link.is_directory for link in links)
+    shows_sizes = any(link.facts.size is not None for link in links)
+    entries = []
+    for link in links:
+        facts = link.facts
+        dashed = dash_is_directory and facts.has_dash and (shows_sizes or not has_data_extension(link.name))
+        is_directory = link.is_directory or facts.is_directory or (dashed and bool(facts.when))
+        kind: Kind = "link" if link.is_symlink else "dir" if is_directory else "file"
+        entries.append(make_entry(link.name, kind, facts.size, facts.exact, facts.when, url=link.url))
+    return entries

@@ -1,0 +1,265 @@
+"""Cuts a web page into rows, each a link with the facts that stand around it.
+
+The page streams through: text is dropped as soon as its row is done, and no tree is built.
+"""
+
+import re
+from collections.abc import Mapping
+
+from sr_poll.listing.dates import Calendar
+from sr_poll.listing.facts import (
+    BREAK,
+    CELL,
+    EDGE,
+    EXACT_SIZE,
+    EXACT_TIME,
+    LINK,
+    NO_COLUMNS,
+    NO_FACTS,
+    WALL,
+    Columns,
+    Facts,
+    read_facts,
+)
+from sr_poll.listing.links import Link, Resolver, is_label_of
+
+_ROWS = frozenset({"tr", "li"})
+_BLOCKS = frozenset({"div", "p", "section", "article", "dd", "figure", "center", "form"})
+_CONTAINERS = frozenset(
+    {"pre", "table", "ul", "ol", "dl", "main", "nav", "header", "footer", "aside", "address", "h1", "body", "html"}
+)
+_UNSEEN = frozenset({"script", "style", "svg", "template", "select", "textarea"})
+_OPENING = {"td": CELL, "th": CELL, "br": BREAK, "hr": WALL} | dict.fromkeys(_CONTAINERS, WALL)
+_HEADINGS = frozenset({"title", "h1", "h2"})
+_PLAIN_TEXT = dict.fromkeys([*range(9), *range(10, 32)], " ")
+_PRE_TEXT = {code: " " for code in _PLAIN_TEXT if chr(code) != BREAK}
+_MARKS = re.compile(r"\x01[^\x01]*+\x01|\x02[^\x02]*+\x02")
+_BYTES = re.compile(r"(\d{1,18}|\d{1,3}(?:,\d{3}){1,5})(?: bytes| B)?")
+_SIZE_HEADER = re.compile(
+    r"(?i)\b(?:(?:file ?)?size|bytes|length|taille|größe|tamaño|tamanho|размер)\b(?:\W+([KMG])i?[Bo]\b)?"
+)
+_TIME_HEADER = re.compile(r"(?i)modif|updated|changed|geändert")
+_FOLDER_ICON = re.compile(r"(?i)\[dir\]|folder|directory|dir")
+_DEEPEST = 500
+_MOST_PARTS = 400  # of one row
+
+
+class RowScanner:
+    """A parser target for lxml."""
+
+    def __init__(self, resolver: Resolver, calendar: Calendar) -> None:
+        self.rows: list[Link] = []
+        self.headings: list[str] = []
+        self.asks_password = False
+        self.has_column_names = False
+        self._resolver = resolver
+        self._calendar = calendar
+        self._parts: list[str] = []  # holds one LINK for each of `_waiting`
+        self._waiting: list[Link] = []  # links whose row has not ended
+        self._open: list[tuple[str, int, int]] = [("", 0, 0)]  # shape; lengths of those two lists at its start
+        self._anchor: tuple[str, bool] | None = None
+        self._line: tuple[str, int, int] | None = None  # as in `_open`, for the current line of a `pre`
+        self._unseen = 0
+        self._columns = NO_COLUMNS
+
+    @property
+    def prose(self) -> str:
+        """The text that belongs to no row."""
+        return "".join(self._parts)
+
+    def start(self, tag: str, attributes: Mapping[str, str]) -> None:
+        if self._unseen or tag in _UNSEEN:
+            self._unseen += 1
+            return
+        if self._line and tag in ("br", "hr"):
+            self._end_line()
+        shape = self._open[-1][0]
+        self._open.append((f"{shape}/{tag}" if len(shape) < _DEEPEST else shape, len(self._parts), len(self._waiting)))
+        self._parts.append(_OPENING.get(tag, EDGE))
+        if attributes:
+            self._read_attributes(tag, attributes)
+        if tag == "pre":
+            self._line = (self._open[-1][0], len(self._parts), len(self._waiting))
+
+    def data(self, text: str) -> None:
+        if self._unseen:
+            return
+        if not self._line or self._anchor:
+            self._parts.append(text if text.isprintable() else text.translate(_PLAIN_TEXT))
+            return
+        *ended, rest = text.translate(_PRE_TEXT).split(BREAK)
+        for line in ended:
+            self._parts.append(line)
+            self._end_line()
+        self._parts.append(rest)
+
+    def end(self, tag: str) -> None:
+        if self._unseen:
+            self._unseen -= 1
+            return
+        if tag == "pre" and self._line:
+            self._end_line()
+            self._line = None
+        shape, start, first = self._open.pop()
+        if tag == "a":
+            self._end_anchor(start, first)
+        elif tag in _HEADINGS and len(self.headings) < 8:
+            self.headings.append(" ".join("".join(self._parts[start : start + _MOST_PARTS]).split()))
+        if tag in _ROWS:
+            self._end_row(shape, start, first)
+        elif tag in _CONTAINERS:
+            self._finish(shape, start, first, is_row=False)
+            self._parts.append(WALL)
+            if tag == "table":
+                self._columns = NO_COLUMNS
+        elif tag in _BLOCKS and len(self._waiting) > first:
+            self._end_block(shape, start, first)
+        else:
+            self._parts.append(EDGE)
+
+    def close(self) -> None:
+        self._finish("", 0, 0, is_row=False)
+
+    def _read_attributes(self, tag: str, attributes: Mapping[str, str]) -> None:
+        if tag == "a" and "href" in attributes:
+            self._anchor = (attributes["href"], "next" in attributes.get("rel", ""))
+        elif tag == "base" and "href" in attributes:
+            self._resolver.set_base(attributes["href"])
+        elif tag == "link" and attributes.get("rel") == "next":
+            self._resolver.resolve(attributes.get("href", ""), [], is_next=True)
+        elif tag == "input":
+            self.asks_password |= attributes.get("type", "").lower() == "password"
+        elif tag == "img" and _FOLDER_ICON.fullmatch(attributes.get("alt", "")):
+            self._parts.append("[dir]" + EDGE)
+        for key, value in attributes.items():
+            if key == "datetime" or (key == "title" and tag != "a" and ":" in value and value[:1].isdecimal()):
+                self._parts.append(EXACT_TIME + value.translate(_PLAIN_TEXT) + EXACT_TIME)
+            elif (key == "title" or key.startswith("data-")) and (size := _BYTES.fullmatch(value)):
+                self._parts.append(EXACT_SIZE + size[1].replace(",", "") + EXACT_SIZE)
+
+    def _end_anchor(self, start: int, first: int) -> None:
+        """Put a LINK in place of the name. Other text stays: an anchor may hold a whole row."""
+        anchor, self._anchor = self._anchor, None
+        if anchor is None or len(self._waiting) > first:
+            return
+        pieces = "".join(self._parts[start:]).replace(BREAK, EDGE).split(EDGE)
+        texts = [_MARKS.sub("", piece).strip() if piece != "[dir]" else "" for piece in pieces]
+        labels = [text for text in texts if text]
+        link = self._resolver.resolve(anchor[0], labels, anchor[1])
+        if link is None:
+            self._parts[start:] = [EDGE, " ".join(labels[:1]) if self._line is None and not self._waiting else "", EDGE]
+            return
+        earlier = self._waiting[-1] if self._waiting else None
+        is_repeat = earlier is not None and earlier.name == link.name and self._is_near(start)
+        if link.is_named:
+            pieces = [piece for piece, text in zip(pieces, texts, strict=True) if not is_label_of(text, link.name)]
+        elif labels and not is_repeat:
+            del pieces[texts.index(labels[0])]
+        if earlier and is_repeat:
+            if (link.url is None, link.rank) > (earlier.url is None, earlier.rank):
+                link.facts, link.is_named = earlier.facts, link.is_named or earlier.is_named
+                self._waiting[-1] = link
+        else:
+            self._waiting.append(link)
+            pieces.insert(0, LINK)
+        self._parts[start:] = [EDGE.join(pieces)]
+
+    def _is_near(self, start: int) -> bool:
+        """Is the last waiting link in the same row as the anchor that starts here?"""
+        _, link, since = "".join(self._parts[max(start - _MOST_PARTS, 0) : start]).rpartition(LINK)
+        row_start = self._line or next(
+            (at for at in reversed(self._open[-12:]) if at[0].endswith(("/tr", "/li"))), None
+        )
+        return bool(link) and WALL not in since and (row_start is None or row_start[2] < len(self._waiting))
+
+    def _end_line(self) -> None:
+        if self._line:
+            self._end_row(*self._line)
+            self._line = (self._line[0], len(self._parts), len(self._waiting))
+
+    def _end_row(self, shape: str, start: int, first: int) -> None:
+        if len(self._waiting) > first:
+            self._finish(shape, start, first, is_row=True)
+            return
+        text = "".join(self._parts[start : start + _MOST_PARTS])
+        if shape.endswith("/tr") and not any(char.isdecimal() for char in text):
+            self._read_header(text)
+        self._parts.append(BREAK)
+
+    def _read_header(self, text: str) -> None:
+        cells = list(enumerate(text.split(CELL)))
+        size, scale = next(((at, match[1]) for at, cell in cells if (match := _SIZE_HEADER.search(cell))), (None, None))
+        modified = next((at for at, cell in cells if _TIME_HEADER.search(cell)), None)
+        if size or modified:
+            self._columns = Columns(size, scale, modified)
+            self.has_column_names |= bool(size and modified)
+
+    def _end_block(self, shape: str, start: int, first: int) -> None:
+        """A block may be a row, part of one, or a list of rows. The smallest with a date and a size is the row."""
+        links = self._waiting[first : first + 8]
+        main = max(links, key=lambda link: link.rank)
+        if len(self._parts) - start > _MOST_PARTS or sum(link.rank == main.rank for link in links) > 1:
+            self._finish(shape, start, first, is_row=False)
+            return
+        facts = self._facts_of_row("".join(self._parts[start:]), links.index(main))
+        if facts != NO_FACTS and (not main.facts.when or facts.when == main.facts.when):
+            main.facts = facts
+        main.shape = main.shape if main.facts != facts else shape
+        if main.facts.when and main.facts.says_size:
+            self._finish(shape, start, first, is_row=True)
+        else:
+            self._parts.append(EDGE)
+
+    def _finish(self, shape: str, start: int, first: int, is_row: bool) -> None:
+        """Share out the text among the links that wait in it."""
+        links = self._waiting[first:]
+        if not links:
+            return
+        text = "".join(self._parts[start:])
+        gaps = text.split(LINK)
+        if is_row and (len(links) == 1 or self._is_one_row(gaps)):
+            main = max(links, key=lambda link: link.rank)
+            if not main.facts.when:
+                main.facts = self._facts_of_row(text, links.index(main))
+        else:
+            for link, row in zip(links, self._split(gaps), strict=False):
+                if link.facts == NO_FACTS:
+                    link.facts = read_facts(row, self._calendar)
+        for link in links:
+            link.shape = link.shape if link.facts != NO_FACTS and link.shape else shape
+        self.rows += links
+        del self._waiting[first:]
+        self._parts[start:] = [BREAK if is_row else WALL]
+        if self._line and self._line[2] > first:
+            self._line = (self._line[0], len(self._parts), first)
+
+    def _is_one_row(self, gaps: list[str]) -> bool:
+        if len(gaps) > 9 or any(BREAK in gap or WALL in gap for gap in gaps[1:-1]):
+            return False
+        return sum(bool(self._calendar.find(gap)) for gap in gaps) < 2
+
+    def _facts_of_row(self, text: str, index: int) -> Facts:
+        """The link's own line if that has a date, else all of the row."""
+        if BREAK not in text and WALL not in text:
+            return read_facts(text, self._calendar, self._columns)
+        gaps = text.split(LINK)
+        before = LINK.join(gaps[: index + 1]).rpartition(WALL)[2]
+        after = LINK.join(gaps[index + 1 :]).partition(WALL)[0]
+        facts = read_facts(before.rpartition(BREAK)[2] + LINK + after.partition(BREAK)[0], self._calendar)
+        if facts.when and facts.says_size:
+            return facts
+        return read_facts(before + LINK + after, self._calendar, self._columns)
+
+    def _split(self, gaps: list[str]) -> list[str]:
+        """A row for each link of a run that has no element around each row."""
+        befores = [gap.rpartition(WALL)[2] for gap in gaps[:-1]]
+        afters = [gap.partition(WALL)[0] for gap in gaps[1:]]
+        lines = [b.rpartition(BREAK)[2] + LINK + a.partition(BREAK)[0] for b, a in zip(befores, afters, strict=True)]
+        inner = gaps[1:-1]
+        are_lines = sum(BREAK in gap or WALL in gap for gap in inner) * 2 >= len(inner)
+        find = self._calendar.find
+        if are_lines and (any(map(find, lines[:-1] or lines)) or not inner or not any(map(find, inner))):
+            return lines
+        if find(befores[0]) and not find(afters[-1]):
+            return [before + LINK for before in befores]
+        return [LINK + after for after in afters]
