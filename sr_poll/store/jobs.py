@@ -1,0 +1,265 @@
+"""The one job queue, for the retries of a subscriber and the steps of sr_work."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from sr_poll.store.database import Database, Row
+from sr_poll.store.owners import Owners
+from sr_poll.store.text import from_blob, readable, to_blob
+
+EXCLUSIVE = "EXCLUSIVE"
+STATUSES = ("pending", "running", "done", "failed")
+LONGEST_TEXT = 8000
+COLUMNS = "id, step, file, params, headline, resource, status, added, attempts, not_before, error"
+
+READY = "job INDEXED BY job_ready WHERE status = 'pending' AND NOT blocked"
+FIRST_ON_FILE = "SELECT min(id) FROM job INDEXED BY job_open_file WHERE file = ? AND ordered AND finished IS NULL"
+FIRST_ON_RESOURCE = "SELECT min(id) FROM job INDEXED BY job_open_resource WHERE resource = ? AND finished IS NULL"
+
+
+class Job(NamedTuple):
+    id: int
+    step: str
+    file: str | None
+    params: dict[str, Any]
+    headline: str
+    resource: str | None
+    status: str
+    added: float
+    attempts: int  # that failed, since it was added or sent round again
+    not_before: float  # 0 once it is due
+    error: str | None  # why it last failed or was put off
+
+
+class LogLine(NamedTuple):
+    at: float
+    event: str  # started, completed, failed or requeued
+    text: str
+
+
+class Jobs:
+    """Every method is atomic, safe between threads and processes, and joins an outer transaction."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._owners = Owners(database.path)
+
+    def add(
+        self,
+        step: str,
+        *,
+        file: str | None = None,
+        params: Mapping[str, Any] | None = None,
+        headline: str,
+        resource: str | None = None,
+        now: float,
+        not_before: float = 0,
+        status: str = "pending",
+        error: str | None = None,
+        group: str | None = None,
+        ordered: bool = True,
+    ) -> int:
+        """`params` must fit in JSON. `error` counts as a first failed attempt. A running job is ours.
+
+        A job that is not `ordered` neither waits for other jobs on its file nor holds them up.
+        """
+        path = None if file is None else to_blob(file)
+        with self._database.transaction():
+            ((id,),) = self._database.query(
+                "INSERT INTO job (step, file, name, params, headline, resource, ordered, label, status, added,"
+                " finished, attempts, not_before, owner, error, blocked) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,"
+                f" coalesce(({FIRST_ON_FILE}), ({FIRST_ON_RESOURCE})) IS NOT NULL) RETURNING id",
+                *(step, path, path and _base_name(path), json.dumps(dict(params or {})), _shown(headline), resource),
+                *(ordered and path is not None, group, status, now, now if status in ("done", "failed") else None),
+                *(error is not None, not_before, self._owners.me() if status == "running" else None),
+                *(error and _shown(error), path if ordered else None, resource),
+            )
+            if error is not None:
+                self._note(id, now, "failed", error)
+            if status == "running":
+                self._note(id, now, "started")
+        return int(id)
+
+    def take(self, now: float, limit: int = 1) -> list[Job]:
+        """Make the oldest jobs that may run now ours."""
+        taken: list[Job] = []
+        with self._database.transaction():
+            self._database.execute(
+                "UPDATE job INDEXED BY job_ready SET not_before = 0"
+                " WHERE status = 'pending' AND NOT blocked AND not_before > 0 AND not_before <= ?",
+                now,
+            )
+            running = self._database.query(
+                "SELECT iif(ordered, file, NULL), resource FROM job WHERE status = 'running'"
+            )
+            files, resources = {file for file, _ in running}, {resource for _, resource in running}
+            while len(taken) < limit and EXCLUSIVE not in resources and (candidate := self._oldest_due()):
+                id, file, resource = candidate
+                in_use = (file is not None and file in files) or (resource is not None and resource in resources)
+                if in_use or self._first_in_line(file, resource) - {id}:
+                    self._database.execute("UPDATE job SET blocked = 1 WHERE id = ?", id)
+                elif resource == EXCLUSIVE and resources:
+                    break  # nothing later may start, or it would starve
+                else:
+                    taken.append(self._start(id, now))
+                    files.add(file)
+                    resources.add(resource)
+        return taken
+
+    def complete(self, id: int, now: float, output: str = "") -> None:
+        self._end(id, now, "completed", output, "status = 'done', finished = ?, error = NULL", now)
+
+    def requeue(
+        self, id: int, now: float, not_before: float, reason: str, *, counts: bool = True, group: str | None = None
+    ) -> None:
+        """`counts` says whether this was a failed attempt. `group` replaces the job's group."""
+        change = "status = 'pending', not_before = ?, attempts = attempts + ?, label = ?, error = ?"
+        self._end(id, now, "requeued", reason, change, not_before, counts, group, _shown(reason))
+
+    def fail(self, id: int, now: float, reason: str) -> None:
+        change = "status = 'failed', finished = ?, attempts = attempts + 1, error = ?"
+        self._end(id, now, "failed", reason, change, now, _shown(reason))
+
+    def recover(self, now: float) -> int:
+        """Requeue the running jobs of owners that have died. Returns how many."""
+        with self._database.transaction():
+            living = self._owners.living()
+            running = self._database.query("SELECT id, owner, label FROM job WHERE status = 'running'")
+            orphans = [(id, group) for id, owner, group in running if owner not in living]
+            for id, group in orphans:
+                self.requeue(id, now, 0, "its worker died", counts=False, group=group)
+        return len(orphans)
+
+    def hasten(self, now: float, group: str | None = None, limit: int | None = None) -> int:
+        """Make jobs that wait for a later time due now, oldest first. Returns how many."""
+        among, values = (
+            ("job WHERE", []) if group is None else ("job INDEXED BY job_label WHERE label = ? AND", [group])
+        )
+        return self._database.execute(
+            "UPDATE job SET not_before = 0 WHERE id IN"
+            f" (SELECT id FROM {among} status = 'pending' AND not_before > ? ORDER BY id LIMIT ?)",
+            *values,
+            now,
+            -1 if limit is None else limit,
+        )
+
+    def groups(self) -> list[str]:
+        """Those that have pending jobs."""
+        # One probe of the index for each group, where DISTINCT would read every job.
+        least = "SELECT min(label) FROM job INDEXED BY job_label WHERE status = 'pending' AND label"
+        rows = self._database.query(
+            f"WITH RECURSIVE seen (name) AS ({least} IS NOT NULL"
+            f" UNION ALL SELECT ({least} > seen.name) FROM seen WHERE name IS NOT NULL)"
+            " SELECT name FROM seen WHERE name IS NOT NULL"
+        )
+        return [name for (name,) in rows]
+
+    def retry(self, ids: Iterable[int] | None, now: float) -> int:
+        """Send these failed jobs, or all of them, round again. Returns how many."""
+        with self._database.transaction():
+            rows = self._database.query(
+                "UPDATE job SET status = 'pending', finished = NULL, attempts = 0, not_before = 0, blocked = 0"
+                " WHERE status = 'failed' AND (? OR id IN (SELECT value FROM json_each(?))) RETURNING id",
+                ids is None,
+                json.dumps(list(ids or ())),
+            )
+            for (id,) in rows:
+                self._note(id, now, "requeued", "sent round again")
+        return len(rows)
+
+    def next_due(self) -> float | None:
+        """When a job that waits for no other is next due. In the past if one is due already."""
+        ((due,),) = self._database.query(f"SELECT min(not_before) FROM {READY}")
+        return None if due is None else float(due)
+
+    def counts(self) -> dict[str, int]:
+        counts = dict(self._database.query("SELECT status, jobs FROM job_count"))
+        return {status: counts[status] for status in STATUSES}
+
+    def find(
+        self, status: str | None = None, step: str | None = None, name: str | None = None, limit: int | None = 100
+    ) -> list[Job]:
+        """Newest first. `name` is a job's whole `file`, or the last part of it."""
+        wanted: dict[str, Any] = {"status": status, "step": step}
+        if name is not None:
+            wanted |= {"name": _base_name(to_blob(name)), "file": to_blob(name) if "/" in name else None}
+        wanted = {column: value for column, value in wanted.items() if value is not None}
+        table = "job" if name is None else "job INDEXED BY job_name"
+        where = " AND ".join([f"{column} = ?" for column in wanted] or ["1"])
+        sql = f"SELECT {COLUMNS} FROM {table} WHERE {where} ORDER BY id DESC LIMIT ?"
+        return [_job(row) for row in self._database.query(sql, *wanted.values(), -1 if limit is None else limit)]
+
+    def get(self, id: int) -> Job | None:
+        rows = self._database.query(f"SELECT {COLUMNS} FROM job WHERE id = ?", id)
+        return _job(rows[0]) if rows else None
+
+    def log(self, id: int) -> list[LogLine]:
+        """Its last 40 lines, oldest first."""
+        rows = self._database.query("SELECT at, event, text FROM job_log WHERE job = ? ORDER BY line", id)
+        return [LogLine(*row) for row in rows]
+
+    def forget(self, before: float) -> None:
+        """Drop the jobs that were done before then, a few at a time so that others can write in between."""
+        old = "SELECT id FROM job INDEXED BY job_finished WHERE status = 'done' AND finished < ? LIMIT 2000"
+        while self._database.execute(f"DELETE FROM job WHERE id IN ({old})", before):
+            pass
+
+    def ownership(self) -> int:
+        """A descriptor. Our running jobs are not taken over while any process has it open."""
+        with self._database.transaction():
+            self._owners.me()
+        assert self._owners.descriptor is not None
+        return self._owners.descriptor
+
+    def close(self) -> None:
+        """Give up what is still running, as the end of the process would."""
+        self._owners.close()
+
+    def _oldest_due(self) -> Row | None:
+        rows = self._database.query(
+            f"SELECT id, iif(ordered, file, NULL), resource FROM {READY} AND not_before = 0 ORDER BY id LIMIT 1"
+        )
+        return rows[0] if rows else None
+
+    def _first_in_line(self, file: bytes | None, resource: str | None) -> set[int]:
+        (heads,) = self._database.query(f"SELECT ({FIRST_ON_FILE}), ({FIRST_ON_RESOURCE})", file, resource)
+        return set(heads) - {None}
+
+    def _start(self, id: int, now: float) -> Job:
+        (row,) = self._database.query(
+            f"UPDATE job SET status = 'running', owner = ? WHERE id = ? RETURNING {COLUMNS}", self._owners.me(), id
+        )
+        self._note(id, now, "started")
+        return _job(row)
+
+    def _end(self, id: int, now: float, event: str, text: str, change: str, *values: Any) -> None:
+        with self._database.transaction():
+            for file, resource in self._database.query(
+                f"UPDATE job SET owner = NULL, {change} WHERE id = ? AND finished IS NULL"
+                " RETURNING iif(ordered, file, NULL), resource",
+                *values,
+                id,
+            ):
+                self._note(id, now, event, text)
+                for head in self._first_in_line(file, resource):
+                    self._database.execute("UPDATE job SET blocked = 0 WHERE id = ?", head)
+
+    def _note(self, id: int, now: float, event: str, text: str = "") -> None:
+        self._database.query(
+            "INSERT INTO job_log VALUES (?, (SELECT coalesce(max(line), 0) + 1 FROM job_log WHERE job = ?), ?, ?, ?)",
+            *(id, id, now, event, _shown(text)),
+        )
+
+
+def _job(row: Row) -> Job:
+    id, step, file, params, *rest = row
+    return Job(id, step, None if file is None else from_blob(file), json.loads(params), *rest)
+
+
+def _base_name(path: bytes) -> bytes:
+    return path.rpartition(b"/")[2]
+
+
+def _shown(text: str) -> str:
+    return readable(text[:LONGEST_TEXT])
