@@ -1,0 +1,151 @@
+"""A config as `check` shows it: what is in effect, where each part was written, and what looks wrong."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from sr_poll.config import patterns, values
+from sr_poll.config.credentials import Credentials
+from sr_poll.config.model import Config, Directory, Rule, Step
+from sr_poll.config.settings import FIELDS, Setting
+from sr_poll.config.urls import without_password, without_passwords
+from sr_poll.errors import ConfigError
+
+MASK = "***"
+_SOUNDS_SECRET = re.compile("pass|pwd|secret|token|key|auth|credential", re.IGNORECASE)
+_UNLIKE_NAMES = ("a", "Z9", "0.x", "_-_")
+_WRITTEN_AS = {
+    "post_broker": ("broker", "feeder"),
+    "post_exchange": ("post_exchange_suffix",),
+    "post_format": ("post_topic_prefix",),
+}
+_WRITTEN_IN_A_POLL_AS = {
+    "broker": ("post_broker",),
+    "post_exchange": ("exchange", "exchange_suffix"),
+    "post_topic_prefix": ("topic_prefix",),
+    "post_topic": ("subtopic",),
+}
+
+
+def describe(config: Config, now: float) -> dict[str, Any]:
+    """Fit for JSON, and free of passwords. Raises ConfigError if credentials.conf has a bad line."""
+    credentials = Credentials()
+    credentials.check()
+    findings = (notice for member in config.members for notice in _findings(member, now, credentials))
+    return _described(config, now) | {
+        "feeds": [_described(feed, now) for feed in config.feeds],
+        "notices": list(dict.fromkeys([*config.notices, *findings])),
+    }
+
+
+def _described(config: Config, now: float) -> dict[str, Any]:
+    return {
+        "program": config.program,
+        "name": config.label,
+        "path": config.path,
+        "settings": {each.name: _setting(config, each) for each in FIELDS if config.program in each.programs},
+        "directories": [_directory(directory, now) for directory in config.directories],
+        "rules": [_rule(rule, now) for rule in config.rules],
+        "bindings": [binding._asdict() for binding in config.bindings],
+        "expectations": [
+            {"text": each.text, "names": len(each.names), "origin": str(each.origin)} for each in config.expectations
+        ],
+        "plugins": [{"hook": each.hook, "path": each.path, "origin": str(each.origin)} for each in config.plugins],
+        "plugin_options": {
+            name: {"value": [_masked(name, text) for text in texts], "origin": str(config.origins[name])}
+            for name, texts in config.plugin_options.items()
+        },
+        "environment": {name: _masked(name, text) for name, text in config.environment.items()},
+        "steps": [_step(step) for step in config.steps],
+    }
+
+
+def _masked(name: str, text: str) -> str:
+    return MASK if _SOUNDS_SECRET.search(name) else without_passwords(text)
+
+
+def _setting(config: Config, setting: Setting) -> dict[str, Any]:
+    value = getattr(config.settings, setting.name)
+    if setting.parse is values.mode:
+        value = f"{value:03o}"
+    elif setting.name == "header":
+        value = [f"{name}={text and _masked(name, text)}" for name, text in value]
+    elif setting.name == "alert_url" and value:
+        value = re.sub(r"(://[^/?]*)[/?].+", rf"\1/{MASK}", without_password(value))  # a webhook's path is its secret
+    elif isinstance(value, tuple | frozenset):
+        value = [without_passwords(each) for each in (value if isinstance(value, tuple) else sorted(value))]
+    elif isinstance(value, str):
+        value = without_passwords(value)
+    names = (setting.name, *_WRITTEN_AS.get(setting.name, ()))
+    if config.program == "poll":
+        names += _WRITTEN_IN_A_POLL_AS.get(setting.name, ())
+    origin = next((str(config.origins[name]) for name in names if name in config.origins), "default")
+    return {"value": value, "origin": origin}
+
+
+def _directory(directory: Directory, now: float) -> dict[str, Any]:
+    return {
+        "pattern": directory.pattern,
+        "expanded": patterns.expand(directory.pattern, now),
+        "origin": str(directory.origin),
+        "rules": [_rule(rule, now) for rule in directory.rules],
+    }
+
+
+def _rule(rule: Rule, now: float) -> dict[str, Any]:
+    return {
+        "action": "accept" if rule.accept else "reject",
+        "pattern": rule.pattern,
+        "directory": patterns.expand(rule.directory, now),
+        "rename": rule.rename,
+        "file_option": rule.file_option,
+        "mirror": rule.mirror,
+        "strip": rule.strip if isinstance(rule.strip, int) else rule.strip.pattern,
+        "flatten": rule.flatten,
+        "origin": str(rule.origin),
+    }
+
+
+def _step(step: Step) -> dict[str, Any]:
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in vars(step).items()} | {
+        "origin": str(step.origin),
+        "run": [without_passwords(word) for word in step.run],
+        "params": {name: MASK if _SOUNDS_SECRET.search(name) else value for name, value in step.params.items()},
+    }
+
+
+def _findings(config: Config, now: float, credentials: Credentials) -> Iterator[str]:
+    settings = config.settings
+    for url in filter(None, (*settings.broker, *settings.post_broker, settings.destination, settings.smtp)):
+        yield from _login_findings(url, credentials)
+    if settings.ca_file and not os.path.exists(settings.ca_file):
+        yield f"{config.origins['ca_file']}: there is no file {settings.ca_file}"
+    for directory in config.directories:
+        endpoint = credentials.server(settings.destination)
+        folder = f"{endpoint.origin}/{patterns.expand(directory.pattern, now).strip('/')}".rstrip("/") + "/"
+        for rule in directory.rules:
+            if _matches_by_the_fixed_part(rule, folder, now):
+                verb = "takes" if rule.accept else "rejects"
+                advice = "to look at the name alone, end the pattern with [^/]*$"
+                yield f"{rule.origin}: '{rule.pattern}' matches {folder} itself, and so {verb} every file; {advice}"
+
+
+def _login_findings(url: str, credentials: Credentials) -> Iterator[str]:
+    try:
+        endpoint = credentials.endpoint(url)
+    except ConfigError as error:
+        yield str(error)
+        return
+    needs_password = endpoint.user not in (None, "anonymous", "ftp") and endpoint.scheme not in ("sftp", "s3")
+    if needs_password and not (endpoint.password or endpoint.bearer_token or endpoint.headers or endpoint.client_cert):
+        yield f"{credentials.path} has no password for {endpoint.origin}; add a line with that URL and its password"
+    for path in filter(None, (endpoint.ssh_keyfile, endpoint.client_cert, endpoint.client_key)):
+        if not os.path.exists(path):
+            yield f"{credentials.path} names {path} for {endpoint.origin}, and there is no such file"
+
+
+def _matches_by_the_fixed_part(rule: Rule, folder: str, now: float) -> bool:
+    regex = patterns.compile_pattern(rule.pattern, now)
+    takes_any_name = all(regex.match(name) for name in _UNLIKE_NAMES)
+    return not takes_any_name and all(regex.match(folder + name) for name in _UNLIKE_NAMES)

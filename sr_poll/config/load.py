@@ -1,0 +1,85 @@
+"""Reading a config: the shared files, the config itself and the flags."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sr_poll.config import search, values
+from sr_poll.config.credentials import Credentials
+from sr_poll.config.draft import Draft, Rank
+from sr_poll.config.lines import COMMAND_LINE, Group, Line, blaming, given, read_conf, refuse
+from sr_poll.config.model import Config, Origin
+from sr_poll.config.resolve import resolve, written_settings
+from sr_poll.config.settings import Settings
+
+if TYPE_CHECKING:
+    from sr_poll.config.yaml_file import Document
+
+Flags = Iterable[tuple[str, str]]
+
+
+def names(program: str) -> list[str]:
+    """All of the user's configs for the program."""
+    return search.config_names(program)
+
+
+def name_of(name_or_path: str | Path) -> str:
+    """The name that the config's state is kept under. Nothing is read."""
+    return search.config_name(str(name_or_path))
+
+
+def load(program: str, name_or_path: str | Path, flags: Flags = ()) -> Config:
+    path = search.find_config(program, str(name_or_path))
+    start = _Start(program, name_of(path), flags)
+    if path.suffix.lower() not in search.YAML_SUFFIXES:
+        return resolve(start.draft(read_conf(path)), str(path))
+    from sr_poll.config.yaml_file import read_yaml
+
+    document = read_yaml(path)
+    if document.steps and program != "work":
+        raise refuse(document.steps[0].origin, f"sr_{program} has no steps; run this config with sr_work")
+    if document.feeds and program != "poll":
+        raise refuse(document.feeds[0].name.origin, f"sr_{program} has no feeds; run this config with sr_poll")
+    if document.feeds:
+        return _with_feeds(start, document, str(path))
+    return resolve(start.draft(document.lines), str(path), document.steps)
+
+
+def bare_settings(flags: Flags = ()) -> Settings:
+    """A poll's settings from default.conf and the flags, for the commands that take no config."""
+    draft = _Start("poll", "", flags).draft(())
+    draft.plugins.finish(check_options=True)
+    return Settings(**written_settings(draft))
+
+
+class _Start:
+    """What every draft of one config starts from."""
+
+    def __init__(self, program: str, name: str, flags: Flags) -> None:
+        self._program, self._name, self._credentials = program, name, Credentials()
+        self._flags = [given(option, str(value), COMMAND_LINE) for option, value in flags]
+        self._shared = [line for path in search.shared_files(program) for line in read_conf(path)]
+
+    def draft(self, lines: Iterable[Line | Group], feed_lines: Sequence[Line | Group] = ()) -> Draft:
+        draft = Draft(self._program, self._name, self._credentials)
+        draft.read(self._shared, Rank.SHARED)
+        draft.read(self._flags, Rank.FLAG)  # before the file, so that its variables see them
+        draft.read(lines, Rank.FILE)
+        draft.read(feed_lines, Rank.FEED)
+        return draft
+
+
+def _with_feeds(start: _Start, document: "Document", path: str) -> Config:
+    members: list[Config] = []
+    taken: dict[str, Origin] = {}
+    for feed in document.feeds:
+        with blaming(feed.name.origin, "name"):
+            name = values.safe_name(feed.name.text)
+            if name.lower() in taken:  # some file systems would give both one state file
+                raise ValueError(f"'{name}' is already the name of the feed at {taken[name.lower()]}; rename one")
+        taken[name.lower()] = feed.name.origin
+        members.append(resolve(start.draft(document.lines, feed.lines), path, feed=name))
+    whole = resolve(start.draft(document.lines), path, has_feeds=True)
+    notices = tuple(dict.fromkeys(notice for member in members for notice in member.notices))
+    return replace(whole, feeds=tuple(replace(member, notices=()) for member in members), notices=notices)

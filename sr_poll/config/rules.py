@@ -1,0 +1,78 @@
+"""Which rule decides a file: the first whose pattern matches its URL or, if the pattern has no slash, its name."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from itertools import groupby
+from re import _parser  # type: ignore[attr-defined]
+from typing import NamedTuple
+
+from sr_poll.config.model import Rule
+from sr_poll.config.patterns import compile_pattern
+
+_FEW_RULES = 3  # so few are tried faster than they are looked up
+_LONGEST_CLUE = 64
+
+
+class _Compiled(NamedTuple):
+    position: int
+    rule: Rule
+    match: Callable[[str], re.Match[str] | None]
+    fits_names: bool
+
+
+class Matcher:
+    """Most patterns need some literal text, their clue. One search for all clues leaves few rules to try."""
+
+    def __init__(self, rules: Sequence[Rule], instant: float) -> None:
+        self._without_clue: list[_Compiled] = []
+        by_clue: dict[str, list[_Compiled]] = {}
+        for position, rule in enumerate(rules):
+            regex = compile_pattern(rule.pattern, instant)
+            compiled = _Compiled(position, rule, regex.match, "/" not in regex.pattern)
+            clue = _clue(regex) if len(rules) > _FEW_RULES else ""
+            (by_clue.setdefault(clue, []) if clue else self._without_clue).append(compiled)
+        self._find_clue = re.compile(_longest_of(by_clue)).search if by_clue else None
+        # The search gives the longest clue at a place, which stands for the clues that it starts with too.
+        self._implied = {
+            clue: [compiled for end in range(len(clue)) for compiled in by_clue.get(clue[: end + 1], ())]
+            for clue in by_clue
+        }
+
+    def match(self, url: str, name: str) -> tuple[Rule, re.Match[str]] | None:
+        candidates = self._without_clue
+        if self._find_clue:
+            text = url if url.endswith(name) else url + name
+            clue = self._find_clue(text)
+            if clue:
+                clues = set()
+                while clue:
+                    clues.add(clue[0])
+                    clue = self._find_clue(text, clue.start() + 1)
+                candidates = candidates.copy()
+                for each in clues:
+                    candidates += self._implied[each]
+                candidates.sort()
+        for _, rule, match, fits_names in candidates:
+            if found := match(url) or (fits_names and match(name)):
+                return rule, found
+        return None
+
+
+def _clue(regex: re.Pattern[str]) -> str:
+    """The longest run of literal characters that every match holds."""
+    if regex.flags & re.IGNORECASE:
+        return ""
+    runs = groupby(_parser.parse(regex.pattern).data, key=lambda item: item[0] is _parser.LITERAL)
+    texts = ["".join(chr(code) for _, code in run) for literal, run in runs if literal]
+    return max(texts, key=len, default="")[-_LONGEST_CLUE:]
+
+
+def _longest_of(texts: Collection[str]) -> str:
+    """A regular expression for the longest of the texts, shaped as a tree so that a search reads each place once."""
+    branches = [
+        re.escape(first) + _longest_of([text[1:] for text in group])
+        for first, group in groupby(sorted(filter(None, texts)), key=lambda text: text[0])
+    ]
+    if branches and "" in texts:
+        branches.append("")
+    return f"(?:{'|'.join(branches)})" if len(branches) > 1 else "".join(branches)

@@ -1,0 +1,99 @@
+"""Finding configs, included files and plugins by name."""
+
+import os
+from collections.abc import Iterable
+from importlib.util import find_spec
+from pathlib import Path
+
+from sr_poll.config import places, vocabulary
+from sr_poll.errors import ConfigError
+
+YAML_SUFFIXES = (".yaml", ".yml")
+CONFIG_SUFFIXES = (".conf", *YAML_SUFFIXES)
+SITE_ROOT = Path("/etc/xdg/sarra")
+
+
+def config_name(name_or_path: str) -> str:
+    base = Path(name_or_path)
+    name = base.stem if base.suffix.lower() in CONFIG_SUFFIXES else base.name
+    if not name.strip(".") or not name.isprintable():
+        raise ConfigError(f"{name_or_path!r} does not name a config; give a name or the path of a file")
+    return name
+
+
+def config_names(program: str) -> list[str]:
+    files = (places.config_root() / program).glob("[!.]*")
+    return sorted({file.stem for file in files if file.suffix in CONFIG_SUFFIXES and file.is_file()})
+
+
+def find_config(program: str, name_or_path: str) -> Path:
+    wanted = Path(os.path.expanduser(name_or_path))
+    has_suffix = wanted.suffix.lower() in CONFIG_SUFFIXES
+    homes = [wanted.parent]
+    if str(wanted.parent) in (".", program):
+        homes += [places.config_root() / program, SITE_ROOT / program]
+    for home in homes:
+        names = [wanted.name] if has_suffix else [wanted.name + suffix for suffix in CONFIG_SUFFIXES]
+        found = _existing(home / name for name in names)
+        if found[1:]:
+            raise ConfigError(f"{found[0]} and {found[1].name} would share one state; rename one of them")
+        if found:
+            return found[0]
+    if found := _existing([wanted]):
+        return found[0]
+    guess = vocabulary.closest(config_name(name_or_path), config_names(program))
+    advice = f"did you mean '{guess}'?" if guess else f"give a path, or put it in {places.config_root() / program}"
+    raise ConfigError(f"there is no config '{name_or_path}'; {advice}")
+
+
+def shared_files(program: str) -> list[Path]:
+    """What every config of the program starts from."""
+    return _existing(places.config_root() / f"{name}.conf" for name in ("default", "admin", program))
+
+
+def find_include(name: str, program: str, beside: Path) -> Path:
+    if "://" in name:
+        raise ValueError("configs are not fetched from the network; copy the file here")
+    homes = [beside, places.config_root() / program, places.config_root(), SITE_ROOT / program]
+    found = _search(name, "" if Path(name).suffix else ".inc", homes)
+    if not found:
+        raise ValueError(f"there is no file '{name}'; put it beside the config, or give its full path")
+    return found
+
+
+def find_plugin(name: str, beside: Path) -> Path:
+    homes = [beside, places.config_root() / "plugins", SITE_ROOT / "plugins", *_bundled()]
+    found = _search(name, "" if name.endswith(".py") else ".py", homes)
+    if not found:
+        guess = vocabulary.closest(
+            Path(name).stem, (file.stem for home in homes[1:] for file in home.glob("*.py")), 0.85
+        )
+        advice = f"did you mean '{guess}'?" if guess else f"put it in {homes[1]}, or give its full path"
+        raise ValueError(f"there is no plugin '{name}'; {advice}")
+    return found
+
+
+def bundled_plugin(name: str) -> Path:
+    """The user's own version of it wins, but not a stray file in the working directory."""
+    homes = [places.config_root() / "plugins", *_bundled()]
+    found = _existing(home / f"{name}.py" for home in homes)
+    if not found:
+        raise ConfigError(f"the bundled plugin {name} is missing; install sr-poll again")
+    return found[0]
+
+
+def _bundled() -> list[Path]:
+    package = find_spec("sr_poll_plugins")
+    return [Path(home) for home in (package and package.submodule_search_locations) or ()]
+
+
+def _search(name: str, suffix: str, homes: list[Path]) -> Path | None:
+    wanted = os.path.expanduser(name)
+    as_given = [Path(wanted), homes[0] / wanted] if "/" in wanted else []
+    with_suffix = [Path(wanted + suffix), homes[0] / (wanted + suffix)]
+    by_base_name = [home / (os.path.basename(wanted) + suffix) for home in homes]
+    return next(iter(_existing([*as_given, *with_suffix, *by_base_name])), None)
+
+
+def _existing(paths: Iterable[Path]) -> list[Path]:
+    return [Path(os.path.abspath(path)) for path in paths if os.path.isfile(path)]
