@@ -1,0 +1,111 @@
+"""Opening a connection, and opening it again."""
+
+import logging
+import time
+from collections.abc import Sequence
+
+from sr_poll.backoff import RECONNECT
+from sr_poll.broker.base import Broker
+from sr_poll.config.credentials import Credentials
+from sr_poll.config.endpoint import Endpoint
+from sr_poll.config.settings import Settings
+from sr_poll.errors import BrokerError, ConfigError
+
+log = logging.getLogger(__name__)
+
+
+def connect(urls: Sequence[str], settings: Settings, credentials: Credentials, *, name: str = "") -> Broker:
+    """The first broker that lets us in. `name` is the same at each start of one instance of a config on one host."""
+    return _first_that_opens(urls, settings, credentials, name)[1]
+
+
+class Link:
+    """A connection that is opened on demand, with a growing wait after each failure. One thread uses it."""
+
+    def __init__(self, urls: Sequence[str], settings: Settings, credentials: Credentials, name: str = "") -> None:
+        self._urls = list(urls)  # the one in use, or to be tried next, is first
+        self._settings, self._credentials, self._name = settings, credentials, name
+        self._broker: Broker | None = None
+        self._reason = ""
+        self._failures = 0
+        self._tried_at = self._next_try = 0.0
+
+    @property
+    def wait(self) -> float:
+        """Seconds until `get` will try again."""
+        return max(0.0, self._next_try - time.monotonic())
+
+    def get(self) -> Broker:
+        """The same connection until it is dropped. One that was lost is dropped here, and its error is raised."""
+        if self._broker is None:
+            self._broker = self._open()
+        try:
+            self._broker.check()
+        except BrokerError as error:
+            self.drop(error)
+            raise
+        return self._broker
+
+    def drop(self, error: Exception | None = None) -> None:
+        """Close the connection and start the wait. Without a connection, there is nothing to do."""
+        if self._broker is None:
+            return
+        self.close()
+        self._start_at(1)
+        # A broker that lets us in, only to refuse the first request, must not be asked twice a second.
+        if time.monotonic() - self._tried_at > RECONNECT.longest:
+            self._failures = 0
+        self._back_off(str(error or "the connection to the broker was dropped"), time.monotonic())
+
+    def close(self) -> None:
+        broker, self._broker = self._broker, None
+        if broker:
+            broker.close()
+
+    def _open(self) -> Broker:
+        if self.wait:
+            raise BrokerError(self._reason)
+        self._tried_at = time.monotonic()
+        try:
+            index, broker = _first_that_opens(self._urls, self._settings, self._credentials, self._name)
+        except (BrokerError, ConfigError) as error:  # a secret's file may be back by the next try
+            self._back_off(str(error), self._tried_at)
+            raise BrokerError(str(error)) from error
+        self._start_at(index)
+        return broker
+
+    def _start_at(self, index: int) -> None:
+        self._urls = self._urls[index:] + self._urls[:index]
+
+    def _back_off(self, reason: str, since: float) -> None:
+        self._reason = reason
+        self._failures += 1
+        self._next_try = since + RECONNECT.delay(self._failures)
+
+
+def _first_that_opens(
+    urls: Sequence[str], settings: Settings, credentials: Credentials, name: str
+) -> tuple[int, Broker]:
+    reasons = []
+    for index, url in enumerate(urls):
+        try:
+            broker = _open(credentials.endpoint(url), settings, name)
+        except BrokerError as error:
+            reasons.append(str(error))
+            continue
+        for reason in reasons:
+            log.warning("%s; using the next broker", reason, extra={"event": "broker_skipped"})
+        return index, broker
+    raise BrokerError("; ".join(reasons) or "no broker is named")
+
+
+def _open(endpoint: Endpoint, settings: Settings, name: str) -> Broker:
+    if endpoint.scheme in ("amqp", "amqps"):
+        from sr_poll.broker.amqp import AmqpBroker
+
+        return AmqpBroker(endpoint, settings, name)
+    if endpoint.scheme == "local":
+        from sr_poll.broker.local import LocalBroker
+
+        return LocalBroker(endpoint, settings.timeout)
+    raise ConfigError(f"{endpoint.origin} is not a broker: use amqp://, amqps://, mqtt://, mqtts:// or local:")
