@@ -1,0 +1,1 @@
+"""Reaching sources: one interface over every protocol, with limits, deadlines and back-off."""

@@ -1,0 +1,298 @@
+"""FTP and FTPS."""
+
+import contextlib
+import ftplib
+import re
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from sr_poll import listing
+from sr_poll.config.endpoint import Endpoint
+from sr_poll.errors import Missing, NotAListing, RemoteError, Unsupported
+from sr_poll.model import SECOND, Entry, Listing
+from sr_poll.remote.account import Account
+from sr_poll.remote.connection import OneAtATime
+from sr_poll.remote.download import LARGE, Download
+from sr_poll.remote.ftp_session import Refused, Session, port_of, uses_tls
+from sr_poll.remote.request import Request
+from sr_poll.remote.signals import Busy, Lost, Requeued
+from sr_poll.remote.spool import Spool
+from sr_poll.remote.watchdog import Deadline
+
+NOT_OFFERED = ("500", "502", "504")
+DENIED = re.compile(r"permission|denied|not allowed|privileges|forbidden|not authori", re.I)
+ABSENT = re.compile(r"no such|not found|not exist|n't exist|not find|n't find", re.I)
+NO_FILES = re.compile(r"no files", re.I)  # how some servers list an empty directory
+DOT_ENTRY = re.compile(rb" \.\.?\r?$", re.M)
+STATED_SIZE = re.compile(r"\((\d{1,19}) bytes\)\.?\s*$", re.I)
+MDTM = re.compile(r"213 (\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)(?!\d)")
+SIZE = re.compile(r"213 (\d{1,19})\b")
+
+
+class FtpConnection(OneAtATime):
+    broken = (OSError, EOFError, ftplib.Error)
+
+    def __init__(self, endpoint: Endpoint, account: Account, deadline: Deadline) -> None:
+        super().__init__(endpoint, account, deadline)
+        self._session = Session(endpoint, deadline)
+        self._learned = account.learned
+
+    @staticmethod
+    def address(endpoint: Endpoint) -> tuple[str, int]:
+        return endpoint.host, port_of(endpoint)
+
+    def open(self) -> None:
+        self._session.greet(self.account.settings.ca_file)
+        self._session.log_in()
+        if "home" not in self._learned:
+            features = (self._try(b"FEAT") or "").upper().split()
+            self._learned.update(mlsd="MLST" in features or "MLSD" in features, utf8="UTF8" in features)
+            self._learned["home"] = _directory_in(self._try(b"PWD")) or b"/"
+        if self._learned["utf8"] and self.account.settings.encoding.lower().replace("-", "") == "utf8":
+            self._try(b"OPTS UTF8 ON")
+        self._session.ask(b"TYPE I" if self.endpoint.binary else b"TYPE A")
+
+    def identify(self) -> str:
+        if not uses_tls(self.endpoint):
+            raise Unsupported(f"{self.endpoint.origin} does not use TLS, so it has no certificate to pin")
+        return self._session.greet(self.account.settings.ca_file, repin=True)
+
+    def close(self) -> None:
+        self._session.hang_up()
+
+    def home(self, request: Request) -> str:
+        return request.decode(self._learned["home"])
+
+    def list(self, request: Request) -> Listing:
+        with _named(request):
+            return self._list(request, _trimmed(request.raw_path))
+
+    def stat(self, request: Request) -> Entry:
+        path = _trimmed(request.raw_path)
+        with _named(request):
+            facts = self._facts(request)
+            if facts.size is not None:
+                return facts
+            if self._try(b"CWD " + path):
+                return Entry(request.name, "dir", mtime=facts.mtime, precision=facts.precision)
+            if facts.mtime is not None:
+                return facts
+            return self.mtime(request)  # for its reason
+
+    def mtime(self, request: Request) -> Entry:
+        with _named(request):
+            try:
+                facts = _dated(request, self._session.ask(b"MDTM " + request.raw_path))
+            except Refused as refusal:
+                if refusal.code in NOT_OFFERED:
+                    raise Unsupported(f"the server does not tell the times of files: {refusal}") from None
+                raise self._why_no_file(request, refusal) from None
+            if facts.mtime is None:
+                raise Unsupported("the server's reply to MDTM is not a time")
+            return facts
+
+    def real_path(self, request: Request) -> str:
+        with _named(request):
+            self._enter(request, _trimmed(request.raw_path))
+            return request.decode(_directory_in(self._try(b"PWD")) or request.raw_path)
+
+    def remove(self, request: Request) -> None:
+        with _named(request):
+            try:
+                self._session.ask(b"DELE " + request.raw_path)
+            except Refused as refusal:
+                raise self._why_no_file(request, refusal) from None
+
+    def fetch(self, request: Request) -> Entry:
+        download = Download(request, self.worker)
+        # A small file comes in one piece, so its length is check enough and round trips are saved.
+        small = request.size_hint is not None and request.size_hint < LARGE and not download.kept
+        with _named(request):
+            before = Entry(request.name) if small else self._facts(request, size=bool(download.kept))
+            try:
+                sized = self._retrieve(request, download, before, small)
+            except Refused as refusal:
+                raise self._why_no_file(request, refusal) from None
+            self._end_transfer(RemoteError)
+            after = self._facts(request, size=not sized or download.position >= LARGE)
+        return download.finish(after)
+
+    def _retrieve(self, request: Request, download: Download, before: Entry, small: bool) -> bool:
+        """Whether the server stated the length beforehand."""
+        if before.size is None and (request.size_hint or 0) >= LARGE:
+            before = before._replace(size=self._size(request))
+        offset = download.resumable_from(before)
+        if offset and not self._try(b"REST 0"):
+            offset = 0
+        with self._session.transfer(b"RETR " + request.raw_path, offset) as (reply, chunks):
+            self.in_step = False
+            stated = STATED_SIZE.search(reply)
+            # Some servers state 0 for a length that they do not know.
+            if before.size is None and stated and int(stated[1]) and self.endpoint.binary:
+                before = before._replace(size=int(stated[1]))
+            if small and (before.size or 0) >= LARGE:
+                request.size_hint = before.size
+                raise Requeued
+            download.begin(before, offset)
+            for chunk in chunks if self.endpoint.binary else _with_unix_line_ends(chunks):
+                download.write(chunk)
+        return before.size is not None
+
+    def _end_transfer(self, failure: type[RemoteError]) -> None:
+        try:
+            reply = self._session.reply()
+        except Refused as refusal:
+            raise failure(f"the transfer was cut short: {refusal}") from None
+        if reply[0] != "2":
+            raise Lost(f"the transfer did not end: {reply[:200]}")
+        self.in_step = True
+        if "failed to open directory" in reply:  # vsftpd, with a code that means success
+            raise failure(reply)
+
+    def _facts(self, request: Request, *, size: bool = True) -> Entry:
+        length = self._size(request) if size else None
+        facts = _dated(request, self._try(b"MDTM " + request.raw_path))
+        return facts if length is None else facts._replace(size=length, size_exact=True)
+
+    def _size(self, request: Request) -> int | None:
+        found = SIZE.match(self._try(b"SIZE " + request.raw_path) or "") if self.endpoint.binary else None
+        return int(found[1]) if found else None
+
+    def _try(self, command: bytes) -> str | None:
+        try:
+            return self._session.ask(command)
+        except Refused:
+            return None
+
+    def _list(self, request: Request, path: bytes) -> Listing:
+        # No path is given to LIST, which would expand wildcards in it, and list a missing directory as empty.
+        self._enter(request, path)
+        settings = request.settings
+        if self._learned["mlsd"] and not request.keep_lines and settings.ls_file_index < 0:
+            try:
+                return listing.parse_mlsd(self._read(request, b"MLSD"), encoding=settings.encoding)
+            except Refused as refusal:
+                if refusal.code not in NOT_OFFERED:
+                    raise
+                self._learned["mlsd"] = False
+        return listing.parse_list(
+            self._read_list(request),
+            time.time(),
+            timezone=settings.timezone,
+            encoding=settings.encoding,
+            name_column=settings.ls_file_index,
+            keep_lines=request.keep_lines,
+        )
+
+    def _read_list(self, request: Request) -> bytes:
+        """A server may take `-a` for a name and list nothing. One that shows `.` or `..` has understood."""
+        understood = self._learned.get("list_all")
+        if understood:
+            return self._read(request, b"LIST -a")
+        if understood is None:
+            with contextlib.suppress(Refused):
+                data = self._read(request, b"LIST -a")
+                if DOT_ENTRY.search(data):
+                    self._learned["list_all"] = True
+                    return data
+        data = self._read(request, b"LIST")
+        if data:
+            self._learned.setdefault("list_all", False)
+        return data
+
+    def _read(self, request: Request, command: bytes) -> bytes:
+        """Leaves the deadline stopped, as parsing is not the server's time."""
+        with Spool(request) as spool:
+            try:
+                with self._session.transfer(command) as (_, chunks):
+                    self.in_step = False
+                    for chunk in chunks:
+                        self.deadline.progress(len(chunk))
+                        spool.add(chunk, chunk.count(b"\n"))
+            except Refused as refusal:
+                if NO_FILES.search(str(refusal)):
+                    return b""
+                raise
+            self._end_transfer(NotAListing)
+            self.deadline.stop()
+            return spool.rewind().read()
+
+    def _enter(self, request: Request, path: bytes) -> None:
+        try:
+            self._session.ask(b"CWD " + path)
+        except Refused as refusal:
+            absent = _says_absent(refusal, request)
+            if absent is None:
+                absent = self._parent_lacks(request, path)
+            raise (Missing if absent else RemoteError)(str(refusal)) from None
+
+    def _parent_lacks(self, request: Request, path: bytes) -> bool:
+        """vsftpd has the same words for a directory that is absent and for one that is closed to us."""
+        parent, _, name = path.rpartition(b"/")
+        if not name:
+            return False
+        try:
+            entries = self._list(request, parent or b"/").entries
+        except RemoteError as error:
+            if isinstance(error, Lost | Busy):
+                raise
+            return isinstance(error, Missing)
+        wanted = request.decode(name)
+        return not any(entry.name == wanted and entry.kind != "file" for entry in entries)
+
+    def _why_no_file(self, request: Request, refusal: Refused) -> RemoteError:
+        absent = _says_absent(refusal, request)
+        if absent is None:
+            path = _trimmed(request.raw_path)
+            absent = not self._try(b"SIZE " + path) and not self._try(b"CWD " + path)
+            if absent:
+                self._enter(request, path.rpartition(b"/")[0] or b"/")
+        return (Missing if absent else RemoteError)(str(refusal))
+
+
+@contextlib.contextmanager
+def _named(request: Request) -> Iterator[None]:
+    """Puts the path before the server's words."""
+    try:
+        yield
+    except RemoteError as error:
+        if not isinstance(error, Lost | Busy) and request.path not in str(error):
+            error.args = (f"{request.path}: {error}",)
+        raise
+
+
+def _says_absent(refusal: Refused, request: Request) -> bool | None:
+    """None when the words leave it open."""
+    words = str(refusal).replace(request.path, "") if len(request.path) > 1 else str(refusal)
+    if refusal.code not in ("550", "450") or DENIED.search(words):
+        return False
+    if ABSENT.search(words):
+        return True
+    return None if refusal.code == "550" else False
+
+
+def _trimmed(path: bytes) -> bytes:
+    return path.rstrip(b"/") or b"/"
+
+
+def _directory_in(reply: str | None) -> bytes:
+    return ftplib.parse257(reply).encode("latin-1") if reply and reply.startswith("257") else b""
+
+
+def _dated(request: Request, reply: str | None) -> Entry:
+    if found := MDTM.match(reply or ""):
+        year, month, day, hour, minute, second = map(int, found.groups())
+        with contextlib.suppress(ValueError):
+            moment = datetime(year, month, day, hour, minute, min(second, 59), tzinfo=UTC)
+            return Entry(request.name, mtime=moment.timestamp(), precision=SECOND)
+    return Entry(request.name)
+
+
+def _with_unix_line_ends(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    held = b""
+    for chunk in chunks:
+        text = held + chunk
+        held = b"\r" if text.endswith(b"\r") else b""
+        yield text.removesuffix(held).replace(b"\r\n", b"\n")
+    yield held

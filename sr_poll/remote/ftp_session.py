@@ -1,0 +1,206 @@
+"""An FTP session on ftplib: TLS, logging in and data connections."""
+
+import contextlib
+import ftplib
+import re
+import socket
+import ssl
+from collections.abc import Iterator
+
+from sr_poll.config.endpoint import Endpoint
+from sr_poll.errors import LoginRefused, RemoteError, Unreachable
+from sr_poll.model import to_bytes, to_text
+from sr_poll.remote.download import CHUNK
+from sr_poll.remote.signals import Busy, Lost, reason
+from sr_poll.remote.tls import Tls, secure
+from sr_poll.remote.watchdog import Deadline
+
+MOST_REPLY_LINES = 2000
+CROWDED = re.compile(r"too many (conn|user|client|session)|maximum number|connection limit|user limit", re.I)
+
+
+class Refused(RemoteError):
+    """A negative reply, after which the session is still in step."""
+
+    def __init__(self, reply: str) -> None:
+        super().__init__(reply)
+        self.code = reply[:3]
+
+
+def is_implicit(endpoint: Endpoint) -> bool:
+    return endpoint.implicit_ftps or (uses_tls(endpoint) and endpoint.port == 990)
+
+
+def uses_tls(endpoint: Endpoint) -> bool:
+    return endpoint.tls or endpoint.implicit_ftps or endpoint.scheme == "ftps"
+
+
+def port_of(endpoint: Endpoint) -> int:
+    return endpoint.port or (990 if endpoint.implicit_ftps else 21)
+
+
+class Session(ftplib.FTP):
+    """Commands and replies are Latin-1, which carries any bytes."""
+
+    sock: socket.socket
+
+    def __init__(self, endpoint: Endpoint, deadline: Deadline) -> None:
+        super().__init__(encoding="latin-1", timeout=None)
+        self.endpoint = endpoint
+        self.deadline = deadline
+        self.tls: Tls | None = None
+        self._extended = False
+        self._lines = 0
+
+    def greet(self, ca_file: str | None, *, repin: bool = False) -> str:
+        """Connect, and return the certificate's fingerprint if there is one."""
+        try:
+            if uses_tls(self.endpoint):
+                return secure(self.endpoint, port_of(self.endpoint), ca_file, self._greet, repin=repin)
+            return self._greet(None)
+        except Refused as refusal:
+            raise Unreachable(f"{self.endpoint.origin} said: {refusal}") from None
+
+    def log_in(self) -> None:
+        endpoint = self.endpoint
+        password = endpoint.password or ("" if endpoint.user not in (None, "anonymous", "ftp") else "anonymous@")
+        try:
+            reply = self.ask(b"USER " + to_bytes(endpoint.user or "anonymous"))
+            if reply[0] == "3":
+                reply = self.ask(b"PASS " + to_bytes(password))
+            if reply[0] != "2":
+                raise Refused(reply)
+        except Refused as refusal:
+            words = str(refusal).replace(endpoint.password, "***") if endpoint.password else str(refusal)
+            busy = refusal.code[0] == "4" and refusal.code != "430"
+            kind = Busy if busy or CROWDED.search(words) else LoginRefused
+            raise kind(f"{endpoint.origin} refused the login: {words}") from None
+        if self.tls:
+            self.ask(b"PBSZ 0")
+            self.ask(b"PROT P")
+
+    def ask(self, command: bytes) -> str:
+        if b"\r" in command or b"\n" in command:
+            raise RemoteError("FTP cannot express a name that holds a line break")
+        self.deadline.start()
+        self.sock.sendall(command + b"\r\n")
+        return self.reply()
+
+    def reply(self) -> str:
+        self._lines = 0
+        try:
+            return self.getresp()
+        except (ftplib.error_perm, ftplib.error_temp) as error:
+            words = " ".join(to_text(str(error).encode("latin-1")).split())[:500]
+            if words.startswith("421"):
+                raise Busy(f"{self.endpoint.origin} said: {words}") from None
+            raise Refused(words) from None
+        except ftplib.Error as error:
+            raise Lost(f"the reply is not FTP: {str(error)[:200]}") from None
+
+    def getline(self) -> str:
+        self._lines += 1
+        if self._lines > MOST_REPLY_LINES:
+            raise Lost(f"a reply has more than {MOST_REPLY_LINES} lines")
+        return super().getline()
+
+    @contextlib.contextmanager
+    def transfer(self, command: bytes, offset: int = 0) -> Iterator[tuple[str, Iterator[bytes]]]:
+        """The opening reply and the data. The caller then reads the closing reply, unless this raised Refused."""
+        with contextlib.ExitStack() as stack:
+            data = stack.enter_context(self._connect_data() if self.endpoint.passive else self.makeport())
+            if offset:
+                self.ask(b"REST %d" % offset)
+            reply = self.ask(command)
+            if reply[0] == "2":  # some servers confirm the data connection first
+                reply = self.reply()
+            if reply[0] != "1":
+                raise Lost(f"the server did not start the transfer: {reply[:200]}")
+            if not self.endpoint.passive:
+                data = stack.enter_context(self._accept_data(data))
+            if self.tls:
+                data = stack.enter_context(self._secure_data(data, self.tls))
+            yield reply, iter(lambda: data.recv(CHUNK), b"")
+            self.deadline.check()
+            self.deadline.start()
+            if isinstance(data, ssl.SSLSocket):
+                data.setblocking(False)  # send our goodbye, and wait for none
+                with contextlib.suppress(OSError):
+                    data.unwrap()
+
+    def hang_up(self) -> None:
+        if self.sock:
+            with contextlib.suppress(OSError):
+                self.sock.setblocking(False)
+                self.sock.send(b"QUIT\r\n")
+        with contextlib.suppress(OSError):
+            self.close()
+
+    def _greet(self, tls: Tls | None) -> str:
+        self.close()
+        self.tls = tls
+        self.sock = self.deadline.connect(self.endpoint.host, port_of(self.endpoint))
+        self.af = self.sock.family
+        self._extended = self.af != socket.AF_INET
+        found = self._secure_control(tls) if tls and is_implicit(self.endpoint) else ""
+        self.file = self.sock.makefile("r", encoding=self.encoding)
+        while self.reply()[0] == "1":  # 120: ready in a moment
+            pass
+        if tls and not found:
+            self.ask(b"AUTH TLS")
+            self.file.close()
+            found = self._secure_control(tls)
+            self.file = self.sock.makefile("r", encoding=self.encoding)
+        return found
+
+    def _secure_control(self, tls: Tls) -> str:
+        self.sock = secured = self._wrap(self.sock, tls, None)
+        secured.do_handshake()
+        return tls.check(secured)
+
+    def _secure_data(self, data: socket.socket, tls: Tls) -> ssl.SSLSocket:
+        assert isinstance(self.sock, ssl.SSLSocket)
+        secured = self._wrap(data, tls, self.sock.session)  # servers insist on the session of the control connection
+        try:
+            secured.do_handshake()
+            if not secured.session_reused:
+                tls.check(secured)
+        except BaseException:
+            secured.close()
+            raise
+        return secured
+
+    def _wrap(self, sock: socket.socket, tls: Tls, session: ssl.SSLSession | None) -> ssl.SSLSocket:
+        secured = tls.context.wrap_socket(
+            sock, server_hostname=self.endpoint.host, session=session, do_handshake_on_connect=False
+        )
+        self.deadline.watch(secured)
+        return secured
+
+    def _connect_data(self) -> socket.socket:
+        """To the control connection's address, whatever the reply names: that is often a private one."""
+        try:
+            reply = self.ask(b"EPSV" if self._extended else b"PASV")
+        except Refused as refusal:
+            if self._extended or refusal.code[0] != "5":
+                raise Lost(f"no passive data connection: {refusal}") from None
+            self._extended = True
+            return self._connect_data()
+        peer = self.sock.getpeername()
+        try:
+            _, port = ftplib.parse229(reply, peer) if self._extended else ftplib.parse227(reply)
+            return self.deadline.connect(peer[0], port)
+        except (ftplib.Error, ValueError, OverflowError):
+            raise Lost(f"cannot read the reply {reply[:200]}") from None
+        except OSError as error:
+            raise Lost(f"no passive data connection to port {port}: {reason(error)}") from error
+
+    def _accept_data(self, listener: socket.socket) -> socket.socket:
+        listener.settimeout(self.deadline.seconds)
+        self.deadline.watch(listener)
+        while True:
+            data, peer = listener.accept()
+            if peer[0] == self.sock.getpeername()[0]:
+                self.deadline.watch(data)
+                return data
+            data.close()

@@ -1,0 +1,66 @@
+"""Being a good guest: how many connections, requests and bytes a server is asked for."""
+
+import threading
+import time
+
+from sr_poll.config.settings import Settings
+
+REMEMBERED = 300.0  # how long a feed's limits bind the others after its last request
+
+
+class Pace:
+    """Spreads work evenly over time."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._free_at = 0.0
+
+    def delay(self) -> float:
+        return max(0.0, self._free_at - time.monotonic())
+
+    def book(self, seconds: float) -> float:
+        """Take the next slot of this length, and return the wait until it begins."""
+        with self._lock:
+            now = time.monotonic()
+            begins = max(now, self._free_at)
+            self._free_at = begins + seconds
+            return begins - now
+
+    def hold(self, seconds: float) -> None:
+        with self._lock:
+            self._free_at = max(self._free_at, time.monotonic() + seconds)
+
+
+class Allowance:
+    """The strictest limits among the feeds that use a server, and what the server itself has put up with."""
+
+    def __init__(self) -> None:
+        self.requests = Pace()
+        self.bytes = Pace()
+        self.interval = 0.0  # between requests
+        self._configured = 1
+        self._asked: dict[tuple[int, int], float] = {}
+        self._tolerated = 0
+        self._tolerated_until = 0.0
+
+    def note(self, settings: Settings, now: float) -> None:
+        limits = (settings.max_connections, settings.max_requests_per_minute)
+        unchanged = len(self._asked) == 1 and limits in self._asked
+        self._asked[limits] = now
+        if not unchanged:
+            self._asked = {limits: last for limits, last in self._asked.items() if now - last < REMEMBERED}
+            self._configured = max(1, min(connections for connections, _ in self._asked))
+            self.interval = max(60 / rate if rate else 0.0 for _, rate in self._asked)
+
+    @property
+    def connections(self) -> int:
+        if self._tolerated and time.monotonic() < self._tolerated_until:
+            return min(self._configured, self._tolerated)
+        return self._configured
+
+    def lower(self, connections: int, seconds: float) -> None:
+        self._tolerated = connections
+        self._tolerated_until = time.monotonic() + seconds
+
+    def restore(self) -> None:
+        self._tolerated = 0

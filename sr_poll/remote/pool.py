@@ -1,0 +1,129 @@
+"""The way in: a site for each URL, over connections that the whole process shares."""
+
+import dataclasses
+import importlib
+import importlib.util
+import operator
+import threading
+import time
+from collections.abc import Hashable
+from concurrent.futures import Future
+from typing import Any
+from weakref import WeakValueDictionary
+
+from sr_poll.config.settings import Settings
+from sr_poll.errors import Unsupported
+from sr_poll.model import Entry, Listing
+from sr_poll.remote.account import Account, Secrets
+from sr_poll.remote.base import PageReader, Sink, Site
+from sr_poll.remote.connection import Connection
+from sr_poll.remote.host import Host
+from sr_poll.remote.request import Request
+
+SCHEMES = {
+    "file": "file.FileConnection",
+    "sftp": "sftp.SftpConnection",
+    "ftp": "ftp.FtpConnection",
+    "ftps": "ftp.FtpConnection",
+    "http": "web.WebConnection",
+    "https": "web.WebConnection",
+    "s3": "s3.S3Connection",
+}
+MOST_SITES = 4096
+CLOSING_TIME = 0.5
+
+_settings_used = operator.attrgetter(
+    "timeout", "ca_file", "max_connections", "max_requests_per_minute", "encoding", "timezone", "ls_file_index",
+    "kbytes_ps",
+)  # fmt: skip
+
+
+def protocol_for(url: str) -> type[Connection]:
+    """Imports the protocol's libraries."""
+    scheme, colon, _ = url.partition(":")
+    scheme = scheme.lower() if colon else ""
+    if scheme not in SCHEMES:
+        raise Unsupported(f"cannot read from {scheme[:20]!r} addresses: use one of {', '.join(SCHEMES)}")
+    if scheme == "s3" and not importlib.util.find_spec("boto3"):
+        raise Unsupported("s3 needs boto3. In the checkout, run: pip install '.[s3]'")
+    module, name = SCHEMES[scheme].split(".")
+    protocol: type[Connection] = getattr(importlib.import_module(f"sr_poll.remote.{module}"), name)
+    return protocol
+
+
+class Pool:
+    """One for each process."""
+
+    def __init__(self, credentials: Secrets) -> None:
+        self._credentials = credentials
+        self._lock = threading.Lock()
+        self._sites: dict[Hashable, Site] = {}
+        self._hosts: WeakValueDictionary[tuple[str, int], Host] = WeakValueDictionary()
+        self._closed = False
+
+    def site(self, url: str, settings: Settings) -> Site:
+        """The URL's path serves only to pick the entry in credentials.conf."""
+        key = (url, _settings_used(settings))
+        if site := self._sites.get(key):
+            return site
+        protocol = protocol_for(url)
+        endpoint = dataclasses.replace(self._credentials.endpoint(url), path="")
+        with self._lock:
+            host = self._hosts.setdefault(protocol.address(endpoint), Host())
+            if self._closed:
+                host.close()
+            login = (endpoint, settings.ca_file, settings.encoding)
+            account = host.accounts.setdefault(login, Account(url, settings, self._credentials, protocol))
+            if len(self._sites) >= MOST_SITES:
+                del self._sites[next(iter(self._sites))]
+            return self._sites.setdefault(key, _Site(host, account, settings))
+
+    def close(self) -> None:
+        """Fails whatever is waiting or in flight."""
+        with self._lock:
+            self._closed = True
+            hosts = list(self._hosts.values())
+        workers = [worker for host in hosts for worker in host.close()]
+        due = time.monotonic() + CLOSING_TIME
+        for worker in workers:
+            if worker is not threading.current_thread():
+                worker.join(max(0.0, due - time.monotonic()))
+            worker.host.ended(worker, None)
+
+    def __enter__(self) -> "Pool":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class _Site:
+    def __init__(self, host: Host, account: Account, settings: Settings) -> None:
+        self._host = host
+        self._account = account
+        self._settings = settings
+
+    def home(self) -> Future[str]:
+        return self._submit(Request("home", "", self._settings))
+
+    def list(self, path: str, *, keep_lines: bool = False, read_page: PageReader | None = None) -> Future[Listing]:
+        return self._submit(Request("list", path, self._settings, keep_lines=keep_lines, read_page=read_page))
+
+    def stat(self, path: str, query: str | None = None) -> Future[Entry]:
+        return self._submit(Request("stat", path, self._settings, query))
+
+    def mtime(self, path: str) -> Future[Entry]:
+        return self._submit(Request("mtime", path, self._settings))
+
+    def real_path(self, path: str) -> Future[str]:
+        return self._submit(Request("real_path", path, self._settings))
+
+    def fetch(self, path: str, sink: Sink, size_hint: int | None = None, query: str | None = None) -> Future[Entry]:
+        return self._submit(Request("fetch", path, self._settings, query, sink, size_hint))
+
+    def remove(self, path: str) -> Future[None]:
+        return self._submit(Request("remove", path, self._settings))
+
+    def _submit(self, request: Request) -> Future[Any]:
+        self._host.submit(self._account, request)
+        return request.future

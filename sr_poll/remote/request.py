@@ -1,0 +1,68 @@
+"""One call on a site, from the queue to its answer."""
+
+import contextlib
+import time
+from concurrent.futures import Future, InvalidStateError
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from sr_poll.config.settings import Settings
+from sr_poll.errors import RemoteError
+from sr_poll.remote.base import PageReader, Sink
+
+Action = Literal["home", "list", "stat", "mtime", "real_path", "fetch", "remove"]
+BIG = 8 << 20  # downloads of this size leave a connection free for the others
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    action: Action
+    path: str
+    settings: Settings
+    query: str | None = None
+    sink: Sink | None = None
+    size_hint: int | None = None
+    keep_lines: bool = False
+    read_page: PageReader | None = None
+    future: Future[Any] = field(default_factory=Future)
+    made: float = field(default_factory=time.monotonic)
+    started: bool = False
+    answered: bool = False  # some of the body has arrived, so the connection was not stale
+    retried: bool = False
+    waits: int = 0  # times that the server said it was busy
+
+    @property
+    def big(self) -> bool:
+        return (self.size_hint or 0) >= BIG
+
+    @property
+    def name(self) -> str:
+        return self.path.rstrip("/").rpartition("/")[2]
+
+    @property
+    def raw_path(self) -> bytes:
+        """The path as the server spells it."""
+        try:
+            raw = self.path.encode(self.settings.encoding, "surrogateescape")
+        except UnicodeEncodeError:
+            raise RemoteError(f"{self.path}: this name cannot be written in {self.settings.encoding}") from None
+        if b"\0" in raw:
+            raise RemoteError(f"{self.path}: a name cannot hold a NUL")
+        return raw if raw.startswith(b"/") else b"/" + raw
+
+    def decode(self, name: bytes) -> str:
+        return name.decode(self.settings.encoding, "surrogateescape")
+
+    def start(self) -> bool:
+        """False if it was cancelled."""
+        self.started = self.started or self.future.set_running_or_notify_cancel()
+        return self.started
+
+    def succeed(self, result: object) -> None:
+        with contextlib.suppress(InvalidStateError):  # already given up on
+            self.future.set_result(result)
+
+    def fail(self, error: BaseException) -> None:
+        if self.start():
+            with contextlib.suppress(InvalidStateError):
+                self.future.set_exception(error)

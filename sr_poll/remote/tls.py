@@ -1,0 +1,81 @@
+"""Checking a server's certificate, against the authorities or against its pin."""
+
+import functools
+import os
+import ssl
+from collections.abc import Callable
+from typing import NamedTuple
+
+from sr_poll.config.endpoint import Endpoint
+from sr_poll.errors import Unreachable
+from sr_poll.remote.pins import file_stamps, fingerprint, pin_name, read_pin, write_pin
+from sr_poll.remote.signals import Unpinned, reason
+
+CHANGED = "it is NOT the one that was pinned"
+
+
+class Tls(NamedTuple):
+    """How to secure the connections to one server."""
+
+    context: ssl.SSLContext
+    origin: str
+    name: str
+    pin: str | None  # None: the context itself verifies
+    doubt: str = CHANGED
+
+    def check(self, sock: ssl.SSLSocket) -> str:
+        """After the handshake, and before anything is sent. Returns the fingerprint."""
+        found = fingerprint(sock.getpeercert(binary_form=True) or b"")
+        if self.pin not in (None, found):
+            problem = f"the certificate of {self.origin} is not trusted: {self.doubt}"
+            raise Unpinned(problem, self.origin, found, self.name, found)
+        return found
+
+
+def secure(endpoint: Endpoint, port: int, ca_file: str | None, connect: Callable[[Tls], str], *, repin: bool) -> str:
+    """Call `connect`, which makes a handshake and returns its `check`. It is called again to see a refused certificate.
+
+    With `repin`, a pin is dropped if the server has moved to a certificate that the authorities vouch for.
+    """
+    name = pin_name("tls", endpoint.host, port)
+
+    def attempt(pin: str | None, doubt: str = CHANGED) -> str:
+        files = (ca_file, endpoint.client_cert, endpoint.client_key)
+        context = _context(pin is None, *files, endpoint.passphrase, file_stamps(*files))
+        return connect(Tls(context, endpoint.origin, name, pin, doubt))
+
+    if (pin := read_pin(name)) is not None:
+        try:
+            return attempt(pin)
+        except Unpinned:
+            if not repin:
+                raise
+    try:
+        found = attempt(None)
+    except ssl.SSLCertVerificationError as error:
+        return attempt("", f"{error.verify_message.rstrip('.')} (ca_file names a private authority)")
+    if pin is not None:
+        write_pin(name, None)
+    return found
+
+
+@functools.lru_cache(maxsize=32)
+def _context(
+    verify: bool, ca_file: str | None, cert: str | None, key: str | None, passphrase: str | None, _stamps: object
+) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    loading = ca_file
+    try:
+        if not verify:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        else:
+            context.load_default_certs()
+            if ca_file:
+                context.load_verify_locations(os.path.expanduser(ca_file))
+        if loading := cert:
+            # Never None, at which OpenSSL would ask on the terminal.
+            context.load_cert_chain(os.path.expanduser(cert), key and os.path.expanduser(key), passphrase or "")
+    except OSError as error:
+        raise Unreachable(f"cannot load the certificate or key of {loading}: {reason(error)}") from error
+    return context

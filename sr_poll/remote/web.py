@@ -1,0 +1,155 @@
+"""HTTP and HTTPS: directories are index pages."""
+
+import re
+import time
+from collections.abc import Mapping
+from urllib.parse import quote, unquote, unquote_to_bytes
+
+from sr_poll import listing
+from sr_poll.config.endpoint import Endpoint
+from sr_poll.errors import NotAListing, RemoteError
+from sr_poll.model import NOTHING, Entry, Listing, Page, to_bytes
+from sr_poll.remote.account import Account
+from sr_poll.remote.request import Request
+from sr_poll.remote.signals import Alone
+from sr_poll.remote.watchdog import Deadline
+from sr_poll.remote.web_browser import URL_CHARACTERS, Browser
+from sr_poll.remote.web_client import Address, Origin, Response, release
+from sr_poll.remote.web_files import HttpConnection, facts_of
+from sr_poll.remote.worker import Worker
+
+HEAD_REFUSED = (400, 403, 405, 501)
+LOGIN_WORDS = re.compile(
+    r"(?<![a-z])(log[-_]?[io]n|sign[-_]?[io]n|sso|saml2?|o?auth2?|authori[sz]e|authenticate)(?![a-z])"
+)
+
+
+class WebConnection(HttpConnection):
+    _browser: Browser
+
+    def __init__(self, endpoint: Endpoint, account: Account, deadline: Deadline) -> None:
+        super().__init__(endpoint, account, deadline)
+        self.origin = Origin.of(endpoint.scheme, endpoint.host, endpoint.port)
+
+    @staticmethod
+    def address(endpoint: Endpoint) -> tuple[str, int]:
+        return Origin.of(endpoint.scheme, endpoint.host, endpoint.port)[1:]
+
+    def serve(self, worker: Worker) -> None:
+        self._browser = Browser(self.endpoint, self.account, self.client, worker)
+        super().serve(worker)
+
+    def locate(self, request: Request) -> Address:
+        query = request.query and quote(to_bytes(request.query), URL_CHARACTERS.replace("#", ""))
+        return Address(self.origin, quote(request.raw_path), query)
+
+    def ask(self, method: str, address: Address, headers: Mapping[str, str] = NOTHING) -> tuple[Address, Response]:
+        return self._browser.open(method, address, headers)
+
+    def list(self, request: Request) -> Listing:
+        page = self._page(request)
+        self.deadline.stop()
+        if not request.read_page:
+            settings = request.settings
+            return listing.parse_page(page, time.time(), timezone=settings.timezone, encoding=settings.encoding)
+        try:
+            return request.read_page(page)
+        except Exception as error:
+            raise Alone(error) from error
+
+    def stat(self, request: Request) -> Entry:
+        asked = self.locate(request)
+        reached, response = self._look(asked)
+        if _is_directory(asked, reached):
+            return Entry(request.name, "dir")
+        self.check_is_the_file(asked, reached, response)
+        return facts_of(request.name, response)
+
+    mtime = stat
+
+    def real_path(self, request: Request) -> str:
+        asked = _with_slash(self.locate(request))
+        reached, _ = self._look(asked)
+        moved = reached.origin.host == asked.origin.host and reached.path.endswith("/")
+        return request.decode(unquote_to_bytes((reached if moved else asked).path)).rstrip("/") or "/"
+
+    def remove(self, request: Request) -> None:
+        address = self.locate(request)
+        reached, response = self.ask("DELETE", address)
+        if response.status >= 300:
+            raise self.failure(reached, response)
+        self.client.head_of(response)
+
+    def check_is_the_file(self, asked: Address, reached: Address, response: Response) -> None:
+        if reached is asked:
+            return
+        if _is_directory(asked, reached):
+            raise RemoteError(f"{asked} is a directory")
+        is_page = "html" in response.headers.get("Content-Type", "") and "Content-Disposition" not in response.headers
+        wanted_a_page = asked.path.lower().endswith((".html", ".htm")) and not _asks_for_login(asked, reached)
+        if is_page and not wanted_a_page and _last_name(asked) != _last_name(reached):
+            raise RemoteError(f"{asked} redirects to the web page {reached}, perhaps to log in")
+
+    def _page(self, request: Request) -> Page:
+        asked = _with_slash(self.locate(request))
+        reached, response = self.ask("GET", asked, {"Accept-Encoding": "gzip"})
+        if response.status not in (200, 203):
+            raise self.failure(reached, response)
+        if reached is not asked and not _is_same_listing(asked, reached):
+            release(response)
+            raise NotAListing(f"{asked} redirects to {reached}, which is not that directory: perhaps a login page")
+        return Page(reached.url, response.headers.get("Content-Type", ""), self.read_body(request, response))
+
+    def _look(self, asked: Address) -> tuple[Address, Response]:
+        """The headers of a successful reply."""
+        learned = self.account.learned
+        if not learned.get("refuses_head"):
+            reached, response = self.ask("HEAD", asked)
+            if response.status in HEAD_REFUSED:
+                self.client.head_of(response)
+                self.worker.count_request()
+                if response.status in (405, 501):
+                    learned["refuses_head"] = True
+            elif response.status >= 300:
+                raise self.failure(reached, response)
+            else:
+                self.client.head_of(response)
+                return reached, response
+        reached, response = self.ask("GET", asked, {"Range": "bytes=0-0"})
+        if response.status == 416:  # an empty file has no first byte
+            self.client.head_of(response)
+            self.worker.count_request()
+            reached, response = self.ask("GET", asked)
+        # A directory whose index is closed to us is a directory all the same.
+        if response.status >= 300 and not (response.status == 403 and reached.path == asked.path + "/"):
+            raise self.failure(reached, response)
+        self.client.head_of(response, 2)
+        return reached, response
+
+
+def _with_slash(address: Address) -> Address:
+    return address if address.path.endswith("/") else address._replace(path=address.path + "/")
+
+
+def _last_name(address: Address) -> bytes:
+    return unquote_to_bytes(address.path.rstrip("/").rpartition("/")[2])
+
+
+def _is_directory(asked: Address, reached: Address) -> bool:
+    return reached.path.endswith("/") and not reached.query and not _asks_for_login(asked, reached)
+
+
+def _asks_for_login(asked: Address, reached: Address) -> bool:
+    def words(address: Address) -> set[str]:
+        return set(LOGIN_WORDS.findall(unquote(f"{address.origin.host}{address.path}").lower()))
+
+    return bool(words(reached) - words(asked))
+
+
+def _is_same_listing(asked: Address, reached: Address) -> bool:
+    """Whether a redirect led to the directory's own page or to another directory, and not away."""
+    if _asks_for_login(asked, reached):
+        return False
+    if unquote(reached.path + "/").startswith(unquote(asked.path)) or _last_name(asked) == _last_name(reached):
+        return True
+    return reached.path.endswith("/") and reached.path != "/" and not reached.query

@@ -1,0 +1,169 @@
+"""Getting to the final reply of a web server: redirects, logins, and what each status means."""
+
+import email.utils
+import time
+from collections.abc import Mapping
+from urllib.parse import quote, urljoin
+
+from sr_poll import __version__
+from sr_poll.config.endpoint import Endpoint
+from sr_poll.errors import Error, LoginRefused, Missing, RemoteError, Unreachable, Unsupported, Untrusted
+from sr_poll.remote.account import Account
+from sr_poll.remote.signals import Alone, Busy, LoginNeeded
+from sr_poll.remote.web_client import Address, Origin, Response, WebClient, release
+from sr_poll.remote.web_login import WebLogin, has_secrets
+from sr_poll.remote.worker import Worker
+
+MOST_REDIRECTS = 12
+REDIRECTS = (301, 302, 303, 307, 308)
+HEADERS = {"User-Agent": f"sr_poll/{__version__}", "Accept": "*/*", "Accept-Encoding": "identity"}
+URL_CHARACTERS = "%/:?#[]@!$&'()*+,;=~"
+
+
+class Browser:
+    def __init__(self, endpoint: Endpoint, account: Account, client: WebClient, worker: Worker) -> None:
+        self.origin = Origin.of(endpoint.scheme, endpoint.host, endpoint.port)
+        self._endpoint = endpoint
+        self._account = account
+        self._client = client
+        self._worker = worker
+        self._login: WebLogin = account.learned.setdefault("login", WebLogin())
+
+    def open(self, method: str, address: Address, headers: Mapping[str, str]) -> tuple[Address, Response]:
+        """Where the redirects end, and the reply there. Each hop is sent only what was written for its origin."""
+        was_secure = False
+        for hop in range(MOST_REDIRECTS):
+            if hop:
+                self._worker.count_request()
+            downgraded = was_secure and address.origin.scheme == "http"
+            was_secure = was_secure or address.origin.scheme == "https"
+            response = self._visit(method, address, headers, anonymous=downgraded)
+            if response.status not in REDIRECTS or "Location" not in response.headers:
+                if response.status < 300:
+                    self._login.last_success = address
+                return address, response
+            self._client.head_of(response)
+            address = _redirected(address, response.headers["Location"])
+        raise RemoteError(f"{address}: more than {MOST_REDIRECTS} redirects")
+
+    def _visit(self, method: str, address: Address, headers: Mapping[str, str], *, anonymous: bool) -> Response:
+        try:
+            if anonymous:
+                return self._client.send(method, address, self._bare(address.origin), {**HEADERS, **headers})
+            endpoint = self._endpoint_for(address.origin)
+            if not has_secrets(endpoint) or self._login.proven.get(address.origin) == endpoint:
+                return self._send(method, address, endpoint, headers)
+            return self._try_secrets(method, address, endpoint, headers)
+        except Unreachable as error:
+            if address.origin == self.origin or isinstance(error, LoginRefused):
+                raise
+            self._client.deadline.check()
+            raise Alone(error if isinstance(error, Untrusted) else RemoteError(f"redirected to {error}")) from error
+
+    def _try_secrets(self, method: str, address: Address, endpoint: Endpoint, headers: Mapping[str, str]) -> Response:
+        """One at a time until they have worked, so that a wrong password is tried once."""
+        self._client.deadline.stop()
+        with self._login.turn:
+            self._login.check_not_refused(endpoint)
+            if self._login.proven.get(address.origin) != endpoint:
+                response = self._send(method, address, endpoint, headers)
+                if response.status < 500:
+                    self._login.proven[address.origin] = endpoint
+                return response
+        return self._send(method, address, endpoint, headers)
+
+    def _send(self, method: str, address: Address, endpoint: Endpoint, headers: Mapping[str, str]) -> Response:
+        for may_renew in (bool(endpoint.oauth_token_url), False):
+            secrets = self._login.headers(address, endpoint, self._client)
+            response = self._client.send(method, address, endpoint, {**HEADERS, **headers, **secrets})
+            self._login.keep_cookies(address, response)
+            if response.status != 401:
+                return response
+            release(response)
+            if not may_renew:
+                break
+            self._login.drop_token(address.origin, secrets.get("Authorization"))
+        raise self._why_unauthorized(address, endpoint, response)
+
+    def _why_unauthorized(self, address: Address, endpoint: Endpoint, response: Response) -> Exception:
+        text = f"{address}: {response.status} {response.reason}"
+        if not has_secrets(endpoint):
+            text += f". credentials.conf has no login for {address.origin}"
+            if address.origin == self.origin and endpoint != self._account.endpoint():
+                return LoginRefused(text)  # it has one now, which a new connection will use
+            return RemoteError(text) if self._login.last_success else Alone(LoginNeeded(text))
+        if self._works_elsewhere(address, endpoint):
+            return RemoteError(text)
+        if address.origin != self.origin:
+            self._account.login_urls |= {str(address.origin)}
+            self._worker.identity = self._account.identity()
+        return self._login.refused(address.origin, endpoint, text)
+
+    def _works_elsewhere(self, address: Address, endpoint: Endpoint) -> bool:
+        """Whether the login still opens the last page that it opened, so that only this path is closed to it."""
+        other = self._login.last_success
+        if not other or other == address or other.origin != address.origin:
+            return False
+
+        def opens(secrets: Mapping[str, str]) -> bool:
+            self._worker.count_request()
+            response = self._client.send("HEAD", other, endpoint, {**HEADERS, **secrets})
+            self._client.head_of(response)
+            return response.status != 401
+
+        return not opens({}) and opens(self._login.headers(other, endpoint, self._client))
+
+    def _endpoint_for(self, origin: Origin) -> Endpoint:
+        if origin == self.origin:
+            return self._endpoint
+        try:
+            found = self._account.credentials.endpoint(str(origin))
+        except Error as error:
+            raise RemoteError(str(error)) from error
+        if Origin.of(found.scheme, found.host, found.port) != origin:  # an entry for another port
+            return self._bare(origin)
+        return found if has_secrets(found) or found.client_cert or found.proxy else self._bare(origin)
+
+    def _bare(self, origin: Origin) -> Endpoint:
+        return Endpoint(origin.scheme, origin.host, origin.port, proxy=self._endpoint.proxy)
+
+
+def failure(address: Address, response: Response, words: str = "") -> RemoteError:
+    """What a status other than success means."""
+    status = response.status
+    text = f"{address}: {status} {response.reason or ''}".rstrip() + (f": {words}" if words else "")
+    if status in (404, 410):
+        return Missing(text)
+    if status in (405, 501):
+        return Unsupported(text)
+    if status in (429, 503):
+        return Busy(text, _retry_after(response))
+    if status == 407:
+        return LoginRefused(text)
+    return RemoteError(text)
+
+
+def http_time(text: str | None) -> float | None:
+    try:
+        parts = email.utils.parsedate_tz(text)
+        return float(email.utils.mktime_tz(parts)) if parts else None
+    except (ValueError, OverflowError):
+        return None
+
+
+def _retry_after(response: Response) -> float | None:
+    text = response.headers.get("Retry-After", "").strip()
+    if text.isascii() and text.isdigit():
+        return float(text)
+    if moment := http_time(text):
+        return max(0.0, moment - (http_time(response.headers.get("Date")) or time.time()))
+    return 1.0 if response.status == 429 else None
+
+
+def _redirected(address: Address, location: str) -> Address:
+    # Headers are read as Latin-1, which gives back the bytes of a name that the server did not escape.
+    escaped = quote(location.encode("latin-1", "replace"), URL_CHARACTERS)
+    try:
+        return Address.parse(urljoin(address.url, escaped))
+    except ValueError:
+        raise RemoteError(f"{address} redirects to something that is not an address") from None

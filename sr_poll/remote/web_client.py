@@ -1,0 +1,216 @@
+"""Single HTTP exchanges on requests, under our deadline and our certificate checks. Follows no redirect."""
+
+import contextlib
+import functools
+import http.client
+import logging
+import socket
+import ssl
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, cast
+from urllib.parse import urlsplit
+
+import requests
+import urllib3
+from requests.adapters import HTTPAdapter
+from urllib3.connection import HTTPConnection, HTTPSConnection
+
+from sr_poll.config.endpoint import Endpoint
+from sr_poll.errors import RemoteError, Unreachable
+from sr_poll.remote.download import CHUNK
+from sr_poll.remote.signals import Lost, reason
+from sr_poll.remote.tls import Tls, secure
+from sr_poll.remote.watchdog import Deadline
+
+MOST_ORIGINS = 8
+WORTH_DRAINING = 64 << 10
+BROKEN = (OSError, http.client.HTTPException, urllib3.exceptions.HTTPError)
+
+logging.getLogger("urllib3").setLevel(logging.ERROR)  # it logs queries and headers, which may hold tokens
+
+Response = urllib3.BaseHTTPResponse
+
+
+class Origin(NamedTuple):
+    scheme: str
+    host: str
+    port: int
+
+    @classmethod
+    def of(cls, scheme: str, host: str, port: int | None) -> "Origin":
+        return cls(scheme, host.lower(), port or (443 if scheme == "https" else 80))
+
+    def __str__(self) -> str:
+        usual = self == self.of(self.scheme, self.host, None)
+        return Endpoint(self.scheme, self.host, None if usual else self.port).origin
+
+
+class Address(NamedTuple):
+    origin: Origin
+    path: str  # escaped
+    query: str | None = None
+
+    @classmethod
+    def parse(cls, url: str) -> "Address":
+        """Drops any user and password."""
+        try:
+            parts = urlsplit(url)
+            if parts.scheme in ("http", "https") and parts.hostname:
+                return cls(Origin.of(parts.scheme, parts.hostname, parts.port), parts.path or "/", parts.query or None)
+        except ValueError:
+            pass
+        raise RemoteError(f"an address beginning with {url.partition(':')[0][:20]!r} is not a valid web address")
+
+    @property
+    def target(self) -> str:
+        return f"{self.path}?{self.query}" if self.query else self.path
+
+    @property
+    def url(self) -> str:
+        return f"{self.origin}{self.target}"
+
+    def __str__(self) -> str:
+        """Without the query, which may hold a token."""
+        return f"{self.origin}{self.path}"
+
+
+class _Line:
+    """The one kept connection to an origin."""
+
+    def __init__(self, origin: Origin, endpoint: Endpoint, client: "WebClient") -> None:
+        self.client = client
+        self.origin = origin
+        self.endpoint = endpoint
+        url = str(origin)
+        proxy = endpoint.proxy or requests.utils.select_proxy(url, requests.utils.get_environ_proxies(url))
+        self._adapter = HTTPAdapter(pool_connections=1, pool_maxsize=1)
+        manager = self._adapter.poolmanager
+        if proxy:
+            proxy = requests.utils.prepend_scheme_if_needed(proxy, "http")  # type: ignore[no-untyped-call]
+            if not proxy.startswith(("http://", "https://")):
+                raise Unreachable(f"the proxy for {origin} must be an http:// or https:// address")
+            manager = self._adapter.proxy_manager_for(proxy)  # type: ignore[no-untyped-call]
+        self.pool = manager.connection_from_host(origin.host, origin.port, origin.scheme)
+        secure_class = origin.scheme == "https"
+        self.pool.ConnectionCls = functools.partial(_Secure if secure_class else _Plain, line=self)
+        if proxy and not secure_class and self.pool.scheme == "https":
+            raise Unreachable(f"{origin} cannot be reached through an https:// proxy: give the proxy's http:// address")
+        self.prefix = url if proxy and not secure_class else ""  # a proxy is told the whole address
+        self.headers = {"Host": url.partition("//")[2]} if self.prefix else {}
+
+    def close(self) -> None:
+        self.pool.close()
+        self._adapter.close()
+
+
+class _Plain(HTTPConnection):
+    def __init__(self, *args: Any, line: _Line, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.line = line
+
+    def _new_conn(self) -> socket.socket:
+        try:
+            sock = self.line.client.deadline.connect(self._dns_host, self.port)
+        except (OSError, UnicodeError) as error:
+            through = f" (through the proxy {self.host}:{self.port})" if self.proxy else ""
+            raise Unreachable(f"{self.line.origin}{through}: {reason(error)}") from error
+        sock.settimeout(self.line.client.deadline.seconds)  # covers a TLS handshake, when the socket is out of reach
+        return sock
+
+
+class _Secure(_Plain, HTTPSConnection):
+    def connect(self) -> None:
+        line, client = self.line, self.line.client
+        try:
+            client.fingerprint = secure(
+                line.endpoint, line.origin.port, client.ca_file, self._shake, repin=client.repin
+            )
+        except BROKEN as error:
+            self.close()
+            raise Unreachable(f"{line.origin}: no TLS connection: {_cause(error)}") from error
+        except RemoteError:
+            self.close()
+            raise
+        self.is_verified = True
+
+    def _shake(self, tls: Tls) -> str:
+        if self.sock:
+            self.sock.close()
+        self.ssl_context, self.cert_reqs = tls.context, tls.context.verify_mode
+        super().connect()
+        sock = cast(ssl.SSLSocket, self.sock)
+        self.line.client.deadline.watch(getattr(sock, "socket", sock))  # TLS within a proxy's TLS has a wrapper
+        return tls.check(sock)
+
+
+class WebClient:
+    """Skips `requests.Session`, which costs more than the exchange itself and would read .netrc."""
+
+    def __init__(self, deadline: Deadline, ca_file: str | None) -> None:
+        self.deadline = deadline
+        self.ca_file = ca_file
+        self.repin = False
+        self.fingerprint = ""  # of the latest certificate
+        self._lines: dict[Origin, _Line] = {}
+
+    def send(
+        self, method: str, address: Address, endpoint: Endpoint, headers: Mapping[str, str], body: bytes | None = None
+    ) -> Response:
+        """`endpoint` gives the proxy and the client certificate. The caller must `release` the response."""
+        line = self._lines.get(address.origin) or self._open(address.origin, endpoint)
+        self.deadline.start()
+        try:
+            response: Response = line.pool.urlopen(
+                method, line.prefix + address.target, body, {**headers, **line.headers}, retries=False, redirect=False,
+                assert_same_host=False, timeout=_NO_TIMEOUT, preload_content=False, decode_content=False,
+            )  # fmt: skip
+        except BROKEN as error:
+            raise Lost(_cause(error)) from error
+        except ValueError:  # whose text would show the header
+            raise RemoteError(f"{address}: a header or the address holds a character that HTTP forbids") from None
+        self.deadline.check()  # headers that were cut off look complete
+        return response
+
+    def chunks(self, response: Response) -> Iterator[bytes]:
+        """The body as it was sent, never unpacked."""
+        try:
+            while chunk := response.read1(CHUNK, decode_content=False):
+                yield chunk
+        except BROKEN as error:
+            raise Lost(f"the reply was cut short: {_cause(error)}") from error
+        self.deadline.check()
+
+    def head_of(self, response: Response, most: int = WORTH_DRAINING) -> bytes:
+        """The start of a body that ought to be short. Releases the response."""
+        try:
+            with contextlib.suppress(*BROKEN):
+                return response.read(most, decode_content=False)
+            return b""
+        finally:
+            release(response)
+
+    def close(self) -> None:
+        while self._lines:
+            self._lines.popitem()[1].close()
+
+    def _open(self, origin: Origin, endpoint: Endpoint) -> _Line:
+        if len(self._lines) >= MOST_ORIGINS:
+            self._lines.popitem()[1].close()
+        self._lines[origin] = line = _Line(origin, endpoint, self)
+        return line
+
+
+_NO_TIMEOUT = urllib3.Timeout(connect=None, read=None)
+
+
+def release(response: Response) -> None:
+    """A connection whose body was read to its end is back in the pool already. Any other is closed."""
+    response.close()
+    response.release_conn()
+
+
+def _cause(error: BaseException) -> str:
+    """urllib3 wraps the error that says something in others that name its own objects."""
+    while inner := next((arg for arg in error.args if isinstance(arg, BaseException)), None):
+        error = inner
+    return reason(error)[:300]

@@ -1,0 +1,1 @@
+from tests.rig.sites import connect, pool  # noqa: F401 - fixtures

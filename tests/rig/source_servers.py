@@ -1,0 +1,379 @@
+"""Real source servers on loopback, for tests and benchmarks. Each works as root and as an ordinary user.
+
+Each serves the directory `root`, which it knows as `path`, and is a context manager:
+
+    with Nginx() as server:
+        (server.root / "a.txt").write_text("a")
+        ...  # server.url + server.path + "/a.txt"
+"""
+
+import contextlib
+import getpass
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+import trustme
+
+from tests.rig.processes import Daemon, free_port, port_is_open, program, wait_until
+
+PASSWORD = "s3cret-Pw"
+IS_ROOT = os.geteuid() == 0
+
+
+class Server:
+    scheme = ""
+    user = None
+    password = None
+    options = ""  # of its entry in credentials.conf
+    path = ""
+    known_hosts_line = ""
+
+    def __init__(self, root=None, *, extra="", tls=False):
+        """`extra` is added to the server's configuration. A `root` must be open to every user."""
+        # Not pytest's directory, which is closed to the users that servers turn into.
+        self.directory = Path(tempfile.mkdtemp(prefix="sr-source-")).resolve()
+        self.directory.chmod(0o755)
+        self.root = Path(root) if root else self.directory / "root"
+        self.root.mkdir(exist_ok=True)
+        self.port = free_port()
+        self.extra = extra
+        self.tls = tls
+        self.log = self.directory / "requests.log"
+        self.ca_file = self.directory / "ca.pem"
+        self.certificate = self.directory / "server.pem"
+        self.daemon = None
+        if tls:
+            self.authority = trustme.CA()
+            self.authority.cert_pem.write_to_path(self.ca_file)
+            self.issue_certificate(self.authority)
+
+    def issue_certificate(self, authority, names=("127.0.0.1", "localhost")):
+        authority.issue_cert(*names).private_key_and_cert_chain_pem.write_to_path(self.certificate)
+
+    @property
+    def url(self):
+        return f"{self.scheme}://{self.user + '@' if self.user else ''}127.0.0.1:{self.port}"
+
+    @property
+    def credentials_line(self):
+        url = self.url.replace("@", f":{self.password}@") if self.password else self.url
+        return f"{url} {self.options}".strip() + "\n"
+
+    @property
+    def config_lines(self):
+        return f"ca_file {self.ca_file}\n" if self.tls else ""
+
+    def requests(self, offset=0):
+        if not self.log.exists():
+            return []
+        with self.log.open("rb") as log:
+            log.seek(offset)
+            return log.read().decode(errors="replace").splitlines()
+
+    def command(self):
+        raise NotImplementedError
+
+    def is_ready(self):
+        return port_is_open(self.port)
+
+    def start(self):
+        self.daemon = Daemon(self.command(), self.directory / "output.log", cwd=self.directory)
+        wait_until(lambda: self.daemon.process.poll() is not None or self.is_ready(), 90, self.daemon.output)
+        assert self.daemon.process.poll() is None, self.daemon.output()
+        return self
+
+    def stop(self):
+        """It can be started again, on the same port."""
+        if self.daemon:
+            children = _descendants(self.daemon.process.pid)  # sessions leave the daemon's process group
+            self.daemon.kill()
+            _kill_all(children)
+            wait_until(lambda: not port_is_open(self.port))
+            self.daemon = None
+
+    def close(self):
+        self.stop()
+        shutil.rmtree(self.directory, ignore_errors=True)
+
+    def write(self, name, text):
+        (self.directory / name).write_text(text)
+        return self.directory / name
+
+    def __enter__(self):
+        try:
+            return self.start()
+        except BaseException:
+            self.close()
+            raise
+
+    def __exit__(self, *_):
+        self.close()
+
+
+def _descendants(pid):
+    try:
+        return psutil.Process(pid).children(recursive=True)
+    except psutil.Error:
+        return []
+
+
+def _kill_all(processes):
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+
+
+class Files(Server):
+    """No server at all: `file:`."""
+
+    url = "file:"
+    credentials_line = ""
+
+    def start(self):
+        self.path = str(self.root)
+        return self
+
+
+def ssh_keygen(path, *options, passphrase=""):
+    """Returns the public key, as `type base64`."""
+    command = [program("ssh-keygen"), "-q", "-t", "ed25519", "-N", passphrase, "-f", str(path), *options]
+    subprocess.run(command, check=True, stdin=subprocess.DEVNULL)
+    return " ".join(Path(f"{path}.pub").read_text().split()[:2])
+
+
+class OpenSsh(Server):
+    """Lets the present user in by key. `log_requests` costs time, so benchmarks turn it off."""
+
+    scheme = "sftp"
+
+    def __init__(self, root=None, *, extra="", log_requests=True, sftp_command=None):
+        super().__init__(root, extra=extra)
+        self.user = getpass.getuser()
+        self.path = str(self.root)
+        self.key_file = self.directory / "user_key"
+        self.options = f"ssh_keyfile={self.key_file}"
+        self.authorized_keys = self.write("authorized_keys", ssh_keygen(self.key_file) + "\n")
+        self.host_key = ssh_keygen(self.directory / "host_key")
+        self.sftp_command = sftp_command or "internal-sftp"
+        if log_requests and not sftp_command:
+            self.sftp_command = f"{_sftp_server()} -e -l VERBOSE 2>>{self.log}"
+
+    @property
+    def known_hosts_line(self):
+        return f"[127.0.0.1]:{self.port} {self.host_key}\n"
+
+    def command(self):
+        if IS_ROOT and sys.platform == "linux":
+            Path("/run/sshd").mkdir(exist_ok=True)
+        config = f"""
+            {self.extra}
+            ListenAddress 127.0.0.1:{self.port}
+            HostKey {self.directory}/host_key
+            AuthorizedKeysFile {self.authorized_keys}
+            PidFile none
+            StrictModes no
+            UsePAM no
+            PermitUserRC no
+            PasswordAuthentication no
+            KbdInteractiveAuthentication no
+            MaxStartups 200
+            SetEnv HOME={self.directory}
+            Subsystem sftp {self.sftp_command}
+        """
+        return [program("sshd"), "-D", "-e", "-f", self.write("sshd_config", config)]
+
+
+def _sftp_server():
+    places = ("/usr/lib/openssh", "/usr/libexec/openssh", "/usr/libexec", "/usr/lib/ssh")
+    return shutil.which("sftp-server", path=os.pathsep.join(places)) or program("sftp-server")
+
+
+class Vsftpd(Server):
+    """Anonymous, with a password that is checked. `tls` is False, "explicit" or "implicit"."""
+
+    user = "anonymous"
+    password = PASSWORD
+
+    def __init__(self, root=None, *, extra="", tls=False):
+        super().__init__(root, extra=extra, tls=tls)
+        self.scheme = "ftps" if tls else "ftp"
+        self.options = "implicit_ftps" if tls == "implicit" else ""
+        self.path = str(self.root)
+
+    def command(self):
+        self.log.touch()
+        self.log.chmod(0o666)
+        lines = f"""
+            listen=YES listen_address=127.0.0.1 listen_port={self.port} background=NO run_as_launching_user=YES
+            anonymous_enable=YES ftp_username={getpass.getuser()} anon_root={self.root} anon_world_readable_only=NO
+            secure_email_list_enable=YES email_password_file={self.write("passwords", PASSWORD + chr(10))}
+            write_enable=YES anon_other_write_enable=YES seccomp_sandbox=NO isolate=NO isolate_network=NO
+            max_per_ip=0 delay_failed_login=0 connect_from_port_20=NO
+            xferlog_enable=YES log_ftp_protocol=YES no_log_lock=YES vsftpd_log_file={self.log}
+        """.split()
+        if self.tls:
+            lines += f"""
+                ssl_enable=YES allow_anon_ssl=YES force_anon_logins_ssl=YES force_anon_data_ssl=YES ssl_ciphers=HIGH
+                require_ssl_reuse=YES rsa_cert_file={self.certificate}
+                implicit_ssl={"YES" if self.tls == "implicit" else "NO"}
+            """.split()
+        return [program("vsftpd"), self.write("vsftpd.conf", "\n".join(lines + self.extra.split()) + "\n")]
+
+
+class Pyftpdlib(Server):
+    """Offers MLSD. `extra` is Python, run with `handler` and `server` set."""
+
+    scheme = "ftp"
+    user = "reader"
+    password = PASSWORD
+
+    def command(self):
+        script = f"""
+import logging
+from pyftpdlib.authorizers import DummyAuthorizer
+from pyftpdlib.handlers import FTPHandler as handler
+from pyftpdlib.servers import FTPServer
+logging.basicConfig(filename={str(self.log)!r}, level=logging.DEBUG, format="%(message)s", errors="replace")
+handler.authorizer = DummyAuthorizer()
+handler.authorizer.add_user({self.user!r}, {self.password!r}, {str(self.root)!r}, perm="elrd")
+handler.auth_failed_timeout = 0.001
+handler.unicode_errors = "surrogateescape"
+server = FTPServer(("127.0.0.1", {self.port}), handler)
+{self.extra}
+server.serve_forever()
+"""
+        return [sys.executable, self.write("serve.py", script)]
+
+
+class Nginx(Server):
+    """`extra` goes in the server block."""
+
+    def __init__(self, root=None, *, extra="", tls=False, http_extra=""):
+        super().__init__(root, extra=extra, tls=tls)
+        self.scheme = "https" if tls else "http"
+        self.http_extra = http_extra
+
+    def command(self):
+        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        tls = f"ssl_certificate {self.certificate}; ssl_certificate_key {self.certificate};" if self.tls else ""
+        config = f"""
+            daemon off; master_process off; pid {self.directory}/nginx.pid; error_log stderr;
+            events {{ worker_connections 1024; }}
+            http {{
+                {" ".join(f"{kind}_temp_path {self.directory}/temp;" for kind in kinds)}
+                access_log {self.log}; sendfile on; keepalive_requests 100000;
+                types {{ text/html html; }} default_type application/octet-stream;
+                {self.http_extra}
+                server {{
+                    listen 127.0.0.1:{self.port} {"ssl" if self.tls else ""}; {tls}
+                    root {self.root}; autoindex on; dav_methods DELETE;
+                    {self.extra}
+                }}
+            }}
+        """
+        return [program("nginx"), "-e", "stderr", "-p", self.directory, "-c", self.write("nginx.conf", config)]
+
+
+class Apache(Server):
+    scheme = "http"
+
+    def command(self):
+        places = ("/usr/lib/apache2/modules", "/usr/lib64/httpd/modules", "/usr/libexec/apache2")
+        modules = next(Path(place) for place in places if Path(place).is_dir())
+        wanted = ("mpm_event", "unixd", "log_config", "authz_core", "autoindex", "dir")
+        files = {name: modules / f"mod_{name}.so" for name in wanted}
+        loads = "\n".join(f"LoadModule {name}_module {file}" for name, file in files.items() if file.exists())
+        config = f"""
+            {loads}
+            ServerName 127.0.0.1
+            Listen 127.0.0.1:{self.port}
+            PidFile {self.directory}/apache.pid
+            DefaultRuntimeDir {self.directory}
+            ErrorLog {self.directory}/output.log
+            CustomLog {self.log} "%h \\"%r\\" %>s %b"
+            {"User nobody" if IS_ROOT else ""}
+            {"Group #65534" if IS_ROOT else ""}
+            StartServers 1
+            MaxKeepAliveRequests 0
+            DocumentRoot {self.root}
+            Options Indexes FollowSymLinks
+            IndexOptions FancyIndexing HTMLTable Charset=UTF-8
+            {self.extra}
+        """
+        binary = shutil.which("httpd") or program("apache2")
+        return [binary, "-d", self.directory, "-f", self.write("apache.conf", config), "-DFOREGROUND"]
+
+
+class Seaweed(Server):
+    """S3. Anyone may read; `client` has the keys to write."""
+
+    scheme = "s3"
+    access_key, secret_key = "reader", "s3cret-Key"
+    bucket = "data"
+
+    @property
+    def endpoint(self):
+        return f"http://127.0.0.1:{self.port}"
+
+    @property
+    def url(self):
+        return f"s3://{self.bucket}"
+
+    @property
+    def credentials_line(self):
+        keys = f"s3_access_key={self.access_key},s3_secret_key={self.secret_key}"
+        return f"{self.url} s3_endpoint={self.endpoint},{keys}\n"
+
+    def command(self):
+        keys = [{"accessKey": self.access_key, "secretKey": self.secret_key}]
+        identities = [
+            {"name": "owner", "credentials": keys, "actions": ["Admin", "Read", "List", "Write"]},
+            {"name": "anonymous", "actions": ["Read", "List"]},
+        ]
+        config = self.write("s3.json", json.dumps({"identities": identities}))
+        ports = [
+            f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")
+        ]
+        return [
+            program("weed"), "server", f"-dir={self.root}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", *ports,
+            "-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=1024", "-volume.max=50",
+            "-volume.minFreeSpace=0", "-filer", f"-filer.localSocket={self.directory}/filer.sock",
+            "-s3", f"-s3.port={self.port}", f"-s3.port.grpc={free_port()}", "-s3.port.iceberg=0",
+            f"-s3.config={config}", f"-s3.localSocket={self.directory}/s3.sock",
+        ]  # fmt: skip
+
+    def start(self):
+        import boto3
+        from botocore.config import Config
+
+        super().start()
+        self.client = boto3.client(
+            "s3", endpoint_url=self.endpoint, region_name="us-east-1", config=Config(proxies={}),
+            aws_access_key_id=self.access_key, aws_secret_access_key=self.secret_key,
+        )  # fmt: skip
+        if self.bucket not in [bucket["Name"] for bucket in self.client.list_buckets()["Buckets"]]:
+            self.client.create_bucket(Bucket=self.bucket)
+        return self
+
+    def put(self, key, data):
+        self.client.put_object(Bucket=self.bucket, Key=key.lstrip("/"), Body=data)
+
+
+SERVERS = {
+    "sftp": OpenSsh,
+    "ftp": Vsftpd,
+    "ftps": lambda: Vsftpd(tls="explicit"),
+    "ftps-implicit": lambda: Vsftpd(tls="implicit"),
+    "mlsd": Pyftpdlib,
+    "http": Nginx,
+    "https": lambda: Nginx(tls=True),
+    "apache": Apache,
+    "file": Files,
+    "s3": Seaweed,
+}
