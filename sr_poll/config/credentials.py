@@ -49,8 +49,6 @@ class Credentials:
         fields |= {name: self._revealed(value) for name, value in options.items()}
         if asked.password is not None:
             fields["password"] = asked.password
-        if asked.scheme in _AMQP and fields["user"] == "anonymous" and fields["password"] is None:
-            fields["password"] = "anonymous"  # the public account of every Sarracenia pump
         port = asked.port or known.port
         if asked.scheme == "ftps" or fields.get("tls") or fields.get("implicit_ftps"):
             fields |= {"tls": True, "implicit_ftps": fields.get("implicit_ftps", port == _IMPLICIT_FTPS_PORT)}

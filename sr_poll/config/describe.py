@@ -9,7 +9,7 @@ from sr_poll.config import patterns, values
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config, Directory, Rule, Step
 from sr_poll.config.settings import FIELDS, Setting
-from sr_poll.config.urls import without_password, without_passwords
+from sr_poll.config.urls import split_url, without_password, without_passwords
 from sr_poll.errors import ConfigError
 
 MASK = "***"
@@ -122,13 +122,18 @@ def _findings(config: Config, now: float, credentials: Credentials) -> Iterator[
     if settings.ca_file and not os.path.exists(settings.ca_file):
         yield f"{config.origins['ca_file']}: there is no file {settings.ca_file}"
     for directory in config.directories:
-        endpoint = credentials.server(settings.destination)
-        folder = f"{endpoint.origin}/{patterns.expand(directory.pattern, now).strip('/')}".rstrip("/") + "/"
+        folder = _folder_url(settings.destination, patterns.expand(directory.pattern, now), credentials)
         for rule in directory.rules:
             if _matches_by_the_fixed_part(rule, folder, now):
                 verb = "takes" if rule.accept else "rejects"
                 advice = "to look at the name alone, end the pattern with [^/]*$"
                 yield f"{rule.origin}: '{rule.pattern}' matches {folder} itself, and so {verb} every file; {advice}"
+
+
+def _folder_url(destination: str, directory: str, credentials: Credentials) -> str:
+    root = split_url(destination).path.rstrip("/")
+    path = directory if f"{directory}/".startswith(f"{root}/") else f"{root}/{directory.lstrip('/')}"
+    return f"{credentials.server(destination).origin}{path.rstrip('/')}/"
 
 
 def _login_findings(url: str, credentials: Credentials) -> Iterator[str]:
@@ -137,7 +142,7 @@ def _login_findings(url: str, credentials: Credentials) -> Iterator[str]:
     except ConfigError as error:
         yield str(error)
         return
-    needs_password = endpoint.user not in (None, "anonymous", "ftp") and endpoint.scheme not in ("sftp", "s3")
+    needs_password = endpoint.user not in (None, "anonymous", "ftp", "guest") and endpoint.scheme not in ("sftp", "s3")
     if needs_password and not (endpoint.password or endpoint.bearer_token or endpoint.headers or endpoint.client_cert):
         yield f"{credentials.path} has no password for {endpoint.origin}; add a line with that URL and its password"
     for path in filter(None, (endpoint.ssh_keyfile, endpoint.client_cert, endpoint.client_key)):

@@ -86,6 +86,8 @@ def _polling(draft: Draft, found: Values, file: Origin) -> Values:
 def _check_destination(draft: Draft) -> None:
     written = draft.current["destination"]
     scheme = split_url(written.value).scheme
+    if patterns.is_dated(written.value):
+        raise refuse(written.origin, "destination: dates are not filled in here; move that part to `directory`")
     if scheme not in values.SOURCE_SCHEMES:
         advice = f"write one of {', '.join(values.SOURCE_SCHEMES)}, or add a do_poll plugin"
         raise refuse(written.origin, f"destination: '{scheme}' is not a protocol that we list; {advice}")

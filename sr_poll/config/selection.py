@@ -11,7 +11,7 @@ from sr_poll.config.draft import DEFAULT, Draft, Rank, Written
 from sr_poll.config.lines import blaming, refuse
 from sr_poll.config.model import Binding, Directory, Origin, Rule
 from sr_poll.config.settings import CAPTURED_BY_RULES, CAPTURED_BY_SUBTOPICS
-from sr_poll.config.urls import split_url
+from sr_poll.config.urls import WEB, split_url
 
 Options = dict[str, Written]
 EVERYTHING = ".*"
@@ -27,7 +27,10 @@ def polled_directories(draft: Draft) -> tuple[Directory, ...]:
         merged.setdefault(_remote_path(draft, each, each.value), []).append(each)
     if not merged:
         destination = draft.current["destination"]
-        merged[_remote_path(draft, destination, split_url(destination.value).path or "/")] = []
+        url = split_url(destination.value)
+        # On the web every directory is taken to be beneath the destination's path already.
+        is_a_path = url.scheme in values.SOURCE_SCHEMES and url.scheme not in WEB
+        merged[_remote_path(draft, destination, url.path if is_a_path and url.path else "/")] = []
     # A rule that stands above every directory holds for all of them.
     beneath: dict[int | None, list[int]] = {}
     for index, line in enumerate(lines):
@@ -174,7 +177,8 @@ def _remote_path(draft: Draft, written: Written, path: str) -> str:
     with blaming(written.origin, written.name):
         path = re.sub("//+", "/", patterns.check(_with_roots(draft, written, path)))
         destination = split_url(draft.value("destination"))
-        if destination.scheme == "file" and (written.name == "destination" or not destination.path.strip("/")):
+        stands_alone = written.name == "destination" or path.startswith("~") or not destination.path.strip("/")
+        if destination.scheme == "file" and stands_alone:
             return values.path(path)
         return path.rstrip("/") or "/"
 
