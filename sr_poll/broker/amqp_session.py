@@ -11,7 +11,7 @@ from pika.adapters.select_connection import IOLoop
 from pika.channel import Channel
 from pika.exceptions import ChannelClosedByBroker, ConnectionClosedByBroker, StreamLostError
 
-from sr_poll.broker.network import CLOSING, HEARTBEAT, SILENCE, explain, tls_context
+from sr_poll.broker.network import CLOSING, SILENCE, Silence, explain, tls_context
 from sr_poll.broker.promises import Promises, keep
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.config.settings import Settings
@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 # pika logs each failure several times over, and at debug level the login frame.
 logging.getLogger("pika").setLevel(logging.CRITICAL + 1)
 
+# RabbitMQ ends a connection after two or three silent intervals, and so frees its locks and messages within 10 s.
+HEARTBEAT = 3
 # RabbitMQ's own ceiling. With a lower one, a single large message would end each connection that is offered it.
 LARGEST_INCOMING = 512 * 2**20
 
@@ -55,7 +57,7 @@ class Session:
         self.promises = Promises(self.origin, settings.timeout)
         self.blocked: str | None = None
         self.each_second: Callable[[], None] = lambda: None
-        self._silent_seconds = self._bytes_heard = 0
+        self._silence = Silence()
         self._asking: Any = None
         parameters = _parameters(endpoint, vhost, settings, name)
         self._loop = IOLoop()
@@ -152,13 +154,8 @@ class Session:
         self.blocked = getattr(frame.method, "reason", None)
 
     def _tick(self) -> None:
-        """Silence is counted in ticks, so that a pause of our own is not blamed on the broker."""
-        heard = self.connection.bytes_received
-        self._silent_seconds = self._silent_seconds + 1 if heard == self._bytes_heard else 0
-        self._bytes_heard = heard
         try:
-            if self._silent_seconds >= SILENCE:
-                raise BrokerError(f"it has been silent for {SILENCE} s")
+            self._silence.tick(self.connection.bytes_received)
             self.each_second()
         except BrokerError as error:
             self.promises.fail(str(error))

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
+from importlib.util import find_spec
 
 from sr_poll.backoff import RECONNECT
 from sr_poll.broker.base import Broker
@@ -108,4 +109,10 @@ def _open(endpoint: Endpoint, settings: Settings, name: str) -> Broker:
         from sr_poll.broker.local import LocalBroker
 
         return LocalBroker(endpoint, settings.timeout)
+    if endpoint.scheme in ("mqtt", "mqtts"):
+        if not find_spec("paho"):
+            raise ConfigError(f"{endpoint.origin} needs paho-mqtt. In sr_poll's checkout, run: pip install '.[mqtt]'")
+        from sr_poll.broker.mqtt import MqttBroker
+
+        return MqttBroker(endpoint, settings, name)
     raise ConfigError(f"{endpoint.origin} is not a broker: use amqp://, amqps://, mqtt://, mqtts:// or local:")

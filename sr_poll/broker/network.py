@@ -6,11 +6,22 @@ from sr_poll.config.endpoint import Endpoint
 from sr_poll.config.settings import Settings
 from sr_poll.errors import BrokerError
 
-# A broker ends a connection after at most three silent intervals, which frees its locks and messages within 10 s.
-HEARTBEAT = 3
 SILENCE = 7  # seconds without a word from a broker before we give it up
 CLOSING = 2  # seconds that a broker gets to say goodbye
 LARGEST_BODY = 16 * 2**20  # RabbitMQ 4 closes the channel on a larger one, failing every message around it
+
+
+class Silence:
+    """Counted in ticks and not by the clock, so that a pause of our own is not blamed on the broker."""
+
+    def __init__(self) -> None:
+        self._seconds = self._heard = 0
+
+    def tick(self, bytes_heard: int) -> None:
+        self._seconds = self._seconds + 1 if bytes_heard == self._heard else 0
+        self._heard = bytes_heard
+        if self._seconds >= SILENCE:
+            raise BrokerError(f"it has been silent for {SILENCE} s")
 
 
 def tls_context(endpoint: Endpoint, settings: Settings) -> ssl.SSLContext:

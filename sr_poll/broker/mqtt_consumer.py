@@ -1,0 +1,80 @@
+"""An MQTT queue: a shared subscription, held by one persistent session for each instance."""
+
+from collections.abc import Callable, Sequence
+
+from paho.mqtt.client import MQTTMessage
+from paho.mqtt.subscribeoptions import SubscribeOptions
+
+from sr_poll.broker.base import Delivery, Queue
+from sr_poll.broker.mqtt_messages import FOREVER, escaped, filter_of, message_from, seconds
+from sr_poll.broker.mqtt_session import Identity, Session
+from sr_poll.config.endpoint import Endpoint
+from sr_poll.config.model import Binding
+from sr_poll.config.settings import Settings
+from sr_poll.errors import BrokerError
+
+KEPT_IF_NOT_DURABLE = 300
+
+
+def client_id(queue: str, instance: str) -> str:
+    return escaped(f"{queue}.{instance}" if instance else queue).replace("/", "_")
+
+
+class Consumer:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        settings: Settings,
+        instance: str,
+        queue: Queue,
+        prefetch: int = 1,
+        on_delivery: Callable[[Delivery], None] = lambda _delivery: None,
+    ) -> None:
+        self._origin, self.queue, self._on_delivery = endpoint.origin, queue, on_delivery
+        self._exchanges = frozenset(exchange for exchange, topic in queue.bindings if "/" not in topic)
+        self._delivered = self._released = 0  # tags count from 1
+        self._packets: dict[int, tuple[int, int]] = {}  # number and QoS, by tag
+        self._done: set[int] = set()
+        kept_for = seconds(queue.expire or (FOREVER if queue.durable else KEPT_IF_NOT_DURABLE))
+        identity = Identity(client_id(queue.name, instance), kept_for, prefetch)
+        self.session = Session(endpoint, settings, identity)
+        self.session.client.on_message = self._on_message
+        self.session.open()
+
+    def subscribe(self, bindings: Sequence[Binding]) -> None:
+        shared = getattr(self.session.limits, "SharedSubscriptionAvailable", True)
+        group = f"$share/{client_id(self.queue.name, '')}/" if shared else ""
+        options = SubscribeOptions(qos=1, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
+        wanted = [(group + filter_of(binding), options) for binding in bindings]
+        reasons = self.session.ask(lambda: self.session.client.subscribe(wanted)) if wanted else ()
+        for (topic, _), reason in zip(wanted, reasons, strict=False):
+            if reason.value != 1:
+                raise BrokerError(f"{self._origin}: it answered {reason} to a QoS 1 subscription to {topic}")
+
+    def ack(self, tags: Sequence[int]) -> None:
+        done = list(tags)
+        self.session.later(lambda: self._release(done))
+
+    def drained(self) -> bool:
+        """MQTT cannot be asked. But a broker that has nothing out with us, and sends nothing, has nothing."""
+        self._round_trip()
+        released = self._released
+        for _ in range(2):  # the first answer can overtake messages that the last acks set free
+            self._round_trip()
+        return released == self._delivered
+
+    def _round_trip(self) -> None:
+        self.session.ask(lambda: self.session.client.unsubscribe("sr_poll/nothing"))
+
+    def _release(self, tags: list[int]) -> None:
+        """MQTT wants acknowledgements in the order of arrival, so a later one waits for those before it."""
+        self._done.update(tag for tag in tags if tag in self._packets)
+        while self._released + 1 in self._done:
+            self._released += 1
+            self._done.remove(self._released)
+            self.session.client.ack(*self._packets.pop(self._released))
+
+    def _on_message(self, _client: object, _data: object, received: MQTTMessage) -> None:
+        self._delivered += 1
+        self._packets[self._delivered] = received.mid, received.qos
+        self._on_delivery(Delivery(self._delivered, message_from(received, self._exchanges), bool(received.dup)))
