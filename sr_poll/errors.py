@@ -63,3 +63,19 @@ class PluginError(Error):
 
 class Vetoed(Error):
     """A plugin returned false. The text is the plugin's name."""
+
+
+class Postponed(Error):
+    """A plugin asked for a message to be offered again later. It is no failure. The text is the plugin's name."""
+
+    def __init__(self, text: str, seconds: float = 0) -> None:
+        super().__init__(text)
+        self.seconds = seconds
+
+
+class LockError(Error):
+    """The directory of a lock cannot be read or written."""
+
+
+class LockTaken(LockError):
+    """Another holder kept the lock for longer than our patience."""

@@ -79,6 +79,7 @@ class Calendar:
 
     def find(self, text: str, start: int = 0) -> tuple[When, int, int] | None:
         """The first date in the text, with where it starts and ends."""
+        text = text.replace("\xa0", " ").replace("\u202f", " ")
         while match := _DATE.search(text, start):
             day, time, zone = match.group("day", "time", "zone")
             end = match.end()

@@ -20,7 +20,8 @@ _VMS = re.compile(
     r"(?P<day>\d\d?-[A-Za-z]{3}-\d{4})(?:\s++(?P<time>\d\d?:\d\d(?::\d\d)?))?"
 )
 _VMS_REMARK = re.compile(
-    r"(?:Directory )?[\w$.-]++:\[[^\]]*+\]\s*+$|(?:Grand t|T)otal of \d|(?:\*\.\*;\S*+\s*+<?)?%(?:RMS-E-FNF|DIRECT-W-NOFILES)"
+    r"(?:Directory )?[\w$.-]++:\[[^\]]*+\]\s*+$|(?:Grand t|T)otal of \d"
+    r"|(?:\*\.\*;\S*+\s*+<?)?%(?:RMS-E-FNF|DIRECT-W-NOFILES)"
 )
 _VMS_BLOCK = 512
 _MLSD_KINDS: dict[str, Kind] = {"file": "file", "dir": "dir"}

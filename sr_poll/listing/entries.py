@@ -8,6 +8,14 @@ from sr_poll.model import Entry, Kind, Listing, printable
 _CHUNK = 1 << 18
 
 
+class UnknownPage(NotAListing):
+    """Nothing is wrong with the page, but we cannot read it. A plugin may."""
+
+
+def is_plain_name(name: str) -> bool:
+    return name not in ("", ".", "..") and "/" not in name and "\0" not in name
+
+
 def make_entry(
     name: str,
     kind: Kind,

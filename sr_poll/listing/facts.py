@@ -65,8 +65,9 @@ def read_facts(row: str, calendar: Calendar, columns: Columns = NO_COLUMNS) -> F
         row = _HINT.sub("", row)
     when, row = _take_dates(row, calendar, columns)
     size = _find_size(_cell(row, columns.size) or row, columns.scale)
-    if size and not size[1]:  # an attribute that agrees with the rounded figure holds the exact one
+    if size and not size[1]:  # a number of bytes that agrees with the rounded figure is the exact one
         shown = size[0]
+        stated_sizes += [size_of(match)[0] for match in SIZE.finditer(row) if match["unit"] and not match["scale"]]
         size = next(
             ((exact, True) for exact in stated_sizes if shown * 0.6 - 1024 <= exact <= shown * 1.5 + 1024), size
         )
@@ -82,7 +83,8 @@ def _cell(row: str, number: int | None) -> str:
 
 def _take_dates(row: str, calendar: Calendar, columns: Columns) -> tuple[When | None, str]:
     """The row's date, and the row with no date left in it to be taken for a size."""
-    dates, rest, position = [], [], 0
+    dates: list[tuple[bool, bool, int, When]] = []
+    rest, position = [], 0
     while found := calendar.find(row, position):
         when, start, end = found
         in_column = columns.modified == row.count(CELL, 0, start)

@@ -1,12 +1,13 @@
 """Decides whether an HTML page is a directory index, and which of its links are entries."""
 
 import re
+from collections import Counter
 
 from lxml import etree
 
 from sr_poll.errors import NotAListing
 from sr_poll.listing.dates import Calendar
-from sr_poll.listing.entries import chunks, collect, make_entry
+from sr_poll.listing.entries import UnknownPage, chunks, collect, make_entry
 from sr_poll.listing.links import Link, Resolver, has_data_extension
 from sr_poll.listing.rows import RowScanner
 from sr_poll.model import Entry, Kind, Listing, printable
@@ -18,9 +19,10 @@ _ERROR_TITLE = re.compile(
     r"(?i)\b(?:[45]\d\d|error|erreur|fehler|not found|forbidden|denied|unauthori[sz]ed|unavailable|maintenance|disabled"
     r"|not allowed|log ?[io]n|sign[ -]?[io]n|authenticat\w+|too many|just a moment|redirect\w*)\b"
 )
-_NOT_READY = re.compile(r"(?i)\bloading\b|(?:enable|requires?) javascript|permission denied|access denied")
+_NOT_READY = re.compile(r"(?i)\bloading\b|(?:enable|requires?) javascript|permission denied|access denied|error[: ]")
 _SAYS_EMPTY = re.compile(r"(?i)(?:directory|folder) is empty|empty (?:directory|folder)|\bno files\b|\b0 files\b")
 _FURNITURE = re.compile(r"/(?:nav|header|footer|aside|address|h1)\b")
+_ROW_TAGS = ("/li", "/tr", "/pre")
 _RAW_BYTE = re.compile("[\udc80-\udcff]")
 _END_OF_PAGE = re.compile(rb"(?i)</(?:body|html)\s*>")
 _TAIL = 1 << 18
@@ -32,28 +34,31 @@ def read_index(body: bytes, url: str, calendar: Calendar, encoding: str) -> List
     title = printable(next(filter(None, page.headings), "untitled")[:100])
     is_titled = any(_is_index_title(heading, resolver.folder) for heading in page.headings)
     links = _with_facts(page.rows)
-    if not any(link.facts.when and (link.is_named or link.facts.size is not None) for link in links):
-        _refuse_login_or_error(page, resolver.folder, title)
+    if page.asks_password and not links:
+        raise NotAListing(f"the reply is a login page ({title}); check the credentials for this server")
+    has_full_rows = any(link.facts.when and link.facts.says_size for link in links)
+    links = links or _without_facts(page.rows, is_titled)
+    if not has_full_rows and not (is_titled and links):
+        _refuse_error(page.headings, resolver.folder)
     is_closed = _check_complete(body)
     if resolver.next_page:
         raise NotAListing(
             f"the index goes on at {printable(resolver.next_page[:200])}, and one page is not the whole directory; "
             "use an address that shows everything, or a do_poll plugin"
         )
-    if any(link.is_about for link in links):
-        raise NotAListing(
+    if any(link.is_about and link.facts.when for link in page.rows):
+        raise UnknownPage(
             f"the links of the page ({title}) lead to pages about the files; it needs an on_html_page plugin, "
             "such as `on_html_page thredds`"
         )
-    links = links or _without_facts(page.rows, is_titled)
     if not links and not (is_closed and _is_empty_index(page, is_titled, resolver.saw_parent)):
-        raise NotAListing(f"the page ({title}) is not a directory index; if it lists files, use an on_html_page plugin")
+        raise UnknownPage(f"the page ({title}) is not a directory index; if it lists files, use an on_html_page plugin")
     return collect(_entries(links))
 
 
 def _scan(body: bytes, resolver: Resolver, calendar: Calendar, encoding: str) -> RowScanner:
     scanner = RowScanner(resolver, calendar)
-    parser = etree.HTMLParser(target=scanner, encoding="utf-8", huge_tree=True)  # type: ignore[call-arg,arg-type]
+    parser = etree.HTMLParser(target=scanner, encoding="utf-8", huge_tree=True)  # type: ignore[arg-type]
     parser.feed(b"<html>")
     for chunk in chunks(body, b"\n", 0, len(body)):
         # In a link, a byte that is not text means the same when it is escaped.
@@ -68,11 +73,9 @@ def _is_index_title(heading: str, folder: str) -> bool:
     return bool(_INDEX_TITLE.search(heading)) or shows_path or heading.endswith("/")
 
 
-def _refuse_login_or_error(page: RowScanner, folder: str, title: str) -> None:
-    if page.asks_password:
-        raise NotAListing(f"the reply is a login page ({title}); check the credentials for this server")
+def _refuse_error(headings: list[str], folder: str) -> None:
     names = set(folder.split("/"))
-    for heading in page.headings:
+    for heading in headings:
         words = " ".join(word for word in heading.partition("/")[0].split() if word not in names)
         if _ERROR_TITLE.search(words):
             raise NotAListing(f"the reply is an error or login page ({printable(heading[:100])})")
@@ -95,30 +98,44 @@ def _check_complete(body: bytes) -> bool:
 
 
 def _with_facts(rows: list[Link]) -> list[Link]:
-    """The entries of a page that shows dates or sizes; none if it does not."""
-    solid = [row for row in rows if _has_facts(row)]
-    if any(row.is_local for row in solid):
-        shapes = {row.shape for row in solid if row.is_local}
-        solid = [row for row in solid if row.is_local or row.shape in shapes]
-    if any(row.is_named for row in solid):  # a link in a sentence with a date is no row
-        shapes = {row.shape for row in solid if row.is_named}
-        solid = [row for row in solid if row.is_named or row.facts.size is not None or row.shape in shapes]
-    elif not any(row.facts.size is not None or row.looks_like_data for row in solid):
-        return []
-    shapes = {row.shape for row in solid}
-    bare = [
+    """The entries of a page that shows dates or sizes; none if it does not.
+
+    Rows that are beyond doubt show what shape a row has on this page, and vouch for others of that shape.
+    """
+    sure = [row for row in rows if _is_sure(row)]
+    doubtful = [row for row in rows if row.facts.when and not _is_sure(row) and not _FURNITURE.search(row.shape)]
+    if not sure:
+        sure = [row for row in doubtful if _is_likely(row)]
+        sure = [row for row in sure if row.is_local] or sure
+        shapes = Counter(row.shape for row in sure)
+        return [row for row in sure if row.facts.size is not None or _is_in_list(row) or shapes[row.shape] > 1]
+    shapes = Counter(row.shape for row in sure)
+    alike = [
         row
-        for row in rows
-        if solid and row.is_local and not _has_facts(row) and _stands_among(row, row.shape in shapes)
+        for row in doubtful
+        if row.shape in shapes and (row.facts.size is not None or (row.is_local and _is_in_list(row)))
     ]
-    return solid + bare
+    bare = [row for row in rows if row.is_local and not row.facts.when and not _is_sure(row)]
+    return sure + alike + [row for row in bare if _stands_among(row, row.shape in shapes)]
 
 
-def _has_facts(row: Link) -> bool:
+def _is_sure(row: Link) -> bool:
     facts = row.facts
-    if row.is_local and _FURNITURE.search(row.shape) is None:
-        return bool(facts.when) or (row.is_named and facts.size is not None)
-    return bool(facts.when) and (facts.size is not None or (row.is_named and (facts.says_size or row.looks_like_data)))
+    if facts.when and (facts.size is not None or facts.is_directory):
+        return row.is_local
+    has_facts = bool(facts.when) or facts.size is not None
+    return has_facts and row.is_local and row.is_named and not _FURNITURE.search(row.shape)
+
+
+def _is_likely(row: Link) -> bool:
+    """Of a dated link that leads elsewhere, or whose text is not its name."""
+    if row.facts.size is not None:
+        return True
+    return row.rank > 0 and (row.looks_like_data or (row.is_directory and row.facts.says_size))
+
+
+def _is_in_list(row: Link) -> bool:
+    return row.shape.endswith(_ROW_TAGS)
 
 
 def _stands_among(row: Link, has_their_shape: bool) -> bool:
@@ -135,16 +152,21 @@ def _without_facts(rows: list[Link], is_titled: bool) -> list[Link]:
     named = [row for row in local if row.is_named]
     if not is_titled and not any(row.looks_like_data or row.shows_slash for row in named):
         return []
-    described = [row for row in local if row.looks_like_data and row.shape.endswith(("/li", "/tr", "/pre"))]
+    described = [row for row in local if row.looks_like_data and _is_in_list(row)]
     return named + described
 
 
 def _is_empty_index(page: RowScanner, is_titled: bool, saw_parent: bool) -> bool:
     prose = page.prose
-    if _NOT_READY.search(prose) or any(row.looks_like_data and row.is_named for row in page.rows):
+    if _NOT_READY.search(prose) or any(row.looks_like_data and row.is_named and row.is_local for row in page.rows):
         return False
     is_bare = not prose.strip(" \t\n\f./")
-    return is_titled or page.has_column_names or bool(_SAYS_EMPTY.search(prose)) or (is_bare and saw_parent)
+    return (
+        is_titled
+        or page.has_column_names
+        or bool(_SAYS_EMPTY.search(prose))
+        or (is_bare and (saw_parent or page.has_pre))
+    )
 
 
 def _entries(links: list[Link]) -> list[Entry]:

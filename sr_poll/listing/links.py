@@ -57,7 +57,7 @@ def is_label_of(label: str, name: str) -> bool:
     if name.isascii() and name.isprintable():
         return label.split() == name.split()
     start = re.split(r"[^ -~]", name, maxsplit=1)[0]
-    return label.startswith(start) and label.rstrip("/@")[-1:] != "" and not (label.isascii() and label.isalpha())
+    return label.startswith(start) and (not label.isascii() or "%" in label or "?" in label)
 
 
 class Resolver:

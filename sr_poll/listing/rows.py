@@ -52,6 +52,7 @@ class RowScanner:
         self.headings: list[str] = []
         self.asks_password = False
         self.has_column_names = False
+        self.has_pre = False
         self._resolver = resolver
         self._calendar = calendar
         self._parts: list[str] = []  # holds one LINK for each of `_waiting`
@@ -79,6 +80,7 @@ class RowScanner:
         if attributes:
             self._read_attributes(tag, attributes)
         if tag == "pre":
+            self.has_pre = True
             self._line = (self._open[-1][0], len(self._parts), len(self._waiting))
 
     def data(self, text: str) -> None:
@@ -222,7 +224,8 @@ class RowScanner:
             if not main.facts.when:
                 main.facts = self._facts_of_row(text, links.index(main))
         else:
-            for link, row in zip(links, self._split(gaps), strict=False):
+            rows = (row for run in text.split(WALL) if LINK in run for row in self._split(run.split(LINK)))
+            for link, row in zip(links, rows, strict=True):
                 if link.facts == NO_FACTS:
                     link.facts = read_facts(row, self._calendar)
         for link in links:
@@ -252,13 +255,12 @@ class RowScanner:
 
     def _split(self, gaps: list[str]) -> list[str]:
         """A row for each link of a run that has no element around each row."""
-        befores = [gap.rpartition(WALL)[2] for gap in gaps[:-1]]
-        afters = [gap.partition(WALL)[0] for gap in gaps[1:]]
+        befores, afters = gaps[:-1], gaps[1:]
         lines = [b.rpartition(BREAK)[2] + LINK + a.partition(BREAK)[0] for b, a in zip(befores, afters, strict=True)]
         inner = gaps[1:-1]
-        are_lines = sum(BREAK in gap or WALL in gap for gap in inner) * 2 >= len(inner)
+        are_lines = sum(BREAK in gap for gap in inner) * 2 >= len(inner)
         find = self._calendar.find
-        if are_lines and (any(map(find, lines[:-1] or lines)) or not inner or not any(map(find, inner))):
+        if are_lines and (any(map(find, lines[:-1] or lines)) or not any(map(find, inner or afters))):
             return lines
         if find(befores[0]) and not find(afters[-1]):
             return [before + LINK for before in befores]

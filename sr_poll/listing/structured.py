@@ -7,7 +7,7 @@ from typing import Any
 
 from sr_poll.errors import NotAListing
 from sr_poll.listing.dates import Calendar
-from sr_poll.listing.entries import collect, make_entry, understood
+from sr_poll.listing.entries import UnknownPage, collect, make_entry, understood
 from sr_poll.listing.sizes import read_size
 from sr_poll.model import Entry, Kind, Listing, printable
 
@@ -26,7 +26,7 @@ def read_json(body: bytes, calendar: Calendar, encoding: str) -> Listing:
     except (ValueError, RecursionError) as error:
         raise NotAListing(f"the JSON reply is cut short or damaged: {error}") from error
     if not isinstance(items, list):
-        raise NotAListing(f"the JSON reply is not a list of files: {printable(text[:200])}")
+        raise UnknownPage(f"the JSON reply is not a list of files: {printable(text[:200])}")
     unreadable = [str(item) for item in items if not isinstance(item, Entry)]
     return understood(collect((item for item in items if isinstance(item, Entry)), unreadable))
 

@@ -24,7 +24,7 @@ _HALF_YEAR = 182 * DAY
 COMMON = re.compile(
     r"-([-rwx]{9}) ++\d++ ++[^ ]++ ++[^ ]++ ++(\d{1,18}+) "
     r"(?:([A-Z][a-z][a-z] [ \d]\d) (\d\d:\d\d)|([A-Z][a-z][a-z] [ \d]\d  \d{4})) (.+)",
-    re.ASCII,
+    re.ASCII | re.DOTALL,
 )
 _START = re.compile(
     r"(?:\ {0,9}\d{1,20}\ ){0,2}"  # inode and blocks
@@ -36,8 +36,10 @@ _SIZE_AND_DATE = re.compile(
     (?: (?P<day>{_WORD}\ ++\d\d?[日일.,]? | \d\d?\.?\ ++{_WORD}) (?P<gap>\ ++)
         (?: (?P<time>\d\d?:\d\d(?P<seconds>:\d\d)?) (?(seconds)(?:\ (?P<late_year>(?:19|20)\d\d)(?=\s.))?)
           | (?P<year>(?:19|2[01])\d\d)[年년]? )
-      | (?P<numeric>\d{{4}}[-/]\d\d[-/]\d\d | \d\d[-./](?:\d\d|{_WORD}(?<=-)|[A-Za-z]{{3}})[-./]\d{{4}} | \d\d-\d\d(?=\ \d))
-        (?: [\ T](?P<clock>\d\d:\d\d(?P<fine>:\d\d(?:\.\d{{1,9}})?)?) (?(fine)(?:\ ?(?P<zone>[+-]\d\d:?\d\d|Z))?) | \ ? )
+      | (?P<numeric>\d{{4}}[-/]\d\d[-/]\d\d | \d\d[-./](?:\d\d|[A-Za-z]{{3}})[-./]\d{{4}} | \d\d-\d\d(?=\ \d))
+        (?: [\ T](?P<clock>\d\d:\d\d(?P<fine>:\d\d(?:\.\d{{1,9}})?)?)
+            (?(fine)(?:\ ?(?P<zone>[+-]\d\d:?\d\d|Z))?)
+          | \ ? )
     )[\ \t]""",
     re.VERBOSE,
 )

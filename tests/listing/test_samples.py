@@ -29,7 +29,7 @@ def test_samples_are_there():
 def test_sample(name):
     sample = Sample(name)
     if sample.facts["entries"] is None or name == NEEDS_PLUGIN:
-        with pytest.raises(NotAListing, match="login page|on_html_page thredds"):
+        with pytest.raises(NotAListing, match=r"login page|on_html_page thredds"):
             read(sample, sample.data)
     else:
         sample.check(read(sample, sample.data))

@@ -1,0 +1,79 @@
+"""The short cut for stock indexes must give what the general reader gives."""
+
+import html
+from urllib.parse import quote
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sr_poll.errors import NotAListing
+from sr_poll.listing import parse_page
+from sr_poll.listing.dates import Calendar
+from sr_poll.listing.index import read_index
+from sr_poll.listing.plain_rows import lift_rows
+from sr_poll.model import Page
+from tests.rig.listings import Sample, instant
+
+NOW = instant("2026-03-10T14:30")
+URL = "http://data.example.org/obs/"
+ICON = '<img src="/icons/unknown.gif" alt="[   ]">'
+LAYOUTS = [
+    ("pre", '<a href="{href}">{label}</a>   {date}   {size}\r\n'),
+    ("pre", ICON + ' <a href="{href}">{label}</a> {date}  {size}  \n'),
+    (
+        "table",
+        f'<tr><td valign="top">{ICON}</td>'
+        '<td><a href="{href}">{label}</a></td><td align="right">{date}  </td><td align="right">{size}</td>'
+        "<td>&nbsp;</td></tr>\n",
+    ),
+]
+rows = st.tuples(
+    st.text("ab.1 %&é+#:'", min_size=1, max_size=30),
+    st.sampled_from(["", "", "", "/"]),
+    st.sampled_from(["09-Mar-2026 10:00", "2025-11-02 01:30", "2026-03-09 23:59", "31-Feb-2026 10:00"]),
+    st.sampled_from(["0", "17", "5492165909", "1.5K", "484M", "-"]),
+)
+
+
+def index(layout, content, wrapper="{}"):
+    tag, row = layout
+    lines = [
+        row.format(
+            href=quote(name) + slash, label=html.escape(name[:20] + "..>" if name[23:] else name), date=date, size=size
+        )
+        for name, slash, date, size in content
+    ]
+    listed = wrapper.format(f"<{tag}>\n{''.join(lines)}</{tag}>")
+    return f"<html><body><h1>Index of /obs</h1>{listed}</body></html>".encode()
+
+
+def outcome(read):
+    try:
+        return set(read().entries)
+    except NotAListing:
+        return None
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=200)
+@given(
+    st.sampled_from(LAYOUTS),
+    st.lists(rows, max_size=6, unique_by=lambda row: row[0]),
+    st.sampled_from(["{}", "{}", "<!-- {} -->", '<base href="/other/">{}']),
+)
+def test_short_cut_agrees_with_the_general_reader(layout, content, wrapper):
+    body = index(layout, content, wrapper)
+    general = outcome(lambda: read_index(body, URL, Calendar(NOW, "America/Toronto"), "utf-8"))
+    assert outcome(lambda: parse_page(Page(URL, "text/html", body), NOW, timezone="America/Toronto")) == general
+
+
+def test_short_cut_takes_the_rows_of_real_servers():
+    for name in ("nginx-html", "nginx-html-rounded", "apache-fancy", "apache-table"):
+        sample = Sample(f"http/{name}")
+        assert len(lift_rows(sample.data, Calendar(sample.now, "UTC"), "utf-8")[0]) >= 17
+
+
+def test_an_index_larger_than_one_chunk():
+    content = [(f"file{number}" + "&" * (number % 1000 == 0), "", "09-Mar-2026 10:00", "1") for number in range(20_000)]
+    for body in (index(LAYOUTS[0], content), index(LAYOUTS[0], content).replace(b"%26", b"&amp;")):
+        listing = parse_page(Page(URL, "text/html", body), NOW)
+        assert sorted(entry.name for entry in listing.entries) == sorted(row[0] for row in content)
