@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import threading
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,7 @@ class Credentials:
         asked = _split(url)
         login = self._login(asked)
         known, options = (login.url, login.options) if login else (asked, {})
-        fields: dict[str, Any] = {"user": asked.user or known.user, "password": known.password}
+        fields: dict[str, Any] = {"user": _user(asked, known), "password": known.password}
         fields |= {name: self._revealed(value) for name, value in options.items()}
         if asked.password is not None:
             fields["password"] = asked.password
@@ -59,7 +60,7 @@ class Credentials:
         asked = _split(url)
         login = self._login(asked)
         known = login.url if login else asked
-        return Endpoint(asked.scheme, asked.host, asked.port or known.port, asked.user or known.user)
+        return Endpoint(asked.scheme, asked.host, asked.port or known.port, _user(asked, known))
 
     def _login(self, asked: Url) -> Login | None:
         if not asked.host:
@@ -120,6 +121,12 @@ def _split(url: str) -> Url:
         return split_url(url)
     except ValueError as error:
         raise ConfigError(str(error)) from None
+
+
+def _user(asked: Url, known: Url) -> str | None:
+    """Public Sarracenia pumps take `anonymous`. RabbitMQ's own `guest` works only on the broker's host."""
+    is_a_far_broker = asked.scheme in _AMQP and not re.fullmatch(r"localhost|127[0-9.]+|::1", asked.host.lower())
+    return asked.user or known.user or ("anonymous" if is_a_far_broker and known is asked else None)
 
 
 def _own_port(login: Login) -> int | None:

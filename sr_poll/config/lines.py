@@ -16,7 +16,7 @@ COMMAND_LINE = Origin("command line")
 
 _LINE = re.compile(r"-*([A-Za-z_][\w.-]*)(?:\s+(.*))?", re.DOTALL)
 _WORD = re.compile(r"""(?P<key>[\w.-]+=)?(?P<quote>["'])(?P<quoted>.*?)(?P=quote)(?!\S)|(?P<bare>(?:\\[ \t]|\S)+)""")
-_QUOTES = "\"'\u201c\u201d\u2018\u2019"
+_STRAY_QUOTE = re.compile("([\\w.-]+=)?[\"'\u201c\u201d\u2018\u2019]")
 _COMMENT = re.compile(r"(?:^|\s)#(?:\s|$)")
 
 
@@ -36,7 +36,7 @@ class Line(NamedTuple):
                 words.append((found["key"] or "") + found["quoted"])
             elif bare[0] == "#" and (words or not may_start_with_hash):
                 break
-            elif bare[0] in _QUOTES:
+            elif _STRAY_QUOTE.match(bare):
                 raise ValueError('a quote is not closed, or is a curly one; put the whole value between two "')
             else:
                 words.append(re.sub(r"\\([ \t])", r"\1", bare))

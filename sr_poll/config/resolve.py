@@ -113,7 +113,7 @@ def _subscribing(draft: Draft, found: Values, file: Origin) -> Values:
         _announcing(draft, found, file, required=True)
         _relaying(found, rules, file)
     else:
-        found["post_exchange"] = f"xs_{user}"
+        found.setdefault("post_exchange", f"xs_{user}")
     return {"rules": rules, "bindings": bindings}
 
 

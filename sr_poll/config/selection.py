@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from sr_poll.config import patterns, values
@@ -21,44 +22,47 @@ def polled_directories(draft: Draft) -> tuple[Directory, ...]:
     lines = _rule_lines(draft)
     options = _options_of(draft, lines, [name for name in CAPTURED_BY_RULES if name != "directory"])
     written = draft.every("directory")
-    positions = {each.position for each in written}
+    beneath = _rules_beneath(lines, written)
+    at_its_end = {each.position: following.captured for each, following in pairwise(written)}
+    directories = []
+    for path, mentions in _mentions_by_path(draft, written).items():
+        own = [index for each in mentions for index in beneath.get(each.position, ())]
+        rules = [_rule(draft, lines[i], options[i], path) for i in sorted(beneath.get(None, []) + own)]
+        origin = (mentions[0] if mentions else draft.current["destination"]).origin
+        accepts = any(rule.accept for rule in rules)
+        if draft.value("accept_unmatch") or not (accepts or own):
+            if lines and not rules and not draft.value("accept_unmatch"):
+                draft.notice(origin, f"{path} has no rule of its own, so every file in it is announced")
+            last = at_its_end.get(mentions[-1].position if mentions else -1, draft.current)
+            rules.append(_accept_all(draft, last, path, origin))
+        elif not accepts:
+            draft.notice(origin, f"{path} has no `accept`, so nothing in it is announced; add `accept .*`")
+        directories.append(Directory(path, tuple(rules), origin))
+    return tuple(directories)
+
+
+def _mentions_by_path(draft: Draft, written: list[Written]) -> dict[str, list[Written]]:
     merged: dict[str, list[Written]] = {}
     for each in written:
         merged.setdefault(_remote_path(draft, each, each.value), []).append(each)
-    if not merged:
-        destination = draft.current["destination"]
-        url = split_url(destination.value)
-        # On the web every directory is taken to be beneath the destination's path already.
-        is_a_path = url.scheme in values.SOURCE_SCHEMES and url.scheme not in WEB
-        merged[_remote_path(draft, destination, url.path if is_a_path and url.path else "/")] = []
-    # A rule that stands above every directory holds for all of them.
+    if merged:
+        return merged
+    destination = draft.current["destination"]
+    url = split_url(destination.value)
+    # On the web every directory is taken to be beneath the destination's path already.
+    is_a_path = url.scheme in values.SOURCE_SCHEMES and url.scheme not in WEB
+    return {_remote_path(draft, destination, url.path if is_a_path and url.path else "/"): []}
+
+
+def _rules_beneath(lines: list[Written], directories: list[Written]) -> dict[int | None, list[int]]:
+    """The indexes of rules by their directory's position. Under None: those above every one, which hold for all."""
+    positions = {each.position for each in directories}
     beneath: dict[int | None, list[int]] = {}
     for index, line in enumerate(lines):
         above = line.captured.get("directory")
         bound = above and above.position in positions and line.rank >= above.rank
         beneath.setdefault(above.position if above and bound else None, []).append(index)
-    directories = []
-    for path, mentions in merged.items():
-        own = [index for each in mentions for index in beneath.get(each.position, ())]
-        rules = [_rule(draft, lines[i], options[i], path) for i in sorted(beneath.get(None, []) + own)]
-        directories.append(_directory(draft, path, mentions, rules, bool(own), bool(lines)))
-    return tuple(directories)
-
-
-def _directory(
-    draft: Draft, path: str, mentions: list[Written], rules: list[Rule], has_own_rules: bool, any_rules: bool
-) -> Directory:
-    origin = (mentions[0] if mentions else draft.current["destination"]).origin
-    accepts = any(rule.accept for rule in rules)
-    if draft.value("accept_unmatch") or not (accepts or has_own_rules):
-        later = [each for each in draft.every("directory") if mentions and each.position > mentions[-1].position]
-        options = later[0].captured if later else draft.current
-        if any_rules and not rules and not draft.value("accept_unmatch"):
-            draft.notice(origin, f"{path} has no rule of its own, so every file in it is announced")
-        rules.append(_accept_all(draft, options, path, origin))
-    elif not accepts:
-        draft.notice(origin, f"{path} has no `accept`, so nothing in it is announced; add `accept .*`")
-    return Directory(path, tuple(rules), origin)
+    return beneath
 
 
 def subscriber_rules(draft: Draft) -> tuple[Rule, ...]:

@@ -71,7 +71,7 @@ class Settings:
     base_dir: str | None = _setting(None, v.path, MOVERS, "The directory beneath which a subscriber may read `file:` URLs.", "bd")
     # Announcing. For a poll, `broker` and `exchange` are folded into these; post_exchange is always resolved.
     post_broker: tuple[str, ...] = _setting("", v.broker_urls, POSTERS, "Where to announce, if not on `broker`.", "pb")
-    post_exchange: str = _setting("", v.broker_name, POSTERS, "The exchange to announce on. A poll's default is `xs_USER`.", "pe px")
+    post_exchange: str = _setting("", v.broker_name, MOVERS, "The exchange to announce on; `xs_USER` unless written. In sr_subscribe only plugins use it.", "pe px")
     post_exchange_split: int = _setting("0", v.count, POSTERS, "Spread announcements over this many exchanges: `NAME00`, `NAME01`...", "pes pxs")
     post_base_url: str | None = _setting(None, v.url, POSTERS, "The base URL to announce. A poll's default is its `destination`; sr_sarra needs one.", "pbu post_url url u")
     post_base_dir: str | None = _setting(None, v.path, MOVERS, "The directory that `post_base_url` serves. For sr_sarra, the fixed part of `directory` unless written.", "pbd post_document_root pdr document_root dr")

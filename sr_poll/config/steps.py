@@ -52,8 +52,8 @@ def build_steps(
 def _step(written: WrittenStep, defaults: dict[str, Any], substitute: Callable[[str], str]) -> Step:
     fields = dict(defaults)
     for line in written.lines:
-        key = vocabulary.closest(line.name, _KEYS, cutoff=1)
-        if not key:
+        key = line.name.lower().replace("-", "_")
+        if key not in _KEYS:
             guess = vocabulary.closest(line.name, _KEYS)
             advice = f"did you mean '{guess}'?" if guess else f"a step has {', '.join(_KEYS)}"
             raise refuse(line.origin, f"unknown key '{line.name}' in a step; {advice}")

@@ -16,7 +16,8 @@ _IGNORED_VALUES = """
     sanity_log_dead suppress_duplicates_basis tls_rigor tls_rigour windows_run
     accelThreshold inlineByteMax logEvents logFormat messageRateMax messageRateMin nodupe_basis permLog
 """
-_REFUSED = {
+IGNORED = sorted((_IGNORED_SWITCHES + _IGNORED_VALUES).split())
+REFUSED = {
     "callback callback_prepend flowCallback flowCallbackPrepend flowMain": "sr3 callbacks do not run here; use plugins",
     "on_data do_task": "this hook is not offered; use do_download or on_file",
     "exchange_split": "it is not offered; write an `exchange` and a `subtopic` line for each exchange",
@@ -34,9 +35,8 @@ def _key(name: str) -> str:
 
 
 _SETTINGS = {_key(name): setting for setting in TABLE for name in (setting.name, *setting.synonyms)}
-_IGNORED = dict.fromkeys(map(_key, _IGNORED_SWITCHES.split()), True)
-_IGNORED |= dict.fromkeys(map(_key, _IGNORED_VALUES.split()), False)
-_REFUSALS = {_key(name): reason for names, reason in _REFUSED.items() for name in names.split()}
+_IS_SWITCH = {_key(name): name in _IGNORED_SWITCHES.split() for name in IGNORED}
+_REFUSALS = {_key(name): reason for names, reason in REFUSED.items() for name in names.split()}
 
 
 def find(name: str) -> Setting | None:
@@ -45,7 +45,7 @@ def find(name: str) -> Setting | None:
 
 
 def is_ignored_switch(name: str) -> bool:
-    return _IGNORED.get(_key(name), False)
+    return _IS_SWITCH.get(_key(name), False)
 
 
 def refusal(name: str, value: str) -> str | None:
@@ -56,14 +56,15 @@ def refusal(name: str, value: str) -> str | None:
 
 
 def is_sarracenias(name: str) -> bool:
-    return _key(name) in _IGNORED or _key(name) in _REFUSALS
+    return _key(name) in _IS_SWITCH or _key(name) in _REFUSALS
 
 
 def closest(name: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
     from difflib import get_close_matches
 
     by_key = {_key(each): each for each in known}
-    return next((by_key[key] for key in get_close_matches(_key(name), by_key, 1, cutoff)), None)
+    swapped = [key for key in by_key if sorted(key) == sorted(_key(name))]  # difflib rates these low in a short name
+    return next((by_key[key] for key in get_close_matches(_key(name), by_key, 1, cutoff) + swapped), None)
 
 
 def _closest_option(name: str, program: str, cutoff: float = 0.7) -> str | None:

@@ -136,6 +136,9 @@ def _take_list(pairs: _Pairs, name: str) -> list[Node]:
 
 def _lines(pairs: _Pairs) -> list[Line | Group]:
     """A mapping has no order, so an option holds for the rules beside it wherever it stands."""
+    several = next((name for name in pairs if _known_name(name) == "directory" and _items(pairs[name][1])[1:]), None)
+    if several:
+        return _lines_for_each_directory(pairs, several)
     lines: list[Line | Group] = []
     below: list[Line | Group] = []
     for name, (origin, node) in pairs.items():
@@ -143,6 +146,16 @@ def _lines(pairs: _Pairs) -> list[Line | Group]:
         place = below if known in _CAPTURING or (below and known not in CAPTURED) else lines
         place += _rules(node) if name == "rules" else _option(name, origin, node)
     return lines + below
+
+
+def _lines_for_each_directory(pairs: _Pairs, key: str) -> list[Line | Group]:
+    """The rules beside a list of directories hold for each of them."""
+    origin, directories = pairs[key]
+    rules = {name: pair for name, pair in pairs.items() if _known_name(name) in ("accept", "reject", "rules")}
+    lines = _lines({name: pair for name, pair in pairs.items() if name != key and name not in rules})
+    for directory in _items(directories):
+        lines += [given(key, _value(directory), origin), *_lines(rules)]
+    return lines
 
 
 def _known_name(name: str) -> str:
@@ -164,6 +177,10 @@ def _option(name: str, origin: Origin, node: Node) -> Iterator[Line]:
     if known == "header" and isinstance(node, MappingNode):
         for key, (place, value) in _pairs(node, fold_case=False).items():
             yield given(name, f"{key}={_value(value)}", place)
+    elif known in ("accept", "reject", "prune") and _is_character_class(node):
+        raise refuse(
+            origin, f"{name}: a list of one item looks like a character class; put the pattern in single quotes"
+        )
     elif setting and not setting.repeats:
         line = _one_line(name, origin, node)
         if not line.given_words:
@@ -172,6 +189,13 @@ def _option(name: str, origin: Origin, node: Node) -> Iterator[Line]:
     else:
         for item in _items(node):
             yield given(name, _value(item), _origin(item))
+
+
+def _is_character_class(node: Node) -> bool:
+    if not isinstance(node, SequenceNode) or not node.flow_style or len(node.value) != 1:
+        return False
+    [item] = node.value
+    return isinstance(item, ScalarNode) and not item.style and bool(re.fullmatch(r"\^?(\w-\w)+", item.value))
 
 
 def _one_line(name: str, origin: Origin, node: Node) -> Line:

@@ -32,7 +32,7 @@ def write(file: Announcement, serialize: Callable[[dict[str, Any]], bytes]) -> b
     if file.content is not None and len(file.content) <= _LARGEST_CONTENT:
         inline = fields.write_content(file.content) | {"size": len(file.content)}
         with_content = serialize(feature | {"properties": properties | {"content": inline}})
-        if len(inline["value"]) <= _LARGEST_CONTENT and len(with_content) <= LARGEST_BODY:
+        if len(str(inline["value"])) <= _LARGEST_CONTENT and len(with_content) <= LARGEST_BODY:
             return with_content
     body = serialize(feature)
     if len(body) > LARGEST_BODY:
@@ -101,7 +101,7 @@ def read(topic: str, feature: dict[str, Any]) -> Announcement:
         operation="remove" if link["rel"] == "deletion" else "file",
         content=fields.read_content(properties.get("content")),
         topic=topic or None,
-        identifier=f"{published:.6f} {link['rel']} {data_id!a}",  # each cache gives it another `id` and link
+        identifier=f"{published:.6f} {link['rel']} {data_id.strip()!a}",  # each cache gives it another `id` and link
         headers=fields.as_json(kept),
     )
 

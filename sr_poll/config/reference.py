@@ -1,0 +1,56 @@
+"""The reference page. `python -m sr_poll.config.reference > docs/settings.md` writes it."""
+
+from collections.abc import Iterable
+
+from sr_poll.config import vocabulary
+from sr_poll.config.places import PROGRAMS
+from sr_poll.config.settings import FIELDS, HOOKS, PROGRAM_DEFAULTS, TABLE, Setting
+
+_INTRODUCTION = """\
+# Settings
+
+<!-- Made from sr_poll/config/settings.py by: python -m sr_poll.config.reference > docs/settings.md -->
+
+Each of these can be written in a `.conf` file, in YAML or as a flag; see [configuration.md](configuration.md).
+Case, hyphens and underscores in a name make no difference, so sr3's `post_baseUrl` is `post_base_url`.
+A name marked + may be repeated."""
+
+
+def page() -> str:
+    groups: dict[tuple[str, ...], list[Setting]] = {}
+    for setting in (*(each for each in TABLE if each not in FIELDS and each not in HOOKS), *FIELDS):
+        groups.setdefault(setting.programs, []).append(setting)
+    sections = [_INTRODUCTION]
+    for programs in sorted(groups, key=lambda names: (-len(names), [PROGRAMS.index(name) for name in names])):
+        sections += [f"## {_title(programs)}", _table(groups[programs])]
+    hooks = (hook._replace(help=f"{hook.help} {_title(hook.programs)}.") for hook in HOOKS)
+    sections += ["## Plugins", "Each names a plugin. `None` empties the hook's list.", _table(hooks)]
+    sections += ["## Sarracenia options that are ignored, with a notice", _names(vocabulary.IGNORED)]
+    refused = (f"| {_names(names.split())} | {reason} |" for names, reason in vocabulary.REFUSED.items())
+    sections += ["## Sarracenia options that are refused", "\n".join(["| Name | Why |", "|---|---|", *refused])]
+    return "\n\n".join([*sections, "So is a `parts` line that asks for partitioned files."]) + "\n"
+
+
+def _title(programs: tuple[str, ...]) -> str:
+    return "All programs" if programs == PROGRAMS else ", ".join(f"sr_{program}" for program in programs)
+
+
+def _names(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _table(settings: Iterable[Setting]) -> str:
+    rows = (
+        f"| `{each.name}`{' +' * each.repeats} | {_defaults(each)} | {each.help} | {_names(each.synonyms)} |"
+        for each in settings
+    )
+    return "\n".join(["| Name | Default | Meaning | Also written |", "|---|---|---|---|", *rows])
+
+
+def _defaults(setting: Setting) -> str:
+    own = [f"sr_{program} `{its[setting.name]}`" for program, its in PROGRAM_DEFAULTS.items() if setting.name in its]
+    return "; ".join([f"`{setting.default}`", *own] if setting.default else own)
+
+
+if __name__ == "__main__":
+    print(page(), end="")
