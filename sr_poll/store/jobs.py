@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from itertools import count
 from typing import Any, NamedTuple
 
 from sr_poll.store.database import Database, Row
@@ -11,8 +12,10 @@ from sr_poll.store.text import from_blob, readable, to_blob
 EXCLUSIVE = "EXCLUSIVE"
 STATUSES = ("pending", "running", "done", "failed")
 LONGEST_TEXT = 8000
+BATCH = 5000
 COLUMNS = "id, step, file, params, headline, resource, status, added, attempts, not_before, error"
 
+LINES = "iif(ordered, file, NULL), resource"  # the two lines that a job may stand in
 READY = "job INDEXED BY job_ready WHERE status = 'pending' AND NOT blocked"
 FIRST_ON_FILE = "SELECT min(id) FROM job INDEXED BY job_open_file WHERE file = ? AND ordered AND finished IS NULL"
 FIRST_ON_RESOURCE = "SELECT min(id) FROM job INDEXED BY job_open_resource WHERE resource = ? AND finished IS NULL"
@@ -43,7 +46,7 @@ class Jobs:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._owners = Owners(database.path)
+        self.owners = Owners(database.path)
 
     def add(
         self,
@@ -72,7 +75,7 @@ class Jobs:
                 f" coalesce(({FIRST_ON_FILE}), ({FIRST_ON_RESOURCE})) IS NOT NULL) RETURNING id",
                 *(step, path, path and _base_name(path), json.dumps(dict(params or {})), _shown(headline), resource),
                 *(ordered and path is not None, group, status, now, now if status in ("done", "failed") else None),
-                *(error is not None, not_before, self._owners.me() if status == "running" else None),
+                *(error is not None, not_before, self.owners.me() if status == "running" else None),
                 *(error and _shown(error), path if ordered else None, resource),
             )
             if error is not None:
@@ -90,9 +93,7 @@ class Jobs:
                 " WHERE status = 'pending' AND NOT blocked AND not_before > 0 AND not_before <= ?",
                 now,
             )
-            running = self._database.query(
-                "SELECT iif(ordered, file, NULL), resource FROM job WHERE status = 'running'"
-            )
+            running = self._database.query(f"SELECT {LINES} FROM job WHERE status = 'running'")
             files, resources = {file for file, _ in running}, {resource for _, resource in running}
             while len(taken) < limit and EXCLUSIVE not in resources and (candidate := self._oldest_due()):
                 id, file, resource = candidate
@@ -121,10 +122,20 @@ class Jobs:
         change = "status = 'failed', finished = ?, attempts = attempts + 1, error = ?"
         self._end(id, now, "failed", reason, change, now, _shown(reason))
 
+    def drop(self, id: int) -> None:
+        """Remove a job that there is no longer any reason to run."""
+        with self._database.transaction():
+            for row in self._database.query(f"DELETE FROM job WHERE id = ? RETURNING {LINES}", id):
+                self._unblock(*row)
+
+    def relocate(self, id: int, file: str) -> None:
+        """Point a failed job at the place that its file was moved to, under the same base name."""
+        self._database.execute("UPDATE job SET file = ? WHERE id = ? AND status = 'failed'", to_blob(file), id)
+
     def recover(self, now: float) -> int:
         """Requeue the running jobs of owners that have died. Returns how many."""
         with self._database.transaction():
-            living = self._owners.living()
+            living = self.owners.living()
             running = self._database.query("SELECT id, owner, label FROM job WHERE status = 'running'")
             orphans = [(id, group) for id, owner, group in running if owner not in living]
             for id, group in orphans:
@@ -168,13 +179,20 @@ class Jobs:
                 self._note(id, now, "requeued", "sent round again")
         return len(rows)
 
-    def next_due(self) -> float | None:
-        """When a job that waits for no other is next due. In the past if one is due already."""
-        ((due,),) = self._database.query(f"SELECT min(not_before) FROM {READY}")
+    def next_due(self, *, grouped: bool = True) -> float | None:
+        """When a job that waits for no other is next due. In the past if one is due already.
+
+        Without `grouped`, only jobs that are in no group count.
+        """
+        ((due,),) = self._database.query(f"SELECT min(not_before) FROM {READY} AND (? OR label IS NULL)", grouped)
         return None if due is None else float(due)
 
+    def any_open(self, file: str) -> bool:
+        """Whether an ordered job on it is pending or running."""
+        return bool(self._first_in_line(to_blob(file), None))
+
     def counts(self) -> dict[str, int]:
-        counts = dict(self._database.query("SELECT status, jobs FROM job_count"))
+        counts: dict[str, int] = dict(self._database.query("SELECT status, jobs FROM job_count"))
         return {status: counts[status] for status in STATUSES}
 
     def find(
@@ -199,27 +217,20 @@ class Jobs:
         rows = self._database.query("SELECT at, event, text FROM job_log WHERE job = ? ORDER BY line", id)
         return [LogLine(*row) for row in rows]
 
-    def forget(self, before: float) -> None:
-        """Drop the jobs that were done before then, a few at a time so that others can write in between."""
-        old = "SELECT id FROM job INDEXED BY job_finished WHERE status = 'done' AND finished < ? LIMIT 2000"
-        while self._database.execute(f"DELETE FROM job WHERE id IN ({old})", before):
-            pass
-
-    def ownership(self) -> int:
-        """A descriptor. Our running jobs are not taken over while any process has it open."""
-        with self._database.transaction():
-            self._owners.me()
-        assert self._owners.descriptor is not None
-        return self._owners.descriptor
+    def forget(self, before: float, batches: int | None = None) -> bool:
+        """Drop the jobs that were done before then, in batches. Returns whether some may be left."""
+        old = f"SELECT id FROM job INDEXED BY job_finished WHERE status = 'done' AND finished < ? LIMIT {BATCH}"
+        for _ in count() if batches is None else range(batches):
+            if len(self._database.query(f"DELETE FROM job WHERE id IN ({old}) RETURNING id", before)) < BATCH:
+                return False
+        return True
 
     def close(self) -> None:
         """Give up what is still running, as the end of the process would."""
-        self._owners.close()
+        self.owners.close()
 
     def _oldest_due(self) -> Row | None:
-        rows = self._database.query(
-            f"SELECT id, iif(ordered, file, NULL), resource FROM {READY} AND not_before = 0 ORDER BY id LIMIT 1"
-        )
+        rows = self._database.query(f"SELECT id, {LINES} FROM {READY} AND not_before = 0 ORDER BY id LIMIT 1")
         return rows[0] if rows else None
 
     def _first_in_line(self, file: bytes | None, resource: str | None) -> set[int]:
@@ -228,7 +239,7 @@ class Jobs:
 
     def _start(self, id: int, now: float) -> Job:
         (row,) = self._database.query(
-            f"UPDATE job SET status = 'running', owner = ? WHERE id = ? RETURNING {COLUMNS}", self._owners.me(), id
+            f"UPDATE job SET status = 'running', owner = ? WHERE id = ? RETURNING {COLUMNS}", self.owners.me(), id
         )
         self._note(id, now, "started")
         return _job(row)
@@ -236,14 +247,16 @@ class Jobs:
     def _end(self, id: int, now: float, event: str, text: str, change: str, *values: Any) -> None:
         with self._database.transaction():
             for file, resource in self._database.query(
-                f"UPDATE job SET owner = NULL, {change} WHERE id = ? AND finished IS NULL"
-                " RETURNING iif(ordered, file, NULL), resource",
+                f"UPDATE job SET owner = NULL, {change} WHERE id = ? AND finished IS NULL RETURNING {LINES}",
                 *values,
                 id,
             ):
                 self._note(id, now, event, text)
-                for head in self._first_in_line(file, resource):
-                    self._database.execute("UPDATE job SET blocked = 0 WHERE id = ?", head)
+                self._unblock(file, resource)
+
+    def _unblock(self, file: bytes | None, resource: str | None) -> None:
+        sql = f"UPDATE job SET blocked = 0 WHERE id IN (({FIRST_ON_FILE}), ({FIRST_ON_RESOURCE}))"
+        self._database.query(sql, file, resource)
 
     def _note(self, id: int, now: float, event: str, text: str = "") -> None:
         self._database.query(

@@ -1,0 +1,85 @@
+"""Showing the job queue, and sending failed jobs round again."""
+
+import time
+from typing import Any
+
+from sr_poll.cli.call import Call
+from sr_poll.cli.output import complain, print_json, print_table, say
+from sr_poll.errors import ConfigError, Error
+from sr_poll.status.words import moment
+from sr_poll.store.database import Database
+from sr_poll.store.items import real_path
+from sr_poll.store.jobs import STATUSES, Job, Jobs
+
+LIMIT = 50
+
+
+def jobs(call: Call) -> int:
+    with Database(call.config().state_file, read_only=True) as database:
+        if call.words[1:]:
+            _show(Jobs(database), _number(call.words[1], "a job's ID"), call.json)
+        else:
+            _list(Jobs(database), call)
+    return 0
+
+
+def retry(call: Call) -> int:
+    ids = [_number(word, "a job's ID") for word in call.words[1:]]
+    with Database(call.config().state_file) as database, database.transaction():
+        queue = Jobs(database)
+        found = {id: queue.get(id) for id in ids}
+        refused = {id: job for id, job in found.items() if job is None or job.status != "failed"}
+        count = queue.retry(ids or None, time.time())
+    for id, job in refused.items():
+        complain(f"job {id} is {job.status}, not failed" if job else f"there is no job {id}")
+    say(f"{count} failed {'job' if count == 1 else 'jobs'} queued again")
+    return 1 if refused else 0
+
+
+def _list(queue: Jobs, call: Call) -> None:
+    status, name = call.options.get("status"), call.options.get("file")
+    if status not in (None, *STATUSES):
+        raise ConfigError(f"--status is one of {', '.join(STATUSES)}")
+    if name and "/" in name and call.program == "work":
+        name = real_path(name)
+    limit = _number(call.options.get("limit", str(LIMIT)), "--limit")
+    found = queue.find(status, call.options.get("step"), name, limit or None)[::-1]
+    if call.json:
+        print_json(map(_record, found))
+        return
+    if found:
+        rows = ((job.id, job.status, moment(job.added), job.attempts, _summary(job)) for job in found)
+        print_table(("ID", "STATUS", "ADDED", "FAILURES", "JOB"), rows)
+    cut = f"; the newest {limit} that match are shown (--limit 0 for all)" if found and len(found) == limit else ""
+    say(", ".join(f"{count} {name}" for name, count in queue.counts().items()) + cut)
+
+
+def _show(queue: Jobs, id: int, as_json: bool) -> None:
+    if not (job := queue.get(id)):
+        raise Error(f"there is no job {id}")
+    log = queue.log(id)
+    if as_json:
+        print_json([_record(job) | {"log": [line._asdict() | {"at": moment(line.at)} for line in log]}])
+        return
+    for name, value in _record(job).items():
+        if value not in (None, {}) and name != "error":
+            say(f"{name + ':':<12}{value}")
+    for line in log:
+        first, *rest = line.text.split("\n")
+        say(f"{moment(line.at)}  {line.event:<10}{first}".rstrip())
+        for text in rest:
+            say(f"{'':<32}{text}")
+
+
+def _summary(job: Job) -> str:
+    return f"{job.headline}: {job.error.splitlines()[0]}" if job.error else job.headline
+
+
+def _record(job: Job) -> dict[str, Any]:
+    return job._asdict() | {"added": moment(job.added), "not_before": moment(job.not_before or None)}
+
+
+def _number(text: str, what: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 19):
+        raise ConfigError(f"{what} must be a whole number, not {text!r}")
+    return int(text)

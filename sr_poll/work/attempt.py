@@ -1,0 +1,109 @@
+"""One try at a job, from its start to its ending."""
+
+import json
+import math
+import signal
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+
+from sr_poll.config.model import Step
+from sr_poll.lease import Lease
+from sr_poll.store.items import Item
+from sr_poll.store.jobs import Job
+from sr_poll.work.claims import Claims
+from sr_poll.work.handover import hand_over
+from sr_poll.work.planner import THEN
+from sr_poll.work.slot import Ending, Slot
+from sr_poll.work.stamps import look
+
+GRACE = 5  # from SIGTERM to SIGKILL
+
+
+def claim_key(job: Job) -> str:
+    return job.file or f"job {job.id}"
+
+
+@dataclass
+class Attempt:
+    """At a step."""
+
+    job: Job
+    step: Step
+    slot: Slot
+    alarm: float = math.inf
+    interrupted: str | None = None  # why it was ended through no fault of its own
+    _timed_out: bool = False
+    _ending: Ending | None = None
+
+    def start(self, lease: Lease, now: float) -> None:
+        job, step = self.job, self.step
+        params = {**step.params, **job.params[THEN][1]} if THEN in job.params else step.params
+        variables = {
+            "SR_WORK_JOB": str(job.id),
+            "SR_WORK_STEP": step.name,
+            "SR_WORK_ATTEMPT": str(job.attempts + 1),
+            "SR_LOCK_DIR": lease.locks.directory,
+            "SR_LOCK_LABEL": lease.label,
+            "SR_LOCK_TOKEN": lease.token,
+        }
+        self.alarm = now + (step.timeout or math.inf)
+        try:
+            if step.task:
+                self.slot.call(step.task, job.file, params, variables)
+            else:
+                variables |= {f"SR_PARAM_{name}": _as_text(value) for name, value in params.items()}
+                self.slot.run([*step.run, job.file] if job.file else step.run, variables)
+        except (OSError, ValueError) as error:
+            self._ending = Ending(f"cannot start {step.task or step.run[0]}: {getattr(error, 'strerror', error)}")
+            self.alarm = now
+
+    def poll(self, now: float) -> Ending | None:
+        ending = self._ending or self.slot.poll()
+        if ending and self._timed_out:
+            return ending._replace(failure=f"timed out after {self.step.timeout:g} s")
+        if not ending and now >= self.alarm:
+            warned = self._timed_out or self.interrupted
+            self._timed_out = self._timed_out or not self.interrupted
+            self._signal(signal.SIGKILL if warned else signal.SIGTERM, now)
+        return ending
+
+    def interrupt(self, reason: str, now: float, number: int = signal.SIGTERM) -> None:
+        self._ending = self._ending or self.slot.poll()
+        if self._ending:
+            self.alarm = now
+        if not self._ending or self._ending.failure:
+            self.interrupted = reason
+        if not self._ending:
+            self._signal(number, now)
+
+    def _signal(self, number: int, now: float) -> None:
+        self.slot.interrupt(number)
+        self.alarm = now + GRACE
+
+
+class Move:
+    """At handing an item over. In a thread, as a copy to another file system may take long."""
+
+    def __init__(self, job: Job, item: Item, to: str, lease: Lease, claims: Claims, wake: Callable[[], None]) -> None:
+        self.job = job
+        self.outcome: Future[str] = Future()
+        self.outcome.add_done_callback(lambda _: wake())
+
+        def may_go() -> bool:
+            return lease.alive() and look(item.path) == item.stamp
+
+        move = partial(hand_over, item.path, to, item.name, claims, may_go)
+        threading.Thread(target=self._run, args=[move], daemon=True).start()
+
+    def _run(self, move: Callable[[], str]) -> None:
+        try:
+            self.outcome.set_result(move())
+        except Exception as error:
+            self.outcome.set_exception(error)
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value)

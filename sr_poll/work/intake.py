@@ -1,0 +1,85 @@
+"""Giving work to a stage from outside its worker."""
+
+import json
+import os
+import time
+from collections.abc import Iterable
+from contextlib import closing
+from typing import Any
+
+from sr_poll.config.model import Config
+from sr_poll.errors import ConfigError, StateError
+from sr_poll.store.database import Database
+from sr_poll.store.items import real_path
+from sr_poll.work.bell import ring_workers
+from sr_poll.work.planner import Planner
+from sr_poll.work.stage import Stage
+from sr_poll.work.stamps import look
+
+AnyPath = str | os.PathLike[str]
+
+
+class Intake:
+    """Each call is on disk when it returns, and wakes the worker if it is running. Safe between threads."""
+
+    def __init__(self, config: Config) -> None:
+        self._stage = Stage(config)
+        self._database = Database(config.state_file)
+        self._planner = Planner(self._stage, self._database)
+
+    def offer(self, paths: Iterable[AnyPath]) -> None:
+        """Queue the matching steps for files that are whole, once for each version."""
+        with self._database.transaction():
+            self._stage.resolve()
+            for path in map(real_path, paths):
+                # A file inside a directory item is left to the watcher, which waits for the whole directory.
+                if self._stage.ignores(path) or self._stage.item_path(path) != path or os.path.isdir(path):
+                    continue
+                try:
+                    stamp = look(path)
+                except OSError as error:
+                    raise StateError(f"cannot queue {path}: {error.strerror}") from error
+                if stamp:
+                    self._planner.admit(path, stamp, time.time())
+        ring_workers(self._stage.config)
+
+    def add(self, step: str, file: AnyPath | None, params: dict[str, Any]) -> int:
+        """Queue a step and those after it, whether or not they have run before. Returns the job's id."""
+        path = None if file is None else real_path(file)
+        if path and not os.path.exists(path):
+            raise ConfigError(f"there is no file {path}")
+        try:
+            json.dumps(params)
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"the parameters of a job must fit in JSON: {error}") from error
+        then = self._stage.followers(step, path)
+        id = self._planner.add_by_hand(self._stage.step(step), path, params, then, time.time())
+        ring_workers(self._stage.config)
+        return id
+
+    def reset(self, step: str, file: AnyPath) -> str:
+        """Run a step again on a file, given by its path or its base name. Returns its path."""
+        with self._database.transaction():
+            items, name = self._planner.items, os.fspath(file)
+            found = [item] if (item := items.get(real_path(name))) else items.named(name, 20)
+            found = [item for item in found if os.path.lexists(item.path)]
+            if not found:
+                raise ConfigError(f"{name} is not on record, or is no longer where it was processed")
+            if len(found) > 1:
+                raise ConfigError(f"give one of these paths: {', '.join(item.path for item in found)}")
+            if self._stage.step(step) not in self._stage.steps_for(found[0].path):
+                raise ConfigError(f"the step {step} does not apply to {name}; `add` runs it all the same")
+            self._planner.reset(found[0], step, time.time())
+        ring_workers(self._stage.config)
+        return found[0].path
+
+    def close(self) -> None:
+        self._database.close()
+
+
+def add(config: AnyPath, step: str, /, file: AnyPath | None = None, **params: Any) -> int:
+    """Queue a job for the config of that name or path. Returns its id."""
+    from sr_poll.config.load import load
+
+    with closing(Intake(load("work", os.fspath(config)))) as intake:
+        return intake.add(step, file, params)

@@ -1,0 +1,152 @@
+"""Recording how each attempt ended, and what follows from that."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from sr_poll.backoff import Backoff
+from sr_poll.config.model import Step
+from sr_poll.health import Health
+from sr_poll.store.database import Database
+from sr_poll.store.items import MOVE, Item
+from sr_poll.store.jobs import Job
+from sr_poll.store.journal import Arrival
+from sr_poll.work.planner import THEN, Planner
+from sr_poll.work.settling import Settling
+from sr_poll.work.slot import Ending
+from sr_poll.work.stamps import look, sample, unchanged
+
+log = logging.getLogger(__name__)
+
+MOVING = "moving"  # the group of moves that wait for another try
+MOVE_AGAIN = Backoff(0.05, 30)
+QUIET_MOVE_TRIES = 10
+LONGEST_RETRY = 3600
+MOST_RESTARTS = 10
+
+Post = Callable[[Iterable[str], str, str], None]
+
+
+class Outcomes:
+    def __init__(self, database: Database, planner: Planner, settling: Settling, health: Health, post: Post) -> None:
+        self._database, self._planner, self._settling = database, planner, settling
+        self._health, self._post, self._stage, self._jobs = health, post, planner.stage, planner.jobs
+        self._restarts: Counter[tuple[str, str]] = Counter()
+        self._finished: list[Arrival] = []
+        self._succeeded: set[str] = set()
+        self.gave_up = False
+
+    def ended(self, job: Job, step: Step, ending: Ending, now: float) -> None:
+        with self._database.transaction():
+            item = self._planner.item_of(job)
+            if item and self._keeps_changing(item, step, now):
+                reason = f"the file changed during each of {MOST_RESTARTS} runs; a step must leave its input as it is"
+                self._give_up(job, step, item, Ending(reason, ending.output), now)
+            elif ending.failure:
+                self._failed(job, step, item, ending, now)
+            else:
+                self._completed(job, item, ending.output, now)
+
+    def interrupted(self, job: Job, reason: str, now: float) -> None:
+        log.info("%s: %s; it will run again", job.headline, reason)
+        self._jobs.requeue(job.id, now, 0, reason, counts=False)
+
+    def not_started(self, job: Job, reason: str, now: float) -> None:
+        if job.step == MOVE:
+            self.not_moved(job, reason, now)
+            return
+        with self._database.transaction():
+            self._failed(job, self._stage.steps[job.step], self._planner.item_of(job), Ending(reason), now)
+
+    def moved(self, job: Job, target: str, now: float) -> None:
+        log.info("%s: moved to %s", job.file, target, extra={"event": "moved"})
+        self._jobs.complete(job.id, now, f"moved to {target}")
+        if item := self._planner.item_of(job):
+            self._planner.items.remove(item.path)
+            del item.jobs[MOVE]
+            if item.jobs:
+                self._planner.shelve(item, target, now)
+
+    def not_moved(self, job: Job, reason: str, now: float) -> None:
+        """A move never gives up: the file would stay, finished, where nothing looks at it again."""
+        self._jobs.requeue(job.id, now, now + MOVE_AGAIN.delay(job.attempts + 1), reason, group=MOVING)
+        if job.attempts >= QUIET_MOVE_TRIES:
+            self._health.failing("move", reason)
+
+    def report(self) -> None:
+        """Tell `health` what went well since the last call."""
+        topics = self._health.topics()
+        for topic in topics:
+            kind, _, name = topic.partition(" ")
+            if kind == "step" and (name in self._succeeded or name not in self._stage.steps):
+                self._health.fine(topic)
+        if "move" in topics and MOVING not in self._jobs.groups():
+            self._health.fine("move")
+        if self._succeeded:
+            self._health.passed()
+        self._health.arrived(self._finished)
+        self._finished, self._succeeded = [], set()
+
+    def _completed(self, job: Job, item: Item | None, output: str, now: float) -> None:
+        log.info("%s: done", job.headline, extra={"event": "job_done"})
+        self._jobs.complete(job.id, now, output)
+        self._succeeded.add(job.step)
+        if THEN in job.params:
+            self._planner.follow_up(job, now)
+        elif item:
+            del item.jobs[job.step]
+            item.done[job.step] = now
+            self._planner.plan(item, now)
+            if item.jobs.keys() <= {MOVE}:
+                self._finished.append(Arrival(item.path, item.stamp.size, now - job.added))
+
+    def _failed(self, job: Job, step: Step, item: Item | None, ending: Ending, now: float) -> None:
+        if job.attempts >= step.retries:
+            self._give_up(job, step, item, ending, now)
+            return
+        delay = Backoff(step.retry_delay, max(step.retry_delay, LONGEST_RETRY)).delay(job.attempts + 1)
+        log.warning("%s: %s; next try in %.0f s", job.headline, ending.failure, delay, extra={"event": "job_retry"})
+        self._jobs.requeue(job.id, now, now + delay, _account(ending))
+        self._hold_back(item, step, now)
+
+    def _give_up(self, job: Job, step: Step, item: Item | None, ending: Ending, now: float) -> None:
+        self._jobs.fail(job.id, now, _account(ending))
+        self._hold_back(item, step, now)
+        self.gave_up = True
+        self._succeeded.discard(step.name)
+        self._health.failing(f"step {step.name}", f"job {job.id}, {job.headline}, failed: {ending.failure}")
+        if step.email:
+            lines = [f"Job {job.id}, step {step.name}, failed on attempt {job.attempts + 1}: {ending.failure}"]
+            lines += [f"File: {job.file}"] if job.file else []
+            lines += [f"To run it again: sr_work retry {self._stage.config.name} {job.id}", "", ending.output]
+            self._post(step.email, f"{job.headline} failed", "\n".join(lines))
+
+    def _hold_back(self, item: Item | None, step: Step, now: float) -> None:
+        if item:
+            self._planner.hold_back(item, step.name)
+            self._planner.plan(item, now)
+
+    def _keeps_changing(self, item: Item, step: Step, now: float) -> bool:
+        """A file that changed under a step is a new version. If the step itself does that, it would never end."""
+        key = item.path, step.name
+        restarts = self._restarts.pop(key, 0) + 1
+        try:
+            stamp = look(item.path)
+        except OSError:
+            return False
+        if stamp is None:
+            item.left = os.path.isdir(os.path.dirname(item.path))
+        elif stamp.is_directory:
+            item.stamp = stamp  # steps are expected to write in it
+        elif not unchanged(item, item.path, stamp):
+            if restarts >= MOST_RESTARTS:
+                item.stamp, item.sample = stamp, sample(item.path, stamp)
+                return True
+            self._restarts[key] = restarts
+            self._settling.note(item.path, now)
+        return False
+
+
+def _account(ending: Ending) -> str:
+    return f"{ending.failure}\n{ending.output}".strip()
