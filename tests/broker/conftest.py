@@ -25,6 +25,9 @@ class Inbox:
     def ack_all(self):
         self.connection.ack([delivery.tag for delivery in self.deliveries])
 
+    def drain(self):
+        wait_until(lambda: self.ack_all() or self.connection.drained())
+
 
 class Chain:
     """A declared exchange, a publisher to it, and a queue that is not declared yet."""

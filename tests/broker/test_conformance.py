@@ -82,7 +82,7 @@ def test_what_was_not_acknowledged_comes_again(chain):
     first.connection.ack([tags[0], tags[0], tags[1]])
     first.connection.close()
     second = chain.inbox()
-    wait_until(second.connection.drained)
+    second.drain()
     # MQTT acknowledges in order, so there 4 waited for 2 and 3.
     assert second.numbers == ([2, 3, 4, 5] if chain.access.kind == "mqtt" else [2, 3, 5])
     assert all(delivery.redelivered for delivery in second.deliveries)
@@ -138,8 +138,7 @@ def test_a_full_prefetch_window_is_not_a_drained_queue(chain):
     inbox.wait(5)
     assert not inbox.connection.drained()
     assert len(inbox.deliveries) == 5
-    inbox.ack_all()
-    wait_until(inbox.connection.drained)
+    inbox.drain()
     assert len(inbox.deliveries) == 7
 
 
@@ -147,7 +146,7 @@ def test_drained_is_never_early(chain):
     inbox = chain.inbox(prefetch=150)
     for batch in range(1, 11):
         chain.send(range(200))
-        while not inbox.connection.drained():
+        while not inbox.connection.drained():  # asked as fast as can be, to catch it out
             inbox.ack_all()
         assert len(inbox.deliveries) == 200 * batch
 

@@ -1,0 +1,87 @@
+"""docker-compose.yml, and its configs run without containers."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.rig.processes import CHECKOUT, Daemon, free_port, program, wait_for_port, wait_until
+
+CONFIGS = CHECKOUT / "config/compose"
+
+
+@pytest.fixture(scope="module")
+def services():
+    argv = [program("docker-compose"), "config", "--format", "json"]
+    done = subprocess.run(argv, cwd=CHECKOUT, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    return json.loads(done.stdout)["services"]
+
+
+def test_every_service_has_a_health_check_and_what_it_mounts_exists(services):
+    assert set(services) == {"rabbitmq", "source", "poller", "subscriber"}
+    for service in services.values():
+        assert service["healthcheck"]["test"] and "ports" not in service
+        assert all(os.path.exists(volume["source"]) for volume in service["volumes"] if volume["type"] == "bind")
+
+
+def test_replicas_claim_different_state_directories_and_reuse_freed_ones(tmp_path):
+    def replica(name):
+        argv = [sys.executable, CONFIGS / "claim_state.py", tmp_path, "sleep", "100"]
+        daemon = Daemon(argv, tmp_path / "log", env=os.environ | {"XDG_STATE_HOME": str(tmp_path / name)})
+        wait_until((tmp_path / name).exists, explain=daemon.output)
+        return daemon
+
+    with replica("a") as first, replica("b"):
+        first.kill()
+        with replica("c"):
+            assert [(tmp_path / name).readlink().name for name in "abc"] == ["1", "2", "1"]
+
+
+@pytest.fixture
+def source_port(tmp_path):
+    """nginx, with the sample's own site."""
+    port = free_port()
+    site = (CONFIGS / "nginx.site").read_text()
+    site = site.replace("listen 80", f"listen 127.0.0.1:{port}").replace("/srv/source", str(CONFIGS / "source"))
+    folders = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    (tmp_path / "nginx.conf").write_text(
+        f"daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {folders} {site} }}"
+    )
+    with Daemon([program("nginx"), "-e", "stderr", "-p", tmp_path, "-c", "nginx.conf"], tmp_path / "log") as nginx:
+        wait_for_port(port, explain=nginx.output)
+        yield port
+
+
+def test_the_services_deliver_the_sample_and_are_healthy(services, rabbitmq, source_port, home, tmp_path):
+    configs, downloads = home / ".config/sarra", tmp_path / "downloads"
+    shutil.copytree(CONFIGS, configs, dirs_exist_ok=True)
+    places = {
+        "@rabbitmq/": f"@127.0.0.1:{rabbitmq.start().port}/",
+        "//source/": f"//127.0.0.1:{source_port}/",
+        "/downloads": str(downloads),
+    }
+    for config in configs.rglob("*.conf"):
+        for there, here in places.items():
+            config.write_text(config.read_text().replace(there, here))
+    environment = os.environ | {"BROKER_PASSWORD": rabbitmq.password}
+
+    def local(argv):
+        return [program(argv[0]), *argv[1:]]
+
+    def healthy(name):
+        check = local(services[name]["healthcheck"]["test"][1:])
+        return subprocess.run(check, env=environment, capture_output=True).returncode == 0
+
+    log, sample = tmp_path / "programs.log", "radar/sample.txt"
+    assert not healthy("poller") and not healthy("subscriber")
+    with (
+        Daemon(local(services["subscriber"]["command"]), log, env=environment),
+        Daemon(local(services["poller"]["command"]), log, env=environment),
+    ):
+        wait_until((downloads / sample).exists, 60, log.read_text)
+        wait_until(lambda: healthy("poller") and healthy("subscriber"), 60, log.read_text)
+    assert (downloads / sample).read_bytes() == (CONFIGS / "source" / sample).read_bytes()
