@@ -1,6 +1,7 @@
 """Which rule decides a file: the first whose pattern matches its URL or, if the pattern has no slash, its name."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from itertools import groupby
 from re import _parser  # type: ignore[attr-defined]
@@ -21,15 +22,17 @@ class _Compiled(NamedTuple):
 
 
 class Matcher:
-    """Most patterns need some literal text, their clue. One search for all clues leaves few rules to try."""
+    """A pattern's clue is the rarest literal text that it needs. One search for all clues leaves few rules."""
 
     def __init__(self, rules: Sequence[Rule], instant: float) -> None:
         self._without_clue: list[_Compiled] = []
         by_clue: dict[str, list[_Compiled]] = {}
-        for position, rule in enumerate(rules):
-            regex = compile_pattern(rule.pattern, instant)
+        regexes = [compile_pattern(rule.pattern, instant) for rule in rules]
+        literals = [_literals(regex) if len(rules) > _FEW_RULES else set() for regex in regexes]
+        sharers = Counter(text for texts in literals for text in texts)
+        for position, (rule, regex, texts) in enumerate(zip(rules, regexes, literals, strict=True)):
             compiled = _Compiled(position, rule, regex.match, "/" not in regex.pattern)
-            clue = _clue(regex) if len(rules) > _FEW_RULES else ""
+            clue = min(texts, key=lambda text: (len(text) == 1, sharers[text], -len(text), text), default="")
             (by_clue.setdefault(clue, []) if clue else self._without_clue).append(compiled)
         self._find_clue = re.compile(_longest_of(by_clue)).search if by_clue else None
         # The search gives the longest clue at a place, which stands for the clues that it starts with too.
@@ -58,13 +61,12 @@ class Matcher:
         return None
 
 
-def _clue(regex: re.Pattern[str]) -> str:
-    """The longest run of literal characters that every match holds."""
+def _literals(regex: re.Pattern[str]) -> set[str]:
+    """Texts that every match holds."""
     if regex.flags & re.IGNORECASE:
-        return ""
+        return set()
     runs = groupby(_parser.parse(regex.pattern).data, key=lambda item: item[0] is _parser.LITERAL)
-    texts = ["".join(chr(code) for _, code in run) for literal, run in runs if literal]
-    return max(texts, key=len, default="")[-_LONGEST_CLUE:]
+    return {"".join(chr(code) for _, code in run)[-_LONGEST_CLUE:] for literal, run in runs if literal}
 
 
 def _longest_of(texts: Collection[str]) -> str:

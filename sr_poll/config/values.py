@@ -236,7 +236,7 @@ def checksum(text: str) -> str:
     method, comma, value = text.partition(",")
     method = _SUM_NAMES.get(method.lower(), method)
     written = method + comma + (_SUM_NAMES.get(value.lower(), value) if method == "z" else value)
-    if not re.fullmatch("[0dsn]|z,[ds]|[0a],.+", written):
+    if not re.fullmatch("[0dsn]|z,[ds]|[0a],.{1,200}", written):
         raise ValueError(f"'{text}' is not a checksum that we offer; write 0,0 or 0, d, s, n, z,d, z,s or a,TEXT")
     return written
 

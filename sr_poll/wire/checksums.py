@@ -6,12 +6,14 @@ import re
 from typing import Any
 
 from sr_poll.model import Checksum
+from sr_poll.wire.names import sendable
 
 DIGESTS = frozenset({"md5", "sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512"})
 NO_CHECKSUM = Checksum("random", "0")
 
 _LETTERS = {"random": "0", "arbitrary": "a", "md5": "d", "sha512": "s", "md5name": "n", "cod": "z"}
 _METHODS = {letter: method for method, letter in _LETTERS.items()}
+_LONGEST_TAG = 1024
 _HEX = re.compile("[0-9a-fA-F]+")
 
 
@@ -20,12 +22,12 @@ def to_sum(checksum: Checksum) -> str:
     method, value = checksum
     if method == "cod":
         value = "d" if value == "md5" else "s"
-    return f"{_LETTERS.get(method, 'a')},{value}"
+    return f"{_LETTERS.get(method, 'a')},{sendable(value)}"
 
 
 def from_sum(text: str) -> Checksum:
     letter, _, value = text.partition(",")
-    method = _METHODS.get(letter, "arbitrary")
+    method = _METHODS.get(letter, "")
     return _checked(method, _METHODS.get(value, value) if method == "cod" else value)
 
 
@@ -40,9 +42,9 @@ def from_identity(identity: dict[str, Any]) -> Checksum:
     method, value = str(identity["method"]).lower().replace("sha3-", "sha3_"), str(identity.get("value", ""))
     if method == "cod":
         value = _METHODS.get(value, value)
-    elif (method in DIGESTS or method == "md5name") and not _is_hex_digest(method.removesuffix("name"), value):
+    elif method in DIGESTS and not _is_hex_digest(method, value):
         value = base64.b64decode(value).hex()
-    return _checked(method if method in DIGESTS or method in _LETTERS else "arbitrary", value)
+    return _checked(method, value)
 
 
 def to_base64(digest: str) -> str:
@@ -70,4 +72,9 @@ def _checked(method: str, value: str) -> Checksum:
         return Checksum("cod", wanted if wanted in DIGESTS else "sha512")
     if method in DIGESTS and not _is_hex_digest(method, value):
         raise ValueError(f"its checksum is no {method} digest")
-    return Checksum(method, value.lower() if method in DIGESTS else value)
+    if method in DIGESTS:
+        return Checksum(method, value.lower())
+    if len(value) > _LONGEST_TAG:
+        raise ValueError(f"its checksum is longer than {_LONGEST_TAG} characters")
+    # A digest of the name, or one of a kind unknown here, must not be taken for a version of the file.
+    return Checksum("arbitrary" if method == "arbitrary" else "random", value)

@@ -112,9 +112,9 @@ def as_json(value: Any, depth: int = 0) -> Any:
 
 def checked_announcement(base_url: str, **fields: Any) -> Announcement:
     """Whatever the message held, the names are texts that a file system can take, and no password is left."""
-    if not _SCHEME.match(base_url):
-        raise ValueError("its base URL is not a URL")
     file = Announcement(without_password(base_url), **fields)
+    if not _SCHEME.match(file.base_url):
+        raise ValueError("its base URL is not a URL")
     if not file.path:
         raise ValueError("it names no path")
     for name in (base_url, file.path, file.rename, file.fetch_path, file.fetch_query, file.other_path):

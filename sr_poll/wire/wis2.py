@@ -14,7 +14,7 @@ LARGEST_BODY = 8192
 
 _CONFORMS_TO = ["http://wis.wmo.int/spec/wnm/1/conf/core"]
 _LARGEST_CONTENT = 4096
-_SCHEMES = ("http:", "https:", "ftp:", "sftp:")
+_SCHEMES = ("http://", "https://", "ftp://", "sftp://")
 _RELATIONS = ("deletion", "update", "canonical")  # of a notification that has several, the first counts
 _NOT_PROPERTIES = frozenset({"geometry", "contentType", "to_clusters", "from_cluster", "integrity", "content"})
 

@@ -194,6 +194,7 @@ def test_checksums_and_operations_come_back(form, fields):
         (v02("/a%20b%23%41", sum="z,d"), {"path": "/a b#%41", "checksum": ("cod", "md5"), "published": TIME}),
         (v02(base="ftp://bob:p@ss@h/"), {"base_url": "ftp://bob@h/", "checksum": None}),
         (v02(parts="i,100,1,7,0", mtime="junk"), {"size": 7, "mtime": None}),
+        (v02(sum="n,ab"), {"checksum": ("random", "ab")}),
         (v02(sum="R,00", newname="/b"), {"operation": "remove"}),
         (v02(k=b"\xff", d=Decimal(1), **{"x-delivery-count": 2}), {"headers": {"k": "\udcff", "d": "1"}}),
         (v03(relPath="a%20b", size="5"), {"path": "a%20b", "size": 5}),
@@ -235,6 +236,8 @@ def test_inline_content():
         (Message("x", "t", bytes(5 << 20)), "larger than 4 MiB"),
         (v02(parts="i,100,3,7,0"), "partitioned"),
         (v02(sum="d,xyz"), "no md5 digest"),
+        (v02(sum="a," + "x" * 2000), "longer than"),
+        (v02(base="http:/x@h/"), "not a URL"),
         (v02(sum="L,00"), "other name"),
         (v02("/a\0b"), "NUL"),
         (v03(blocks={"size": 1}), "partitioned"),
@@ -248,6 +251,10 @@ def test_inline_content():
 def test_what_cannot_be_read(message, cause):
     with pytest.raises(BadMessage, match=cause):
         wire.decode(message)
+
+
+def test_a_relayed_tag_that_is_not_utf_8_can_be_sent():
+    assert encoder().encode(wire.decode(v02(sum=b"a,\xff"))).headers["sum"] == "a,%FF"
 
 
 def test_headers_too_large_for_a_frame_fail_alone():

@@ -79,6 +79,7 @@ def test_content_is_inline_only_while_it_fits():
     [
         ({"path": "x" * 5000}, "8192"),
         ({"base_url": "ftps://h/"}, "no ftps links"),
+        ({"base_url": "ftp:/h/"}, "set post_base_url"),
         ({"operation": "directory"}, "no not"),
     ],
 )
