@@ -149,7 +149,7 @@ def _rule(draft: Draft, line: Written, options: Options, directory: str) -> Rule
     rule = _accept_all(draft, options, directory, line.origin)
     if line.name == "accept":
         groups = patterns.compile_pattern(line.value, 0).groups
-        for name in patterns.names_in(f"{directory} {rule.rename} {rule.file_option}"):
+        for name in patterns.names_in(directory):
             if name.isdigit() and int(name) >= groups:
                 advice = "groups count from ${0}, so add a group or lower the number"
                 raise refuse(line.origin, f"the pattern has {groups} groups, and so no ${{{name}}}; {advice}")

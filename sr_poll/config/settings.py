@@ -151,7 +151,7 @@ _DIRECTIVES = (
     _declare("reject", "", v.regex, MOVERS, "Do not take files that match.", repeats=True),
     _declare("accept_unmatch", "off", v.boolean, MOVERS, "Take files that no rule matches.", "accept_unmatched au"),
     _declare("filename", None, v.file_option, MOVERS, "The file option of the rules below it."),
-    _declare("rename", None, v.template, MOVERS, "For the rules below it: the path to store a file under. After a final `/` comes the file's name.", "rn"),
+    _declare("rename", None, v.dated_text, MOVERS, "For the rules below it: the path to store a file under. After a final `/` comes the file's name.", "rn"),
     _declare("mirror", "", v.boolean, READERS, "For the rules below it: keep the announced directories. Unless written, they are kept only where two names would clash."),
     _declare("strip", "0", v.count_or_regex, READERS, "For the rules below it: drop this many leading pieces of the path, or the first match of a regular expression."),
     _declare("flatten", "/", v.word, READERS, "For the rules below it: join the pieces of the path with this text, to make the file's name."),

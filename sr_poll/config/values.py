@@ -162,19 +162,23 @@ def template(text: str) -> str:
     return patterns.check(text, patterns.MESSAGE_FIELDS)
 
 
+def dated_text(text: str) -> str:
+    return patterns.check(text)
+
+
 def marker_name(text: str) -> str:
     return patterns.check(text, MARKER_FIELDS)
 
 
 def file_option(text: str) -> str:
     if text.lower().startswith("rename=") and text[7:]:
-        return "rename=" + template(text[7:])
+        return "rename=" + dated_text(text[7:])
     if not all(_FILE_OPTION.fullmatch(part) for part in text.split(":")):
         raise ValueError(
             f"'{text}' is not a file option (rename=X, NONE, WHATFN, HEADFN, DESTFN=X, DESTFNSCRIPT=X, TIME, "
             "SATNET=X, SENDER, NONESENDER); quote a pattern that holds a blank, and start a comment with #"
         )
-    parts = (part.partition("=") for part in template(text).split(":"))
+    parts = (part.partition("=") for part in dated_text(text).split(":"))
     return ":".join(name.upper() + equals + value for name, equals, value in parts)
 
 
@@ -288,4 +292,4 @@ def phrase(text: str) -> str:
 OF_SEVERAL_WORDS = frozenset(
     {phrase, broker_urls, addresses, sender, header, events, cron, duration, positive_duration, time_limit}
 )
-WITH_PATTERNS = frozenset({regex, count_or_regex, template, marker_name, file_option, url})
+WITH_PATTERNS = frozenset({regex, count_or_regex, template, dated_text, marker_name, file_option, url})

@@ -91,6 +91,7 @@ def test_a_subscribers_value_is_read(conf, line, name, value):
         ("directory /d/${YYYMMDD}", "${YYYMMDD} is neither"),
         ("directory /d/${YYYY", "not closed"),
         ("directory /d/${SOURCE}", "${SOURCE} is neither"),
+        ("accept (a) rename=/${0}/", "${0} is neither"),
         ("exchange xs_${NOT_SET}", "not a variable"),
         ("accept *.txt", "write .* for any text"),
         ("accept a b", "not a file option"),
