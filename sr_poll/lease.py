@@ -1,11 +1,11 @@
 """Advisory locks that expire, kept as plain directories and safe on a shared mount.
 
-A lock is a directory `MARKER.LABEL` with one directory in it, `TOKEN@EXPIRY`. An empty lock is free.
+A lock is a directory `MARKER.LABEL` with one empty file in it, `TOKEN@EXPIRY`. An empty lock is free.
 
 - It is taken by renaming a finished draft onto that name, which fails unless the name is absent or empty.
-- It is renewed by renaming the inner directory, and released or broken by removing it.
+- It is renewed by renaming the file, and released or broken by removing it.
 
-The inner name changes with each holder and each renewal, so whoever acts on an old look changes nothing.
+The file's name changes with each holder and each renewal, so whoever acts on an old look changes nothing.
 Each step is one atomic call, and a crash between any two leaves a lock that is free or that expires.
 """
 
@@ -68,7 +68,7 @@ class Locks:
         """False if it is no longer this token's."""
         with self._explained():
             while (holder := self.holder(label)) and holder.token == token:
-                if _done(os.rmdir, holder.path):
+                if _done(os.unlink, holder.path):
                     _done(os.rmdir, self._path(label))
                     return True
         return False
@@ -102,16 +102,16 @@ class Locks:
 
     def _clear_expired(self, path: str) -> bool:
         """Whether it looks free."""
-        return all(holder.expiry <= time.time() and _done(os.rmdir, holder.path) for holder in _holders(path))
+        return all(holder.expiry <= time.time() and _done(os.unlink, holder.path) for holder in _holders(path))
 
     def _place(self, path: str, token: str, seconds: float) -> bool:
         holder = _holder_name(token, seconds)
         draft = f"{self.directory}/.{self.marker}.{holder}"
         self._make_draft(draft)
         try:
-            os.mkdir(f"{draft}/{holder}")
+            os.close(os.open(f"{draft}/{holder}", os.O_CREAT | os.O_EXCL, 0o444))
             # Over NFS, a rename whose reply was lost is reported as failed.
-            placed = _done(os.rename, draft, path) or os.path.isdir(f"{path}/{holder}")
+            placed = _done(os.rename, draft, path) or os.path.exists(f"{path}/{holder}")
         except OSError:
             _clear_draft(draft)
             raise
@@ -254,7 +254,7 @@ def _clear_draft(draft: str, expiry: float = 0) -> None:
     # Long after it expired, so that a taker that is merely slow cannot go on to place an emptied draft.
     if expiry + 60 < time.time():
         for holder in _holders(draft):
-            _done(os.rmdir, holder.path)
+            _done(os.unlink, holder.path)
         _done(os.rmdir, draft)
 
 

@@ -8,7 +8,7 @@ from sr_poll.cli.output import complain, print_json, print_table, say
 from sr_poll.errors import ConfigError, Error
 from sr_poll.status.words import moment
 from sr_poll.store.database import Database
-from sr_poll.store.items import real_path
+from sr_poll.store.items import THEN, real_path
 from sr_poll.store.jobs import STATUSES, Job, Jobs
 
 LIMIT = 50
@@ -76,7 +76,8 @@ def _summary(job: Job) -> str:
 
 
 def _record(job: Job) -> dict[str, Any]:
-    return job._asdict() | {"added": moment(job.added), "not_before": moment(job.not_before or None)}
+    params = {name: value for name, value in job.params.items() if name != THEN}
+    return job._asdict() | {"params": params, "added": moment(job.added), "not_before": moment(job.not_before or None)}
 
 
 def _number(text: str, what: str) -> int:

@@ -11,6 +11,7 @@ from sr_poll.store.jobs import Job, Jobs, LogLine
 from sr_poll.store.text import from_blob, to_blob
 
 MOVE = "(move)"  # the job that hands a file to `move_to` or `failed_to`
+THEN = "(then)"  # in the params of a job that was added by hand: the steps that follow it
 
 
 class Stamp(NamedTuple):

@@ -11,11 +11,10 @@ from functools import partial
 
 from sr_poll.config.model import Step
 from sr_poll.lease import Lease
-from sr_poll.store.items import Item
+from sr_poll.store.items import THEN, Item
 from sr_poll.store.jobs import Job
 from sr_poll.work.claims import Claims
 from sr_poll.work.handover import hand_over
-from sr_poll.work.planner import THEN
 from sr_poll.work.slot import Ending, Slot
 from sr_poll.work.stamps import look
 
@@ -40,7 +39,8 @@ class Attempt:
 
     def start(self, lease: Lease, now: float) -> None:
         job, step = self.job, self.step
-        params = {**step.params, **job.params[THEN][1]} if THEN in job.params else step.params
+        params = {**step.params, **(job.params if THEN in job.params else {})}
+        params.pop(THEN, None)
         variables = {
             "SR_WORK_JOB": str(job.id),
             "SR_WORK_STEP": step.name,

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from sr_poll.errors import LockError
 from sr_poll.lease import Lease
 from sr_poll.store.database import Database
-from sr_poll.store.items import MOVE, Item
+from sr_poll.store.items import MOVE, THEN, Item
 from sr_poll.store.jobs import Job
 from sr_poll.work.attempt import claim_key
 from sr_poll.work.claims import Claims
 from sr_poll.work.outcomes import Outcomes
-from sr_poll.work.planner import THEN, Planner
+from sr_poll.work.planner import Planner
 from sr_poll.work.settling import Settling
 from sr_poll.work.stamps import look, unchanged
 

@@ -9,10 +9,10 @@ from sr_poll.backoff import Backoff
 from sr_poll.config.model import Step
 from sr_poll.health import Health
 from sr_poll.store.database import Database
-from sr_poll.store.items import MOVE, Item
+from sr_poll.store.items import MOVE, THEN, Item
 from sr_poll.store.jobs import Job
 from sr_poll.store.journal import Arrival
-from sr_poll.work.planner import THEN, Planner
+from sr_poll.work.planner import Planner
 from sr_poll.work.settling import Settling
 from sr_poll.work.slot import Ending
 from sr_poll.work.stamps import look, sample, unchanged

@@ -6,12 +6,10 @@ from typing import Any
 
 from sr_poll.config.model import Step
 from sr_poll.store.database import Database
-from sr_poll.store.items import MOVE, Item, Items, Stamp
+from sr_poll.store.items import MOVE, THEN, Item, Items, Stamp
 from sr_poll.store.jobs import Job, Jobs
 from sr_poll.work.stage import Stage
 from sr_poll.work.stamps import look, sample, unchanged
-
-THEN = "(then)"  # in the params of a job that was added by hand: the steps that follow it
 
 
 class Planner:
@@ -96,13 +94,12 @@ class Planner:
     def add_by_hand(
         self, step: Step, path: str | None, params: Mapping[str, Any], then: Sequence[str], now: float
     ) -> int:
-        return self._add(step.name, path, {**step.params, **params, THEN: [[*then], {**params}]}, step.resource, now)
+        return self._add(step.name, path, {**params, THEN: list(then)}, step.resource, now)
 
     def follow_up(self, job: Job, now: float) -> None:
         """Queue the step after one that was added by hand."""
-        then, params = job.params[THEN]
-        if then := [name for name in then if name in self.stage.steps]:
-            self.add_by_hand(self.stage.steps[then[0]], job.file, params, then[1:], now)
+        if then := [name for name in job.params[THEN] if name in self.stage.steps]:
+            self.add_by_hand(self.stage.steps[then[0]], job.file, job.params, then[1:], now)
 
     def reset(self, item: Item, step: str, now: float) -> None:
         """Run the step again, and those that follow it."""
