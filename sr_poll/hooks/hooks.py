@@ -24,6 +24,10 @@ T = TypeVar("T")
 _BUILT_IN_SCHEMES = ("file", "ftp", "ftps", "http", "https", "s3", "sftp")
 
 
+def _beside(target: str) -> contextlib.AbstractContextManager[None]:
+    return contextlib.chdir(os.path.dirname(target) or ".")
+
+
 class Hooks:
     """Plugins assume one thread, so calls take turns. A raise becomes PluginError, and a false result Vetoed."""
 
@@ -100,7 +104,7 @@ class Hooks:
         """False leaves it to the built-in transfer. The working directory is the target's meanwhile."""
         scheme = announcement.base_url.partition(":")[0].lower()
         for hook in self._downloaders(scheme):
-            with self._about(announcement, target) as msg, contextlib.chdir(os.path.dirname(target) or "."):
+            with self._about(announcement, target) as msg, _beside(target):
                 result = self._ask(hook)
                 written = self._take_back(hook.name, lambda: msg.local_file)
             if result is None and scheme in _BUILT_IN_SCHEMES:
@@ -117,7 +121,9 @@ class Hooks:
         hooks = self._hooks["on_part"] + self._hooks["on_file"]
         if not hooks:
             return announcement, target
-        with self._about(announcement, target) as msg:
+        # Sarracenia's plugins open `new_file` as it stands. The directory is the whole process's, so only for them.
+        stays = all(hook.is_modern for hook in hooks)
+        with self._about(announcement, target) as msg, contextlib.nullcontext() if stays else _beside(target):
             self._run(hooks)
             return self._take_back("on_file", lambda: (msg.as_reposted(), msg.local_file))
 
@@ -129,11 +135,11 @@ class Hooks:
                 raise PluginError(f"plugin {hook.plugin} failed in {hook.name}: it left no name in new_file")
             return msg.new_file
 
-    def on_report(self, announcement: Announcement, code: int) -> bool:
+    def on_report(self, announcement: Announcement, code: int, text: str = "") -> bool:
         if not self._hooks["on_report"]:
             return True
         with self._about(announcement) as msg:
-            msg.code = code
+            msg.code, msg.headers["message"] = code, text
             return all(self._caller.call(hook, self._parent) for hook in self._hooks["on_report"])
 
     def notify(self, hook: str, **attributes: object) -> None:

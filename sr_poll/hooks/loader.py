@@ -30,7 +30,8 @@ class Hook(NamedTuple):
     name: str
     path: str
     call: Callable[[Any], object]
-    schemes: tuple[str, ...] = ()  # from `registered_as`
+    schemes: tuple[str, ...]  # from `registered_as`
+    is_modern: bool  # registered without `self`
 
     @property
     def plugin(self) -> str:
@@ -53,7 +54,8 @@ class Loader:
         if line.path is None:
             self.hooks[line.hook] = []
             return
-        self.give_options(line.options_above)
+        if line.origin.file != "default":  # a default stands above every line
+            self.give_options(line.options_above)
         try:
             hooks = self._hooks_of(line, line.path)
         except (Exception, SystemExit) as error:
@@ -77,7 +79,8 @@ class Loader:
         if path in self._offered:
             offered, companions = self._offered[path], False
         else:
-            offered, is_modern = self._execute(line, path)
+            offered = self._execute(line, path)
+            is_modern = all(hook.is_modern for hook in offered.values())
             companions = is_modern and line.hook not in _LIFECYCLE
             if is_modern:
                 self._offered[path] = offered
@@ -87,26 +90,28 @@ class Loader:
             if line.hook in (name, "plugin") or (companions and name in _LIFECYCLE and (name, path) not in self._named)
         }
 
-    def _execute(self, line: PluginLine, path: str) -> tuple[dict[str, Hook], bool]:
-        """Every hook that the script offers, and whether it does so without `self`."""
+    def _execute(self, line: PluginLine, path: str) -> dict[str, Hook]:
+        """Every hook that the script offers."""
         names = vars(new_module(path, line.source))
         names["self"] = self._parent
         exec(compile(line.source, path, "exec", dont_inherit=True), names)
         assigned = {name: vars(self._parent).pop(name, None) for name in HOOKS}
         named_class = vars(self._parent).pop("plugin", None)
         if assigned.get(line.hook) or (any(assigned.values()) and not named_class):
-            return _collect(path, assigned), False
+            return _collect(path, assigned, is_modern=False)
         if named_class:
             chosen = names[named_class] if isinstance(named_class, str) else named_class
             owner = chosen(self._parent)
-            return _collect(path, {name: getattr(owner, name) for name in HOOKS if name in vars(chosen)}), False
+            return _collect(
+                path, {name: getattr(owner, name) for name in HOOKS if name in vars(chosen)}, is_modern=False
+            )
         if isinstance(names.get("plugin"), type):
             owner = names["plugin"](self._parent)
-            return _collect(path, {name: getattr(owner, name, None) for name in HOOKS}), True
-        return _collect(path, names), True
+            return _collect(path, {name: getattr(owner, name, None) for name in HOOKS}, is_modern=True)
+        return _collect(path, names, is_modern=True)
 
 
-def _collect(path: str, names: Mapping[str, Any]) -> dict[str, Hook]:
+def _collect(path: str, names: Mapping[str, Any], is_modern: bool) -> dict[str, Hook]:
     hooks = {}
     for name in HOOKS:
         if callable(call := names.get(name)):
@@ -114,7 +119,7 @@ def _collect(path: str, names: Mapping[str, Any]) -> dict[str, Hook]:
                 getattr(call, "__self__", None), "registered_as", None
             )
             schemes = (registered_as() if registered_as else None) or ()
-            hooks[name] = Hook(name, path, call, (schemes,) if isinstance(schemes, str) else tuple(schemes))
+            hooks[name] = Hook(name, path, call, (schemes,) if isinstance(schemes, str) else tuple(schemes), is_modern)
     return hooks
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from sr_poll import wire
+from sr_poll import __version__, wire
 
 _MODULES = (
     "calendar", "datetime", "json", "logging", "os", "random", "re", "shutil", "socket", "stat", "subprocess", "sys",
@@ -43,7 +43,7 @@ def new_module(path: str, source: bytes) -> ModuleType:
         import_module(name)
         package = name.partition(".")[0]
         setattr(module, package, sys.modules[package])
-    vars(module).update(_FUNCTIONS, __builtins__={**vars(builtins), "__import__": _import})
+    vars(module).update(_FUNCTIONS, sarra=_SARRA, __builtins__={**vars(builtins), "__import__": _import})
     sys.modules[module.__name__] = module  # dataclasses look for their module there
     return module
 
@@ -51,7 +51,7 @@ def new_module(path: str, source: bytes) -> ModuleType:
 def _sarra() -> ModuleType:
     package, util = ModuleType("sarra"), ModuleType("sarra.sr_util")
     vars(util).update(_FUNCTIONS)
-    vars(package).update(sr_util=util, sr_credentials=ModuleType("sarra.sr_credentials"))
+    vars(package).update(__version__=__version__, sr_util=util, sr_credentials=ModuleType("sarra.sr_credentials"))
     return package
 
 

@@ -61,7 +61,7 @@ class PageParent:
         if given is None or (given is vars(self).get("_offered") and given == dict(self._entry_of.keys())):
             return None
         entries: Iterable[Entry] = map(self._entry, given.items()) if isinstance(given, dict) else given
-        return collect(map(Entry._make, entries))
+        return collect([Entry._make(entry) for entry in entries])
 
     def _entry(self, item: tuple[str, str | Entry]) -> Entry:
         key, line = item

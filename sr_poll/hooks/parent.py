@@ -43,8 +43,10 @@ class LoginBook:
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
 
-    def get(self, url: str) -> tuple[bool, SimpleNamespace]:
+    def get(self, url: str) -> tuple[bool, Any]:
         """Whether credentials.conf adds anything to the URL, and the details. `details.url` holds the password."""
+        if ":" not in (url or ""):
+            return False, None
         endpoint = self._credentials.endpoint(url)
         asked = urlparse(url)
         details = SimpleNamespace(**vars(endpoint), url=asked._replace(netloc=_netloc(endpoint)), prot_p=endpoint.tls)

@@ -1,11 +1,14 @@
 """What every reader shares: which names may be entries, and when a reply is no listing."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from operator import eq
 
 from sr_poll.errors import NotAListing
 from sr_poll.model import Entry, Kind, Listing, printable
 
 _CHUNK = 1 << 18
+_NO_NAMES = frozenset({"", ".", ".."})
 
 
 class UnknownPage(NotAListing):
@@ -13,7 +16,7 @@ class UnknownPage(NotAListing):
 
 
 def is_plain_name(name: str) -> bool:
-    return name not in ("", ".", "..") and "/" not in name and "\0" not in name
+    return name not in _NO_NAMES and "/" not in name and "\0" not in name
 
 
 def make_entry(
@@ -32,19 +35,19 @@ def make_entry(
     return Entry(name, kind, size, exact, mtime, precision, mode, None, None, url)
 
 
-def collect(entries: Iterable[Entry], unreadable: Sequence[str] = ()) -> Listing:
+def collect(entries: list[Entry], unreadable: Sequence[str] = ()) -> Listing:
     """Keep the first of each name. A name that could lead out of the directory counts as unreadable."""
-    by_name: dict[str, Entry] = {}
-    refused = []
-    for entry in entries:
-        name = entry[0]
-        if "/" in name or "\0" in name:
-            refused.append(name)
-        elif name not in by_name:
-            by_name[name] = entry
-    for name in ("", ".", ".."):
-        by_name.pop(name, None)
-    return Listing(list(by_name.values()), [*unreadable, *refused])
+    names = sorted([entry[0] for entry in entries])  # far smaller than a set, and most listings come sorted
+    odd = [name for name in names if "/" in name or "\0" in name or name in _NO_NAMES]
+    if any(map(eq, names, islice(names, 1, None))):
+        first: dict[str, Entry] = {}
+        for entry in entries:
+            first.setdefault(entry[0], entry)
+        entries = list(first.values())
+    if odd:
+        unwanted = set(odd)
+        entries = [entry for entry in entries if entry[0] not in unwanted]
+    return Listing(entries, [*unreadable, *(name for name in odd if name not in _NO_NAMES)])
 
 
 def understood(listing: Listing) -> Listing:

@@ -17,7 +17,7 @@ EXACT_TIME = "\x02"  # likewise, around a date
 
 _DATE_WAS_HERE = "\x03"
 _LONGEST_ROW = 4000
-_HINT = re.compile(r"([\x01\x02])([^\x01\x02]*+)\1")
+HINT = re.compile(r"\x01([0-9]{1,18})\x01|\x02([^\x02]*+)\x02")
 _DIRECTORY = re.compile(
     r"(?i)<dir>|\[dir\]|(?:[\t\x1f\x03]|  )\s*+(?:dir|directory|(?:file )?folder)(?: *+(?:[\t\x1f\x03]|$)|  )"
     r"|(?<!\S)d[-r][-w][-xs][-r][-w][-xs]"
@@ -57,12 +57,12 @@ def read_facts(row: str, calendar: Calendar, columns: Columns = NO_COLUMNS) -> F
     row = row[:_LONGEST_ROW]
     stated_time, stated_sizes = None, []
     if EXACT_SIZE in row or EXACT_TIME in row:
-        for mark, value in _HINT.findall(_cell(row, columns.modified) + row):
-            if mark == EXACT_SIZE:
-                stated_sizes.append(int(value))
+        for number, date in HINT.findall(_cell(row, columns.modified) + row):
+            if number:
+                stated_sizes.append(int(number))
             elif not stated_time:
-                stated_time = calendar.read(value)
-        row = _HINT.sub("", row)
+                stated_time = calendar.read(date)
+        row = HINT.sub("", row)
     when, row = _take_dates(row, calendar, columns)
     size = _find_size(_cell(row, columns.size) or row, columns.scale)
     if size and not size[1]:  # a number of bytes that agrees with the rounded figure is the exact one
@@ -106,6 +106,8 @@ def _find_size(row: str, scale: str | None) -> tuple[int, bool] | None:
             continue  # the dash is the size, and this is part of a description
         stands_alone = bool(_STARTS_FIELD.search(row, max(start - 3, 0), start) and _ENDS_FIELD.match(row, end))
         has_unit = bool(match["unit"])
+        if not has_unit and row[end : end + 1] == " " and row[end + 1 : end + 2].isalpha():
+            continue  # it counts something else
         if not has_unit and not match["number"].isdecimal() and not size_of(match)[1] and not scale:
             continue  # a fraction of a byte: a version, perhaps
         score = 4 * stands_alone + 2 * has_unit + 3 * is_beside_date + (is_beside_date and start > date)

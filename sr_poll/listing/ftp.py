@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from sr_poll.errors import NotAListing
 from sr_poll.listing.dates import Calendar, in_likelier_order
 from sr_poll.listing.dialects import VMS_NAME, read_dos, read_eplf, read_mlsd, read_vms
-from sr_poll.listing.entries import chunks, collect, make_entry, understood
+from sr_poll.listing.entries import chunks, collect, is_plain_name, make_entry, understood
 from sr_poll.listing.facts import read_facts
 from sr_poll.listing.unix import COMMON, NO_ENTRY, mode_bits, read_unix, with_name
 from sr_poll.model import Entry, Listing
@@ -40,7 +40,7 @@ def parse_list(
 def parse_line(line: str, now: float, *, timezone: str = "UTC", name_column: int = -1) -> Entry | None:
     """None unless the line is understood and names an entry."""
     entry = _read_line(line, Calendar(now, timezone), name_column)
-    return next(iter(collect([entry]).entries), None) if entry else None
+    return entry if entry and is_plain_name(entry.name) else None
 
 
 def parse_mlsd(data: bytes, *, encoding: str = "utf-8") -> Listing:
@@ -56,7 +56,7 @@ def parse_mlsd(data: bytes, *, encoding: str = "utf-8") -> Listing:
 
 def parse_nlst(data: bytes, *, encoding: str = "utf-8") -> Listing:
     """Names alone, which some servers give with their directory in front."""
-    return collect(Entry(line.rpartition("/")[2]) for line in _lines(data, encoding))
+    return collect([Entry(line.rpartition("/")[2]) for line in _lines(data, encoding)])
 
 
 def _lines(data: bytes, encoding: str) -> Iterator[str]:

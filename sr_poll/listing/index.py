@@ -25,6 +25,7 @@ _FURNITURE = re.compile(r"/(?:nav|header|footer|aside|address|h1)\b")
 _ROW_TAGS = ("/li", "/tr", "/pre")
 _RAW_BYTE = re.compile("[\udc80-\udcff]")
 _END_OF_PAGE = re.compile(rb"(?i)</(?:body|html)\s*>")
+_LISTS = (b"pre", b"table", b"ul", b"ol", b"dl")
 _TAIL = 1 << 18
 
 
@@ -51,9 +52,12 @@ def read_index(body: bytes, url: str, calendar: Calendar, encoding: str) -> List
             f"the links of the page ({title}) lead to pages about the files; it needs an on_html_page plugin, "
             "such as `on_html_page thredds`"
         )
-    if not links and not (is_closed and _is_empty_index(page, is_titled, resolver.saw_parent)):
+    shapes = {link.shape for link in links}
+    unreadable = [text for shape, text in page.rows_without_link if shape in shapes or not links]
+    if not links and not (is_closed and not unreadable and _is_empty_index(page, is_titled, resolver.saw_parent)):
         raise UnknownPage(f"the page ({title}) is not a directory index; if it lists files, use an on_html_page plugin")
-    return collect(_entries(links))
+    page.rows.clear()
+    return collect(_entries(links), unreadable)
 
 
 def _scan(body: bytes, resolver: Resolver, calendar: Calendar, encoding: str) -> RowScanner:
@@ -86,10 +90,11 @@ def _check_complete(body: bytes) -> bool:
     ends = list(_END_OF_PAGE.finditer(body, max(len(body) - _TAIL, 0)))
     rest = body[ends[-1].end() if ends else 0 :].lower()
     is_cut = rest.rfind(b"<") > rest.rfind(b">") or any(
-        rest.count(b"<" + tag) > rest.count(b"</" + tag) for tag in (b"pre", b"table", b"ul", b"ol", b"dl", b"div")
+        rest.count(b"<" + tag) > rest.count(b"</" + tag) for tag in (*_LISTS, b"div")
     )
-    list_end = max(rest.rfind(b"</" + tag) for tag in (b"pre", b"table", b"ul", b"ol", b"dl"))
-    list_is_closed = list_end > rest.rfind(b"<a ")
+    # A menu is often a `ul`, so that counts only if no link follows.
+    list_end = max(rest.rfind(b"</" + tag) for tag in _LISTS)
+    list_is_closed = b"</pre" in rest or b"</table" in rest or list_end > rest.rfind(b"<a ")
     if not ends and not list_is_closed:
         is_cut |= b"<html" in rest or b"<body" in rest or rest.rfind(b"<a ") > rest.rfind(b"</a")
     if is_cut:
@@ -104,34 +109,42 @@ def _with_facts(rows: list[Link]) -> list[Link]:
     """
     sure = [row for row in rows if _is_sure(row)]
     doubtful = [row for row in rows if row.facts.when and not _is_sure(row) and not _FURNITURE.search(row.shape)]
-    if not sure:
-        sure = [row for row in doubtful if _is_likely(row)]
-        sure = [row for row in sure if row.is_local] or sure
-        shapes = Counter(row.shape for row in sure)
-        return [row for row in sure if row.facts.size is not None or _is_in_list(row) or shapes[row.shape] > 1]
-    shapes = Counter(row.shape for row in sure)
-    alike = [
-        row
-        for row in doubtful
-        if row.shape in shapes and (row.facts.size is not None or (row.is_local and _is_in_list(row)))
-    ]
-    bare = [row for row in rows if row.is_local and not row.facts.when and not _is_sure(row)]
-    return sure + alike + [row for row in bare if _stands_among(row, row.shape in shapes)]
+    if sure:
+        shapes = {row.shape for row in sure}
+        sure += [row for row in doubtful if row.shape in shapes and _fits_in(row)]
+    else:
+        sure = _likely(doubtful)
+    bare = [row for row in rows if sure and row.is_local and not row.facts.when and not _is_sure(row)]
+    files = [row for row in bare if row.is_named and row.looks_like_data and not _FURNITURE.search(row.shape)]
+    shapes = {row.shape for row in sure + files}
+    return sure + [row for row in bare if _stands_among(row, row.shape in shapes)]
 
 
 def _is_sure(row: Link) -> bool:
     facts = row.facts
     if facts.when and (facts.size is not None or facts.is_directory):
-        return row.is_local
+        return row.is_local and (row.is_named or row.looks_like_data or _is_in_list(row))
     has_facts = bool(facts.when) or facts.size is not None
     return has_facts and row.is_local and row.is_named and not _FURNITURE.search(row.shape)
 
 
-def _is_likely(row: Link) -> bool:
-    """Of a dated link that leads elsewhere, or whose text is not its name."""
-    if row.facts.size is not None:
-        return True
-    return row.rank > 0 and (row.looks_like_data or (row.is_directory and row.facts.says_size))
+def _fits_in(row: Link) -> bool:
+    return row.facts.size is not None or (row.is_local and _is_in_list(row))
+
+
+def _likely(doubtful: list[Link]) -> list[Link]:
+    """Of dated links that lead elsewhere, or whose text is not their name, those that stand in rows."""
+    likely = [
+        row
+        for row in doubtful
+        if row.facts.size is not None
+        or (row.rank and (row.looks_like_data or (row.is_directory and row.facts.has_dash)))
+    ]
+    likely = [row for row in likely if row.is_local] or likely
+    names = Counter(shape for shape, _ in {(row.shape, row.name) for row in likely})
+    return [
+        row for row in likely if _is_in_list(row) or names[row.shape] > 1 or (row.facts.size and row.looks_like_data)
+    ]
 
 
 def _is_in_list(row: Link) -> bool:
@@ -160,13 +173,8 @@ def _is_empty_index(page: RowScanner, is_titled: bool, saw_parent: bool) -> bool
     prose = page.prose
     if _NOT_READY.search(prose) or any(row.looks_like_data and row.is_named and row.is_local for row in page.rows):
         return False
-    is_bare = not prose.strip(" \t\n\f./")
-    return (
-        is_titled
-        or page.has_column_names
-        or bool(_SAYS_EMPTY.search(prose))
-        or (is_bare and (saw_parent or page.has_pre))
-    )
+    is_blank_pre = page.has_pre and not prose.strip()
+    return is_titled or page.has_column_names or bool(_SAYS_EMPTY.search(prose)) or saw_parent or is_blank_pre
 
 
 def _entries(links: list[Link]) -> list[Entry]:
@@ -174,7 +182,9 @@ def _entries(links: list[Link]) -> list[Entry]:
     dash_is_directory = not any(link.is_directory for link in links)
     shows_sizes = any(link.facts.size is not None for link in links)
     entries = []
-    for link in links:
+    links.reverse()
+    while links:  # each is let go as its entry is made, to keep the peak of memory down
+        link = links.pop()
         facts = link.facts
         dashed = dash_is_directory and facts.has_dash and (shows_sizes or not has_data_extension(link.name))
         is_directory = link.is_directory or facts.is_directory or (dashed and bool(facts.when))

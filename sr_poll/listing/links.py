@@ -16,6 +16,7 @@ _LATER_PAGE = re.compile(
     r"|(?:marker|cursor|continuation[-_]?token|page_?token)=[^&;])"
 )
 _NEXT = re.compile(r"(?i)(?:next|older|suivante?|weiter|siguiente|(?:show|load) more)(?: page| \d+)?\W{0,3}|[>»›]{1,2}")
+UPWARDS = re.compile(r"(?i)(?<!\S)\.\.?/?(?!\S)|parent|\bup\b")
 _LONGEST = 8000
 
 
@@ -69,6 +70,8 @@ class Resolver:
         self._base = page_url
         self._folder = self._segments(self._page)[:-1]
         self._base_is_folder = True
+        self._folder_url = urljoin(page_url, ".")
+        self._folder_path = urlsplit(self._folder_url).path
         self.saw_parent = False
         self.next_page: str | None = None
 
@@ -82,7 +85,8 @@ class Resolver:
             self._base_is_folder = self._is_here(base) and self._segments(base)[:-1] == self._folder
 
     def resolve(self, href: str, labels: list[str], is_next: bool = False) -> Link | None:
-        simple = _SIMPLE.fullmatch(href) if self._base_is_folder else None
+        relative = href.removeprefix(self._folder_path if href[:1] == "/" else self._folder_url)
+        simple = _SIMPLE.fullmatch(relative) if self._base_is_folder else None
         if simple and simple[1] not in (".", ".."):
             link: Link | None = Link(self._unquote(simple[1]), bool(simple[2]), True)
         else:
@@ -124,7 +128,7 @@ class Resolver:
                     self.next_page = href
                 return None
             if path == self._folder[: len(path)]:
-                self.saw_parent = True
+                self.saw_parent |= any(map(UPWARDS.search, labels))
                 return None
             if path[:-1] == self._folder:
                 return Link(path[-1], is_directory, True, url if target.query and not is_directory else None)

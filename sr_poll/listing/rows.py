@@ -4,6 +4,7 @@ The page streams through: text is dropped as soon as its row is done, and no tre
 """
 
 import re
+import sys
 from collections.abc import Mapping
 
 from sr_poll.listing.dates import Calendar
@@ -13,6 +14,7 @@ from sr_poll.listing.facts import (
     EDGE,
     EXACT_SIZE,
     EXACT_TIME,
+    HINT,
     LINK,
     NO_COLUMNS,
     NO_FACTS,
@@ -21,7 +23,7 @@ from sr_poll.listing.facts import (
     Facts,
     read_facts,
 )
-from sr_poll.listing.links import Link, Resolver, is_label_of
+from sr_poll.listing.links import UPWARDS, Link, Resolver, is_label_of
 
 _ROWS = frozenset({"tr", "li"})
 _BLOCKS = frozenset({"div", "p", "section", "article", "dd", "figure", "center", "form"})
@@ -33,13 +35,14 @@ _OPENING = {"td": CELL, "th": CELL, "br": BREAK, "hr": WALL} | dict.fromkeys(_CO
 _HEADINGS = frozenset({"title", "h1", "h2"})
 _PLAIN_TEXT = dict.fromkeys([*range(9), *range(10, 32)], " ")
 _PRE_TEXT = {code: " " for code in _PLAIN_TEXT if chr(code) != BREAK}
-_MARKS = re.compile(r"\x01[^\x01]*+\x01|\x02[^\x02]*+\x02")
-_BYTES = re.compile(r"(\d{1,18}|\d{1,3}(?:,\d{3}){1,5})(?: bytes| B)?")
+_BYTES = re.compile(r"(\d{1,18}|\d{1,3}(?:,\d{3}){1,5})(?: bytes| B)?", re.ASCII)
 _SIZE_HEADER = re.compile(
     r"(?i)\b(?:(?:file ?)?size|bytes|length|taille|größe|tamaño|tamanho|размер)\b(?:\W+([KMG])i?[Bo]\b)?"
 )
 _TIME_HEADER = re.compile(r"(?i)modif|updated|changed|geändert")
 _FOLDER_ICON = re.compile(r"(?i)\[dir\]|folder|directory|dir")
+_BLANK = " " + EDGE + LINK
+_DIGIT = re.compile(r"\d")
 _DEEPEST = 500
 _MOST_PARTS = 400  # of one row
 
@@ -49,6 +52,7 @@ class RowScanner:
 
     def __init__(self, resolver: Resolver, calendar: Calendar) -> None:
         self.rows: list[Link] = []
+        self.rows_without_link: list[tuple[str, str]] = []  # the shape and text of those with a date and a size
         self.headings: list[str] = []
         self.asks_password = False
         self.has_column_names = False
@@ -145,11 +149,11 @@ class RowScanner:
         if anchor is None or len(self._waiting) > first:
             return
         pieces = "".join(self._parts[start:]).replace(BREAK, EDGE).split(EDGE)
-        texts = [_MARKS.sub("", piece).strip() if piece != "[dir]" else "" for piece in pieces]
+        texts = [HINT.sub("", piece).strip() if piece != "[dir]" else "" for piece in pieces]
         labels = [text for text in texts if text]
         link = self._resolver.resolve(anchor[0], labels, anchor[1])
-        if link is None:
-            self._parts[start:] = [EDGE, " ".join(labels[:1]) if self._line is None and not self._waiting else "", EDGE]
+        if link is None:  # its words may name a column, but its numbers are no facts of this row
+            self._replace(start, EDGE.join(["", *(label for label in labels if not _DIGIT.search(label)), ""]))
             return
         earlier = self._waiting[-1] if self._waiting else None
         is_repeat = earlier is not None and earlier.name == link.name and self._is_near(start)
@@ -164,7 +168,7 @@ class RowScanner:
         else:
             self._waiting.append(link)
             pieces.insert(0, LINK)
-        self._parts[start:] = [EDGE.join(pieces)]
+        self._replace(start, EDGE.join(pieces))
 
     def _is_near(self, start: int) -> bool:
         """Is the last waiting link in the same row as the anchor that starts here?"""
@@ -184,8 +188,13 @@ class RowScanner:
             self._finish(shape, start, first, is_row=True)
             return
         text = "".join(self._parts[start : start + _MOST_PARTS])
-        if shape.endswith("/tr") and not any(char.isdecimal() for char in text):
-            self._read_header(text)
+        if not _DIGIT.search(text):
+            if shape.endswith("/tr"):
+                self._read_header(text)
+        elif WALL not in text and not UPWARDS.search(text):
+            facts = read_facts(text, self._calendar)
+            if facts.when and facts.size is not None:
+                self.rows_without_link.append((shape, " ".join(HINT.sub("", text).split())[:200]))
         self._parts.append(BREAK)
 
     def _read_header(self, text: str) -> None:
@@ -203,10 +212,11 @@ class RowScanner:
         if len(self._parts) - start > _MOST_PARTS or sum(link.rank == main.rank for link in links) > 1:
             self._finish(shape, start, first, is_row=False)
             return
-        facts = self._facts_of_row("".join(self._parts[start:]), links.index(main))
+        text = "".join(self._parts[start:])
+        facts = self._facts_of_row(text, links.index(main)) if text.strip(_BLANK) else NO_FACTS
         if facts != NO_FACTS and (not main.facts.when or facts.when == main.facts.when):
+            main.shape = main.shape if main.facts == facts else shape
             main.facts = facts
-        main.shape = main.shape if main.facts != facts else shape
         if main.facts.when and main.facts.says_size:
             self._finish(shape, start, first, is_row=True)
         else:
@@ -229,12 +239,21 @@ class RowScanner:
                 if link.facts == NO_FACTS:
                     link.facts = read_facts(row, self._calendar)
         for link in links:
-            link.shape = link.shape if link.facts != NO_FACTS and link.shape else shape
+            link.shape = sys.intern(link.shape or shape)
         self.rows += links
         del self._waiting[first:]
-        self._parts[start:] = [BREAK if is_row else WALL]
-        if self._line and self._line[2] > first:
-            self._line = (self._line[0], len(self._parts), first)
+        self._replace(start, BREAK if is_row else WALL)
+
+    def _replace(self, start: int, text: str) -> None:
+        """Lines and elements may overlap. One that began within the replaced text now begins after it."""
+        self._parts[start:] = [text]
+        here = (start + 1, len(self._waiting))
+        if self._line and self._line[1] > start:
+            self._line = (self._line[0], *here)
+        depth = len(self._open) - 1
+        while self._open[depth][1] > start or (self._line and depth and self._open[depth][1] == start):
+            self._open[depth] = (self._open[depth][0], *here)
+            depth -= 1
 
     def _is_one_row(self, gaps: list[str]) -> bool:
         if len(gaps) > 9 or any(BREAK in gap or WALL in gap for gap in gaps[1:-1]):

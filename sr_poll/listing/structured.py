@@ -28,7 +28,7 @@ def read_json(body: bytes, calendar: Calendar, encoding: str) -> Listing:
     if not isinstance(items, list):
         raise UnknownPage(f"the JSON reply is not a list of files: {printable(text[:200])}")
     unreadable = [str(item) for item in items if not isinstance(item, Entry)]
-    return understood(collect((item for item in items if isinstance(item, Entry)), unreadable))
+    return understood(collect([item for item in items if isinstance(item, Entry)], unreadable))
 
 
 def _entry(item: dict[str, Any], calendar: Calendar) -> Entry | None:

@@ -24,4 +24,5 @@ def _read(page: Page, calendar: Calendar, encoding: str) -> Listing:
         return listing
     if plain[0] not in listing.entries:
         return read_index(page.body, page.url, calendar, encoding)
-    return collect(plain + listing.entries, listing.unreadable)
+    plain += listing.entries
+    return collect(plain, listing.unreadable)

@@ -234,6 +234,25 @@ def test_parents_sort_links_and_escapes_are_not_entries_even_with_facts():
     assert names(page(f"<pre>{rows}</pre>")) == ["f"]
 
 
+def test_a_row_that_leads_nowhere_is_reported():
+    row = '<tr><td><a href="javascript:get()">lost.nc</a><td>2026-03-09 10:00<td>5'
+    listing = read(page(f'<table><tr><td><a href="f">f</a><td>2026-03-09 10:00<td>5{row}</table>'))
+    assert (len(listing.entries), listing.unreadable) == (1, ["lost.nc 2026-03-09 10:00 5"])
+    with pytest.raises(NotAListing):
+        read(page(f"<h1>Index of /pub/obs</h1><table>{row}</table>"))
+
+
+@pytest.mark.parametrize(("target", "more"), [("docs.html", []), ("guide.pdf", ["guide.pdf"])])
+def test_a_banner_with_a_date_and_a_size_hides_no_bare_link(target, more):
+    banner = f'<p>Updated 2020-01-01, 5 MB. See the <a href="{target}">guide</a></p>'
+    body = page(f'{banner}<ul><li><a href="a.nc">a.nc</a><li><a href="b">b</a></ul>{banner}')
+    assert sorted(names(body)) == ["a.nc", "b", *more]
+
+
+def test_a_number_in_a_description_is_no_size():
+    assert read(page('<pre><a href="f">f</a>  2026-03-09 10:00  12 fields of 2019\n</pre>')).entries[0].size is None
+
+
 def test_the_encoding_setting_reads_names():
     assert names(page('<pre><a href="H%F6he">x</a> 2026-03-09 10:00 5\n</pre>'), encoding="latin-1") == ["Höhe"]
 
@@ -258,6 +277,8 @@ def test_pages_without_dates(body):
         page("<h1>Directory listing for /pub/obs/</h1><hr><ul></ul><hr>"),
         page('<H1>data.example.org - /pub/obs/</H1><pre><A HREF="/pub/">[To Parent Directory]</A><br><br></pre>'),
         page('<table><tr><th>Name<th>Size<th>Modified<tr><td><a href="..">Go up</a><td>-<td>-</table>'),
+        page('<table><tr><th><a href="?sort=size">Size</a><th><a href="?sort=time">Modified</a></table>'),
+        '<p>Welcome</p><pre><a href="/pub/">Parent Directory</a>  -\n</pre><a href="/help">Help</a>',
         page("<p>This folder is empty.</p>"),
         page(f"{BANNER}<pre></pre>{FOOTER}"),
         page("<h1>Index of /pub/errors/404</h1><pre></pre>"),
