@@ -21,19 +21,19 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::S
 
 RUN = """
     destfn_sample file_age file_check file_citypage_check file_log file_rxpipe file_total file_total_save hb_cache
-    hb_log html_page line_log line_mode log msg_2local msg_2localfile msg_WMO_type_suffix msg_by_source
-    msg_by_user msg_cclean_f90 msg_cclean_f91 msg_cclean_f92 msg_delay msg_delete msg_download msg_dump msg_fdelay
-    msg_from_cluster msg_hour_tree msg_http_to_https msg_log msg_overwrite_sum msg_print_lag msg_rename4jicc msg_rename_dmf
-    msg_rename_whatfn msg_renamer msg_replace_new_dir msg_skip_old msg_speedo msg_sundew_pxroute msg_test_retry
-    msg_to_clusters msg_total msg_total_save on_file_repair_size poll_script post_hour_tree post_log post_long_flow
-    post_override post_rate_limit post_total post_total_save report_log trace_on_stop
+    hb_log html_page line_log line_mode log msg_2local msg_2localfile msg_WMO_type_suffix msg_by_source msg_by_user
+    msg_cclean_f90 msg_cclean_f91 msg_cclean_f92 msg_delay msg_delete msg_download msg_dump msg_fdelay
+    msg_from_cluster msg_hour_tree msg_http_to_https msg_log msg_overwrite_sum msg_print_lag msg_rename4jicc
+    msg_rename_dmf msg_rename_whatfn msg_renamer msg_replace_new_dir msg_skip_old msg_speedo msg_sundew_pxroute
+    msg_test_retry msg_to_clusters msg_total msg_total_save on_file_repair_size poll_script post_hour_tree post_log
+    post_long_flow post_override post_rate_limit post_total post_total_save report_log trace_on_stop
 """
 # These would reach a host or a mail server, start a program, or need files or a component that are not here.
 LOAD_ONLY = """
-    accel_cp accel_scp accel_wget download_cp download_dd download_email_ingest download_noaa download_scp download_usgs
-    download_wget exp_2mqtt file_amheadalert file_email_decode file_mail_metareas file_send_egc_les hb_memory
-    hb_police_queues hb_sanity msg_auditflow msg_download_baseurl msg_filter_wmo2msc msg_from_file msg_stdfiles
-    msg_stopper poll_email_ingest poll_nexrad poll_noaa pxSender_log root_chown simulate smc_download_cp
+    accel_cp accel_scp accel_wget download_cp download_dd download_email_ingest download_noaa download_scp
+    download_usgs download_wget exp_2mqtt file_amheadalert file_email_decode file_mail_metareas file_send_egc_les
+    hb_memory hb_police_queues hb_sanity msg_auditflow msg_download_baseurl msg_filter_wmo2msc msg_from_file
+    msg_stdfiles msg_stopper poll_email_ingest poll_nexrad poll_noaa pxSender_log root_chown simulate smc_download_cp
 """
 NEED_A_LIBRARY = "download_shc_soap line_date msg_gts2wistopic part_clamav_scan podaac poll_shc_soap poll_usgs"
 FAIL = {
