@@ -14,7 +14,7 @@ from sr_poll.remote.worker import Worker
 class Connection(ABC):
     pipelined: ClassVar[bool] = False  # carries many requests at once
     logs_in: ClassVar[bool] = True  # `open` is an attempt to log in
-    broken: ClassVar[tuple[type[Exception], ...]] = (OSError, EOFError)  # how its library reports a lost connection
+    broken: ClassVar[tuple[type[Exception], ...]] = (Lost, OSError, EOFError)  # how a lost connection shows
 
     def __init__(self, endpoint: Endpoint, account: Account, deadline: Deadline) -> None:
         self.endpoint = endpoint
@@ -51,10 +51,11 @@ class OneAtATime(Connection):
 
     def serve(self, worker: Worker) -> None:
         self.worker = worker
+        fatal: tuple[type[Exception], ...] = (Unreachable, *self.broken)
         while self.in_step and (request := worker.next()):
             try:
                 result = getattr(self, request.action)(request)
-            except (Unreachable, Lost, *self.broken):
+            except fatal:
                 raise
             except Exception as error:
                 self.deadline.check()

@@ -16,7 +16,7 @@ from sr_poll.remote.connection import OneAtATime
 from sr_poll.remote.download import LARGE, Download
 from sr_poll.remote.ftp_session import Refused, Session, port_of, uses_tls
 from sr_poll.remote.request import Request
-from sr_poll.remote.signals import Busy, Lost, Requeued
+from sr_poll.remote.signals import Lost
 from sr_poll.remote.spool import Spool
 from sr_poll.remote.watchdog import Deadline
 
@@ -31,7 +31,7 @@ SIZE = re.compile(r"213 (\d{1,19})\b")
 
 
 class FtpConnection(OneAtATime):
-    broken = (OSError, EOFError, ftplib.Error)
+    broken = (*OneAtATime.broken, ftplib.Error)
 
     def __init__(self, endpoint: Endpoint, account: Account, deadline: Deadline) -> None:
         super().__init__(endpoint, account, deadline)
@@ -46,11 +46,11 @@ class FtpConnection(OneAtATime):
         self._session.greet(self.account.settings.ca_file)
         self._session.log_in()
         if "home" not in self._learned:
-            features = (self._try(b"FEAT") or "").upper().split()
+            features = (self._session.attempt(b"FEAT") or "").upper().split()
             self._learned.update(mlsd="MLST" in features or "MLSD" in features, utf8="UTF8" in features)
-            self._learned["home"] = _directory_in(self._try(b"PWD")) or b"/"
+            self._learned["home"] = _directory_in(self._session.attempt(b"PWD")) or b"/"
         if self._learned["utf8"] and self.account.settings.encoding.lower().replace("-", "") == "utf8":
-            self._try(b"OPTS UTF8 ON")
+            self._session.attempt(b"OPTS UTF8 ON")
         self._session.ask(b"TYPE I" if self.endpoint.binary else b"TYPE A")
 
     def identify(self) -> str:
@@ -74,7 +74,7 @@ class FtpConnection(OneAtATime):
             facts = self._facts(request)
             if facts.size is not None:
                 return facts
-            if self._try(b"CWD " + path):
+            if self._session.attempt(b"CWD " + path):
                 return Entry(request.name, "dir", mtime=facts.mtime, precision=facts.precision)
             if facts.mtime is not None:
                 return facts
@@ -95,7 +95,7 @@ class FtpConnection(OneAtATime):
     def real_path(self, request: Request) -> str:
         with _named(request):
             self._enter(request, _trimmed(request.raw_path))
-            return request.decode(_directory_in(self._try(b"PWD")) or request.raw_path)
+            return request.decode(_directory_in(self._session.attempt(b"PWD")) or request.raw_path)
 
     def remove(self, request: Request) -> None:
         with _named(request):
@@ -106,38 +106,35 @@ class FtpConnection(OneAtATime):
 
     def fetch(self, request: Request) -> Entry:
         download = Download(request, self.worker)
-        # A small file comes in one piece, so its length is check enough and round trips are saved.
-        small = request.size_hint is not None and request.size_hint < LARGE and not download.kept
         with _named(request):
-            before = Entry(request.name) if small else self._facts(request, size=bool(download.kept))
             try:
-                sized = self._retrieve(request, download, before, small)
+                sized = self._retrieve(request, download)
             except Refused as refusal:
                 raise self._why_no_file(request, refusal) from None
             self._end_transfer(RemoteError)
-            after = self._facts(request, size=not sized or download.position >= LARGE)
-        return download.finish(after)
+            if download.position >= LARGE:
+                return download.finish(self._facts(request))
+            # A small file comes in one piece, so its length is check enough and a round trip is saved.
+            return download.finish(None if sized else Entry(request.name, size=self._size(request)))
 
-    def _retrieve(self, request: Request, download: Download, before: Entry, small: bool) -> bool:
+    def _retrieve(self, request: Request, download: Download) -> bool:
         """Whether the server stated the length beforehand."""
-        if before.size is None and (request.size_hint or 0) >= LARGE:
-            before = before._replace(size=self._size(request))
-        offset = download.resumable_from(before)
-        if offset and not self._try(b"REST 0"):
+        facts = self._facts(request) if download.kept or (request.size_hint or 0) >= LARGE else None
+        offset = download.resumable_from(facts) if facts else 0
+        if offset and not self._session.attempt(b"REST 0"):
             offset = 0
-        with self._session.transfer(b"RETR " + request.raw_path, offset) as (reply, chunks):
+        meanwhile = None if facts else b"MDTM " + request.raw_path
+        with self._session.transfer(b"RETR " + request.raw_path, offset, meanwhile) as transfer:
             self.in_step = False
-            stated = STATED_SIZE.search(reply)
+            facts = facts or _dated(request, transfer.meanwhile)
+            stated = STATED_SIZE.search(transfer.reply)
             # Some servers state 0 for a length that they do not know.
-            if before.size is None and stated and int(stated[1]) and self.endpoint.binary:
-                before = before._replace(size=int(stated[1]))
-            if small and (before.size or 0) >= LARGE:
-                request.size_hint = before.size
-                raise Requeued
-            download.begin(before, offset)
-            for chunk in chunks if self.endpoint.binary else _with_unix_line_ends(chunks):
+            if facts.size is None and stated and int(stated[1]) and self.endpoint.binary:
+                facts = facts._replace(size=int(stated[1]))
+            download.begin(facts, offset)
+            for chunk in transfer.chunks if self.endpoint.binary else _with_unix_line_ends(transfer.chunks):
                 download.write(chunk)
-        return before.size is not None
+        return facts.size is not None
 
     def _end_transfer(self, failure: type[RemoteError]) -> None:
         try:
@@ -150,26 +147,20 @@ class FtpConnection(OneAtATime):
         if "failed to open directory" in reply:  # vsftpd, with a code that means success
             raise failure(reply)
 
-    def _facts(self, request: Request, *, size: bool = True) -> Entry:
-        length = self._size(request) if size else None
-        facts = _dated(request, self._try(b"MDTM " + request.raw_path))
+    def _facts(self, request: Request) -> Entry:
+        length = self._size(request)
+        facts = _dated(request, self._session.attempt(b"MDTM " + request.raw_path))
         return facts if length is None else facts._replace(size=length, size_exact=True)
 
     def _size(self, request: Request) -> int | None:
-        found = SIZE.match(self._try(b"SIZE " + request.raw_path) or "") if self.endpoint.binary else None
+        found = SIZE.match(self._session.attempt(b"SIZE " + request.raw_path) or "") if self.endpoint.binary else None
         return int(found[1]) if found else None
-
-    def _try(self, command: bytes) -> str | None:
-        try:
-            return self._session.ask(command)
-        except Refused:
-            return None
 
     def _list(self, request: Request, path: bytes) -> Listing:
         # No path is given to LIST, which would expand wildcards in it, and list a missing directory as empty.
         self._enter(request, path)
         settings = request.settings
-        if self._learned["mlsd"] and not request.keep_lines and settings.ls_file_index < 0:
+        if self._learned["mlsd"] and not request.keep_lines and settings.ls_file_index == -1:
             try:
                 return listing.parse_mlsd(self._read(request, b"MLSD"), encoding=settings.encoding)
             except Refused as refusal:
@@ -205,9 +196,9 @@ class FtpConnection(OneAtATime):
         """Leaves the deadline stopped, as parsing is not the server's time."""
         with Spool(request) as spool:
             try:
-                with self._session.transfer(command) as (_, chunks):
+                with self._session.transfer(command) as transfer:
                     self.in_step = False
-                    for chunk in chunks:
+                    for chunk in transfer.chunks:
                         self.deadline.progress(len(chunk))
                         spool.add(chunk, chunk.count(b"\n"))
             except Refused as refusal:
@@ -235,7 +226,7 @@ class FtpConnection(OneAtATime):
         try:
             entries = self._list(request, parent or b"/").entries
         except RemoteError as error:
-            if isinstance(error, Lost | Busy):
+            if isinstance(error, Lost):
                 raise
             return isinstance(error, Missing)
         wanted = request.decode(name)
@@ -245,7 +236,7 @@ class FtpConnection(OneAtATime):
         absent = _says_absent(refusal, request)
         if absent is None:
             path = _trimmed(request.raw_path)
-            absent = not self._try(b"SIZE " + path) and not self._try(b"CWD " + path)
+            absent = not self._session.attempt(b"SIZE " + path) and not self._session.attempt(b"CWD " + path)
             if absent:
                 self._enter(request, path.rpartition(b"/")[0] or b"/")
         return (Missing if absent else RemoteError)(str(refusal))
@@ -257,7 +248,7 @@ def _named(request: Request) -> Iterator[None]:
     try:
         yield
     except RemoteError as error:
-        if not isinstance(error, Lost | Busy) and request.path not in str(error):
+        if not isinstance(error, Lost) and request.path not in str(error):
             error.args = (f"{request.path}: {error}",)
         raise
 

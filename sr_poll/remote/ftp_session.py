@@ -2,10 +2,12 @@
 
 import contextlib
 import ftplib
+import functools
 import re
 import socket
 import ssl
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.errors import LoginRefused, RemoteError, Unreachable
@@ -25,6 +27,12 @@ class Refused(RemoteError):
     def __init__(self, reply: str) -> None:
         super().__init__(reply)
         self.code = reply[:3]
+
+
+class Transfer(NamedTuple):
+    reply: str
+    chunks: Iterator[bytes]
+    meanwhile: str | None
 
 
 def is_implicit(endpoint: Endpoint) -> bool:
@@ -49,7 +57,7 @@ class Session(ftplib.FTP):
         self.endpoint = endpoint
         self.deadline = deadline
         self.tls: Tls | None = None
-        self._extended = False
+        self._extended = self._logged_in = False
         self._lines = 0
 
     def greet(self, ca_file: str | None, *, repin: bool = False) -> str:
@@ -78,13 +86,16 @@ class Session(ftplib.FTP):
         if self.tls:
             self.ask(b"PBSZ 0")
             self.ask(b"PROT P")
+        self._logged_in = True
 
     def ask(self, command: bytes) -> str:
-        if b"\r" in command or b"\n" in command:
-            raise RemoteError("FTP cannot express a name that holds a line break")
-        self.deadline.start()
-        self.sock.sendall(command + b"\r\n")
+        self._send(command)
         return self.reply()
+
+    def attempt(self, command: bytes) -> str | None:
+        """None if it is refused."""
+        self._send(command)
+        return self._reply_unless_refused()
 
     def reply(self) -> str:
         self._lines = 0
@@ -92,6 +103,8 @@ class Session(ftplib.FTP):
             return self.getresp()
         except (ftplib.error_perm, ftplib.error_temp) as error:
             words = " ".join(to_text(str(error).encode("latin-1")).split())[:500]
+            if self._logged_in and words.startswith(("421", "530")):  # most often, it has timed the session out
+                raise Lost(words) from None
             if words.startswith("421"):
                 raise Busy(f"{self.endpoint.origin} said: {words}") from None
             raise Refused(words) from None
@@ -105,10 +118,18 @@ class Session(ftplib.FTP):
         return super().getline()
 
     @contextlib.contextmanager
-    def transfer(self, command: bytes, offset: int = 0) -> Iterator[tuple[str, Iterator[bytes]]]:
-        """The opening reply and the data. The caller then reads the closing reply, unless this raised Refused."""
+    def transfer(self, command: bytes, offset: int = 0, meanwhile: bytes | None = None) -> Iterator[Transfer]:
+        """The caller then reads the closing reply, unless this raised Refused.
+
+        The command `meanwhile` costs no time: it is answered while the data connection is being made.
+        """
         with contextlib.ExitStack() as stack:
-            data = stack.enter_context(self._connect_data() if self.endpoint.passive else self.makeport())
+            port = self._passive_port() if self.endpoint.passive else None
+            data = None if port else stack.enter_context(self._listen())
+            if meanwhile:
+                self._send(meanwhile)
+            data = data or stack.enter_context(self._connect_data(port or 0))
+            answer = self._reply_unless_refused() if meanwhile else None
             if offset:
                 self.ask(b"REST %d" % offset)
             reply = self.ask(command)
@@ -120,7 +141,7 @@ class Session(ftplib.FTP):
                 data = stack.enter_context(self._accept_data(data))
             if self.tls:
                 data = stack.enter_context(self._secure_data(data, self.tls))
-            yield reply, iter(lambda: data.recv(CHUNK), b"")
+            yield Transfer(reply, iter(functools.partial(data.recv, CHUNK), b""), answer)
             self.deadline.check()
             self.deadline.start()
             if isinstance(data, ssl.SSLSocket):
@@ -135,6 +156,18 @@ class Session(ftplib.FTP):
                 self.sock.send(b"QUIT\r\n")
         with contextlib.suppress(OSError):
             self.close()
+
+    def _send(self, command: bytes) -> None:
+        if b"\r" in command or b"\n" in command:
+            raise RemoteError("FTP cannot express a name that holds a line break")
+        self.deadline.start()
+        self.sock.sendall(command + b"\r\n")
+
+    def _reply_unless_refused(self) -> str | None:
+        try:
+            return self.reply()
+        except Refused:
+            return None
 
     def _greet(self, tls: Tls | None) -> str:
         self.close()
@@ -177,23 +210,41 @@ class Session(ftplib.FTP):
         self.deadline.watch(secured)
         return secured
 
-    def _connect_data(self) -> socket.socket:
-        """To the control connection's address, whatever the reply names: that is often a private one."""
+    def _passive_port(self) -> int:
         try:
             reply = self.ask(b"EPSV" if self._extended else b"PASV")
         except Refused as refusal:
             if self._extended or refusal.code[0] != "5":
                 raise Lost(f"no passive data connection: {refusal}") from None
             self._extended = True
-            return self._connect_data()
-        peer = self.sock.getpeername()
+            return self._passive_port()
+        with contextlib.suppress(ftplib.Error, ValueError):
+            _, port = ftplib.parse229(reply, ("", 0)) if self._extended else ftplib.parse227(reply)
+            if 0 < port < 65536:
+                return port
+        raise Lost(f"cannot read the reply {reply[:200]}")
+
+    def _connect_data(self, port: int) -> socket.socket:
+        """To the control connection's address, whatever the server named: that is often a private one."""
         try:
-            _, port = ftplib.parse229(reply, peer) if self._extended else ftplib.parse227(reply)
-            return self.deadline.connect(peer[0], port)
-        except (ftplib.Error, ValueError, OverflowError):
-            raise Lost(f"cannot read the reply {reply[:200]}") from None
+            return self.deadline.connect(self.sock.getpeername()[0], port)
         except OSError as error:
             raise Lost(f"no passive data connection to port {port}: {reason(error)}") from error
+
+    def _listen(self) -> socket.socket:
+        """Only on the address that the server sees, where ftplib would listen on all."""
+        host = self.sock.getsockname()[0]
+        listener = socket.create_server((host, 0), family=self.af, backlog=4)
+        port = listener.getsockname()[1]
+        try:
+            if self.af == socket.AF_INET:
+                self.ask(f"PORT {host.replace('.', ',')},{port >> 8},{port & 255}".encode())
+            else:
+                self.ask(f"EPRT |2|{host}|{port}|".encode())
+        except BaseException as error:
+            listener.close()
+            raise Lost(f"no active data connection: {error}") if isinstance(error, Refused) else error from None
+        return listener
 
     def _accept_data(self, listener: socket.socket) -> socket.socket:
         listener.settimeout(self.deadline.seconds)

@@ -52,7 +52,8 @@ class Host:
     def take(self, worker: Worker) -> Request | None:
         """The worker's next request. With None it will be woken when there is one."""
         with self._lock:
-            if len(self._workers) > self.allowance.connections and not any(w.retiring for w in self._workers):
+            allowed = self.allowance.connections
+            if len(self._workers) > allowed and len(self._in_service()) > allowed:
                 worker.retiring = True
             request = None if worker.retiring else self._next(worker)
             worker.listening = not request and not worker.retiring
@@ -181,6 +182,9 @@ class Host:
             if wanted > 0:
                 self._hire(account, own, wanted)
 
+    def _in_service(self) -> list[Worker]:
+        return [worker for worker in self._workers if worker.connected and not worker.retiring]
+
     def _workers_of(self, account: Account) -> list[Worker]:
         return [worker for worker in self._workers if worker.account is account and not worker.retiring]
 
@@ -221,7 +225,7 @@ class Host:
 
     def _judge_refusal(self, worker: Worker, culprit: Request | None, error: Unreachable) -> Failures:
         account = worker.account
-        others = [other for other in self._workers if other.connected and not other.retiring]
+        others = self._in_service()
         if isinstance(error, LoginRefused):
             if culprit and worker.identity != account.identity() and not culprit.retried:
                 culprit.retried = True  # a kept connection had the secrets of before

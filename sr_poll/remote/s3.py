@@ -66,13 +66,14 @@ class S3Connection(HttpConnection):
 
     def list(self, request: Request) -> Listing:
         prefix = _prefix(request)
-        found = Listing([], unreadable := [])
+        entries: list[Entry] = []
+        unreadable: list[str] = []
         token, keys = None, 0
         with Spool(request) as limits:
             while True:
                 page = self._page(request, prefix, token)
                 limits.count(0, len(page))
-                keys += _read_page(page, request, prefix, found.entries, unreadable)
+                keys += _read_page(page, request, prefix, entries, unreadable)
                 if page.findtext("{*}IsTruncated") != "true":
                     break
                 earlier, token = token, page.findtext("{*}NextContinuationToken")
@@ -81,7 +82,7 @@ class S3Connection(HttpConnection):
                 self.worker.count_request()
         if prefix and not keys:
             raise Missing(f"{request.path}: no key begins with this")
-        return found
+        return Listing(entries, unreadable)
 
     def stat(self, request: Request) -> Entry:
         if prefix := _prefix(request):
@@ -117,6 +118,10 @@ class S3Connection(HttpConnection):
         if code in BAD_KEYS:
             return LoginRefused(str(error))
         return Unreachable(str(error)) if code == "NoSuchBucket" else error
+
+    def check_is_the_file(self, asked: Address, reached: Address, response: Response) -> None:
+        if response.headers.get("ETag") == '""' and response.headers.get("Content-Length") == "0":  # SeaweedFS
+            raise RemoteError(f"{asked} is a directory")
 
     def is_provable(self, facts: Entry, response: Response) -> bool:
         return facts.tag is not None and facts.mtime is not None

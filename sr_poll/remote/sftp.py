@@ -37,7 +37,7 @@ class _Task:
 
 class SftpConnection(Connection):
     pipelined = True
-    broken = (OSError, EOFError, paramiko.SSHException)
+    broken = (*Connection.broken, paramiko.SSHException)
     worker: Worker
     _channel: paramiko.Channel
 
@@ -52,6 +52,7 @@ class SftpConnection(Connection):
         self._unanswered: dict[int, tuple[_Task | None, float]] = {}  # oldest first
         self._last_id = self._limits_id = 0
         self._heard_at = 0.0
+        self._latest_answered = 0.0  # when that request was made
         self._outgoing = bytearray()
         self._incoming: list[bytes] = []
         self._lacking = 0  # bytes, before the packet at the start of `_incoming` is whole
@@ -168,11 +169,12 @@ class SftpConnection(Connection):
             self._deliver(number, (kind, data[at + HEADER.size : end]))
             at = end
         self._incoming = [bytes(data[at:])] if at < len(data) else []
+        self._check_passed_over()
 
     def _deliver(self, number: int, reply: Reply) -> None:
         if number not in self._unanswered:
             raise Lost("the server answered a request that was not made")
-        task, asked_at = self._unanswered.pop(number)
+        task, self._latest_answered = self._unanswered.pop(number)
         kind, body = reply
         if kind == wire.DATA and len(body) >= 4 and U32.unpack_from(body)[0] != len(body) - 4:
             reply = (kind, body[: 4 + U32.unpack_from(body)[0]])
@@ -186,14 +188,11 @@ class SftpConnection(Connection):
             self._advance(task, reply)
         elif task and task in self._tasks:
             task.early[number] = (kind, memoryview(bytes(reply[1])))  # a copy, or it would hold on to the whole batch
-            self._check_passed_over(asked_at)
-        else:
-            self._check_passed_over(asked_at)
 
-    def _check_passed_over(self, answered: float) -> None:
+    def _check_passed_over(self) -> None:
         """A server that works out of order can leave one request hanging while it answers the later ones."""
         for number, (task, asked_at) in self._unanswered.items():
-            if answered - asked_at > self.deadline.seconds:
+            if self._latest_answered - asked_at > self.deadline.seconds:
                 if task in self._tasks:
                     raise TimeoutError
                 del self._unanswered[number]

@@ -140,8 +140,8 @@ class Ssh:
             yield "password", endpoint.password
         if endpoint.ssh_keyfile or endpoint.password:
             return
-        named = hop.options.get("identityfile", [])
-        yield from _keys(list(named), endpoint.passphrase, notes)
+        named = list(hop.options.get("identityfile", ()))
+        yield from _keys(named, endpoint.passphrase, notes)
         if not named or hop.options.get("identitiesonly", "no").lower() != "yes":
             with contextlib.suppress(paramiko.SSHException), contextlib.closing(paramiko.Agent()) as agent:
                 yield from (("a key from the agent", key) for key in agent.get_keys())
@@ -159,7 +159,7 @@ def _keys(paths: list[str], passphrase: str | None, notes: list[str]) -> Iterato
             yield f"key {path}", _load_key(path, passphrase, file_stamps(path, path + "-cert.pub"))
         except OSError as error:
             notes.append(f"key {path}: {error.strerror}")
-        except (ValueError, TypeError, paramiko.SSHException, paramiko.UnknownKeyType):
+        except (ValueError, TypeError, paramiko.SSHException, paramiko.pkey.UnknownKeyType):
             notes.append(f"key {path}: not a usable private key, or its passphrase is missing or wrong")
 
 
@@ -170,4 +170,4 @@ def _load_key(path: str, passphrase: str | None, _stamps: object) -> paramiko.PK
     except (TypeError, ValueError):
         if not passphrase:
             raise
-        return paramiko.PKey.from_path(path, passphrase.encode())
+        return paramiko.PKey.from_path(path, passphrase.encode())  # type: ignore[arg-type]  # cryptography needs bytes

@@ -61,7 +61,7 @@ class KnownHost:
         blob = key.public_blob
         try:
             certificate = serialization.load_ssh_public_identity(
-                blob.key_type.encode() + b" " + base64.b64encode(blob.key_blob)  # type: ignore[arg-type]
+                blob.key_type.encode() + b" " + base64.b64encode(blob.key_blob)
             )
             if not isinstance(certificate, serialization.SSHCertificate):
                 return False

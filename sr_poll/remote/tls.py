@@ -41,7 +41,7 @@ def secure(endpoint: Endpoint, port: int, ca_file: str | None, connect: Callable
 
     def attempt(pin: str | None, doubt: str = CHANGED) -> str:
         files = (ca_file, endpoint.client_cert, endpoint.client_key)
-        context = _context(pin is None, *files, endpoint.passphrase, file_stamps(*files))
+        context = _context(pin is None, *files, endpoint.passphrase, (endpoint.scheme, file_stamps(*files)))
         return connect(Tls(context, endpoint.origin, name, pin, doubt))
 
     if (pin := read_pin(name)) is not None:
@@ -61,8 +61,9 @@ def secure(endpoint: Endpoint, port: int, ca_file: str | None, connect: Callable
 
 @functools.lru_cache(maxsize=32)
 def _context(
-    verify: bool, ca_file: str | None, cert: str | None, key: str | None, passphrase: str | None, _stamps: object
+    verify: bool, ca_file: str | None, cert: str | None, key: str | None, passphrase: str | None, _use: object
 ) -> ssl.SSLContext:
+    """Not shared between schemes: urllib3 marks a context as being for HTTP, which some FTP servers refuse."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     loading = ca_file
     try:

@@ -7,7 +7,7 @@ from sr_poll.errors import Unreachable, Untrusted
 from sr_poll.remote.account import Account, Secrets
 from sr_poll.remote.pins import write_pin
 from sr_poll.remote.pool import protocol_for
-from sr_poll.remote.signals import Lost, Unpinned, reason
+from sr_poll.remote.signals import Unpinned, reason
 from sr_poll.remote.watchdog import Deadline
 
 
@@ -41,7 +41,7 @@ def _identify(account: Account) -> str:
         deadline.start()
         try:
             return connection.identify()
-        except (Lost, *connection.broken) as error:
+        except connection.broken as error:
             raise Unreachable(f"{endpoint.origin}: {'timed out' if deadline.expired else reason(error)}") from error
 
 

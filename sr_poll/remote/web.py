@@ -74,8 +74,7 @@ class WebConnection(HttpConnection):
         return request.decode(unquote_to_bytes((reached if moved else asked).path)).rstrip("/") or "/"
 
     def remove(self, request: Request) -> None:
-        address = self.locate(request)
-        reached, response = self.ask("DELETE", address)
+        reached, response = self.ask("DELETE", self.locate(request))
         if response.status >= 300:
             raise self.failure(reached, response)
         self.client.head_of(response)
@@ -93,11 +92,12 @@ class WebConnection(HttpConnection):
     def _page(self, request: Request) -> Page:
         asked = _with_slash(self.locate(request))
         reached, response = self.ask("GET", asked, {"Accept-Encoding": "gzip"})
-        if response.status not in (200, 203):
-            raise self.failure(reached, response)
-        if reached is not asked and not _is_same_listing(asked, reached):
+        failed = response.status not in (200, 203)
+        if _asks_for_login(asked, reached) or not (failed or _is_same_listing(asked, reached)):
             release(response)
             raise NotAListing(f"{asked} redirects to {reached}, which is not that directory: perhaps a login page")
+        if failed:
+            raise self.failure(reached, response)
         return Page(reached.url, response.headers.get("Content-Type", ""), self.read_body(request, response))
 
     def _look(self, asked: Address) -> tuple[Address, Response]:
@@ -136,7 +136,7 @@ def _last_name(address: Address) -> bytes:
 
 
 def _is_directory(asked: Address, reached: Address) -> bool:
-    return reached.path.endswith("/") and not reached.query and not _asks_for_login(asked, reached)
+    return reached.path.endswith("/") and _is_same_listing(_with_slash(asked), reached)
 
 
 def _asks_for_login(asked: Address, reached: Address) -> bool:

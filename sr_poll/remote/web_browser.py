@@ -38,8 +38,9 @@ class Browser:
             downgraded = was_secure and address.origin.scheme == "http"
             was_secure = was_secure or address.origin.scheme == "https"
             response = self._visit(method, address, headers, anonymous=downgraded)
-            if response.status not in REDIRECTS or "Location" not in response.headers:
-                if response.status < 300:
+            # A DELETE that was followed could remove a whole directory, or "succeed" at a login page.
+            if response.status not in REDIRECTS or "Location" not in response.headers or method == "DELETE":
+                if response.status < 300 and method != "DELETE":
                     self._login.last_success = address
                 return address, response
             self._client.head_of(response)

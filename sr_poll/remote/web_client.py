@@ -89,7 +89,7 @@ class _Line:
             proxy = requests.utils.prepend_scheme_if_needed(proxy, "http")  # type: ignore[no-untyped-call]
             if not proxy.startswith(("http://", "https://")):
                 raise Unreachable(f"the proxy for {origin} must be an http:// or https:// address")
-            manager = self._adapter.proxy_manager_for(proxy)  # type: ignore[no-untyped-call]
+            manager = self._adapter.proxy_manager_for(proxy)
         self.pool = manager.connection_from_host(origin.host, origin.port, origin.scheme)
         secure_class = origin.scheme == "https"
         self.pool.ConnectionCls = functools.partial(_Secure if secure_class else _Plain, line=self)

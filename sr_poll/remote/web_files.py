@@ -15,11 +15,12 @@ from sr_poll.remote.connection import OneAtATime
 from sr_poll.remote.download import CHUNK, LARGE, Download, is_settled
 from sr_poll.remote.request import Request
 from sr_poll.remote.signals import Alone
-from sr_poll.remote.spool import Spool
+from sr_poll.remote.spool import IN_MEMORY, Spool
 from sr_poll.remote.watchdog import Deadline
 from sr_poll.remote.web_browser import HEADERS, failure, http_time
 from sr_poll.remote.web_client import Address, Origin, Response, WebClient, release
 
+MOST_SWELLING = 300  # of a packed listing; gzip can reach 1,000
 CONTENT_RANGE = re.compile(r"bytes (\d{1,19})-\d+/(\d{1,19})$")
 LENGTH = re.compile(r"\d{1,19}", re.ASCII)
 
@@ -107,15 +108,22 @@ class HttpConnection(OneAtATime):
     def _unpacked(self, request: Request, response: Response) -> Iterator[bytes]:
         packed = response.headers.get("Content-Encoding", "").lower() in ("gzip", "x-gzip")
         unpacker = zlib.decompressobj(zlib.MAX_WBITS | 16)
+        allowed = IN_MEMORY
         try:
             for chunk in self.client.chunks(response):
                 self.deadline.progress(len(chunk))
+                allowed += len(chunk) * MOST_SWELLING
                 if not packed:
                     yield chunk
                 while packed and chunk:
                     if unpacker.eof:  # gzip may come in several members
                         unpacker = zlib.decompressobj(zlib.MAX_WBITS | 16)
-                    yield unpacker.decompress(chunk, CHUNK)
+                    yield (plain := unpacker.decompress(chunk, CHUNK))
+                    allowed -= len(plain)
+                    if allowed < 0:
+                        raise NotAListing(
+                            f"the listing of {request.path} unpacks to over {MOST_SWELLING} times its size"
+                        )
                     chunk = unpacker.unconsumed_tail or unpacker.unused_data
             yield unpacker.flush()
         except zlib.error as error:

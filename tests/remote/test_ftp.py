@@ -1,0 +1,155 @@
+import pytest
+
+from sr_poll.errors import ChangedMeanwhile, LoginRefused, Missing, NotAListing, RemoteError, Unreachable, Unsupported
+from tests.rig.faulty_sources import Ftp, Scripted, trickle
+from tests.rig.sites import Memory, fetched, names, write_credentials
+from tests.rig.sources import Pyftpdlib, Vsftpd
+
+LINE = b"-rw-r--r-- 1 u g 5 Jan  2  2020 %s\r\n"
+DIRECTORY = b"d" + LINE[1:]
+
+
+def test_a_wrong_password_is_tried_once_and_a_new_one_at_once(connect):
+    with Pyftpdlib() as server:
+        write_credentials(server.credentials_line.replace(server.password, "wrong-one"))
+        site = connect(server)
+        for _ in range(2):
+            for error in [future.exception() for future in [site.list("/") for _ in range(10)]]:
+                assert isinstance(error, LoginRefused) and "530" in str(error) and "wrong-one" not in str(error)
+        assert sum("<- PASS" in line for line in server.requests()) == 1
+        write_credentials(server.credentials_line)
+        assert names(site, "/") == []
+
+
+def test_an_echoed_password_is_hidden(connect):
+    with Ftp(PASS=lambda session, password: session.say(f"530 {password} is wrong")) as server:
+        error = connect(server.url.replace("//", "//me:hunter2@")).list("/").exception()
+    assert "530 *** is wrong" in str(error)
+
+
+def test_an_extra_connection_refused_as_a_login_is_not_tried_again(connect):
+    logins = []
+
+    def only_one(session, _):
+        logins.append(session)
+        session.say("230 in" if len(logins) == 1 else "530 Sorry")
+
+    with Ftp(PASS=only_one, MDTM="213 20200102030405.678") as server:
+        site = connect(server)
+        assert {future.result().mtime for future in [site.mtime("/a") for _ in range(300)]} == {1577934245}
+    assert len(logins) <= 4
+
+
+@pytest.mark.parametrize("source", ["ftp", "ftps", "mlsd"], indirect=True)
+def test_active_mode(source, connect):
+    source.put("a", b"data")
+    write_credentials(source.server.credentials_line.strip() + " active")
+    site = connect(source)
+    assert names(site, source.path) == ["a"]
+    assert fetched(site, f"{source.path}/a") == b"data"
+    assert not any("Entering" in line for line in source.requests())
+
+
+@pytest.mark.parametrize("source", ["mlsd"], indirect=True)
+def test_ascii_mode(source, connect):
+    source.put("a", b"one\r\ntwo\n")
+    write_credentials(source.server.credentials_line.strip() + " ascii")
+    assert fetched(connect(source), f"{source.path}/a") == b"one\ntwo\n"
+
+
+@pytest.mark.parametrize("source", ["ftp"], indirect=True)
+def test_a_small_download_takes_three_commands(source, connect):
+    source.put("a", b"data")
+    fetched(connect(source), f"{source.path}/a", size_hint=4)
+    verbs = [line.split('"')[3].split()[0] for line in source.requests() if "FTP command" in line]
+    assert verbs[verbs.index("TYPE") + 1 :] == ["PASV", "MDTM", "RETR"]
+
+
+@pytest.mark.parametrize("source", ["ftp"], indirect=True)
+@pytest.mark.parametrize("line_break", ["\r\n", "\n", "\r", "\0"])
+def test_a_name_cannot_forge_a_command(source, connect, line_break):
+    source.put("victim", b"data")
+    site, path = connect(source), f"{source.path}/a{line_break}DELE {source.path}/victim"
+    for future in (site.list(path), site.stat(path), site.remove(path), site.fetch(path, Memory())):
+        assert type(future.exception()) is RemoteError
+    assert fetched(site, f"{source.path}/victim") == b"data"
+
+
+def test_what_is_closed_to_us_is_not_missing(connect):
+    with Vsftpd(extra="deny_file=*closed* anon_world_readable_only=YES") as server:
+        write_credentials(server.credentials_line)
+        for name in ("closed", "unreadable"):
+            (server.root / name).mkdir(0o711)
+        (server.root / "private").touch(0o600)
+        site = connect(server)
+        for name in ("closed", "unreadable"):
+            error = site.list(f"{server.path}/{name}").exception()
+            assert isinstance(error, RemoteError) and not isinstance(error, Missing)
+        assert type(site.fetch(f"{server.path}/private", Memory()).exception()) is RemoteError
+
+
+def test_the_parent_tells_a_closed_directory_from_an_absent_one(connect):
+    def enter(session, path):
+        session.say("250 ok" if path == "/" else "550 Failed to change directory.")
+
+    with Ftp(CWD=enter, LIST=lambda session, _: session.send(DIRECTORY % b"closed")) as server:
+        site = connect(server)
+        assert [type(site.list(path).exception()) for path in ("/closed", "/closed/sub")] == [RemoteError] * 2
+        assert [type(site.list(path).exception()) for path in ("/absent", "/absent/sub")] == [Missing] * 2
+
+
+@pytest.mark.parametrize("refuses", [False, True])
+def test_a_server_that_takes_the_option_for_a_name(connect, refuses):
+    def listing(session, name):
+        session.refuse("550 -a: No such file") if name and refuses else session.send(b"" if name else LINE % b"a")
+
+    with Ftp(LIST=listing, PASV="500 use EPSV") as server:
+        assert names(connect(server), "/") == names(connect(server), "/") == ["a"]
+        assert server.seen.count("LIST -a") == 1
+
+
+def test_a_cut_listing_proves_nothing(connect):
+    with Ftp(LIST=lambda session, _: session.send(LINE % b"a", closing="426 aborted")) as server:
+        assert isinstance(connect(server).list("/").exception(), NotAListing)
+
+
+@pytest.mark.parametrize(
+    ("verbs", "error"),
+    [
+        ({"RETR": lambda session, _: session.send(b"da", opening="150 a (4 bytes)")}, ChangedMeanwhile),
+        ({"RETR": lambda session, _: session.send(b"da"), "SIZE": "213 4"}, ChangedMeanwhile),
+        ({"RETR": lambda session, _: session.send(b"da", closing="451 disk error")}, RemoteError),
+        ({"RETR": lambda session, _: session.send(trickle)}, RemoteError),
+    ],
+)
+def test_a_cut_download_is_refused(connect, verbs, error):
+    with Ftp(**verbs) as server:
+        assert type(connect(server, timeout=1).fetch("/a", Memory(), 4).exception()) is error
+
+
+def test_a_server_without_size_or_mdtm(connect):
+    with Ftp(RETR=lambda session, _: session.send(b"data"), CWD="550 no") as server:
+        site = connect(server)
+        assert fetched(site, "/a") == b"data"
+        assert isinstance(site.stat("/a").exception(), Unsupported)
+
+
+@pytest.mark.parametrize("farewell", ["421 Timeout.", "530 Not logged in."])
+def test_a_session_that_the_server_has_ended_is_replaced(connect, farewell):
+    replies = iter(["213 20200102030405", farewell, "213 20200102030405"])
+    with Ftp(MDTM=lambda session, _: session.say(next(replies))) as server:
+        assert connect(server).mtime("/a").result() == connect(server).mtime("/a").result()
+        assert server.connections == 2
+
+
+def test_a_refusal_in_the_greeting_is_quoted(connect):
+    with Scripted(lambda sock: sock.sendall(b"421 Down until noon\r\n"), "ftp") as server:
+        error = connect(server).list("/").exception()
+    assert isinstance(error, Unreachable) and "421 Down until noon" in str(error)
+
+
+def test_ftps_never_falls_back_to_plain_text(connect):
+    with Ftp() as server:
+        error = connect(server.url.replace("ftp://", "ftps://me:pw@")).list("/").exception()
+        assert isinstance(error, Unreachable) and "502" in str(error)
+        assert not any(line.startswith(("USER", "PASS")) for line in server.seen)

@@ -1,0 +1,77 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from sr_poll.config.endpoint import Endpoint
+from sr_poll.errors import LoginRefused, Missing, NotAListing, RemoteError
+from sr_poll.remote.s3 import bucket_address
+from tests.rig.faulty_sources import Web
+from tests.rig.sites import fetched, names, write_credentials
+
+PAGE = b"<ListBucketResult><IsTruncated>%s</IsTruncated>%s</ListBucketResult>"
+
+
+def test_more_than_one_page_of_keys(s3, connect):
+    keys = [f"{number:04}" for number in range(1050)]
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(s3.put, keys))
+    assert names(connect(s3), s3.path) == keys
+
+
+def test_a_rewrite_of_the_same_size_changes_the_tag(s3, connect):
+    site, tags = connect(s3), set()
+    for content in (b"one", b"two"):
+        s3.put("a", content)
+        (listed,) = site.list(s3.path).result().entries
+        assert listed.stamp == site.stat(f"{s3.path}/a").result().stamp
+        tags.add(listed.tag)
+    assert len(tags) == 2
+
+
+def test_anonymous_unless_told_otherwise(s3, connect, monkeypatch):
+    s3.put("a", b"data")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", s3.server.access_key)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", s3.server.secret_key)
+    write_credentials(f"{s3.url} s3_endpoint={s3.server.endpoint}")
+    site = connect(s3)
+    assert fetched(site, f"{s3.path}/a") == b"data"
+    assert "AccessDenied" in str(site.remove(f"{s3.path}/a").exception())
+    write_credentials(f"{s3.url} s3_endpoint={s3.server.endpoint},s3_default_credentials")
+    connect(s3.url + "/").remove(f"{s3.path}/a").result()
+    assert isinstance(site.stat(f"{s3.path}/a").exception(), Missing)
+
+
+def test_a_wrong_key_is_a_refused_login(s3, connect):
+    write_credentials(s3.server.credentials_line.replace(s3.server.secret_key, "wrong"))
+    error = connect(s3).list(s3.path).exception()
+    assert isinstance(error, LoginRefused) and "SignatureDoesNotMatch" in str(error)
+
+
+def test_the_bucket_itself_is_never_removed(s3, connect):
+    assert type(connect(s3).remove("/").exception()) is RemoteError
+
+
+def test_the_buckets_region_is_learned(connect):
+    def answer(exchange):
+        if "/eu-west-3/s3/" in exchange.headers["Authorization"]:
+            exchange.reply(200, PAGE % (b"false", b"<CommonPrefixes><Prefix>a+b/</Prefix></CommonPrefixes>"))
+        else:
+            exchange.reply(400, x_amz_bucket_region="eu-west-3")
+
+    with Web(answer) as server:
+        write_credentials(f"s3://bucket s3_endpoint={server.url},s3_access_key=a,s3_secret_key=b")
+        assert names(connect("s3://bucket"), "/") == names(connect("s3://bucket"), "/") == ["a+b"]
+        assert len(server.seen) == 3
+
+
+@pytest.mark.parametrize("body", [PAGE % (b"true", b""), b"<html>Sign in</html>", b"<ListBucketResult>"])
+def test_what_is_not_a_whole_listing(connect, body):
+    with Web(lambda exchange: exchange.reply(200, body)) as server:
+        write_credentials(f"s3://bucket s3_endpoint={server.url}")
+        assert isinstance(connect("s3://bucket").list("/").exception(), NotAListing)
+
+
+def test_addresses_at_amazon():
+    assert bucket_address(Endpoint("s3", "noaa"), "eu-west-3").url == "https://noaa.s3.eu-west-3.amazonaws.com"
+    assert bucket_address(Endpoint("s3", "a.b"), "us-east-1").url == "https://s3.us-east-1.amazonaws.com/a.b"
