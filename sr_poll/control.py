@@ -11,6 +11,8 @@ class Control:
         self.once = once  # do what is there to do, finish it and return
         self.instance = instance
         self.ready = on_ready  # the program calls this when its state is open and its plugins are loaded
+        self.not_started: Callable[[str, str | None], None] = lambda _feed, _reason: None  # None: it has now
+        self.progress: Callable[[], str] = lambda: ""  # the program may set this, for a terminal to show
         self.stopping = threading.Event()
         self._listeners: list[Callable[[], None]] = []
 

@@ -120,6 +120,7 @@ class Health:
     def _alert(self, state: str, troubles: Sequence[Trouble]) -> None:
         config = self._config
         title = f"sr_{config.program} {config.label} on {gethostname()}: {state}"
+        text = "\n".join([title, *(trouble.text for trouble in troubles)])
         alert = {
             "state": state,
             "program": f"sr_{config.program}",
@@ -127,7 +128,7 @@ class Health:
             "host": gethostname(),
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             "reasons": [trouble.text for trouble in troubles],
-            "text": "\n".join([title, *(trouble.text for trouble in troubles)]),
+            "text": text,
         }
         log.warning("%s: alert: %s", config.label, state)
         self._send("on_alert", partial(self._on_alert, alert))
@@ -135,7 +136,7 @@ class Health:
             from sr_poll.remote.mail import send
 
             to = config.settings.alert_email
-            self._send("alert_email", partial(send, config.settings, self._credentials, to, title, alert["text"]))
+            self._send("alert_email", partial(send, config.settings, self._credentials, to, title, text))
         if config.settings.alert_url:
             from sr_poll.remote.webhook import post
 

@@ -1,9 +1,11 @@
 """One command line, taken apart."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from sr_poll.errors import ConfigError
+from sr_poll.cli.output import complain
+from sr_poll.config import places, search
+from sr_poll.errors import ConfigError, Error
 
 if TYPE_CHECKING:
     from sr_poll.config.model import Config
@@ -25,6 +27,26 @@ class Call(NamedTuple):
 
         return load(self.program, name or self.words[0], self.flags)
 
+    def known_name(self, word: str) -> str:
+        """The name that its state is under, without reading it. A misspelt name is not a stopped service."""
+        name = search.config_name(word)
+        if not places.state_dir(self.program, name).exists():
+            search.find_config(self.program, word)
+        return name
+
+    def for_each(self, act: "Callable[[Call, str], None]", every: Sequence[str] | None = None) -> int:
+        """Act on each named config, or else on all. One that fails does not keep the others from it."""
+        names = self.words or (search.config_names(self.program) if every is None else every)
+        if not names:
+            raise ConfigError(f"there is no config in {places.config_root() / self.program}")
+        status = 0
+        for name in names:
+            try:
+                act(self, name)
+            except Error as error:
+                status = max(status, report_failure(self.program, error))
+        return status
+
     def members(self) -> "tuple[Config, ...]":
         """The config's feeds, or the one that `--feed` names."""
         members = self.config().members
@@ -34,3 +56,9 @@ class Call(NamedTuple):
             return chosen
         known = ", ".join(member.feed for member in members if member.feed) or "none"
         raise ConfigError(f"{self.words[0]} has no feed {self.options['feed']}; it has: {known}")
+
+
+def report_failure(program: str, error: Error) -> int:
+    """Returns the exit status."""
+    complain(f"sr_{program}: {error}")
+    return 2 if isinstance(error, ConfigError) else 1

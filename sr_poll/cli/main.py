@@ -6,8 +6,7 @@ from importlib import import_module
 
 from sr_poll import __version__
 from sr_poll.cli.actions import ACTIONS, Action
-from sr_poll.cli.call import Call
-from sr_poll.cli.output import complain
+from sr_poll.cli.call import Call, report_failure
 from sr_poll.errors import ConfigError, Error
 
 
@@ -33,8 +32,7 @@ def main(program: str, argv: list[str]) -> int:
         sys.stdout.flush()
         return status
     except Error as error:
-        complain(f"sr_{program}: {error}")
-        return 2 if isinstance(error, ConfigError) else 1
+        return report_failure(program, error)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # as in `sr_poll ls URL | head`

@@ -12,6 +12,7 @@ from typing import Any
 from sr_poll.config.places import make_private_dir
 from sr_poll.errors import StateError
 
+SCHEMA = Path(__file__).with_name("schema")
 SCHEMA_VERSION = 1
 APPLICATION_ID = int.from_bytes(b"srpl")
 MOST_VARIABLES = 30_000
@@ -23,7 +24,7 @@ Row = tuple[Any, ...]
 class Database:
     """A connection that threads share. Every failure is a StateError."""
 
-    def __init__(self, path: Path, read_only: bool = False, schema: Path = Path(__file__).with_name("schema")) -> None:
+    def __init__(self, path: Path, read_only: bool = False, schema: Path = SCHEMA) -> None:
         """A file that does not exist is created; or, for a reader, stood in for by an empty one."""
         self.path = path
         self._lock = threading.RLock()
@@ -66,21 +67,25 @@ class Database:
             self.query(sql, *values)
             return self._connection.total_changes - before
 
-    def execute_rows(self, sql: str, rows: Sequence[Row]) -> None:
-        """Run `sql` with `{rows}` standing for the rows, as in `INSERT INTO t VALUES {rows}`.
+    def execute_rows(self, sql: str, rows: Sequence[Row], *first: Any) -> list[Row]:
+        """Run `sql` with `{rows}` standing for the rows, as in `INSERT INTO t VALUES {rows}`, and return its results.
 
+        `first` are the values of ?1, ?2..., which must all stand before `{rows}`.
         `executemany` gives up the interpreter lock at each row, and so crawls beside a busy thread.
         """
+        results: list[Row] = []
         if not rows:
-            return
+            return results
         one = "(" + ",".join("?" * len(rows[0])) + ")"
         most = min(500, MOST_VARIABLES // len(rows[0]))
         start = 0
         while start < len(rows):
             # Few distinct lengths, so that the prepared statements are few and stay cached.
             count = next(size for size in (most, 50, 5, 1) if size <= len(rows) - start)
-            self.query(sql.replace("{rows}", ",".join([one] * count)), *chain(*rows[start : start + count]))
+            values = chain(first, *rows[start : start + count])
+            results += self.query(sql.replace("{rows}", ",".join([one] * count)), *values)
             start += count
+        return results
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

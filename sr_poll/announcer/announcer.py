@@ -1,0 +1,300 @@
+"""Empties the outbox into the broker. A row leaves only when the broker has confirmed and routed it."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from sr_poll import backoff
+from sr_poll.announcer.outlet import print_messages
+from sr_poll.broker import Link
+from sr_poll.broker.base import Broker, Outcome
+from sr_poll.config.credentials import Credentials, without_password
+from sr_poll.config.model import Config
+from sr_poll.config.settings import Settings
+from sr_poll.errors import BadMessage, BrokerError, PluginError, Postponed, StateError, Vetoed
+from sr_poll.health import Health
+from sr_poll.hooks import Hooks
+from sr_poll.model import DAY, Announcement, Message
+from sr_poll.store.database import Database
+from sr_poll.store.journal import Arrival
+from sr_poll.store.outbox import AFTER_ERROR, Outbox, Pending
+from sr_poll.wire import Encoder, dump_announcement, load_announcement
+
+log = logging.getLogger(__name__)
+
+WINDOW = 2000  # the most that a crash can repeat
+BATCH = 500
+LONGEST_BATCH = 0.25  # seconds that slow plugins may keep announcements waiting for the rest of their batch
+PROBE_EVERY = 2.0
+PROBES_A_SECOND = 200
+LOGGED_BY_NAME = 20
+ERROR_BACKOFF = backoff.Backoff(1, 60)
+
+
+def post_exchanges(settings: Settings) -> list[str]:
+    name = settings.post_exchange
+    return [f"{name}{number:02}" for number in range(settings.post_exchange_split)] or [name]
+
+
+class _Sent(NamedTuple):
+    file: Pending
+    announcement: Announcement
+    message: Message
+
+
+class _Flight(NamedTuple):
+    sent: list[_Sent]
+    outcomes: Future[list[Outcome]]
+
+
+class Announcer:
+    """Has its own thread, so that neither a slow server nor an absent broker holds up the other."""
+
+    def __init__(
+        self,
+        config: Config,
+        database: Database,
+        credentials: Credentials,
+        hooks: Hooks,
+        health: Health,
+        describe: Callable[[Pending], Announcement] | None = None,
+    ) -> None:
+        """`describe` makes the announcement of a row that does not carry its own."""
+        settings = self._settings = config.settings
+        self._label, self._database, self._hooks, self._health = config.label, database, hooks, health
+        self._describe = describe
+        self._outbox = Outbox(database)
+        host = urlsplit(without_password(settings.post_broker[0])).hostname if settings.post_broker else None
+        self._encoder = Encoder(settings, host or "localhost")
+        printing = settings.outlet != "post"
+        self._link = None if printing else Link(settings.post_broker, settings, credentials, f"post.{config.label}")
+        self._declared_on: Broker | None = None
+        self._flights: deque[_Flight] = deque()
+        self._cursor = 0
+        self._probes: dict[int, str] = {}
+        self._routed_again: set[str] = set()
+        self._probe_at, self._retry_at, self._retries = 0.0, 0.0, 0
+        self._woken = threading.Event()
+        self._give_up_at: float | None = None
+        self._patience = 0.0
+        self._thread = threading.Thread(target=self._run, name=f"announce {config.label}", daemon=True)
+        self.may_send: Callable[[], bool] = lambda: True
+        self.on_confirmed: Callable[[int, int], None] = lambda _first, _last: None
+        self.idle_wait = 2.0
+        self.announced = 0
+
+    def start(self) -> None:
+        self._outbox.release_all()
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def finish(self, patience: float, stopping: threading.Event) -> bool:
+        """Send all that is ready, for as long as it moves within `patience`; on a stop, only what is in flight.
+
+        Returns whether nothing is left but what nobody is bound to.
+        """
+        self._patience, self._give_up_at = patience, time.monotonic() + patience
+        self.wake()
+        while self._thread.is_alive():
+            if stopping.is_set():
+                self.may_send = lambda: False
+                self.wake()
+            self._thread.join(0.05)
+        if held := self._outbox.held():
+            log.warning(
+                "%s: %d held, as no queue on %s is bound to them", self._label, held, self._settings.post_exchange
+            )
+        return not (self._outbox.backlog() or self._outbox.failed())
+
+    def _run(self) -> None:
+        failures = 0
+        while True:
+            self._woken.clear()
+            finishing, wait = self._give_up_at is not None, self.idle_wait
+            try:
+                self._step(finishing)
+                failures = 0
+                if finishing and not self._flights:
+                    break
+            except Exception as error:
+                failures += 1
+                wait = self._recover(error, failures)
+                if finishing and (failures > 2 or not self.may_send()):
+                    break
+            if self._give_up_at is not None and time.monotonic() > self._give_up_at:
+                break
+            self._woken.wait(wait)
+        if self._link:
+            self._link.close()
+
+    def _recover(self, error: Exception, failures: int) -> float:
+        """What was in flight is still in the outbox, and goes again."""
+        self._flights.clear()
+        self._cursor, self._declared_on = 0, None
+        if not isinstance(error, BrokerError | StateError):
+            log.exception("%s: announcing failed", self._label)
+        self._health.failing("post_broker", str(error))
+        if self._link and isinstance(error, BrokerError):
+            self._link.drop(error)
+            return max(0.05, self._link.wait)
+        return backoff.RECONNECT.delay(failures)
+
+    def _step(self, finishing: bool) -> None:
+        self._land()
+        broker = self._connect()
+        review_due = not finishing and time.monotonic() >= self._probe_at
+        if not self._flights:
+            # Rows go back to their old turns, so only while no range of turns awaits its confirm.
+            self._cursor = 0
+            self._review(review_due)
+        elif review_due and (self._outbox.held() or self._outbox.failed()):
+            return
+        elif review_due:
+            self._probe_at = time.monotonic() + PROBE_EVERY
+        while self.may_send() and (room := WINDOW - sum(len(flight.sent) for flight in self._flights)) >= BATCH:
+            if not (files := self._outbox.ready(self._cursor, min(room, BATCH))):
+                break
+            self._send(broker, files)
+            self._land()
+        if not self._flights and self._routed_again:
+            self._step(finishing)
+
+    def _connect(self) -> Broker | None:
+        if self._link is None:
+            return None
+        broker = self._link.get()
+        broker.check()
+        if broker is not self._declared_on:
+            if self._settings.declare_exchange:
+                for exchange in post_exchanges(self._settings):
+                    broker.declare_exchange(exchange)
+            self._declared_on = broker
+        if broker.blocked:
+            self._health.failing("post_broker", f"the broker holds publishers back: {broker.blocked}")
+        elif not self._flights and not self._outbox.ready(0, 1):
+            self._health.fine("post_broker")
+        return broker
+
+    def _review(self, due: bool) -> None:
+        for hold in self._routed_again:
+            self._outbox.release(hold)
+        self._routed_again.clear()
+        now = time.monotonic()
+        if not due:
+            return
+        self._probes = self._outbox.release_probes() if self._outbox.held() else {}
+        self._probe_at = now + max(PROBE_EVERY, len(self._probes) / PROBES_A_SECOND)
+        if not self._outbox.failed():
+            self._retries = 0
+            self._health.fine("announce")
+        elif now >= self._retry_at:
+            self._retries += 1
+            self._retry_at = now + ERROR_BACKOFF.delay(self._retries)
+            self._outbox.release(AFTER_ERROR)
+
+    def _send(self, broker: Broker | None, files: Sequence[Pending]) -> None:
+        sent, unsent = [], []
+        screened, started = self._hooks.has("on_post"), time.monotonic()
+        for file in files:
+            self._cursor = file.turn
+            try:
+                announcement = self._announcement(file, screened)
+                sent.append(_Sent(file, announcement, self._encoder.encode(announcement)))
+            except (Vetoed, PluginError, Postponed, BadMessage) as error:
+                unsent.append((file, error))
+            if screened and time.monotonic() - started > LONGEST_BATCH:
+                break
+        if unsent:
+            self._set_aside(unsent)
+        if sent:
+            messages = [each.message for each in sent]
+            outcomes = broker.publish(messages) if broker else print_messages(self._settings.outlet, messages)
+            self._flights.append(_Flight(sent, outcomes))
+            outcomes.add_done_callback(lambda _: self.wake())
+
+    def _announcement(self, file: Pending, screened: bool) -> Announcement:
+        if file.prepared:
+            return load_announcement(file.prepared)
+        if file.details:
+            announcement = load_announcement(file.details)
+        elif self._describe:
+            announcement = self._describe(file)
+        else:
+            raise BadMessage("it was recorded by a poller")
+        return self._hooks.before_post(self._encoder.complete(announcement)) if screened else announcement
+
+    def _set_aside(self, unsent: Sequence[tuple[Pending, Exception]]) -> None:
+        with self._database.transaction():
+            for file, error in unsent:
+                if isinstance(error, Vetoed):
+                    self._outbox.drop(file.turn, f"refused by the on_post plugin {error}", time.time())
+                else:
+                    self._outbox.hold(file.turn, AFTER_ERROR, str(error))
+        for file, error in unsent:
+            if isinstance(error, PluginError | BadMessage):
+                self._health.failing("announce", f"cannot announce {file.path}: {error}")
+                break
+
+    def _land(self) -> None:
+        """A crash before this commits repeats announcements. The other order would lose them."""
+        landed: list[tuple[_Sent, Outcome]] = []
+        while self._flights and self._flights[0].outcomes.done():
+            if landed and self._flights[0].outcomes.exception():
+                break  # first record those that did arrive
+            flight = self._flights.popleft()
+            landed += zip(flight.sent, flight.outcomes.result(), strict=True)
+        if not landed:
+            return
+        now, first, last = time.time(), landed[0][0].file.turn, landed[-1][0].file.turn
+        routed = [sent for sent, outcome in landed if outcome is Outcome.ROUTED]
+        with self._database.transaction():
+            for sent, outcome in landed if len(routed) < len(landed) else ():
+                if outcome is not Outcome.ROUTED:
+                    self._hold(sent, outcome)
+            self.on_confirmed(first, last)
+            self._outbox.confirm(first, last, now)
+            self._health.arrived([_arrival(sent.file, now) for sent in routed])
+        if self._probes:
+            self._routed_again.update(self._probes[sent.file.turn] for sent in routed if sent.file.turn in self._probes)
+        if self._give_up_at is not None:
+            self._give_up_at = time.monotonic() + self._patience
+        self.announced += len(routed)
+        self._report(landed, routed)
+
+    def _hold(self, sent: _Sent, outcome: Outcome) -> None:
+        message = sent.message
+        prepared = dump_announcement(sent.announcement) if self._hooks.has("on_post") else None
+        if outcome is Outcome.RETURNED:
+            self._outbox.hold(sent.file.turn, f"{message.topic} on {message.exchange}", None, prepared)
+        else:
+            self._outbox.hold(sent.file.turn, AFTER_ERROR, "the broker refused it (nack)", prepared)
+
+    def _report(self, landed: Sequence[tuple[_Sent, Outcome]], routed: Sequence[_Sent]) -> None:
+        self._health.fine("post_broker")
+        if len(routed) > LOGGED_BY_NAME and not log.isEnabledFor(logging.DEBUG):
+            log.info("%s: announced %d files, up to %s", self._label, len(routed), routed[-1].announcement.url)
+        else:
+            for sent in routed:
+                log.info("%s: announced %s", self._label, sent.announcement.url)
+        if len(routed) == len(landed):
+            return
+        if any(outcome is Outcome.REFUSED for _, outcome in landed):
+            self._health.failing("announce", "the broker refused announcements (nack): is a queue full?")
+        if held := [s for s, outcome in landed if outcome is Outcome.RETURNED and s.file.turn not in self._probes]:
+            route = held[0].message
+            log.warning(
+                "%s: holding %d until a queue is bound to %s on %s", self._label, len(held), route.topic, route.exchange
+            )
+
+
+def _arrival(file: Pending, now: float) -> Arrival:
+    # An older file is backlog, or came with its mtime kept: its age says nothing of our delay.
+    timely = file.mtime is not None and now - file.mtime < DAY / 4
+    return Arrival(file.path, file.size, now - file.mtime if timely and file.mtime else None)

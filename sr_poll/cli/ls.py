@@ -1,0 +1,65 @@
+"""ls."""
+
+import gc
+from functools import lru_cache
+
+from sr_poll.cli.call import Call
+from sr_poll.cli.output import complain, print_json, print_table
+from sr_poll.cli.progress import progress
+from sr_poll.config.credentials import Credentials
+from sr_poll.config.load import bare_settings
+from sr_poll.errors import ConfigError, Unsupported
+from sr_poll.model import DAY, MINUTE, SECOND, Entry
+from sr_poll.remote.pool import Pool
+from sr_poll.status.words import moment
+
+PRECISIONS = {SECOND: "second", MINUTE: "minute", DAY: "day"}
+SHOWN_OF_A_TIME = {SECOND: 19, MINUTE: 16, DAY: 10}
+
+_moment = lru_cache(4096)(moment)
+
+
+def ls(call: Call) -> int:
+    gc.disable()
+    url, credentials, settings = call.words[0], Credentials(), bare_settings(call.flags)
+    with Pool(credentials) as pool, progress(lambda: "listing"):
+        try:
+            site = pool.site(url, settings)
+        except Unsupported as error:
+            raise ConfigError(str(error)) from None
+        path = credentials.endpoint(url).path or site.home().result()
+        listing = site.list(path.rstrip("/") or "/").result()
+    entries = sorted(listing.entries)
+    if call.json:
+        print_json(map(_as_json, entries))
+    else:
+        print_table(("KIND", "MODE", "SIZE", "MODIFIED (UTC)", "NAME"), map(_as_row, entries))
+    for line in listing.unreadable[:20]:
+        complain(f"cannot read this line: {line}")
+    if listing.unreadable:
+        complain(f"{len(listing.unreadable)} lines could not be read")
+    return 0
+
+
+def _as_json(entry: Entry) -> dict[str, object]:
+    return {
+        "name": entry.name,
+        "kind": entry.kind,
+        "size": entry.size,
+        "size_exact": entry.size_exact,
+        "mtime": _moment(entry.mtime),
+        "mtime_precision": PRECISIONS.get(entry.precision),
+        "mode": _mode(entry),
+        **({"target": entry.target} if entry.target else {}),
+        **({"url": entry.url} if entry.url else {}),
+    }
+
+
+def _as_row(entry: Entry) -> tuple[object, ...]:
+    size = entry.size if entry.size_exact or entry.size is None else f"~{entry.size}"
+    time = (_moment(entry.mtime) or "-")[: SHOWN_OF_A_TIME.get(entry.precision)].replace("T", " ")
+    return entry.kind, _mode(entry), size, time, f"{entry.name} -> {entry.target}" if entry.target else entry.name
+
+
+def _mode(entry: Entry) -> str | None:
+    return None if entry.mode is None else f"{entry.mode:04o}"

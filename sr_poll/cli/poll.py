@@ -1,0 +1,147 @@
+"""plan, baseline, replay, now, pause and resume."""
+
+import os
+import re
+import time
+from collections import Counter
+from datetime import UTC, datetime
+
+from sr_poll.cli.call import Call
+from sr_poll.cli.output import complain, print_json, print_table, say
+from sr_poll.cli.progress import progress
+from sr_poll.config import patterns, values
+from sr_poll.config.credentials import Credentials
+from sr_poll.config.model import Config
+from sr_poll.errors import ConfigError, Error
+from sr_poll.poll import orders
+from sr_poll.poll.address import Address
+from sr_poll.poll.examiner import Verdict
+from sr_poll.poll.inspection import inspecting
+from sr_poll.presence import AlreadyRunning, Presence
+from sr_poll.service import logs
+from sr_poll.service.worker import prepare_process
+from sr_poll.status.words import moment
+
+ANNOUNCED = (Verdict.NEW, Verdict.CHANGED, Verdict.SETTLING)
+NAMES_SHOWN = 50
+
+
+def plan(call: Call) -> int:
+    return max(_plan(member, call.json) for member in _prepared(call))
+
+
+def _plan(config: Config, as_json: bool) -> int:
+    counts: Counter[tuple[Verdict, str]] = Counter()
+    files: list[tuple[str, Verdict]] = []
+
+    def observe(path: str, verdict: Verdict, reason: str) -> None:
+        if verdict in ANNOUNCED:
+            files.append((path, verdict))
+        counts[Verdict.NEW if verdict in ANNOUNCED else verdict, "" if verdict is Verdict.NOT_DONE else reason] += 1
+
+    for rule in config.rules:
+        counts[Verdict.NEW if rule.accept else Verdict.REJECTED, str(rule)] = 0
+    with inspecting(config) as inspection, progress(lambda: f"{counts.total():,} files"):
+        result = inspection.look(observe)
+    rows = [
+        (count, "to announce" if verdict is Verdict.NEW else verdict.value, by)
+        for (verdict, by), count in counts.items()
+    ]
+    if as_json:
+        listed = [{"path": path, "as": verdict.name.lower()} for path, verdict in files]
+        totals = [{"files": count, "verdict": verdict, "by": by or None} for count, verdict, by in rows]
+        print_json([{"feed": config.label, "announce": listed, "counts": totals, "problems": result.problems}])
+    else:
+        say(f"{config.label}: a pass would announce {len(files)} of the files in {result.directories} directories")
+        for path, verdict in files[:NAMES_SHOWN]:
+            say(f"  {path}" + ("" if verdict is Verdict.NEW else f"  ({verdict.value})"))
+        if len(files) > NAMES_SHOWN:
+            say(f"  and {len(files) - NAMES_SHOWN} more; --json lists all")
+        print_table(("FILES", "VERDICT", "BY"), rows)
+    return _problems(result.problems)
+
+
+def baseline(call: Call) -> int:
+    before = _instant(call.options["before"], "--before") if "before" in call.options else None
+    members, status = _prepared(call), 0
+    try:
+        lock = Presence(members[0].state_dir).claim()
+    except AlreadyRunning as error:
+        raise Error(f"{error}; stop it first") from None
+    for member in members:
+        with inspecting(member, writing=True) as inspection:
+            result = inspection.baseline(before)
+        say(f"{member.label}: recorded {result.new} of {result.files} files without announcing them")
+        status = max(status, _problems(result.problems))
+    os.close(lock)
+    return status
+
+
+def replay(call: Call) -> int:
+    if "since" not in call.options:
+        raise ConfigError("replay needs --since, as in --since 1d or --since 2030-01-31T06:00")
+    since, pattern = _instant(call.options["since"], "--since"), None
+    until = _instant(call.options["until"], "--until") if "until" in call.options else float("inf")
+    try:
+        if "match" in call.options:
+            pattern = patterns.compile_pattern(call.options["match"], time.time())
+    except re.error as error:
+        raise ConfigError(f"--match: {error}") from None
+    for member in call.members():
+        origin = Address(member.settings, Credentials()).origin
+        count = orders.replay(member.name, member.feed, origin, since, until, pattern)
+        when = "" if Presence(member.state_dir).pid() or not count else "; they go out at the next `start` or `once`"
+        say(f"{member.label}: {count} files queued to be announced again{when}")
+    return 0
+
+
+def now(call: Call) -> int:
+    for member in call.members():
+        if not Presence(member.state_dir).pid():
+            raise Error(f"{member.name} is not running; `sr_poll once {member.name}` makes one pass")
+        orders.poll_now(member.name, member.feed)
+        say(f"{member.label}: polling now")
+    return 0
+
+
+def pause(call: Call) -> int:
+    try:
+        seconds = values.positive_duration(call.words[1]) if call.words[1:] else None
+    except ValueError as error:
+        raise ConfigError(f"pause: {error}") from None
+    for member in call.members():
+        until = orders.pause(member.name, member.feed, seconds)
+        say(f"{member.label}: paused until {moment(until) if seconds else '`resume`'}")
+    return 0
+
+
+def resume(call: Call) -> int:
+    for member in call.members():
+        orders.pause(member.name, member.feed, 0)
+        say(f"{member.label}: resumed")
+    return 0
+
+
+def _prepared(call: Call) -> tuple[Config, ...]:
+    members = call.members()
+    logs.set_up(members[0].settings)
+    for member in members:
+        prepare_process(member)
+    return members
+
+
+def _problems(problems: list[str]) -> int:
+    for problem in problems:
+        complain(problem)
+    return int(bool(problems))
+
+
+def _instant(text: str, option: str) -> float:
+    """A duration with its unit is that long ago. A time is in UTC unless it names a zone."""
+    try:
+        if re.fullmatch(r"[0-9.]+ ?[A-Za-z]+", text):
+            return time.time() - values.duration(text)
+        parsed = datetime.fromisoformat(text)
+    except ValueError:
+        raise ConfigError(f"{option}: {text!r} is neither like 6h nor like 2030-01-31T06:00") from None
+    return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()

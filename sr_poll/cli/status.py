@@ -1,0 +1,75 @@
+"""status, list and log."""
+
+import os
+import time
+
+from sr_poll.cli.call import Call
+from sr_poll.cli.output import print_json, print_table, say
+from sr_poll.config import places, search
+from sr_poll.errors import ConfigError, Error
+from sr_poll.presence import Presence
+from sr_poll.status.summary import Summary, known_names, summaries
+from sr_poll.status.words import ago, moment
+
+EXIT_STATUS = {"ok": 0, "paused": 0, "failing": 1, "late": 1, "stopped": 3}
+TAIL = 50
+
+
+def status(call: Call) -> int:
+    names = [call.known_name(word) for word in call.words] or known_names(call.program)
+    found, now = [summary for name in names for summary in summaries(call.program, name)], time.time()
+    if call.json:
+        print_json(summary.as_json() for summary in found)
+    elif found:
+        header = ("NAME", "HEALTH", "PID", "GOOD PASS", "NEW FILE", "BACKLOG", "HELD", "FAILED", "TROUBLE")
+        print_table(header, (_row(summary, now) for summary in found))
+    else:
+        say(f"there is no config in {places.config_root() / call.program}")
+    statuses = {EXIT_STATUS[summary.health] for summary in found}
+    return 1 if 1 in statuses else max(statuses, default=3)
+
+
+def _row(summary: Summary, now: float) -> tuple[object, ...]:
+    health = f"{summary.health} ({summary.role})" if summary.role else summary.health
+    notes = [f"since {moment(trouble.since)}: {trouble.text}" for trouble in summary.troubles]
+    if summary.paused_until:
+        notes.insert(
+            0, f"paused until {'`resume`' if summary.paused_until > now + 1e10 else moment(summary.paused_until)}"
+        )
+    times = (ago(summary.good_pass_at, now), ago(summary.new_file_at, now))
+    return (
+        summary.label,
+        health,
+        summary.pid,
+        *times,
+        summary.backlog,
+        summary.held,
+        summary.failed,
+        "; ".join(notes) or None,
+    )
+
+
+def list_configs(call: Call) -> int:
+    rows = []
+    for name in known_names(call.program):
+        presence = Presence(places.state_dir(call.program, name))
+        running = presence.pid() is not None
+        path = presence.notes().get("config") if running else str(search.find_config(call.program, name))
+        rows.append({"name": name, "running": running, "path": path})
+    if call.json:
+        print_json(rows)
+    else:
+        print_table(
+            ("NAME", "STATE", "PATH"), ((r["name"], "running" if r["running"] else "stopped", r["path"]) for r in rows)
+        )
+    return 0
+
+
+def log(call: Call) -> int:
+    presence = Presence(places.state_dir(call.program, call.known_name(call.words[0])))
+    path, lines = presence.notes().get("log", str(presence.log_file)), call.options.get("lines", str(TAIL))
+    if not lines.isdecimal():
+        raise ConfigError("--lines takes a number")
+    if not os.path.exists(path):
+        raise Error(f"there is no log {path}; only `start` writes one")
+    os.execvp("tail", ["tail", "-n", lines, *(["-F"] if "follow" in call.options else []), path])

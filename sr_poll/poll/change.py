@@ -1,0 +1,93 @@
+"""Has a file changed, and could it change unseen? Pure decisions."""
+
+from enum import Enum
+
+from sr_poll.model import DAY, HOUR, MINUTE, SECOND, Entry
+from sr_poll.store.record import LONGEST_RECHECK, Known
+
+ZONE_STEP = 15 * MINUTE  # every zone's offset is a multiple
+WIDEST_ZONE = 15 * HOUR
+CLOCK_SLACK = 2 * MINUTE
+
+
+class Change(Enum):
+    NONE = "none"
+    SURE = "sure"
+    # The same size at a time that is off by whole zone steps: an hourly product, or only a clock change.
+    MAYBE = "maybe"
+
+
+def compare(known: Known, entry: Entry) -> Change:
+    """Facts are compared at the coarser of their two precisions. A fact that one side lacks says nothing."""
+    if known.tag and entry.tag:
+        return Change.NONE if known.tag == entry.tag else Change.SURE
+    if not _same_size(known, entry):
+        return Change.SURE
+    if known.mtime is None or entry.mtime is None or _overlap(known.mtime, known.precision, entry):
+        return Change.NONE
+    if DAY in (known.precision, entry.precision) or (entry.mtime - known.mtime) % ZONE_STEP == 0:
+        return Change.MAYBE
+    return Change.SURE
+
+
+def _same_size(known: Known, entry: Entry) -> bool:
+    if known.size is None or entry.size is None:
+        return True
+    if bool(known.size_exact) == entry.size_exact:
+        return known.size == entry.size
+    return abs(known.size - entry.size) <= max(1024, max(known.size, entry.size) / 10)
+
+
+def _overlap(start: float, precision: int, entry: Entry) -> bool:
+    assert entry.mtime is not None
+    return start < entry.mtime + _length(entry.precision) and entry.mtime < start + _length(precision)
+
+
+def _length(precision: int) -> float:
+    return precision + HOUR if precision == DAY else precision or SECOND  # the day of a clock change has 25 hours
+
+
+def only_shown_otherwise(known: Known, answer: Entry) -> bool:
+    """Settles a MAYBE with the server's own answer about the file, whose time is in UTC."""
+    if known.stamp is not None:
+        return known.stamp == answer.stamp
+    return (
+        known.mtime is not None
+        and answer.mtime is not None
+        and _overlap(known.mtime - known.shift, known.precision, answer)
+    )
+
+
+def zone_shift(entry: Entry, answer: Entry) -> int | None:
+    """How far the listing's times are ahead of UTC, if these two show it."""
+    if entry.mtime is None or answer.mtime is None or entry.precision == DAY:
+        return None
+    shift = round((entry.mtime - answer.mtime) / ZONE_STEP) * ZONE_STEP
+    return shift if abs(shift) <= 2 * WIDEST_ZONE and _overlap(entry.mtime - shift, entry.precision, answer) else None
+
+
+def is_blunt(entry: Entry) -> bool:
+    """Whether the listing can hide a change that a question about the file would show."""
+    return entry.tag is None and (entry.precision != SECOND or not entry.size_exact)
+
+
+def looks_live(entry: Entry, server_now: float) -> bool:
+    """Whether the stamp is the server's present one, if its clock is about right."""
+    return (
+        entry.mtime is not None
+        and entry.mtime - CLOCK_SLACK <= server_now <= entry.mtime + entry.precision + CLOCK_SLACK
+    )
+
+
+def next_recheck(entry: Entry, watch_from: float, clock: float) -> float | None:
+    """When to ask again after asking at `clock`; None once a rewrite would show in the listing.
+
+    The longer a file has been still, the less often it is asked about.
+    """
+    still = clock - watch_from
+    if entry.mtime is None:
+        return clock + min(abs(still) / 10, LONGEST_RECHECK)
+    closes_in = _length(entry.precision) + SECOND - still
+    if still < 0 or closes_in <= 0 or entry.precision == SECOND:  # below 0: the machine has restarted since
+        return None
+    return clock + min(still / 4, closes_in, LONGEST_RECHECK)

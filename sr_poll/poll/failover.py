@@ -1,0 +1,234 @@
+"""One poll config on several nodes: one is active, and the others learn what it has announced.
+
+The broker chooses: the active node is the one that holds a lock there (or that has the `vip`).
+Nodes talk on an exchange of their own. On the post exchange their queues would make every announcement
+look routed, and none would be held for a subscriber that is not bound yet.
+"""
+
+import json
+import logging
+import secrets
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby
+
+from sr_poll.broker import Link
+from sr_poll.broker.base import Broker, Delivery, Queue
+from sr_poll.config.credentials import Credentials
+from sr_poll.config.model import Binding, Config
+from sr_poll.errors import BrokerError, Error
+from sr_poll.health import Health
+from sr_poll.model import DAY, Message
+from sr_poll.poll.targets import memory
+from sr_poll.store.database import Database
+from sr_poll.store.facts import Facts
+from sr_poll.store.record import Known, Record, Story
+from sr_poll.vip import has_address
+
+log = logging.getLogger(__name__)
+
+TICK = 0.5
+PAGE = 1000
+NEWCOMER_WAIT = 3.0  # a node with no record lets one that has a record go first
+ACTIVE, STANDBY, CUT_OFF = "active", "standby", "cut off"
+
+
+def node_queue(config: Config, credentials: Credentials, node: str) -> Queue:
+    """Named so that a Sarracenia `source` user may make it."""
+    user = credentials.endpoint(config.settings.post_broker[0]).user or "local"
+    name = config.label.replace("/", ".")
+    exchange = f"xs_{user}_sr_poll.{name}"
+    return Queue(f"q_{user}.sr_poll.{name}.{node}", (Binding(exchange, "#"),), expire=max(DAY, config.settings.history))
+
+
+class Failover:
+    def __init__(
+        self,
+        config: Config,
+        database: Database,
+        credentials: Credentials,
+        health: Health,
+        on_change: Callable[[], None],
+    ) -> None:
+        self._config, self._database, self._health, self._on_change = config, database, health, on_change
+        self._record, self._facts = Record(database), Facts(database)
+        self._node: str = self._facts.get("node") or f"{socket.gethostname().split('.')[0]}_{secrets.token_hex(4)}"
+        self._facts.set("node", self._node)
+        self._facts.set("role", CUT_OFF)
+        self._queue = node_queue(config, credentials, self._node)
+        self._link = Link(config.settings.post_broker, config.settings, credentials, f"failover.{config.label}")
+        self._broker: Broker | None = None
+        self._role, self._was_active = CUT_OFF, False
+        self._inbox: deque[Delivery] = deque()
+        self._to_share: deque[list[Story]] = deque()
+        self._whole_record: Iterator[list[Story]] | None = None
+        self._covered: float | None = None
+        self._may_lead_at, self._locked = 0.0, False
+        self._woken, self._closing, self._decided = threading.Event(), threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._run, name=f"failover {config.label}", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closing.set()
+        self._woken.set()
+        self._thread.join()
+
+    def wait_for_role(self) -> bool:
+        self._decided.wait()
+        return self._role != CUT_OFF
+
+    def may_announce(self) -> bool:
+        return self._role == ACTIVE
+
+    def may_poll(self) -> bool:
+        """A node that was active goes on polling into its outbox while the broker is away."""
+        return self._was_active
+
+    def share(self, first: int, last: int) -> None:
+        self._to_share.append(self._record.in_turns(first, last))
+        self._woken.set()
+
+    def _run(self) -> None:
+        while True:
+            self._woken.clear()
+            closing = self._closing.is_set()
+            try:
+                self._step(closing)
+                self._health.fine("failover")
+            except Exception as error:
+                if not isinstance(error, Error):
+                    log.exception("%s: failover failed", self._config.label)
+                self._broker, self._role = None, CUT_OFF
+                self._link.drop(error if isinstance(error, BrokerError) else None)
+                self._health.failing("failover", f"cannot take part in failover: {error}")
+                with suppress(Error):
+                    self._take_role(CUT_OFF)
+            if closing:
+                return self._link.close()
+            if self._whole_record is None or self._role != ACTIVE:
+                self._woken.wait(TICK)
+
+    def _step(self, closing: bool) -> None:
+        broker = self._join()
+        self._learn(broker)
+        if closing:
+            pass
+        elif not self._may_lead(broker):
+            if time.monotonic() >= self._may_lead_at:
+                self._take_role(STANDBY)
+        elif self._role != ACTIVE:
+            # All that the last active node shared is in our queue by now. Acting before reading it would repeat it.
+            while not broker.drained() or self._inbox:
+                broker.check()
+                self._learn(broker)
+                time.sleep(0.01)
+            self._take_role(ACTIVE)
+        while self._to_share:
+            self._send_files(broker, self._to_share[0])
+            self._to_share.popleft()
+        if self._role == ACTIVE:
+            self._lead(broker)
+
+    def _join(self) -> Broker:
+        broker = self._link.get()
+        broker.check()
+        if broker is not self._broker:
+            self._inbox = inbox = deque[Delivery]()
+            self._locked = False
+            broker.declare_exchange(self._queue.bindings[0].exchange)
+            if broker.declare_queue(self._queue):
+                self._facts.set("taught", False)
+
+            def deliver(delivery: Delivery) -> None:
+                inbox.append(delivery)
+                self._woken.set()
+
+            broker.consume(self._queue, 50, deliver)
+            self._broker = broker
+            if not self._facts.get("taught"):
+                self._send(broker, hello=True)
+            self._may_lead_at = time.monotonic() + (0 if self._facts.get("watching") else NEWCOMER_WAIT)
+        return broker
+
+    def _may_lead(self, broker: Broker) -> bool:
+        if time.monotonic() < self._may_lead_at:
+            return False
+        if vip := self._config.settings.vip:
+            return has_address(vip)
+        self._locked = self._locked or broker.take_lock(self._queue.name.removesuffix(self._node) + "active")
+        return self._locked
+
+    def _take_role(self, role: str) -> None:
+        self._role, self._was_active = role, role == ACTIVE or (role == CUT_OFF and self._was_active)
+        self._decided.set()
+        if self._facts.set("role", role):
+            log.info("%s: this node is %s", self._config.label, role)
+            self._on_change()
+
+    def _lead(self, broker: Broker) -> None:
+        """The whole record goes to a newcomer, and daily to all, so that they can forget what we have forgotten."""
+        if self._whole_record is None and abs(time.time() - self._facts.get("shared_at", 0)) > DAY:
+            self._whole_record = self._record.pages(PAGE)
+        if self._whole_record is not None:
+            if page := next(self._whole_record, None):
+                self._send_files(broker, [story for story in page if not story.waiting])
+            else:
+                self._send(broker, whole=True)
+                self._whole_record = None
+                self._facts.set("shared_at", time.time())
+                self._facts.set("taught", True)
+        covered = self._facts.get("covered")
+        if covered and abs(covered - (self._covered or 0)) > 60:
+            self._send(broker, covered=covered)
+            self._covered = covered
+
+    def _send_files(self, broker: Broker, stories: Sequence[Story]) -> None:
+        if stories:
+            self._send(broker, files=[(story.directory, story.known) for story in stories])
+
+    def _send(self, broker: Broker, **content: object) -> None:
+        body = json.dumps({"node": self._node, **content}).encode()
+        message = Message(self._queue.bindings[0].exchange, "sr_poll.failover", body, content_type="application/json")
+        broker.publish([message]).result()
+
+    def _learn(self, broker: Broker) -> None:
+        while self._inbox:
+            delivery = self._inbox.popleft()
+            try:
+                content = json.loads(delivery.message.body)
+                if content["node"] != self._node:
+                    self._take_in(content)
+            except (ValueError, LookupError, TypeError) as error:
+                log.warning("%s: ignored a message on the failover exchange: %r", self._config.label, error)
+            broker.ack([delivery.tag])
+
+    def _take_in(self, content: dict[str, object]) -> None:
+        now = time.time()
+        with self._database.transaction():
+            files = content.get("files") or []
+            assert isinstance(files, list)
+            for directory, rows in groupby(files, lambda row: row[0]):
+                versions = [_on_our_clock(Known(*row[1])) for row in rows]
+                self._record.take_as_done(
+                    directory, versions, f"announced by the node {content['node']}", now, listed=False
+                )
+            if "covered" in content:
+                self._facts.set("covered", content["covered"])
+            if "whole" in content:
+                self._facts.set("taught", True)
+                self._facts.set("watching", True)
+                self._record.forget(now - memory(self._config) - DAY)
+            if "hello" in content:
+                self._whole_record = None
+                self._facts.set("shared_at", 0)
+
+
+def _on_our_clock(known: Known) -> Known:
+    clock = time.monotonic()
+    return known if known.watch_from is None else known._replace(watch_from=clock, recheck_at=clock)

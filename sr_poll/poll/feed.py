@@ -1,0 +1,199 @@
+"""One feed's life: passes at their times, with the announcer beside them."""
+
+import logging
+import threading
+import time
+from contextlib import ExitStack
+from datetime import UTC, datetime
+
+from sr_poll import backoff
+from sr_poll.announcer.announcer import Announcer
+from sr_poll.config.credentials import Credentials
+from sr_poll.config.model import Config
+from sr_poll.control import Control
+from sr_poll.errors import Error
+from sr_poll.health import Health
+from sr_poll.hooks import Hooks
+from sr_poll.poll.address import Address
+from sr_poll.poll.clock import Clock
+from sr_poll.poll.expect import Expectations
+from sr_poll.poll.failover import Failover
+from sr_poll.poll.lister import Lister
+from sr_poll.poll.posts import Posts
+from sr_poll.poll.result import PassResult
+from sr_poll.poll.survey import Survey
+from sr_poll.remote.pool import Pool
+from sr_poll.store.database import Database
+from sr_poll.store.facts import Facts
+from sr_poll.store.record import Known, Record
+
+log = logging.getLogger(__name__)
+
+SHORTEST_SLEEP = 0.1
+LONGEST_WAIT = 5.0  # between looks at the wall clock
+PROBLEMS_SHOWN = 3
+UNREACHABLE = backoff.Backoff(1, 8)
+
+
+class Feed:
+    def __init__(self, config: Config, pool: Pool, credentials: Credentials, control: Control) -> None:
+        """Opens the state and loads the plugins, or raises."""
+        self._config, self._control, settings = config, control, config.settings
+        self._hooks = Hooks(config, credentials, instance=control.instance)
+        database = self._database = Database(config.state_file)
+        database.verify()
+        self._facts = Facts(database)
+        self._health = Health(config, database, credentials, lambda alert: self._hooks.notify("on_alert", alert=alert))
+        address = Address(settings, credentials)
+        self.announcer = Announcer(config, database, credentials, self._hooks, self._health, address.announcement)
+        self._source: Lister | Posts
+        if self._hooks.polls(address.scheme):
+            self._source = Posts(config, database, self._hooks, Clock(), self._queue_posts)
+        else:
+            survey = Survey(
+                config, database, pool.site(settings.destination, settings), credentials, self._hooks, Clock()
+            )
+            self._source = Lister(config, database, survey, Clock(), self.announcer.wake)
+        self._expectations = Expectations(config, database, self._health, self._hooks)
+        self._woken = threading.Event()
+        self._failover = None
+        if settings.failover or settings.vip:
+            self._failover = Failover(config, database, credentials, self._health, self._wake)
+            self.announcer.may_send = self._failover.may_announce
+            self.announcer.on_confirmed = self._failover.share
+        else:
+            self._facts.set("role", None)
+            self._health.fine("failover")
+        self._failures = 0
+        self._pass_at = time.monotonic()
+        self._scheduled_at = self._next_on_schedule()
+        self._heartbeat_at = time.monotonic() + settings.heartbeat
+        self._asked_now = self._facts.get("now", 0)
+        self._hooks.notify("on_start")
+        control.listen(self._wake)
+
+    def run(self) -> bool:
+        control = self._control
+        with ExitStack() as cleanup:
+            for close in (self._database.close, self._health.close, lambda: self._hooks.notify("on_stop")):
+                cleanup.callback(close)
+            if self._failover:
+                self._failover.start()
+                cleanup.callback(self._failover.close)
+            self.announcer.start()
+            listed = self._run_once() if control.once else self._run_until_stopped()
+            sent = self.announcer.finish(self._config.settings.timeout if control.once else 10, control.stopping)
+            return listed and (sent or not control.once)
+
+    def _run_once(self) -> bool:
+        if self._failover and not self._failover.wait_for_role():
+            return False
+        if self._is_resting():
+            log.info("%s: no pass, as this feed is paused or on standby", self._config.label)
+            return True
+        fine = self._guarded_pass()
+        while (due := self._source.next_look()) is not None:
+            if self._control.stopping.wait(due - time.monotonic()):
+                return False
+            fine &= self._look_again()
+        self._expectations.check(time.time())
+        return fine
+
+    def _run_until_stopped(self) -> bool:
+        if self._scheduled_at is not None:
+            self._pass_at = float("inf")
+        while not self._control.stopping.is_set():
+            self._woken.clear()
+            try:
+                wait = self._see_to_what_is_due()
+            except Exception as error:
+                self._crashed(error)
+                wait = LONGEST_WAIT
+            self._woken.wait(wait)
+        return True
+
+    def _see_to_what_is_due(self) -> float:
+        """Returns how long there is nothing to do."""
+        asked_now, resting = self._facts.get("now", 0), self._is_resting()
+        on_schedule = self._scheduled_at is not None and time.time() >= self._scheduled_at
+        if asked_now != self._asked_now or (not resting and (on_schedule or time.monotonic() >= self._pass_at)):
+            self._asked_now = asked_now
+            self._guarded_pass()
+        if (due := self._source.next_look()) is not None and due <= time.monotonic():
+            self._look_again()
+        if not resting:
+            self._expectations.check(time.time())
+        if time.monotonic() >= self._heartbeat_at:
+            self._heartbeat_at = time.monotonic() + self._config.settings.heartbeat
+            self._hooks.notify("on_heartbeat")
+        times = [self._heartbeat_at, self._source.next_look()]
+        if not resting:
+            times += [self._pass_at, self._scheduled_at and self._scheduled_at - time.time() + time.monotonic()]
+        return min(1 if resting else LONGEST_WAIT, *(at - time.monotonic() for at in times if at is not None))
+
+    def _is_resting(self) -> bool:
+        standby = self._failover is not None and not self._failover.may_poll()
+        return standby or self._facts.get("paused_until", 0) > time.time()
+
+    def _guarded_pass(self) -> bool:
+        started, result = time.monotonic(), PassResult(unreachable=True)
+        try:
+            self._facts.set("pass_started_at", time.time())
+            result = self._source.make_pass(self._control.stopping.is_set)
+            self._facts.set("pass_started_at", None)
+            self._report(result, time.monotonic() - started)
+        except Exception as error:
+            result.problems.append(str(error))
+            self._crashed(error)
+        self._plan_next_pass(started, result)
+        return result.complete and not result.problems
+
+    def _look_again(self) -> bool:
+        result = self._source.look_again()
+        if result.problems:
+            self._health.failing("pass", result.problems[0])
+            self._pass_at = min(self._pass_at, time.monotonic() + UNREACHABLE.longest)
+        self._expectations.note_news(result.new)
+        return not result.problems
+
+    def _plan_next_pass(self, started: float, result: PassResult) -> None:
+        self._scheduled_at = self._next_on_schedule()
+        on_schedule = self._scheduled_at is not None
+        self._pass_at = float("inf") if on_schedule else started + max(self._config.settings.sleep, SHORTEST_SLEEP)
+        self._failures = self._failures + 1 if result.problems else 0
+        if result.unreachable or (result.problems and on_schedule):
+            retry = UNREACHABLE if result.unreachable else backoff.FILE
+            self._pass_at = min(self._pass_at, time.monotonic() + retry.delay(self._failures))
+
+    def _next_on_schedule(self) -> float | None:
+        if not self._config.settings.schedule:
+            return None
+        from cronsim import CronSim
+
+        return next(CronSim(self._config.settings.schedule, datetime.now(UTC))).timestamp()
+
+    def _report(self, result: PassResult, seconds: float) -> None:
+        label, problems = self._config.label, result.problems
+        summary = "%s: pass over %d files in %d directories took %.2f s: %d to announce"
+        level = logging.INFO if result.new or (self._control.once and not problems) else logging.DEBUG
+        log.log(level, summary, label, result.files, result.directories, seconds, result.new)
+        self._expectations.note_news(result.new)
+        if problems:
+            more = len(problems) - PROBLEMS_SHOWN
+            self._health.failing("pass", "; ".join(problems[:PROBLEMS_SHOWN]) + (f"; {more} more" if more > 0 else ""))
+        elif result.complete:
+            self._health.fine("pass")
+            self._health.passed()
+
+    def _crashed(self, error: Exception) -> None:
+        if not isinstance(error, Error):
+            log.exception("%s: the pass failed", self._config.label)
+        self._health.failing("pass", str(error))
+
+    def _queue_posts(self, directory: str, files: list[Known]) -> None:
+        Record(self._database).queue(directory, files, gone_at=time.time())
+        self.announcer.wake()
+
+    def _wake(self) -> None:
+        self._woken.set()
+        self.announcer.wake()

@@ -1,0 +1,77 @@
+"""A pass made by a `do_poll` plugin. What it posts goes through the same record and outbox as a listing."""
+
+from collections.abc import Callable
+
+from sr_poll.announcer.relay import as_known, directory_of
+from sr_poll.config.model import Config
+from sr_poll.errors import PluginError
+from sr_poll.hooks import Hooks
+from sr_poll.model import DAY, Announcement
+from sr_poll.poll.clock import Clock
+from sr_poll.poll.result import PassResult
+from sr_poll.store.database import Database
+from sr_poll.store.record import Known, Record
+
+GROUP = 500
+
+
+class Posts:
+    def __init__(
+        self,
+        config: Config,
+        database: Database,
+        hooks: Hooks,
+        clock: Clock,
+        save: Callable[[str, list[Known]], None],
+    ) -> None:
+        """`save` takes the new versions in one directory."""
+        self._config, self._database, self._hooks, self._clock, self._save = config, database, hooks, clock, save
+        self._record = Record(database)
+
+    def make_pass(self, stopping: Callable[[], bool], dry: bool = False) -> PassResult:
+        result, now = PassResult(), self._clock.now()
+        news: dict[str, dict[str, Known]] = {}
+        seen: dict[str, set[str]] = {}
+
+        def post(announcement: Announcement) -> bool:
+            directory, version = directory_of(announcement), as_known(announcement, now)
+            name = version.name
+            seen.setdefault(directory, set()).add(name)
+            result.files += 1
+            old = news.get(directory, {}).get(name) or self._record.look_up(directory, [name]).get(name)
+            if old and (old.size, old.mtime, old.tag) == (version.size, version.mtime, version.tag):
+                return False
+            news.setdefault(directory, {})[name] = (
+                as_known(announcement._replace(changed=True), now) if old else version
+            )
+            result.new += 1
+            if result.new % GROUP == 0:
+                flush()
+            return True
+
+        def flush() -> None:
+            for directory, files in news.items():
+                self._save(directory, list(files.values()))
+            news.clear()
+
+        try:
+            self._hooks.poll(post)
+        except PluginError as error:
+            result.problems.append(str(error))
+        flush()
+        if not dry:
+            with self._database.transaction():
+                # A plugin need not post everything every time, so its silence proves nothing: posts only expire.
+                for directory, names in seen.items():
+                    self._record.renew(
+                        directory, names, now, unless_since=now - min(DAY, self._config.settings.history / 4)
+                    )
+                if not result.problems:
+                    self._record.forget(now - 1.25 * self._config.settings.history)
+        return result
+
+    def next_look(self) -> float | None:
+        return None
+
+    def look_again(self) -> PassResult:
+        return PassResult()

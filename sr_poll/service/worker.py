@@ -1,0 +1,110 @@
+"""Runs one instance of a program in this process."""
+
+import gc
+import json
+import logging
+import os
+import pickle
+import resource
+import signal
+import sys
+import threading
+from contextlib import closing, suppress
+from queue import SimpleQueue
+from typing import NamedTuple
+
+from sr_poll.config.model import Config
+from sr_poll.control import Control
+from sr_poll.errors import ConfigError, Error
+from sr_poll.service import logs
+
+OPEN_FILES = 10_240  # the most that macOS allows; 200 feeds need over a thousand
+
+
+class Plan(NamedTuple):
+    """All that a worker needs, so that a replacement does not depend on files that were edited since."""
+
+    config: Config
+    work: Config | None = None  # the one that a subscriber's `work` names
+
+
+def prepare_process(config: Config) -> None:
+    os.environ.update(config.environment)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    # A listing is many small tuples with no cycles, which the collector would go over again and again.
+    gc.set_threshold(100_000, 5, 5)
+
+
+def run(plan: Plan, control: Control) -> bool:
+    config = plan.config
+    prepare_process(config)
+    _obey_signals(control)
+    if config.program == "poll":
+        from sr_poll.poll.run import run as poll
+
+        return poll(config, control)
+    if config.program == "work":
+        from sr_poll.work.run import run as work
+
+        return work(config, control)
+    from sr_poll.subscribe.run import run as subscribe
+
+    if plan.work is None:
+        return subscribe(config, control)
+    from sr_poll.work.intake import Intake
+
+    with closing(Intake(plan.work)) as intake:
+        return subscribe(config, control, intake.offer)
+
+
+def _obey_signals(control: Control) -> None:
+    """Handlers only queue: they may interrupt a thread that holds a lock."""
+    signals: SimpleQueue[int] = SimpleQueue()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGHUP):
+        signal.signal(number, lambda number, _frame: signals.put(number))
+
+    def obey() -> None:
+        while True:
+            (control.stop if signals.get() in (signal.SIGTERM, signal.SIGINT) else control.wake)()
+
+    threading.Thread(target=obey, name="signals", daemon=True).start()
+
+
+def main() -> None:
+    """Under a supervisor, which sends the plan on one pipe and hears from us on another."""
+    lifeline, answers = open(int(sys.argv[-2]), "rb"), open(int(sys.argv[-1]), "w", buffering=1)  # noqa: SIM115
+    plan, instance, inherited = pickle.load(lifeline)
+    for descriptor in (lifeline.fileno(), answers.fileno(), inherited):
+        os.set_inheritable(descriptor, False)
+
+    def tell(**news: object) -> None:
+        with suppress(OSError):
+            answers.write(json.dumps(news) + "\n")
+
+    def die_with_the_supervisor() -> None:
+        os.read(lifeline.fileno(), 1)
+        os._exit(1)
+
+    threading.Thread(target=die_with_the_supervisor, name="lifeline", daemon=True).start()
+    logs.set_up(plan.config.settings)
+    control = Control(instance=instance, on_ready=lambda: tell(ready=True))
+    control.not_started = lambda feed, reason: tell(feed=feed, reason=reason)
+    status = 1
+    try:
+        status = 0 if run(plan, control) else 1
+    except Error as error:
+        tell(error=str(error), bad_config=isinstance(error, ConfigError))
+    except Exception as error:
+        logging.getLogger("sr_poll").exception("%s: crashed", plan.config.label)
+        tell(error=repr(error))
+    sys.stdout.flush()
+    os._exit(status)  # a plugin's threads must not keep us
+
+
+if __name__ == "__main__":
+    from sr_poll.service.worker import main as by_its_own_name  # so that the pickled Plan is this module's
+
+    by_its_own_name()

@@ -1,0 +1,105 @@
+"""The announcements that have not left yet."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sr_poll.model import to_bytes, to_text
+from sr_poll.store.database import Database
+from sr_poll.store.facts import Facts
+
+AFTER_ERROR = ""  # the hold of what a plugin or the broker failed on
+READY = "turn IS NOT NULL AND hold IS NULL"
+
+
+class Pending(NamedTuple):
+    turn: int
+    path: str
+    size: int | None
+    mtime: float | None  # in UTC, as far as we can tell
+    rename: str | None
+    changed: bool
+    details: str | None
+    prepared: str | None
+
+
+class Outbox:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def ready(self, after: int, most: int) -> list[Pending]:
+        rows = self._database.query(
+            f"""SELECT turn, path, name, post_size, mtime - shift, rename, changed, details, prepared
+                FROM files CROSS JOIN directories ON directory = id
+                WHERE {READY} AND turn > ? ORDER BY turn LIMIT ?""",
+            after,
+            most,
+        )
+        return [
+            Pending(turn, to_text(path + b"/" + name), size, mtime, rename and to_text(rename), *rest)
+            for turn, path, name, size, mtime, rename, *rest in rows
+        ]
+
+    def confirm(self, first: int, last: int, now: float) -> None:
+        """All that is still ready in this range has been announced."""
+        self._database.execute(
+            f"UPDATE files SET turn = NULL, prepared = NULL, note = NULL, left_at = ? WHERE {READY} "
+            "AND turn BETWEEN ? AND ?",
+            now,
+            first,
+            last,
+        )
+
+    def drop(self, turn: int, note: str, now: float) -> None:
+        self._database.execute(
+            f"UPDATE files SET turn = NULL, prepared = NULL, note = ?, left_at = ? WHERE {READY} AND turn = ?",
+            note,
+            now,
+            turn,
+        )
+
+    def hold(self, turn: int, hold: str, note: str | None = None, prepared: str | None = None) -> None:
+        self._database.execute(
+            f"UPDATE files SET hold = ?, note = ?, prepared = ? WHERE {READY} AND turn = ?", hold, note, prepared, turn
+        )
+
+    def release(self, hold: str) -> None:
+        self._database.execute("UPDATE files SET hold = NULL WHERE hold = ?", hold)
+
+    def release_all(self) -> None:
+        """For a start: the config, and so the route and the plugins, may have changed."""
+        self._database.execute("UPDATE files SET hold = NULL, prepared = NULL WHERE hold IS NOT NULL")
+
+    def release_probes(self) -> dict[int, str]:
+        """Let the oldest of each unbound route go, to learn whether somebody is bound now. Returns their holds."""
+        probes: dict[int, str] = {}
+        hold = AFTER_ERROR
+        with self._database.transaction():
+            while rows := self._database.query(
+                "SELECT hold, turn FROM files WHERE hold > ? ORDER BY hold, turn LIMIT 1", hold
+            ):
+                hold, turn = rows[0]
+                probes[turn] = hold
+                self._database.execute("UPDATE files SET hold = NULL WHERE hold = ? AND turn = ?", hold, turn)
+        return probes
+
+    def replay(self, files: Sequence[tuple[str, str]]) -> None:
+        """Put files, given as directory and name, back in."""
+        with self._database.transaction():
+            first = Facts(self._database).add("turns", len(files)) - len(files) + 1
+            self._database.execute_rows(
+                """UPDATE files SET turn = column3 FROM (VALUES {rows}) JOIN directories ON path = column1
+                   WHERE directory = id AND name = column2 AND turn IS NULL""",
+                [(to_bytes(path), to_bytes(name), turn) for turn, (path, name) in enumerate(files, first)],
+            )
+
+    def backlog(self) -> int:
+        return self._count(READY)
+
+    def held(self) -> int:
+        return self._count(f"hold > '{AFTER_ERROR}'")
+
+    def failed(self) -> int:
+        return self._count(f"hold = '{AFTER_ERROR}'")
+
+    def _count(self, condition: str) -> int:
+        return int(self._database.query(f"SELECT count(*) FROM files WHERE {condition}")[0][0])

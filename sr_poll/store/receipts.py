@@ -1,0 +1,87 @@
+"""A subscriber's history: what it stored where, which versions it has had, and its unfinished downloads."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from sr_poll.model import to_bytes, to_text
+from sr_poll.store.database import Database, Row
+
+
+class Receipt(NamedTuple):
+    target: str
+    name: str
+    url: str
+    path: str
+    outcome: str
+    at: float
+    published: float | None = None
+    size: int | None = None
+    checksum: str | None = None
+
+
+COLUMNS = ", ".join(Receipt._fields)
+
+
+class Receipts:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, receipts: Sequence[Receipt], review_at: float) -> None:
+        rows = [(*map(to_bytes, receipt[:4]), *receipt[4:], review_at) for receipt in receipts]
+        self._database.execute_rows("REPLACE INTO receipts VALUES {rows}", rows)
+
+    def at(self, target: str) -> Receipt | None:
+        rows = self._database.query(f"SELECT {COLUMNS} FROM receipts WHERE target = ?", to_bytes(target))
+        return _receipt(rows[0]) if rows else None
+
+    def owners(self, targets: Sequence[str]) -> dict[str, str]:
+        """The announced path that each target came from."""
+        sql = "SELECT target, path FROM receipts WHERE target IN (VALUES {rows})"
+        rows = self._database.execute_rows(sql, [(to_bytes(target),) for target in targets])
+        return {to_text(target): to_text(path) for target, path in rows}
+
+    def named(self, name: str, most: int = 50, prefix: bool = False) -> list[Receipt]:
+        low = to_bytes(name)
+        rows = self._database.query(
+            f"SELECT {COLUMNS} FROM receipts WHERE name BETWEEN ? AND ? LIMIT ?",
+            low,
+            low + b"\xff" if prefix else low,
+            100 * most,
+        )
+        return sorted(map(_receipt, rows), key=lambda receipt: -receipt.at)[:most]
+
+    def review(self, now: float, next_review: float, is_there: Callable[[str], bool], most: int = 2000) -> None:
+        """A receipt lasts as long as its file, as it is what keeps another path from overwriting that."""
+        due = self._database.query("SELECT target FROM receipts WHERE review_at < ? LIMIT ?", now, most)
+        kept = {row for row in due if is_there(to_text(row[0]))}
+        these = "review_at < ?1 AND target IN (VALUES {rows})"
+        with self._database.transaction():
+            self._database.execute_rows(
+                f"UPDATE receipts SET review_at = ?2 WHERE {these}", list(kept), now, next_review
+            )
+            self._database.execute_rows(f"DELETE FROM receipts WHERE {these}", list(set(due) - kept), now)
+
+    def is_duplicate(self, thing: str, version: str, now: float) -> bool:
+        sql = "SELECT 1 FROM versions WHERE thing = ? AND version = ? AND until > ?"
+        return bool(self._database.query(sql, to_bytes(thing), version, now))
+
+    def remember_versions(self, versions: Sequence[tuple[str, str, float]]) -> None:
+        rows = [(to_bytes(thing), version, until) for thing, version, until in versions]
+        self._database.execute_rows("REPLACE INTO versions VALUES {rows}", rows)
+
+    def forget_versions(self, now: float) -> None:
+        self._database.execute("DELETE FROM versions WHERE until < ?", now)
+
+    def partial(self, path: str) -> tuple[str, int] | None:
+        rows = self._database.query("SELECT stamp, length FROM partials WHERE path = ?", to_bytes(path))
+        return (rows[0][0], rows[0][1]) if rows else None
+
+    def keep_partial(self, path: str, stamp: str, length: int) -> None:
+        self._database.execute("REPLACE INTO partials VALUES (?, ?, ?)", to_bytes(path), stamp, length)
+
+    def drop_partial(self, path: str) -> None:
+        self._database.execute("DELETE FROM partials WHERE path = ?", to_bytes(path))
+
+
+def _receipt(row: Row) -> Receipt:
+    return Receipt._make((*map(to_text, row[:4]), *row[4:]))

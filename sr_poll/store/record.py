@@ -1,0 +1,239 @@
+"""The stored listing: what we know of each remote file."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from sr_poll.model import HOUR, to_bytes, to_text
+from sr_poll.store.database import Database, Row
+from sr_poll.store.facts import Facts
+
+LONGEST_RECHECK = HOUR
+PAGE = 20_000
+
+
+class Known(NamedTuple):
+    """One version of a file."""
+
+    name: str
+    # As the listing showed it.
+    size: int | None
+    size_exact: bool
+    mtime: float | None
+    precision: int
+    tag: str | None
+    arrived_at: float  # when we saw this version; for the backlog of a first pass, its mtime
+    # What to announce.
+    post_size: int | None = None
+    rename: str | None = None
+    details: str | None = None  # the whole announcement, when it cannot be made from the path
+    changed: bool = False
+    # For changes that the listing cannot show.
+    shift: int = 0  # how far listed times were ahead of UTC
+    stamp: str | None = None  # the server's own answer about this file
+    watch_from: float | None = None  # on the monotonic clock; None once a rewrite would show in the listing
+    recheck_at: float | None = None  # on the monotonic clock
+
+
+class Story(NamedTuple):
+    """A file's record and what became of its announcement."""
+
+    directory: str
+    known: Known
+    waiting: bool
+    hold: str | None
+    left_at: float | None
+    note: str | None
+    gone_at: float | None
+
+
+KNOWN = ", ".join(Known._fields)
+STORY = f"path, {KNOWN}, turn IS NOT NULL, hold, left_at, note, files.gone_at"
+
+
+def known_row(known: Known) -> Row:
+    return (to_bytes(known.name), *known[1:8], known.rename and to_bytes(known.rename), *known[9:])
+
+
+def known_from(row: Row) -> Known:
+    return Known._make((to_text(row[0]), *row[1:8], row[8] and to_text(row[8]), *row[9:]))
+
+
+class Record:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def glance(self, directory: str, clock: float) -> Iterator[Row]:
+        """Name as bytes, size, mtime, tag and whether a recheck is due, for each file that was there last time."""
+        key, last = self._id(directory), b""
+        while key is not None:
+            # A recheck further off than any we set was set before the machine restarted.
+            rows = self._database.query(
+                f"""SELECT name, size, mtime, tag, recheck_at <= ?3 OR recheck_at > ?3 + {LONGEST_RECHECK} FROM files
+                    WHERE directory = ?1 AND name > ?2 AND gone_at IS NULL ORDER BY name LIMIT {PAGE}""",
+                key,
+                last,
+                clock,
+            )
+            yield from rows
+            if len(rows) < PAGE:
+                return
+            last = rows[-1][0]
+
+    def look_up(self, directory: str, names: Sequence[str]) -> dict[str, Known]:
+        """Those of the names that are remembered, gone or not."""
+        key = self._id(directory)
+        if key is None:
+            return {}
+        rows = self._database.execute_rows(
+            f"SELECT {KNOWN} FROM files WHERE directory = ?1 AND name IN (VALUES {{rows}})", _rows(names), key
+        )
+        return {known.name: known for known in map(known_from, rows)}
+
+    def queue(self, directory: str, files: Sequence[Known], gone_at: float | None = None) -> None:
+        """Record new versions and put them in the outbox, in place of any older version that still waits."""
+        with self._database.transaction():
+            first = Facts(self._database).add("turns", len(files)) - len(files) + 1
+            self._database.execute_rows(
+                f"REPLACE INTO files ({KNOWN}, turn, directory, gone_at) SELECT *, ?1, ?2 FROM (VALUES {{rows}})",
+                [(*known_row(known), turn) for turn, known in enumerate(files, first)],
+                self._made_id(directory),
+                gone_at,
+            )
+
+    def take_as_done(self, directory: str, files: Sequence[Known], note: str, now: float, listed: bool = True) -> None:
+        """Record versions that are not ours to announce."""
+        with self._database.transaction():
+            self._database.execute_rows(
+                f"REPLACE INTO files ({KNOWN}, note, left_at, gone_at, directory) "
+                "SELECT *, ?1, ?2, ?3, ?4 FROM (VALUES {rows})",
+                [known_row(known) for known in files],
+                note,
+                now,
+                None if listed else now,
+                self._made_id(directory),
+            )
+
+    def refresh(self, directory: str, files: Sequence[Known]) -> None:
+        """Store newer facts about versions that have not changed."""
+        self._database.execute_rows(
+            f"INSERT INTO files ({KNOWN}, directory) SELECT *, ?1 FROM (VALUES {{rows}}) "
+            "WHERE true ON CONFLICT DO UPDATE SET gone_at = NULL, "
+            + ", ".join(f"{field} = excluded.{field}" for field in Known._fields[1:]),
+            [known_row(known) for known in files],
+            self._made_id(directory),
+        )
+
+    def mark_gone(self, directory: str, names: Sequence[str], now: float) -> None:
+        """A held announcement goes with its record, so that the file is news again if it comes back."""
+        rows, key = _rows(names), self._id(directory)
+        these = "directory = ?1 AND name IN (VALUES {rows})"
+        self._database.execute_rows(f"DELETE FROM files WHERE {these} AND hold IS NOT NULL", rows, key)
+        self._database.execute_rows(f"UPDATE files SET gone_at = ?2 WHERE {these}", rows, key, now)
+
+    def renew(self, directory: str, names: Collection[str], now: float, unless_since: float) -> None:
+        """For files that are never listed: count their `history` from now. Rarely, to spare the writes."""
+        self._database.execute_rows(
+            """UPDATE files SET gone_at = ?2
+               WHERE directory = ?1 AND coalesce(gone_at, 0) < ?3 AND name IN (VALUES {rows})""",
+            _rows(names),
+            self._id(directory),
+            now,
+            unless_since,
+        )
+
+    def directories(self) -> dict[str, bool]:
+        """Each path, and whether the last pass came to it."""
+        return {
+            to_text(path): here for path, here in self._database.query("SELECT path, gone_at IS NULL FROM directories")
+        }
+
+    def mark_directories(self, paths: Collection[str], gone_at: float | None) -> None:
+        self._database.execute_rows(
+            "UPDATE directories SET gone_at = ?1 WHERE path IN (VALUES {rows})", _rows(paths), gone_at
+        )
+
+    def forget(self, before: float, spare: Collection[str] = ()) -> None:
+        """Drop what has been gone since then, except in the directories to spare: it may be back in those.
+
+        An announcement that waits for the broker is never dropped.
+        """
+        done = "(turn IS NULL OR hold IS NOT NULL)"
+        with self._database.transaction():
+            self._database.execute(
+                f"DELETE FROM files WHERE gone_at < ? AND {done} AND directory NOT IN (SELECT value FROM json_each(?))",
+                before,
+                str([self._id(path) or 0 for path in spare]),
+            )
+            self._database.execute(
+                f"DELETE FROM files WHERE directory IN (SELECT id FROM directories WHERE gone_at < ?) AND {done}",
+                before,
+            )
+            self._database.execute(
+                "DELETE FROM directories WHERE NOT EXISTS (SELECT 1 FROM files WHERE directory = id)"
+            )
+
+    def stories(self, name: str, most: int = 50, prefix: bool = False) -> list[Story]:
+        """By bare name, newest directory first. One look in each directory, so no index on names slows a pass."""
+        low = to_bytes(name)
+        rows = self._database.query(
+            f"""SELECT {STORY} FROM directories CROSS JOIN files ON directory = id
+                WHERE name BETWEEN ? AND ? ORDER BY id DESC LIMIT ?""",
+            low,
+            low + b"\xff" if prefix else low,
+            most,
+        )
+        return [_story(row) for row in rows]
+
+    def story(self, directory: str, name: str) -> Story | None:
+        rows = self._database.query(
+            f"SELECT {STORY} FROM directories JOIN files ON directory = id WHERE path = ? AND name = ?",
+            to_bytes(directory),
+            to_bytes(name),
+        )
+        return _story(rows[0]) if rows else None
+
+    def arrived_since(self, names: Sequence[str], since: float) -> set[str]:
+        rows = self._database.execute_rows(
+            """SELECT name FROM directories CROSS JOIN files ON directory = id
+               WHERE arrived_at >= ?1 AND name IN (VALUES {rows})""",
+            _rows(names),
+            since,
+        )
+        return {to_text(name) for (name,) in rows}
+
+    def pages(self, size: int) -> Iterator[list[Story]]:
+        """The whole record, a little at a time, so that others can use it meanwhile."""
+        after: Row = (0, b"")
+        while rows := self._database.query(
+            f"""SELECT {STORY}, directory FROM files CROSS JOIN directories ON directory = id
+                WHERE (directory, name) > (?, ?) ORDER BY directory, name LIMIT ?""",
+            *after,
+            size,
+        ):
+            yield [_story(row[:-1]) for row in rows]
+            after = (rows[-1][-1], rows[-1][1])
+
+    def in_turns(self, first: int, last: int) -> list[Story]:
+        rows = self._database.query(
+            f"SELECT {STORY} FROM files JOIN directories ON directory = id WHERE turn BETWEEN ? AND ? AND hold IS NULL",
+            first,
+            last,
+        )
+        return [_story(row) for row in rows]
+
+    def _id(self, directory: str) -> int | None:
+        rows = self._database.query("SELECT id FROM directories WHERE path = ?", to_bytes(directory))
+        return int(rows[0][0]) if rows else None
+
+    def _made_id(self, directory: str) -> int:
+        return self._id(directory) or int(
+            self._database.query("INSERT INTO directories (path) VALUES (?) RETURNING id", to_bytes(directory))[0][0]
+        )
+
+
+def _story(row: Row) -> Story:
+    return Story(to_text(row[0]), known_from(row[1:-5]), *row[-5:])
+
+
+def _rows(names: Collection[str]) -> list[Row]:
+    return [(to_bytes(name),) for name in names]

@@ -1,0 +1,113 @@
+"""Where an announced file belongs on disk. Pure decisions."""
+
+import posixpath
+import re
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from sr_poll.config import patterns
+from sr_poll.config.model import Rule
+from sr_poll.config.settings import Settings
+from sr_poll.errors import BadMessage
+from sr_poll.model import Announcement
+
+Namer = Callable[[str, Announcement, str], str]  # a DESTFNSCRIPT, the announcement and the name so far
+
+
+class Placement(NamedTuple):
+    root: str  # nothing may be touched outside it
+    target: str
+    fallback: str | None = None  # where it goes if the target came from another remote path
+
+
+def place(
+    announcement: Announcement, rule: Rule, match: re.Match[str], settings: Settings, now: float, namer: Namer
+) -> Placement:
+    announced = _pieces(announcement.path)
+    if not announced:
+        raise BadMessage("the announced path names no file")
+    path = (rule.rename and patterns.expand(rule.rename, now)) or announcement.rename or announcement.path
+    if path.endswith("/") and path is not announcement.path:
+        path += announced[-1]
+    *directories, name = _pieces(_stripped(path, rule.strip)) or announced[-1:]
+    if rule.flatten != "/":
+        directories, name = [], rule.flatten.join([*directories, name])
+    if rule.file_option:
+        name = "/".join(_pieces(_named(name, rule.file_option, announcement, now, namer))) or name
+    root, directory = _directory(announcement, rule, match, settings, now)
+    target = "/".join([directory, *(directories if rule.mirror else ()), name])
+    if rule.mirror is not None:
+        return Placement(root, target)
+    mirrored = "/".join([directory, *announced])
+    return Placement(root, target, mirrored if mirrored != target else f"{directory}/_/{name}")
+
+
+def _pieces(path: str) -> list[str]:
+    pieces = [piece for piece in path.split("/") if piece not in ("", ".")]
+    if ".." in pieces or "\0" in path:
+        raise BadMessage(f"the path {path[:300]} would leave the directory")
+    return pieces
+
+
+def _stripped(path: str, strip: int | re.Pattern[str]) -> str:
+    """As in Sarracenia, a leading slash counts as a piece. The name always survives."""
+    if not isinstance(strip, int):
+        return strip.sub("", path, count=1)
+    pieces = path.split("/")
+    return "/".join(pieces[min(strip, len(pieces) - 1) :]) if strip else path
+
+
+def _named(name: str, option: str, announcement: Announcement, now: float, namer: Namer) -> str:
+    """The file options that Sarracenia keeps from Sundew, whose names have fields separated by colons."""
+    fields, suffix = name.split(":"), ""
+    for word in option.split(":"):
+        kind, _, value = word.partition("=")
+        if kind == "WHATFN":
+            name = fields[0]
+        elif kind == "HEADFN":
+            name = "_".join(fields[0].split("_")[:2])
+        elif kind == "SENDER":
+            name = next((field[7:] for field in fields if field.startswith("SENDER=")), name)
+        elif kind == "NONESENDER":
+            name = ":".join(field for field in fields if not field.startswith("SENDER="))
+        elif kind == "DESTFN":
+            name = patterns.expand(value, now)
+        elif kind == "DESTFNSCRIPT":
+            name = namer(value, announcement, name)
+        elif kind == "SATNET":
+            suffix += f":{word}"
+        elif kind == "TIME":
+            suffix += time.strftime(":%Y%m%d%H%M%S", time.gmtime(now))
+    return name + suffix
+
+
+def _directory(
+    announcement: Announcement, rule: Rule, match: re.Match[str], settings: Settings, now: float
+) -> tuple[str, str]:
+    """The part that the operator wrote, and the whole with what the message supplied."""
+    if "$" not in rule.directory:
+        directory = posixpath.normpath(rule.directory).rstrip("/")
+        return directory or "/", directory
+    roots = {field: getattr(settings, setting) or "" for field, setting in patterns.ROOT_FIELDS.items()}
+    written = patterns.expand(rule.directory, now, roots)
+    base_path = urlsplit(announcement.base_url).path
+    fields = {
+        "SOURCE": str(announcement.headers.get("source") or settings.source or "anonymous"),
+        "BUP": base_path,
+        "BUPL": posixpath.basename(base_path.rstrip("/")),
+        **patterns.bulletin_fields(posixpath.basename(announcement.path)),
+        **_groups(written, match),
+    }
+    root = posixpath.normpath(patterns.fixed_part(written))
+    directory = patterns.expand(written, now, fields)
+    _pieces(directory[len(patterns.fixed_part(written)) :])
+    return root, posixpath.normpath(directory).rstrip("/")
+
+
+def _groups(directory: str, match: re.Match[str]) -> dict[str, str]:
+    """Sarracenia v2 counts from ${0} and sr3 from ${1}. Only sr3's way can name a group by their number."""
+    groups = match.groups("")
+    first = 1 if str(len(groups)) in patterns.names_in(directory) else 0
+    return {str(number): group for number, group in enumerate(groups, first)}
