@@ -126,10 +126,11 @@ class Locks:
                 _mkdir(draft, self._mode)
                 return
             except FileNotFoundError:
-                if not self._make:
+                if not self._make or os.path.islink(self.directory):
                     raise
-            with suppress(FileExistsError):
-                _mkdir(self.directory, os.stat(os.path.dirname(self.directory)).st_mode)
+            parent_mode = os.stat(os.path.dirname(self.directory)).st_mode
+            with suppress(FileExistsError, FileNotFoundError):  # others make and remove it too
+                _mkdir(self.directory, parent_mode)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

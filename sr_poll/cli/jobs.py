@@ -1,11 +1,13 @@
 """Showing the job queue, and sending failed jobs round again."""
 
+import signal
 import time
 from typing import Any
 
 from sr_poll.cli.call import Call
 from sr_poll.cli.output import complain, print_json, print_table, say
 from sr_poll.errors import ConfigError, Error
+from sr_poll.presence import Presence
 from sr_poll.status.words import moment
 from sr_poll.store.database import Database
 from sr_poll.store.items import THEN, real_path
@@ -25,11 +27,13 @@ def jobs(call: Call) -> int:
 
 def retry(call: Call) -> int:
     ids = [_number(word, "a job's ID") for word in call.words[1:]]
-    with Database(call.config().state_file) as database, database.transaction():
+    config = call.config()
+    with Database(config.state_file) as database, database.transaction():
         queue = Jobs(database)
         found = {id: queue.get(id) for id in ids}
         refused = {id: job for id, job in found.items() if job is None or job.status != "failed"}
         count = queue.retry(ids or None, time.time())
+    Presence(config.state_dir).signal(signal.SIGUSR1)
     for id, job in refused.items():
         complain(f"job {id} is {job.status}, not failed" if job else f"there is no job {id}")
     say(f"{count} failed {'job' if count == 1 else 'jobs'} queued again")

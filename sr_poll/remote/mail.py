@@ -128,7 +128,7 @@ class Mailer:
         letters: Letters,
         label: str,
         gather: float = 5,
-        quiet: float = 300,
+        quiet: float = 60,
     ) -> None:
         self._settings, self._credentials, self._letters, self._label = settings, credentials, letters, label
         self._gather, self._quiet = gather, quiet

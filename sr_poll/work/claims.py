@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Callable
 from contextlib import suppress
 
-from sr_poll.errors import LockError
+from sr_poll.errors import Error, LockError
 from sr_poll.lease import Lease, Locks
 from sr_poll.work.stage import LEASES, TEMPORARY
 
@@ -20,11 +20,13 @@ class Claims:
     def __init__(self, seconds: float, owner: str = "send", is_dead: Callable[[str], bool] = lambda _: False) -> None:
         self.seconds, self._owner, self._is_dead = seconds, owner, is_dead
         self._locks: dict[str, Locks] = {}
+        self._used: set[str] = set()
         self.held: dict[str, Lease] = {}
 
     def take(self, directory: str, name: str, patience: float = 0) -> Lease | None:
         """The caller renews and releases it."""
         locks, label = self._locks_in(directory), hashlib.sha256(os.fsencode(name)).hexdigest()
+        self._used.add(directory)
         token = locks.take(label, self.seconds, patience, f"{self._owner}_")
         if not token and (holder := locks.holder(label)) and self._is_dead(holder.token.partition("_")[0]):
             locks.release(label, holder.token)
@@ -58,19 +60,25 @@ class Claims:
     def sweep(self, directory: str) -> None:
         """Clear away what dead workers left: expired leases, and the half copies made under them."""
         locks = self._locks_in(directory)
-        with suppress(LockError, OSError):
+        if os.path.islink(locks.directory):
+            return  # whoever can write in a watched directory could point it anywhere
+        with suppress(Error, OSError):
             locks.zing()
             for name in os.listdir(locks.directory):
                 label, temporary, token = name.partition(TEMPORARY)
-                if temporary and label and not locks.alive(label, token):
+                if temporary and not locks.alive(label, token):
                     remove(f"{locks.directory}/{name}")
             os.rmdir(locks.directory)
+
+    def tidy(self) -> None:
+        """Leave nothing of ours in the directories that were used since the last call."""
+        while self._used:
+            self.sweep(self._used.pop())
 
     def close(self) -> None:
         for key in list(self.held):
             self.release(key)
-        for directory in list(self._locks):
-            self.sweep(directory)
+        self.tidy()
 
     def _locks_in(self, directory: str) -> Locks:
         if directory not in self._locks:

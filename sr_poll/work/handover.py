@@ -15,7 +15,7 @@ from sr_poll.errors import Error, LockError
 from sr_poll.lease import Lease
 from sr_poll.store.items import real_path
 from sr_poll.work.claims import Claims, remove, scratch_path
-from sr_poll.work.stage import TEMPORARY
+from sr_poll.work.stage import LEASES, TEMPORARY
 from sr_poll.work.stamps import contents, look
 
 LIBC = ctypes.CDLL(None, use_errno=True)
@@ -159,7 +159,9 @@ def _outline(top: str) -> dict[str, tuple[object, ...]]:
 def _discard(source: str, token: str) -> None:
     """A directory leaves in one step, so that no stage sees part of it."""
     if os.path.isdir(source):
-        hidden = os.path.join(os.path.dirname(source), TEMPORARY + token)
+        parent = os.path.dirname(source)
+        swept = os.path.join(parent, LEASES)  # where a crash leaves nothing for long
+        hidden = os.path.join(swept if os.path.isdir(swept) else parent, f"moved{TEMPORARY}{token}")
         os.rename(source, hidden)
         source = hidden
     remove(source)

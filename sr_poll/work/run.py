@@ -48,6 +48,7 @@ class Worker:
         database.verify()
         # A power cut may then undo the last outcomes, and those jobs run again. What others queue is always synced.
         database.execute("PRAGMA synchronous = NORMAL")
+        database.execute("PRAGMA wal_autocheckpoint = 3500")  # each checkpoint waits for the disk
         self._planner = Planner(self._stage, database)
         self._jobs = resources.enter_context(closing(self._planner.jobs))
         credentials = Credentials()
@@ -140,7 +141,9 @@ class Worker:
             self._outcomes.report()
         if not self._control.once:
             self._watcher.rescan_if_due(now)
-        if now >= self._tidy_at:
+        if not self._claims.held:
+            self._claims.tidy()
+        if not 0 < self._tidy_at - now <= self._settings.rescan:
             self._tidy(now)
 
     def _tidy(self, now: float) -> None:

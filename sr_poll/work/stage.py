@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from graphlib import TopologicalSorter
 
 from sr_poll.config.model import Config, Step
@@ -17,6 +18,7 @@ class Stage:
         self.config, self.settings = config, config.settings
         self.steps = _in_order(config.steps)
         self._patterns = {step.name: [re.compile(text, re.DOTALL) for text in step.files] for step in config.steps}
+        self._steps_by_name = lru_cache(4096)(self._choose_steps)
         self.resolve()
 
     def resolve(self) -> None:
@@ -34,7 +36,9 @@ class Stage:
 
     def steps_for(self, path: str) -> list[Step]:
         """Each comes after those that it follows."""
-        name = os.path.basename(path)
+        return self._steps_by_name(path.rpartition("/")[2])
+
+    def _choose_steps(self, name: str) -> list[Step]:
         chosen: dict[str, Step] = {}
         for step in self.steps.values():
             if self._matches(step, name) if step.files else not step.after or chosen.keys() & step.after:

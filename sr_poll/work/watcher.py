@@ -92,7 +92,9 @@ class Watcher:
         while waiting:
             directory = waiting.pop()
             entries = self._list(directory)
-            if self._stage.settings.directories and directory not in self._stage.roots:
+            # A look at a directory item walks all of it, so it is noted once and not for each file.
+            in_item = self._stage.settings.directories and directory not in self._stage.roots
+            if in_item and directory in (top, self._stage.item_path(directory)):
                 self._found(directory, whole)
             yield
             for entry in entries:
@@ -100,7 +102,7 @@ class Watcher:
                     continue
                 if entry.is_dir(follow_symlinks=False):
                     waiting.append(entry.path)
-                elif entry.is_file(follow_symlinks=False):
+                elif entry.is_file(follow_symlinks=False) and not in_item:
                     self._found(entry.path, whole)
                 yield
 
