@@ -65,7 +65,8 @@ class AmqpBroker:
         return self._publisher.publish(messages)
 
     def consume(self, queue: Queue, prefetch: int, on_delivery: Callable[[Delivery], None]) -> None:
-        self._consumer = Consumer(self._session, queue.name, prefetch, on_delivery)
+        self._consumer = Consumer(self._session, queue.name, on_delivery)
+        self._consumer.start(prefetch)
 
     def ack(self, tags: Sequence[int]) -> None:
         self.check()
@@ -83,7 +84,7 @@ class AmqpBroker:
         """The lock is an exclusive queue, so its name must be one that the user may declare."""
         self.check()
         if name not in self._locks and self._try(Channel.queue_declare, name, exclusive=True, unless=(LOCKED,)):
-            Consumer(self._session, name, 1, lambda _delivery: None)  # so that we hear if somebody deletes it
+            Consumer(self._session, name, lambda _delivery: None).start(1)  # so that we hear if somebody deletes it
             self._locks.add(name)
         return name in self._locks
 

@@ -12,13 +12,15 @@ LARGEST_PREFETCH = 65535
 
 
 class Consumer:
-    def __init__(self, session: Session, queue: str, prefetch: int, on_delivery: Callable[[Delivery], None]) -> None:
+    def __init__(self, session: Session, queue: str, on_delivery: Callable[[Delivery], None]) -> None:
         self._session, self._queue, self._on_delivery = session, queue, on_delivery
         self._unacknowledged: dict[int, None] = {}  # in order of arrival
         self._channel = session.channel()
         session.later(lambda: self._channel.add_on_cancel_callback(self._on_cancel))
-        session.ask(self._channel.basic_qos, prefetch_count=min(prefetch, LARGEST_PREFETCH))
-        session.ask(self._channel.basic_consume, queue, self._on_message)
+
+    def start(self, prefetch: int) -> None:
+        self._session.ask(self._channel.basic_qos, prefetch_count=min(prefetch, LARGEST_PREFETCH))
+        self._session.ask(self._channel.basic_consume, self._queue, self._on_message)
 
     def ack(self, tags: Sequence[int]) -> None:
         done = set(tags)

@@ -29,7 +29,7 @@ class Batch:
 
     def refuse(self, index: int, message: Message, reason: Exception) -> None:
         """For a message that cannot be put on the wire. It must not take the others down with it."""
-        log.warning("cannot send a message on %.300s: %.300r", message.topic, reason, extra={"event": "unsendable"})
+        log.warning("cannot send a message on %.300r: %.300r", message.topic, reason, extra={"event": "unsendable"})
         self.settle(index, Outcome.REFUSED)
 
 

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def connect(urls: Sequence[str], settings: Settings, credentials: Credentials, *, name: str = "") -> Broker:
-    """The first broker that lets us in. `name` is the same at each start of one instance of a config on one host."""
+    """The first broker that lets us in. RabbitMQ shows `name` in its list of connections."""
     return _first_that_opens(urls, settings, credentials, name)[1]
 
 
@@ -114,5 +114,5 @@ def _open(endpoint: Endpoint, settings: Settings, name: str) -> Broker:
             raise ConfigError(f"{endpoint.origin} needs paho-mqtt. In sr_poll's checkout, run: pip install '.[mqtt]'")
         from sr_poll.broker.mqtt import MqttBroker
 
-        return MqttBroker(endpoint, settings, name)
+        return MqttBroker(endpoint, settings)
     raise ConfigError(f"{endpoint.origin} is not a broker: use amqp://, amqps://, mqtt://, mqtts:// or local:")

@@ -1,7 +1,5 @@
 """The embedded broker: durable queues in an SQLite file, shared by the processes of one machine."""
 
-import fcntl
-import hashlib
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,12 +11,13 @@ from pathlib import Path
 from sr_poll.broker.base import Delivery, Outcome, Queue
 from sr_poll.broker.confirms import Batch
 from sr_poll.broker.local_consumer import Consumer, call_on, pack
+from sr_poll.broker.locks import FileLocks, file_name
 from sr_poll.broker.promises import Promises
 from sr_poll.broker.topics import matches
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.config.places import make_private_dir, state_root
 from sr_poll.errors import BrokerError, StateError
-from sr_poll.model import Message, to_bytes
+from sr_poll.model import Message
 from sr_poll.store.local_queues import LocalQueues
 
 
@@ -31,7 +30,7 @@ class LocalBroker:
         self._folder = self._path.with_name(f"{self._path.name}-live")  # doorbells and locks
         self._promises = Promises(f"local:{self._path}", timeout)
         self._consumer: Consumer | None = None
-        self._locks: dict[str, int] = {}
+        self._locks = FileLocks()
         with self._translated():
             self._queues = LocalQueues(self._path)
             self._identity = self._path.stat()
@@ -76,6 +75,7 @@ class LocalBroker:
         with self._translated():
             self._need_queue(queue.name)
             self._consumer = Consumer(self._path, self._folder, queue.name, prefetch, on_delivery, self._promises)
+            self._consumer.start()
 
     def ack(self, tags: Sequence[int]) -> None:
         with self._translated():
@@ -93,15 +93,7 @@ class LocalBroker:
 
     def take_lock(self, name: str) -> bool:
         with self._translated():
-            if name not in self._locks:
-                path = self._folder / f"{hashlib.sha256(to_bytes(name)).hexdigest()}.lock"
-                descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-                try:
-                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    self._locks[name] = descriptor
-                except BlockingIOError:
-                    os.close(descriptor)
-            return name in self._locks
+            return self._locks.take(self._folder / f"{file_name(name)}.lock")
 
     def check(self) -> None:
         with self._translated():
@@ -113,8 +105,7 @@ class LocalBroker:
         self._promises.fail("the connection was closed")
         if self._consumer:
             self._consumer.close()
-        while self._locks:
-            os.close(self._locks.popitem()[1])
+        self._locks.close()
         self._queues.close()
 
     def _store(self, messages: Sequence[Message], batch: Batch) -> None:

@@ -62,6 +62,8 @@ class Consumer:
         self._bell = Doorbell(folder / self._name)
         self._queues.add_consumer(self._name, queue)
         self._thread = threading.Thread(target=self._run, name="local-broker", daemon=True)
+
+    def start(self) -> None:
         self._thread.start()
 
     def ack(self, tags: Sequence[int]) -> None:

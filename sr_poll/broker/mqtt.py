@@ -6,53 +6,57 @@ from concurrent.futures import Future
 from contextlib import closing
 
 from sr_poll.broker.base import Delivery, Outcome, Queue
-from sr_poll.broker.mqtt_consumer import Consumer, client_id
+from sr_poll.broker.mqtt_consumer import Consumer
 from sr_poll.broker.mqtt_publisher import Publisher
+from sr_poll.broker.mqtt_seats import Seats
 from sr_poll.broker.mqtt_session import Identity, Session
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.config.settings import Settings
 from sr_poll.errors import BrokerError
 from sr_poll.model import Message
 
+TAGS_PER_SEAT = 2**48
+
 
 class MqttBroker:
-    """A session is chosen when its connection opens, so a queue gets a second connection."""
+    """A session is chosen when its connection opens, so each of a queue's sessions has a connection of its own."""
 
     blocked = None
 
-    def __init__(self, endpoint: Endpoint, settings: Settings, name: str) -> None:
-        self._endpoint, self._settings, self._name = endpoint, settings, name
+    def __init__(self, endpoint: Endpoint, settings: Settings) -> None:
+        self._endpoint, self._settings = endpoint, settings
         self._session = Session(endpoint, settings, Identity(f"srpoll{secrets.token_hex(8)}")).open()
         self._publisher = Publisher(self._session, settings.timeout)
-        self._consumer: Consumer | None = None
+        self._consumers: dict[int, Consumer] = {}  # by seat
+        self._consuming: tuple[Seats, Queue, int, Callable[[Delivery], None]] | None = None
 
     def declare_exchange(self, name: str) -> None:
         self.check()
 
     def declare_queue(self, queue: Queue) -> bool:
-        if self._consumer and self._consumer.queue.name == queue.name:  # a visit would take its session away
-            self._consumer.subscribe(queue.bindings)
-            return False
-        visitor = self._visit(queue)
-        with closing(visitor.session):
-            if queue.declare or visitor.session.resumed:
-                visitor.subscribe(queue.bindings)
-                return not visitor.session.resumed
-        self._end_session(queue.name)
-        raise BrokerError(f"{self._endpoint.origin}: there is no session {client_id(queue.name, self._name)}")
+        self.check()
+        with closing(Seats(queue.name)) as seats:
+            if not seats.take(1):  # it is in use, and a visit would throw its consumer out
+                return False
+            with closing(self._consumer(seats, 1, queue).open()) as visitor:
+                if queue.declare or visitor.session.resumed:
+                    visitor.subscribe()
+                    return not visitor.session.resumed
+            self._end_session(seats, 1)
+            raise BrokerError(f"{self._endpoint.origin}: there is no session {seats.client_id(1)}")
 
     def delete_exchange(self, name: str, force: bool) -> bool:
         self.check()
         return True
 
     def delete_queue(self, name: str, force: bool) -> bool:
-        """Ends the session of this instance alone."""
-        if not force:
-            visitor = self._visit(Queue(name))
-            with closing(visitor.session):
-                if not visitor.drained():
-                    return False
-        self._end_session(name)
+        """Ends the sessions of this state directory. Those of other hosts stay."""
+        self.check()
+        with closing(Seats(name)) as seats:
+            if not force and not all(seats.take(seat) and self._is_empty(seats, seat, name) for seat in seats.known()):
+                return False
+            for seat in seats.known():
+                self._end_session(seats, seat)
         return True
 
     def publish(self, messages: Sequence[Message]) -> Future[list[Outcome]]:
@@ -60,17 +64,22 @@ class MqttBroker:
 
     def consume(self, queue: Queue, prefetch: int, on_delivery: Callable[[Delivery], None]) -> None:
         self.check()
-        self._consumer = Consumer(self._endpoint, self._settings, self._name, queue, prefetch, on_delivery)
-        if not self._consumer.session.resumed:  # some public brokers keep no sessions
-            self._consumer.subscribe(queue.bindings)
+        seats = Seats(queue.name)
+        self._consuming = seats, queue, prefetch, on_delivery
+        first = seats.take_first_free()
+        self._take_up([first])
+        if first == 1:  # it inherits the seats of instances that are no more
+            self._take_up([seat for seat in seats.known() if seat > self._settings.instances])
 
     def ack(self, tags: Sequence[int]) -> None:
         self.check()
-        if self._consumer:
-            self._consumer.ack(tags)
+        for seat in {tag // TAGS_PER_SEAT for tag in tags}:
+            self._consumers[seat].ack(tags)
 
     def drained(self) -> bool:
-        return self._consumer is None or self._consumer.drained()
+        if self._consuming:  # what waits for instances that are not running counts too
+            self._take_up(self._consuming[0].known())
+        return all(consumer.drained() for consumer in self._consumers.values())
 
     def backlog(self, queue: str) -> int | None:
         self.check()
@@ -81,18 +90,33 @@ class MqttBroker:
 
     def check(self) -> None:
         self._session.promises.check()
-        if self._consumer:
-            self._consumer.session.promises.check()
+        for consumer in list(self._consumers.values()):
+            consumer.session.promises.check()
 
     def close(self) -> None:
-        if self._consumer:
-            self._consumer.session.close()
+        for consumer in self._consumers.values():
+            consumer.close()
+        if self._consuming:
+            self._consuming[0].close()
         self._session.close()
 
-    def _visit(self, queue: Queue) -> Consumer:
-        """It acknowledges nothing, so the one message that it may be sent stays in the session."""
+    def _take_up(self, wanted: list[int]) -> None:
         self.check()
-        return Consumer(self._endpoint, self._settings, self._name, queue)
+        assert self._consuming
+        seats, queue, prefetch, on_delivery = self._consuming
+        for seat in wanted:
+            if seat not in self._consumers and seats.take(seat):
+                consumer = self._consumers[seat] = self._consumer(seats, seat, queue, prefetch)
+                consumer.deliver_to(on_delivery, tags_from=seat * TAGS_PER_SEAT)
+                consumer.open().subscribe()
 
-    def _end_session(self, queue: str) -> None:
-        Session(self._endpoint, self._settings, Identity(client_id(queue, self._name))).open().close()
+    def _consumer(self, seats: Seats, seat: int, queue: Queue, prefetch: int = 1) -> Consumer:
+        return Consumer(self._endpoint, self._settings, seats.client_id(seat), queue, prefetch)
+
+    def _is_empty(self, seats: Seats, seat: int, queue: str) -> bool:
+        with closing(self._consumer(seats, seat, Queue(queue, expire=self._settings.expire)).open()) as visitor:
+            return visitor.drained()
+
+    def _end_session(self, seats: Seats, seat: int) -> None:
+        Session(self._endpoint, self._settings, Identity(seats.client_id(seat))).open().close()
+        seats.remove(seat)

@@ -1,4 +1,4 @@
-"""An MQTT queue: a shared subscription, held by one persistent session for each instance."""
+"""One persistent session, holding a share of the subscriptions that stand for a queue."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,46 +6,45 @@ from paho.mqtt.client import MQTTMessage
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from sr_poll.broker.base import Delivery, Queue
-from sr_poll.broker.mqtt_messages import FOREVER, escaped, filter_of, message_from, seconds
+from sr_poll.broker.mqtt_messages import FOREVER, filter_of, message_from, one_level, seconds
 from sr_poll.broker.mqtt_session import Identity, Session
 from sr_poll.config.endpoint import Endpoint
-from sr_poll.config.model import Binding
 from sr_poll.config.settings import Settings
 from sr_poll.errors import BrokerError
 
 KEPT_IF_NOT_DURABLE = 300
 
 
-def client_id(queue: str, instance: str) -> str:
-    return escaped(f"{queue}.{instance}" if instance else queue).replace("/", "_")
-
-
 class Consumer:
-    def __init__(
-        self,
-        endpoint: Endpoint,
-        settings: Settings,
-        instance: str,
-        queue: Queue,
-        prefetch: int = 1,
-        on_delivery: Callable[[Delivery], None] = lambda _delivery: None,
-    ) -> None:
-        self._origin, self.queue, self._on_delivery = endpoint.origin, queue, on_delivery
+    """Until `deliver_to` is called it only looks: what it is sent is never acknowledged, and stays in the session."""
+
+    def __init__(self, endpoint: Endpoint, settings: Settings, client_id: str, queue: Queue, prefetch: int) -> None:
+        self._origin, self._queue = endpoint.origin, queue
+        self._on_delivery: Callable[[Delivery], None] = lambda _delivery: None
         self._exchanges = frozenset(exchange for exchange, topic in queue.bindings if "/" not in topic)
-        self._delivered = self._released = 0  # tags count from 1
+        self._delivered = self._released = 0  # the last tag of each kind
         self._packets: dict[int, tuple[int, int]] = {}  # number and QoS, by tag
         self._done: set[int] = set()
         kept_for = seconds(queue.expire or (FOREVER if queue.durable else KEPT_IF_NOT_DURABLE))
-        identity = Identity(client_id(queue.name, instance), kept_for, prefetch)
-        self.session = Session(endpoint, settings, identity)
+        self.session = Session(endpoint, settings, Identity(client_id, kept_for, prefetch))
         self.session.client.on_message = self._on_message
-        self.session.open()
 
-    def subscribe(self, bindings: Sequence[Binding]) -> None:
+    def deliver_to(self, on_delivery: Callable[[Delivery], None], tags_from: int) -> None:
+        self._on_delivery = on_delivery
+        self._delivered = self._released = tags_from
+
+    def open(self) -> "Consumer":
+        self.session.open()
+        return self
+
+    def close(self) -> None:
+        self.session.close()
+
+    def subscribe(self) -> None:
         shared = getattr(self.session.limits, "SharedSubscriptionAvailable", True)
-        group = f"$share/{client_id(self.queue.name, '')}/" if shared else ""
+        group = f"$share/{one_level(self._queue.name)}/" if shared else ""
         options = SubscribeOptions(qos=1, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
-        wanted = [(group + filter_of(binding), options) for binding in bindings]
+        wanted = [(group + filter_of(binding), options) for binding in self._queue.bindings]
         reasons = self.session.ask(lambda: self.session.client.subscribe(wanted)) if wanted else ()
         for (topic, _), reason in zip(wanted, reasons, strict=False):
             if reason.value != 1:

@@ -26,6 +26,10 @@ def escaped(text: str) -> str:
     return NOT_IN_A_TOPIC.sub(lambda found: quote(to_bytes(found[0])), text)
 
 
+def one_level(text: str) -> str:
+    return escaped(text).replace("/", "_")
+
+
 def seconds(duration: float) -> int:
     return min(FOREVER, max(1, math.ceil(duration)))
 

@@ -88,6 +88,15 @@ def test_what_was_not_acknowledged_comes_again(chain):
     assert all(delivery.redelivered for delivery in second.deliveries)
 
 
+def test_a_message_can_be_acknowledged_before_consume_returns(chain, broker):
+    chain.declare()
+    chain.send(range(30))
+    connection, seen = broker.connect(), []
+    connection.consume(chain.queue, 5, lambda delivery: seen.append(connection.ack([delivery.tag])))
+    wait_until(connection.drained)
+    assert len(seen) == 30
+
+
 KILLED_CONSUMER = """
 import sys, time
 from sr_poll.broker import connect
@@ -112,7 +121,7 @@ def test_a_killed_consumer_loses_nothing_and_frees_its_lock(chain, broker):
     with subprocess.Popen(argv, stdout=subprocess.PIPE) as victim:
         try:
             assert all(victim.stdout.readline() for _ in range(5))
-            # An MQTT session belongs to one instance, which must come back. Elsewhere a running peer takes over.
+            # An MQTT session waits for the next process to start. Elsewhere a running peer takes over.
             peer = None if broker.kind == "mqtt" else chain.inbox()
         finally:
             victim.kill()
@@ -124,7 +133,7 @@ def test_a_killed_consumer_loses_nothing_and_frees_its_lock(chain, broker):
 
 
 def test_competing_consumers_share_the_messages(chain):
-    inboxes = [chain.inbox(prefetch=10, name=name) for name in ("one", "two")]
+    inboxes = [chain.inbox(prefetch=10, instances=2) for _ in range(2)]
     chain.send(range(20))
     wait_until(lambda: sum(len(inbox.deliveries) for inbox in inboxes) == 20)
     assert sorted(inboxes[0].numbers + inboxes[1].numbers) == list(range(20))
@@ -158,7 +167,7 @@ def test_a_message_that_cannot_be_sent_fails_alone(chain, odd, caplog):
     assert chain.publisher.publish([one, two._replace(**odd), three]).result(30) == [ROUTED, REFUSED, ROUTED]
     inbox.wait(2)
     assert inbox.numbers == [1, 3]
-    assert "cannot send a message on v02.post.a" in caplog.text
+    assert "cannot send a message on 'v02.post.a'" in caplog.text
 
 
 def test_a_message_expires(chain):

@@ -77,6 +77,46 @@ def test_declaring_again_leaves_the_consumer_alone(chain):
     assert len(inbox.wait(1)) == 1
 
 
+def test_declaring_beside_a_running_consumer_makes_no_session_that_takes_a_share(chain):
+    inbox = chain.inbox()
+    assert chain.declare() is False
+    chain.send(range(10))
+    assert len(inbox.wait(10)) == 10
+
+
+@pytest.fixture
+def three_stopped_instances(chain):
+    for inbox in [chain.inbox(instances=3) for _ in range(3)]:
+        inbox.connection.close()
+    chain.send(range(30))
+
+
+@pytest.mark.usefixtures("three_stopped_instances")
+def test_nothing_is_stranded_when_instances_become_fewer(chain):
+    inbox = chain.inbox(instances=1)
+    chain.send(range(30, 60))
+    inbox.wait(60)
+    assert sorted(inbox.numbers) == list(range(60))
+
+
+@pytest.mark.usefixtures("three_stopped_instances")
+def test_one_process_drains_the_shares_of_all(chain, mqtt):
+    inbox = chain.inbox(instances=3, prefetch=4)
+    inbox.drain()
+    assert sorted(inbox.numbers) == list(range(30))
+    inbox.connection.close()
+    assert chain.publisher.delete_queue(mqtt.queue, force=False)
+    assert chain.send([1]) == [RETURNED]
+
+
+def test_two_state_directories_share_a_queue_without_throwing_each_other_out(chain, monkeypatch, tmp_path):
+    first = chain.inbox()
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    second = chain.inbox()
+    chain.send(range(10))
+    assert [len(inbox.wait(5)) for inbox in (first, second)] == [5, 5]
+
+
 def test_there_are_no_locks(mqtt):
     with pytest.raises(BrokerError, match="`failover` needs an AMQP broker"):
         mqtt.connect().take_lock("lock")
@@ -89,6 +129,7 @@ def test_a_session_outlives_a_restart_of_the_broker(chain, mqtt):
     mqtt.server.restart()
     with pytest.raises(BrokerError):
         wait_until(inbox.connection.check)
+    inbox.connection.close()
     inbox = chain.inbox(prefetch=10)
     inbox.drain()
     assert inbox.numbers == list(range(50))

@@ -58,7 +58,8 @@ def test_a_cut_fails_what_is_in_flight_and_loses_nothing(chain, broker):
         proxy.cut()
         assert isinstance(in_flight.exception(30), BrokerError)
         with pytest.raises(BrokerError):
-            inbox.connection.check()
+            wait_until(inbox.connection.check)
+        inbox.connection.close()
         with pytest.raises(BrokerError):
             broker.connect(broker.url_through(proxy))
     assert [delivery.redelivered for delivery in chain.inbox().wait(3)] == [True] * 3
