@@ -8,8 +8,15 @@ from typing import Any
 
 import pika
 from pika.adapters.select_connection import IOLoop
+from pika.adapters.utils.connection_workflow import AMQPConnectorStackTimeout
 from pika.channel import Channel
-from pika.exceptions import ChannelClosedByBroker, ConnectionClosedByBroker, StreamLostError
+from pika.exceptions import (
+    AMQPHeartbeatTimeout,
+    ChannelClosedByBroker,
+    ConnectionClosedByBroker,
+    ConnectionOpenAborted,
+    StreamLostError,
+)
 
 from sr_poll.broker.network import CLOSING, SILENCE, Silence, explain, tls_context
 from sr_poll.broker.promises import Promises, keep
@@ -200,6 +207,6 @@ def _words(error: BaseException) -> str:
             return _words(cause)
     if isinstance(error, StreamLostError):
         return "it closed the connection"
-    if "Timeout" in type(error).__name__:
-        return "no answer in time"
+    if isinstance(error, ConnectionOpenAborted | AMQPHeartbeatTimeout | AMQPConnectorStackTimeout):
+        return f"no answer in {SILENCE} s"
     return explain(error)

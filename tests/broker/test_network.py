@@ -77,9 +77,10 @@ def test_a_black_hole_is_noticed_at_both_ends_while_a_quiet_line_stays_up(amqp, 
             proxy.black_hole()
         in_flight = [each.publish([Message(amqp.exchange, "a", b"")]) for each in cut_off]
         assert not quiet[0].take_lock(amqp.queue)
-        for access, url in zip((amqp, mqtt), urls, strict=True):
-            with pytest.raises(BrokerError, match="no answer"):
-                access.connect(url, timeout=0.5)
+        with pytest.raises(BrokerError, match=r"no answer in 0.5 s$"):
+            mqtt.connect(urls[1], timeout=0.5)
+        with pytest.raises(BrokerError, match=r"no answer in \d s$"):
+            amqp.connect(urls[0])
         for future in in_flight:
             assert "silent" in str(future.exception(30))
         wait_until(lambda: quiet[0].take_lock(amqp.queue))
