@@ -96,7 +96,7 @@ def trust(call: Call) -> int:
 
 
 def _announces(config: Config) -> bool:
-    return config.program in ("poll", "sarra") and config.settings.outlet == "post"
+    return (config.program == "poll" or config.relays) and config.settings.outlet == "post"
 
 
 def _connected(config: Config, urls: tuple[str, ...]) -> "closing[Broker]":

@@ -146,17 +146,15 @@ class Draft:
             words = line.words(may_start_with_hash=setting.name in ("subtopic", "accept", "reject", "flatten"))
             self._read_option(setting, [self.substitute(word) for word in words], line.origin)
         elif setting or vocabulary.is_sarracenias(line.name):
-            self._pass_over(line, setting)
+            self._pass_over(line)
         else:
             self.plugins.add_option(line, self.substitute(line.plugin_value), self._rank, self._rank == Rank.SHARED)
 
-    def _pass_over(self, line: Line, setting: Setting | None) -> None:
+    def _pass_over(self, line: Line) -> None:
         if reason := vocabulary.refusal(line.name, line.text):
             raise ValueError(reason)
         if self._rank == Rank.SHARED:
             return
-        if setting and setting.name == "post_broker" and self.program == "subscribe" and line.text.lower() != "none":
-            raise ValueError("sr_subscribe does not announce what it downloads; run this config with sr_sarra")
         self.notice(line.origin, f"{line.name} has no bearing on sr_{self.program}, and is ignored")
 
     def _read_option(self, setting: Setting, words: list[str], origin: Origin) -> None:

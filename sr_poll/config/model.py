@@ -115,6 +115,11 @@ class Config:
         return self.feeds or (self,)
 
     @property
+    def relays(self) -> bool:
+        """Whether it announces what it downloads."""
+        return self.program == "sarra" or (self.program == "subscribe" and bool(self.settings.post_broker))
+
+    @property
     def label(self) -> str:
         return f"{self.name}/{self.feed}" if self.feed else self.name
 

@@ -7,7 +7,7 @@ from sr_poll.config import search, vocabulary
 from sr_poll.config.lines import Line, refuse
 from sr_poll.config.model import Origin, PluginLine
 
-_BUILT_IN = re.compile(r"(line_date|html_page|accel_\w+|hb_\w+)(\.py)?")
+_BUILT_IN = re.compile(r"(line_date|html_page|accel_\w+|hb_\w+|download_(?:wget|scp|cp)\w*)(\.py)?")
 
 
 class PluginLines:

@@ -109,16 +109,27 @@ def _subscribing(draft: Draft, found: Values, file: Origin) -> Values:
     bindings = selection.bindings(draft, default_exchange, file)
     if found["broker"][0].startswith("amqp") and any("/" in binding.topic for binding in bindings):
         draft.notice(file, "a topic holds a slash, but on AMQP the words of a topic are joined by dots")
-    if draft.program == "sarra":
+    if draft.program == "sarra" or _is_told_to_announce(draft):
         _announcing(draft, found, file, required=True)
         _relaying(found, rules, file)
     else:
+        found["post_broker"] = ()
         found.setdefault("post_exchange", f"xs_{user}")
     return {"rules": rules, "bindings": bindings}
 
 
+def _is_told_to_announce(draft: Draft) -> bool:
+    """A `post_broker` in default.conf is there for the polls, unless the subscriber has a URL to announce."""
+    broker, url = draft.first_of("post_broker"), draft.first_of("post_base_url")
+    if url and url.rank > Rank.SHARED and not broker:
+        draft.notice(url.origin, "nothing is announced without `post_broker`; add it, or run this with sr_sarra")
+    return bool(broker and any(each.rank > Rank.SHARED for each in (broker, url) if each))
+
+
 def _relaying(found: Values, rules: Sequence[Rule], file: Origin) -> None:
     if not found.get("post_base_url"):
+        if found.get("notify_only"):  # announcements are passed on with the location that they came with
+            return
         raise refuse(file, "the URL at which others fetch the files is missing; write `post_base_url URL`")
     if not found.get("post_base_dir"):
         base = split_url(found["post_base_url"])
@@ -152,7 +163,7 @@ def _format_and_topic(draft: Draft, found: Values) -> None:
     written = draft.first_of("post_topic_prefix", "topic_prefix")
     prefix, chosen = written.value if written else "", found.get("post_format")
     implied = "v03" if prefix.startswith("v03") or "v03." in prefix else "v02"
-    only_for_reading = written and written.name == "topic_prefix" and draft.program == "sarra"
+    only_for_reading = written and written.name == "topic_prefix" and draft.program != "poll"
     if not prefix or (only_for_reading and ("/" in prefix or chosen not in (None, implied))):
         prefix = "v03.post" if chosen == "v03" else "v02.post"
     found["post_topic_prefix"], found["post_format"] = prefix, chosen or implied

@@ -10,7 +10,7 @@ from sr_poll.config import values as v
 from sr_poll.config.places import PROGRAMS as ALL
 
 POLL, SARRA, WORK = ("poll",), ("sarra",), ("work",)
-POSTERS, READERS, MOVERS = ("poll", "sarra"), ("subscribe", "sarra"), ("poll", "subscribe", "sarra")
+READERS, MOVERS = ("subscribe", "sarra"), ("poll", "subscribe", "sarra")
 
 
 class Setting(NamedTuple):
@@ -70,22 +70,22 @@ class Settings:
     kbytes_ps: float = _setting("0", v.kibibytes, READERS, "Most KiB downloaded in a second; 0 for no limit.")
     base_dir: str | None = _setting(None, v.path, MOVERS, "The directory beneath which a subscriber may read `file:` URLs.", "bd")
     # Announcing. For a poll, `broker` and `exchange` are folded into these; post_exchange is always resolved.
-    post_broker: tuple[str, ...] = _setting("", v.broker_urls, POSTERS, "Where to announce, if not on `broker`.", "pb")
-    post_exchange: str = _setting("", v.broker_name, MOVERS, "The exchange to announce on; `xs_USER` unless written. In sr_subscribe only plugins use it.", "pe px")
-    post_exchange_split: int = _setting("0", v.count, POSTERS, "Spread announcements over this many exchanges: `NAME00`, `NAME01`...", "pes pxs")
-    post_base_url: str | None = _setting(None, v.url, POSTERS, "The base URL to announce. A poll's default is its `destination`; sr_sarra needs one.", "pbu post_url url u")
+    post_broker: tuple[str, ...] = _setting("", v.broker_urls, MOVERS, "Where to announce, if not on `broker`. With it, sr_subscribe announces what it downloads, as sr_sarra does.", "pb")
+    post_exchange: str = _setting("", v.broker_name, MOVERS, "The exchange to announce on; `xs_USER` unless written.", "pe px")
+    post_exchange_split: int = _setting("0", v.count, MOVERS, "Spread announcements over this many exchanges: `NAME00`, `NAME01`...", "pes pxs")
+    post_base_url: str | None = _setting(None, v.url, MOVERS, "The base URL to announce. A poll's default is its `destination`; sr_sarra needs one.", "pbu post_url url u")
     post_base_dir: str | None = _setting(None, v.path, MOVERS, "The directory that `post_base_url` serves. For sr_sarra, the fixed part of `directory` unless written.", "pbd post_document_root pdr document_root dr")
-    post_topic_prefix: str = _setting("v02.post", v.topic, POSTERS, "The start of each topic. One that starts with `v03` also chooses that format.", "ptp")
-    post_format: str = _setting("v02", v.choice("v02", "v03", "wis2", wis="wis2"), POSTERS, "The message format: `v02`, `v03` or `wis2`.")
-    post_topic: str | None = _setting(None, v.topic, POSTERS, "One whole topic for every announcement. `wis2` needs it.")
-    metadata_id: str | None = _setting(None, v.word, POSTERS, "The discovery metadata record that WIS2 notifications name.")
-    sum: str = _setting("0,0", v.checksum, POSTERS, "The checksum to announce: `0,0`, a varying `0`, `z,d`, `z,s`, `d`, `s`, `n` or `a,TEXT`.", "identity integrity")
-    to: str | None = _setting(None, v.word, POSTERS, "The `to_clusters` header; the broker's host unless written.", "to_clusters")
+    post_topic_prefix: str = _setting("v02.post", v.topic, MOVERS, "The start of each topic. One that starts with `v03` also chooses that format.", "ptp")
+    post_format: str = _setting("v02", v.choice("v02", "v03", "wis2", wis="wis2"), MOVERS, "The message format: `v02`, `v03` or `wis2`.")
+    post_topic: str | None = _setting(None, v.topic, MOVERS, "One whole topic for every announcement. `wis2` needs it.")
+    metadata_id: str | None = _setting(None, v.word, MOVERS, "The discovery metadata record that WIS2 notifications name.")
+    sum: str = _setting("0,0", v.checksum, MOVERS, "The checksum to announce: `0,0`, a varying `0`, `z,d`, `z,s`, `d`, `s`, `n` or `a,TEXT`.", "identity integrity")
+    to: str | None = _setting(None, v.word, MOVERS, "The `to_clusters` header; the broker's host unless written.", "to_clusters")
     source: str | None = _setting(None, v.word, MOVERS, "The `source` header.")
     cluster: str | None = _setting(None, v.word, MOVERS, "The `from_cluster` header.", "from_cluster")
-    header: tuple[tuple[str, str | None], ...] = _setting("", v.header, POSTERS, "`NAME=VALUE` adds a header that is absent; `NAME=None` removes one.", "headers", repeats=True)
+    header: tuple[tuple[str, str | None], ...] = _setting("", v.header, MOVERS, "`NAME=VALUE` adds a header that is absent; `NAME=None` removes one.", "headers", repeats=True)
     outlet: str = _setting("post", v.choice("post", "json", "url"), MOVERS, "`json` or `url` prints announcements, and `post` publishes them.")
-    persistent: bool = _setting("on", v.boolean, POSTERS, "Have the broker keep announcements on disk.")
+    persistent: bool = _setting("on", v.boolean, MOVERS, "Have the broker keep announcements on disk.")
     message_ttl: float | None = _setting(None, v.time_limit, MOVERS, "Have the broker drop a message that has waited this long.")
     declare_exchange: bool = _setting("on", v.boolean, MOVERS, "Create the exchange if it is missing.", "exchangeDeclare")
     # Polling
@@ -157,7 +157,7 @@ _DIRECTIVES = (
     _declare("flatten", "/", v.word, READERS, "For the rules below it: join the pieces of the path with this text, to make the file's name."),
     _declare("exchange", "", v.broker_name, MOVERS, "The exchange of the subtopics below it; for sr_subscribe `xpublic`, or `xs_local` on `local:`. In a poll, `post_exchange`.", "ex"),
     _declare("exchange_suffix", None, v.broker_name, MOVERS, "The same as `exchange xs_USER_SUFFIX`."),
-    _declare("post_exchange_suffix", None, v.broker_name, POSTERS, "The same as `post_exchange xs_USER_SUFFIX`."),
+    _declare("post_exchange_suffix", None, v.broker_name, MOVERS, "The same as `post_exchange xs_USER_SUFFIX`."),
     _declare("topic_prefix", "v02.post", v.topic, MOVERS, "The start of the subtopics below it, and the default of `post_topic_prefix`.", "tp"),
     _declare("subtopic", "", v.topic, MOVERS, "Bind the queue to this topic, after the prefix; `#` unless written. In a poll, the topic of every announcement.", "sub", repeats=True),
     _declare("queue_suffix", None, v.broker_name, READERS, "Added to the default `queue_name`.", "queueShare"),
@@ -172,7 +172,7 @@ HOOKS = tuple(_declare(name, default, v.word, programs, help, synonyms, repeats=
     ("on_line", "line_mode", POLL, "A plugin called for each entry of a listing.", ""),
     ("on_html_page", "", POLL, "A plugin that reads a web index.", ""),
     ("do_poll", "", POLL, "A plugin that finds files, in place of listing.", ""),
-    ("on_post", "", POSTERS, "A plugin called before each announcement.", ""),
+    ("on_post", "", MOVERS, "A plugin called before each announcement.", ""),
     ("on_message", "", READERS, "A plugin called for each accepted message.", "on_msg"),
     ("do_download", "", READERS, "A plugin that downloads a file.", ""),
     ("do_get", "", READERS, "A plugin that transfers a file's bytes.", ""),
@@ -194,7 +194,7 @@ CAPTURED_BY_RULES = ("directory", "filename", "rename", "mirror", "strip", "flat
 CAPTURED_BY_SUBTOPICS = ("exchange", "exchange_suffix", "topic_prefix")
 CAPTURED = CAPTURED_BY_RULES + CAPTURED_BY_SUBTOPICS
 PROGRAM_DEFAULTS = {
-    "subscribe": {"chmod": "0"},
+    "subscribe": {"chmod": "0", "sum": "s"},
     "sarra": {"chmod": "0", "mirror": "on", "accept_unmatch": "on", "post_exchange": "xpublic", "sum": "s"},
 }
 

@@ -1,4 +1,4 @@
-"""Whole replies to LIST, MLSD and NLST."""
+"""Whole replies to LIST and MLSD."""
 
 import re
 from collections.abc import Iterator
@@ -52,11 +52,6 @@ def parse_mlsd(data: bytes, *, encoding: str = "utf-8") -> Listing:
         elif line.strip():
             unreadable.append(line)
     return understood(collect(entries, unreadable))
-
-
-def parse_nlst(data: bytes, *, encoding: str = "utf-8") -> Listing:
-    """Names alone, which some servers give with their directory in front."""
-    return collect([Entry(line.rpartition("/")[2]) for line in _lines(data, encoding)])
 
 
 def _lines(data: bytes, encoding: str) -> Iterator[str]:

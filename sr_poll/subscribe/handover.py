@@ -38,7 +38,7 @@ class Handover:
                 returned, task.stored = self._hooks.on_file(announcement, task.stored)
             except Vetoed:
                 return False
-        if self._config.program == "sarra":
+        if self._config.relays:
             task.repost = self._repost(task, announcement, returned)
         return task.size is not None
 

@@ -63,16 +63,14 @@ class Subscriber:
         self.hooks = Hooks(config, credentials, instance=control.instance, report=self._report_for_plugin)
         self.health = Health(config, database, credentials, lambda alert: self.hooks.notify("on_alert", alert=alert))
         self.announcer = None
-        if config.program == "sarra" and control.instance <= 1:  # the first instance announces for all
+        if config.relays and control.instance <= 1:  # the first instance announces for all
             self.announcer = Announcer(config, database, credentials, self.hooks, self.health)
         self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self.jobs, self._receipts = Jobs(database), Receipts(database)
         self._retries = Retries(config, self.jobs, self.health)
         self._triage = Triage(config, self.hooks, self._receipts)
         self._lander = Lander(config, database, lambda tasks: self._events.put(partial(self._landed, tasks)))
-        self._fetcher = Fetcher(
-            settings, pool, self.hooks, self._receipts, config.program == "sarra", self._lander.take
-        )
+        self._fetcher = Fetcher(settings, pool, self.hooks, self._receipts, config.relays, self._lander.take)
         self._handover = Handover(config, self.hooks, self._fetcher, offer)
         self._housekeeping = Housekeeping(config, control, database, self.jobs, self.hooks)
         self.inbox = Inbox(config, credentials, self.health, control.instance, self._deliver)
@@ -187,7 +185,7 @@ class Subscriber:
             elif self._settings.notify_only:
                 log.info("%s: announced: %s", self._config.label, task.announcement.url)
                 task.end(304, "not downloaded, because of notify_only")
-                task.repost = task.announcement._replace(topic=None) if self._config.program == "sarra" else None
+                task.repost = task.announcement._replace(topic=None) if self._config.relays else None
             elif task.announcement.operation == "file" or not operations.perform(
                 task, self._receipts, self._settings.chmod_dir
             ):

@@ -98,7 +98,7 @@ def test_the_brokers_user_may_come_from_the_credentials(conf, write):
         ("poll", "destination ftp://h\nbroker local:\npost_format wis2", "needs a topic"),
         ("poll", "destination ftp://h\noutlet json\nfailover on", "through the broker"),
         ("subscribe", "directory /in", "broker is missing"),
-        ("subscribe", "broker local:\npost_broker local:", "with sr_sarra"),
+        ("subscribe", "broker local:\npost_broker local:", "post_base_url"),
         ("subscribe", "broker local:\ndirectory /in/${1}\naccept (a)", "count from ${0}"),
         ("subscribe", "broker local:\ndirectory ${PBD}/a", "post_base_dir, which is not set"),
         ("sarra", "broker amqp://u@h/\npost_base_url http://h/", "exchange to read"),

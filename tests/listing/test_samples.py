@@ -3,7 +3,7 @@
 import pytest
 
 from sr_poll.errors import NotAListing
-from sr_poll.listing import parse_list, parse_mlsd, parse_nlst, parse_page
+from sr_poll.listing import parse_list, parse_mlsd, parse_page
 from tests.rig.listings import SAMPLES, Sample
 
 NEEDS_PLUGIN = "http/thredds-html"
@@ -18,11 +18,11 @@ def read(sample, data):
         return parse_page(sample.page._replace(body=data), sample.now, timezone=facts["timezone"])
     if facts["command"] == "LIST":
         return parse_list(data, sample.now, timezone=facts["timezone"], encoding=facts["encoding"])
-    return {"MLSD": parse_mlsd, "NLST": parse_nlst}[facts["command"]](data, encoding=facts["encoding"])
+    return parse_mlsd(data, encoding=facts["encoding"])
 
 
 def test_samples_are_there():
-    assert len(NAMES) == 40
+    assert len(NAMES) == 39
 
 
 @pytest.mark.parametrize("name", NAMES)

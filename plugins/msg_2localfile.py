@@ -1,0 +1,5 @@
+"""Reads each file from beneath `base_dir` on this machine. Sarracenia's configs use this name for `msg_2local` too."""
+
+from sr_poll_plugins.msg_2local import ToLocal
+
+plugin = ToLocal
