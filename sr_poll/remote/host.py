@@ -106,8 +106,8 @@ class Host:
             for request in reversed(held):
                 self._enqueue(worker.account, request, first=True)
             failures = self._judge(worker, culprit, error) if error else []
-            if self.closing.is_set():
-                failures += self._fail_waiting(worker.account, Unreachable(CLOSED))
+            if worker.account in self._waiting and (refusal := self._refusal(worker.account, time.monotonic())):
+                failures += self._fail_waiting(worker.account, refusal)
             self._staff()
         for request, failure in failures:
             request.fail(failure)
@@ -227,8 +227,7 @@ class Host:
         account = worker.account
         others = self._in_service()
         if isinstance(error, LoginRefused):
-            if culprit and worker.identity != account.identity() and not culprit.retried:
-                culprit.retried = True  # a kept connection had the secrets of before
+            if worker.identity != account.identity():  # it had the secrets of before
                 return []
             # Some FTP servers refuse a user's extra connection as they would a wrong password.
             if not worker.connected and any(other.account is account for other in others):
