@@ -72,7 +72,9 @@ def test_a_file_that_hangs_the_server_fails_alone(connect):
         assert [type(future.exception()) for future in futures] == [type(None), RemoteError, type(None), type(None)]
 
 
-@pytest.mark.parametrize(("command", "words"), [("echo Welcome to our host", "Welcome"), ("sleep 30", "timed out")])
+@pytest.mark.parametrize(
+    ("command", "words"), [("echo Welcome to our host", "Welcome"), ("cat >/dev/null", "timed out")]
+)
 def test_a_subsystem_that_is_not_sftp(connect, command, words):
     with OpenSsh(sftp_command=command) as server:
         introduce(server)
