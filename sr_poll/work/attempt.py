@@ -56,8 +56,8 @@ class Attempt:
             else:
                 variables |= {f"SR_PARAM_{name}": _as_text(value) for name, value in params.items()}
                 self.slot.run([*step.run, job.file] if job.file else step.run, variables)
-        except (OSError, ValueError) as error:
-            self._ending = Ending(f"cannot start {step.task or step.run[0]}: {getattr(error, 'strerror', error)}")
+        except OSError as error:
+            self._ending = Ending(f"cannot start {step.task or step.run[0]}: {error.strerror}")
             self.alarm = now
 
     def poll(self, now: float) -> Ending | None:

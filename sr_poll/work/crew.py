@@ -14,8 +14,6 @@ from sr_poll.work.outcomes import Outcomes
 from sr_poll.work.planner import Planner
 from sr_poll.work.slot import Slot
 
-POLL = 0.01
-
 
 class Crew:
     def __init__(
@@ -41,9 +39,8 @@ class Crew:
     def files(self) -> set[str | None]:
         return {attempt.job.file for attempt in self.attempts} | {move.job.file for move in self.moves}
 
-    def next_due(self, now: float) -> float:
-        alarms = (min(each.alarm, now + POLL) if each.slot.needs_polling else each.alarm for each in self.attempts)
-        return min([self._renew_at, *alarms])
+    def next_due(self) -> float:
+        return min([self._renew_at, *(attempt.alarm for attempt in self.attempts)])
 
     def start(self, job: Job, cleared: Cleared, now: float) -> None:
         lease, item = cleared
@@ -64,10 +61,9 @@ class Crew:
         """Record what has ended. `ready` holds the slots that have something to say."""
         for slot in self._idle:
             if slot in ready:
-                slot.poll()  # output of something that a script left running
+                slot.poll()  # its keeper has died
         for attempt in list(self.attempts):
-            worth_a_look = attempt.slot in ready or attempt.slot.needs_polling or now >= attempt.alarm
-            if worth_a_look and (ending := attempt.poll(now)):
+            if (attempt.slot in ready or now >= attempt.alarm) and (ending := attempt.poll(now)):
                 self.attempts.remove(attempt)
                 self._idle.append(attempt.slot)
                 if attempt.interrupted:

@@ -118,8 +118,7 @@ class Worker:
         return more
 
     def _next_due(self) -> float:
-        now = time.time()
-        due = [self._tick_at, self._crew.next_due(now), self._settling.next_due()]
+        due = [self._tick_at, self._crew.next_due(), self._settling.next_due()]
         # A job that is due and was not taken waits for one that is running.
         if self._crew.free and (job_due := self._jobs.next_due()):
             due.append(job_due)
@@ -170,7 +169,7 @@ class Worker:
         for attempt in crew.attempts:
             attempt.interrupt("the worker was stopped", time.time())
         while crew.attempts or (crew.moves and time.time() < give_up):
-            ready = self._wait(crew.next_due(time.time()))
+            ready = self._wait(crew.next_due())
             self._watcher.listen()
             crew.renew_if_due(time.time())
             with self._database.transaction():

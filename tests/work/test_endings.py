@@ -68,11 +68,11 @@ def test_a_script_that_ignores_sigterm_is_killed(stages, monkeypatch):
     assert not stages.once(stages.config(stages.script("deaf", "trap '' TERM; sleep 300", timeout=0.3), retries=0))
 
 
-def test_endings_are_noticed_where_there_is_no_pidfd(stages, monkeypatch):
-    monkeypatch.delattr(os, "pidfd_open", raising=False)
+def test_a_script_that_kills_its_group_fails_alone(stages):
+    config = stages.config(stages.script("one", "kill -9 0"), stages.script("two"), retries=0)
     stages.move_in(stages.inbox / "a")
-    assert stages.once(stages.config(stages.script("one"), stages.script("two")))
-    assert len(stages.runs()) == 2
+    assert not stages.once(config)
+    assert [job.error for job in stages.jobs(config).find()] == [None, "killed, with its whole process group"]
 
 
 def test_stop_ends_the_step_which_runs_again_later(stages, stuck_once):
