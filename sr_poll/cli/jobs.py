@@ -2,15 +2,15 @@
 
 import signal
 import time
-from typing import Any
 
 from sr_poll.cli.call import Call
 from sr_poll.cli.output import complain, print_json, print_table, say
 from sr_poll.errors import ConfigError, Error
 from sr_poll.presence import Presence
+from sr_poll.status.job_view import job_as_json
 from sr_poll.status.words import moment
 from sr_poll.store.database import Database
-from sr_poll.store.items import THEN, real_path
+from sr_poll.store.items import real_path
 from sr_poll.store.jobs import STATUSES, Job, Jobs
 
 LIMIT = 50
@@ -19,7 +19,7 @@ LIMIT = 50
 def jobs(call: Call) -> int:
     with Database(call.config().state_file, read_only=True) as database:
         if call.words[1:]:
-            _show(Jobs(database), _number(call.words[1], "a job's ID"), call.json)
+            _show(Jobs(database), _number(call.words[1], "a job's ID"), call)
         else:
             _list(Jobs(database), call)
     return 0
@@ -49,7 +49,7 @@ def _list(queue: Jobs, call: Call) -> None:
     limit = _number(call.options.get("limit", str(LIMIT)), "--limit")
     found = queue.find(status, call.options.get("step"), name, limit or None)[::-1]
     if call.json:
-        print_json(map(_record, found))
+        print_json(job_as_json(call.program, job) for job in found)
         return
     if found:
         rows = ((job.id, job.status, moment(job.added), job.attempts, _summary(job)) for job in found)
@@ -58,14 +58,14 @@ def _list(queue: Jobs, call: Call) -> None:
     say(", ".join(f"{count} {name}" for name, count in queue.counts().items()) + cut)
 
 
-def _show(queue: Jobs, id: int, as_json: bool) -> None:
+def _show(queue: Jobs, id: int, call: Call) -> None:
     if not (job := queue.get(id)):
         raise Error(f"there is no job {id}")
     log = queue.log(id)
-    if as_json:
-        print_json([_record(job) | {"log": [line._asdict() | {"at": moment(line.at)} for line in log]}])
+    if call.json:
+        print_json([job_as_json(call.program, job, log)])
         return
-    for name, value in _record(job).items():
+    for name, value in job_as_json(call.program, job).items():
         if value not in (None, {}) and name != "error":
             say(f"{name + ':':<12}{value}")
     for line in log:
@@ -77,11 +77,6 @@ def _show(queue: Jobs, id: int, as_json: bool) -> None:
 
 def _summary(job: Job) -> str:
     return f"{job.headline}: {job.error.splitlines()[0]}" if job.error else job.headline
-
-
-def _record(job: Job) -> dict[str, Any]:
-    params = {name: value for name, value in job.params.items() if name != THEN}
-    return job._asdict() | {"params": params, "added": moment(job.added), "not_before": moment(job.not_before or None)}
 
 
 def _number(text: str, what: str) -> int:
