@@ -1,0 +1,65 @@
+"""A million files, two hundred feeds, and the time to start."""
+
+import json
+import sys
+import time
+from functools import partial
+
+from bench.announcing import plain_pass
+from bench.process import verify
+from bench.queues import AmqpQueue
+from bench.table import Timing, duration, under
+from bench.trees import Tree
+
+IDLE = 5
+NETWORK_LIBRARIES = {"paramiko", "pika", "requests", "urllib3", "ftplib", "ssl", "boto3", "botocore", "paho", "flask"}
+
+
+def million(shape, per_directory, most_memory, lab):
+    many, tenth = (Tree(lab.scaled(files), per_directory) for files in (1_000_000, 100_000))
+    fewer, ours = plain_pass(lab, "sftp", tenth), plain_pass(lab, "sftp", many)
+    work = f"First pass, {many.files:,} files as {shape}, SFTP"
+    yield duration(work, ours, f"ours, {tenth.files:,} files", fewer, at_most=12)
+    yield under("Memory of that pass", ours.memory, most_memory, "MB")
+
+
+def idle_feeds(lab):
+    feeds = lab.scaled(200)
+    source = lab.source("sftp", Tree(feeds * 10, per_directory=10))
+    with lab.user(source) as user, AmqpQueue(lab, user) as queue:
+        members = [{"name": path.name, "directory": f"{source.path}/{path.name}"} for path in source.root.iterdir()]
+        config = {"broker": queue.url, "exchange": queue.exchange, "destination": source.server.url, "feeds": members}
+        user.configure("poll", json.dumps(config), suffix=".yaml")
+        with user.start("sr_poll", "foreground", "bench") as poller:
+            poller.wait_until(lambda: queue.count() >= source.files, every=0.2, seconds=300)
+            cpu = poller.cpu()
+            time.sleep(IDLE)
+            memory, usage = poller.memory(), Timing(IDLE, cpu=poller.cpu() - cpu, memory=poller.peak_memory)
+            user.run("sr_poll", "status", "bench")
+        verify("messages", queue.count(), source.files)
+    yield under(f"{feeds} SFTP feeds in one process, idle for {IDLE} s", memory, 200, "MB", usage)
+
+
+def start_up(lab):
+    source = lab.source("http", Tree(10))
+    with lab.user(source) as user:
+        user.configure("poll", "outlet url", f"destination {source.url}")
+        user.run("sr_poll", "once", "bench")
+        bare = lab.median(user.run, sys.executable, "-c", "", times=9)
+        for word, status, says in (("status", 3, "stopped"), ("--help", 0, "foreground")):
+            ours = lab.median(user.run, "sr_poll", word, status=status, times=9)
+            verify(f"`{word}` says {says}", says in user.output, True)
+            yield duration(f"`sr_poll {word}`", ours, "bare interpreter", bare, at_most=10)
+            user.run("env", "PYTHONPROFILEIMPORTTIME=1", "sr_poll", word, status=status)
+            imported = {line.rpartition("|")[2].strip() for line in user.output.splitlines()}
+            verify("imports are shown", "sr_poll" in imported, True)
+            found = sorted(imported & NETWORK_LIBRARIES)
+            yield under(" ".join(["Network libraries that it imports", *found]), len(found), 1, "library")
+
+
+ROWS = {
+    "million-directory": partial(million, "one directory", 0, 600),
+    "million-tree": partial(million, "directories of 1,000", 1000, 300),
+    "idle-feeds": idle_feeds,
+    "start-up": start_up,
+}
