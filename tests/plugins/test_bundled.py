@@ -120,7 +120,8 @@ def test_msg_fdelay_waits_for_the_file_too(tmp_path):
 
 def test_redirections(tmp_path):
     assert received(tmp_path, "on_message msg_http_to_https")[0] == FILE._replace(base_url="https://127.0.0.1/")
-    assert received(tmp_path, "on_message msg_2local\nbase_dir /data")[0][:2] == ("file:", "/data/d/f.txt")
+    for name in ("msg_2local", "msg_2localfile"):
+        assert received(tmp_path, f"on_message {name}\nbase_dir /data")[0][:2] == ("file:", "/data/d/f.txt")
     assert received(tmp_path, "on_message msg_replace_new_dir\nmsg_replace_new_dir in,out")[1] == "/out/f.txt"
 
 

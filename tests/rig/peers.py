@@ -6,8 +6,6 @@ from pathlib import Path
 
 from sr_poll.config.places import config_root
 from tests.rig.processes import TOOLS, Daemon, wait_until
-from tests.rig.source_base import _descendants as descendants
-from tests.rig.source_base import _kill_all as kill_all
 
 SARRA2 = TOOLS / "sarra2"  # metpx-sarracenia 2.24
 SR3 = TOOLS / "sr3"  # metpx-sr3 3.3
@@ -21,45 +19,33 @@ def peer_program(environment, name):
     return path
 
 
-class Peer:
-    """One config of Sarracenia's `v2` or `sr3`, with the logins that the test's user has so far.
+class Peer(Daemon):
+    """One running config of Sarracenia's `v2` or `sr3`, with the logins that the test's user has so far.
 
-    Both keep their configs apart from ours, so that neither sees the other's.
+    It is ended by its process id: their `stop` and `sanity` go through the whole process table.
     """
 
     def __init__(self, version, kind, name, *lines):
-        self.version, self.kind, self.name = version, kind, name
         self.home = Path(os.environ["HOME"]) / "peers" / f"{version}-{kind}-{name}"
         root = self.home / ".config" / ("sarra" if version == "v2" else "sr3")
         (root / kind).mkdir(parents=True)
         (root / kind / f"{name}.conf").write_text("".join(f"{line}\n" for line in lines))
-        # Their lookup wants the final slash.
-        logins = re.sub(r"(?m)^(\w+://[^/\s]+)(?=\s|$)", r"\1/", (config_root() / "credentials.conf").read_text())
-        (root / "credentials.conf").write_text(logins)
-        self._daemon = None
-
-    def start(self):
-        """Only ever in the foreground: their `stop` and `sanity` go through the whole process table."""
-        if self.version == "v2":
-            argv = [peer_program(SARRA2, f"sr_{self.kind}"), "foreground", self.name]
-        else:
-            argv = [peer_program(SR3, "sr3"), "foreground", f"{self.kind}/{self.name}"]
+        logins = (config_root() / "credentials.conf").read_text()
+        (root / "credentials.conf").write_text(re.sub(r"(?m)^(\w+://[^/\s]+)(?=\s)", r"\1/", logins))
+        if version == "v2":
+            argv = [peer_program(SARRA2, f"sr_{kind}"), "foreground", name]
+        else:  # the worker that `sr3 start` would detach; in the foreground, sr3 takes nothing from MQTT
+            argv = [peer_program(SR3, "python"), "-m", "sarracenia.instance", "--no", "1", "start", f"{kind}/{name}"]
         places = {"HOME": self.home, "XDG_CONFIG_HOME": self.home / ".config", "XDG_CACHE_HOME": self.home / ".cache"}
-        environment = os.environ | places | {"LANG": "C.UTF-8", "TZ": "UTC"}
-        self._daemon = Daemon(argv, self.home / "output.log", env=environment, cwd=self.home)
-        return self
+        environment = os.environ | places | {"LANG": "C.UTF-8", "TZ": "UTC", "PYTHONUNBUFFERED": "1"}
+        super().__init__(argv, self.home / "output.log", env=environment, cwd=self.home)
 
-    def log(self):
-        return self._daemon.output()
+    def output(self):
+        logs = self.home.glob(".cache/sr3/log/*")
+        return super().output() + "".join(path.read_text(errors="replace") for path in logs)
 
-    def wait(self, condition, seconds=60, explain=lambda: ""):
-        return wait_until(condition, seconds, lambda: f"{self.home.name}\n{explain()}\n{self.log()[-5000:]}")
+    def wait(self, condition, explain=lambda: ""):
+        return wait_until(condition, 60, lambda: f"{self.home.name}\n{explain()}\n{self.output()[-5000:]}")
 
-    def wait_until_bound(self):
-        return self.wait(lambda: re.search(r"reading from|Binding queue|binding q_|binding .* with", self.log()))
-
-    def close(self):
-        # sr3 runs the flow as a child, in a session of its own.
-        children = descendants(self._daemon.process.pid) if self._daemon.process.poll() is None else []
-        self._daemon.kill()
-        kill_all(children)
+    def __exit__(self, *_):
+        self.kill()

@@ -1,0 +1,3 @@
+from tests.rig.pump import pump
+
+__all__ = ["pump"]
