@@ -64,7 +64,11 @@ def delete_queue(config: Config, force: bool) -> None:
     name = config.settings.queue_name
     with _connected(config, config.settings.broker) as broker:
         deleted = broker.delete_queue(name, force)
-    say(f"deleted the queue {name}" if deleted else f"spared the queue {name}, which has messages; --force deletes it")
+    say(
+        f"deleted the queue {name}"
+        if deleted
+        else f"spared the queue {name}, which has messages or consumers; --force deletes it"
+    )
 
 
 def _delete_exchanges(config: Config, force: bool) -> None:

@@ -87,7 +87,10 @@ def next_recheck(entry: Entry, watch_from: float, clock: float) -> float | None:
     still = clock - watch_from
     if entry.mtime is None:
         return clock + min(abs(still) / 10, LONGEST_RECHECK)
-    closes_in = _length(entry.precision) + SECOND - still
-    if still < 0 or closes_in <= 0 or entry.precision == SECOND:  # below 0: the machine has restarted since
+    if still < 0 or entry.precision == SECOND:  # below 0: the machine has restarted since
         return None
-    return clock + min(still / 4, closes_in, LONGEST_RECHECK)
+    closes_in = _length(entry.precision) + SECOND - still
+    if closes_in > 0:
+        return clock + min(still / 4, closes_in, LONGEST_RECHECK)
+    # When the clocks go back, the same minute comes again an hour later: just when an hourly product is rewritten.
+    return clock + closes_in + HOUR if entry.precision == MINUTE and closes_in + HOUR > 0 else None

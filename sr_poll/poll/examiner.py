@@ -84,7 +84,8 @@ class Examiner:
         names.sort()
         chosen = self._choose(look, names)
         settling_before = self.settling.take(path)
-        newest = self.suspects.newest([entry for entry, _ in chosen], self._clock.now())
+        entries = [entry for entry, _ in chosen]
+        newest = self.suspects.newest(entries, self._clock.now()) | self.suspects.witness(entries)
         for start in range(0, len(chosen), CHUNK):
             chunk = chosen[start : start + CHUNK]
             known = self._record.look_up(path, [entry.name for entry, _ in chunk])

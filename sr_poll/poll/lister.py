@@ -90,7 +90,7 @@ class Lister:
         suspects.watching = suspects.watching or bool(walk.listed) or not walk.failures
         with self._database.transaction():
             self._facts.set("watching", suspects.watching)
-            self._facts.set("shift", suspects.shift)
+            self._facts.set("shift", suspects.seen_shift)
             here = self._record.directories()
             self._record.mark_directories([path for path in here if not here[path] and _reached(walk, path)], None)
             self._record.mark_directories([path for path in here if here[path] and not _reached(walk, path)], now)

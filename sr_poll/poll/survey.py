@@ -30,7 +30,7 @@ class Survey:
         settings = config.settings
         self.reader = Reader(site, Address(settings, credentials), hooks, clock, settings.follow_symlinks)
         self.settling = Settling(settings.settle, settings.settle_max)
-        self.suspects = Suspects(self._facts.get("watching", False), self._facts.get("shift", 0))
+        self.suspects = Suspects(self._facts.get("watching", False), self._facts.get("shift"))
         self.examiner = Examiner(self.reader, Record(database), settings, clock, self.suspects, self.settling)
 
     def walk(self) -> Walk:

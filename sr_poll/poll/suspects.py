@@ -2,25 +2,40 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import islice
 
-from sr_poll.model import Entry
+from sr_poll.model import MINUTE, Entry
 from sr_poll.poll import change
 
 # How many of a directory's newest files are asked about although our clock calls them old.
 WATCHED_RECENT, WATCHED_OLD, BACKLOG_RECENT = 200, 8, 3
 BACKLOG_PER_PASS = 9
+WITNESSES = 3
 
 
 class Suspects:
-    def __init__(self, watching: bool, shift: int) -> None:
+    def __init__(self, watching: bool, shift: int | None) -> None:
         self.watching = watching  # an earlier pass was made, so whatever is new has only just come
-        self.shift = shift  # how far listed times are ahead of UTC, as last seen
+        self.seen_shift = shift  # how far listed times were ahead of UTC when we last could tell
         self._backlog_allowance = BACKLOG_PER_PASS
+        self._witness_allowance = WITNESSES
         self._rotated_to: dict[str, str] = {}
+
+    @property
+    def shift(self) -> int:
+        return self.seen_shift or 0
+
+    def witness(self, entries: Sequence[Entry]) -> set[str]:
+        """A file whose answer will show the time zone, until one has. A few tries, as the server may never tell."""
+        if self.seen_shift is not None or not self._witness_allowance:
+            return set()
+        names = set(islice((entry.name for entry in entries if entry.precision == MINUTE and not entry.tag), 1))
+        self._witness_allowance -= len(names)
+        return names
 
     def learn(self, entry: Entry, answer: Entry) -> None:
         if (shift := change.zone_shift(entry, answer)) is not None:
-            self.shift = shift
+            self.seen_shift = shift
 
     def looks_live(self, entry: Entry, now: float) -> bool:
         return change.looks_live(entry, now + self.shift)
@@ -43,7 +58,6 @@ class Suspects:
         if self.watching:
             most = WATCHED_RECENT if recent else WATCHED_OLD
         else:
-            # An old backlog gets one question, which also shows the time zone.
             first = self._backlog_allowance == BACKLOG_PER_PASS
             most = min(self._backlog_allowance, BACKLOG_RECENT if recent else int(first))
         names = [name for mtime, name in stamped if mtime in stamps][-most:] if most else []

@@ -67,10 +67,9 @@ def _by_rules(config: Config, name_or_url: str) -> str:
 
 
 def _by_steps(config: Config, path: str) -> str:
-    import re
+    from sr_poll.work.stage import Stage
 
-    name = posixpath.basename(path)
-    steps = [step.name for step in config.steps if any(re.match(pattern, name, re.DOTALL) for pattern in step.files)]
+    steps = [step.name for step in Stage(config).steps_for(path)]
     if not steps:
         return "no step's `files` match its name"
     watched = f" in {', '.join(config.settings.watch)}" if config.settings.watch else ""

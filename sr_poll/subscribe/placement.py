@@ -98,16 +98,9 @@ def _directory(
         "BUP": base_path,
         "BUPL": posixpath.basename(base_path.rstrip("/")),
         **patterns.bulletin_fields(posixpath.basename(announcement.path)),
-        **_groups(written, match),
+        **{str(number): group for number, group in enumerate(match.groups(""))},
     }
     root = posixpath.normpath(patterns.fixed_part(written))
     directory = patterns.expand(written, now, fields)
     _pieces(directory[len(patterns.fixed_part(written)) :])
     return root, posixpath.normpath(directory).rstrip("/")
-
-
-def _groups(directory: str, match: re.Match[str]) -> dict[str, str]:
-    """Sarracenia v2 counts from ${0} and sr3 from ${1}. Only sr3's way can name a group by their number."""
-    groups = match.groups("")
-    first = 1 if str(len(groups)) in patterns.names_in(directory) else 0
-    return {str(number): group for number, group in enumerate(groups, first)}
