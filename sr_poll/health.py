@@ -97,16 +97,20 @@ class Health:
         mark = unwritable_mark(self._database.path)
         try:
             yield
+            if self._unwritable:
+                self._facts.add("write_failures", 1)  # what came before may have had nothing to write
+                self._facts.set("alerted", "failing")
+                self._unwritable = False
+                with suppress(OSError):
+                    mark.unlink()
+                self._alert_on_change()
         except StateError as error:
             if not self._unwritable:
                 self._unwritable = True
+                log.error("%s: %s", self._config.label, error)
                 with suppress(OSError):
                     mark.touch()
                 self._alert("failing", [Trouble("state", "failing", str(error), time.time())])
-        else:
-            if self._unwritable:
-                self._unwritable = False
-                mark.unlink(missing_ok=True)
 
     def _alert_on_change(self) -> None:
         # In one transaction, so that of several instances only one sees the change.

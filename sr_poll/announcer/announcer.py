@@ -3,9 +3,9 @@
 import logging
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from itertools import takewhile
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -13,6 +13,7 @@ from sr_poll import backoff
 from sr_poll.announcer.outlet import print_messages
 from sr_poll.broker import Link
 from sr_poll.broker.base import Broker, Outcome
+from sr_poll.broker.link import TIME_TO_BIND
 from sr_poll.config.credentials import Credentials, without_password
 from sr_poll.config.model import Config
 from sr_poll.config.settings import Settings
@@ -73,8 +74,8 @@ class Announcer:
         self._encoder = Encoder(settings, host or "localhost")
         printing = settings.outlet != "post"
         self._link = None if printing else Link(settings.post_broker, settings, credentials, f"post.{config.label}")
-        self._declared_on: Broker | None = None
-        self._flights: deque[_Flight] = deque()
+        self._quiet_until, self._refused = 0.0, False
+        self._flights: list[_Flight] = []
         self._cursor = 0
         self._probes: dict[int, str] = {}
         self._routed_again: set[str] = set()
@@ -130,14 +131,16 @@ class Announcer:
                     break
             if self._give_up_at is not None and time.monotonic() > self._give_up_at:
                 break
-            self._woken.wait(wait)
+            quiet = self._quiet_until - time.monotonic()
+            self._woken.wait(min(wait, quiet) if quiet > 0 else wait)
         if self._link:
             self._link.close()
 
     def _recover(self, error: Exception, failures: int) -> float:
-        """What was in flight is still in the outbox, and goes again."""
-        self._flights.clear()
-        self._cursor, self._declared_on = 0, None
+        """What was in flight is still in the outbox, and goes again, unless all that failed was noting its confirm."""
+        if not isinstance(error, StateError):
+            self._flights.clear()
+        self._cursor = self._flights[-1].sent[-1].file.turn if self._flights else 0
         if not isinstance(error, BrokerError | StateError):
             log.exception("%s: announcing failed", self._label)
         self._health.failing("post_broker", str(error))
@@ -149,6 +152,8 @@ class Announcer:
     def _step(self, finishing: bool) -> None:
         self._land()
         broker = self._connect()
+        if time.monotonic() < self._quiet_until and not finishing:
+            return
         review_due = not finishing and time.monotonic() >= self._probe_at
         if not self._flights:
             # Rows go back to their old turns, so only while no range of turns awaits its confirm.
@@ -170,17 +175,20 @@ class Announcer:
         if self._link is None:
             return None
         broker = self._link.get()
-        broker.check()
-        if broker is not self._declared_on:
-            if self._settings.declare_exchange:
-                for exchange in post_exchanges(self._settings):
-                    broker.declare_exchange(exchange)
-            self._declared_on = broker
         if broker.blocked:
             self._health.failing("post_broker", f"the broker holds publishers back: {broker.blocked}")
-        elif not self._flights and not self._outbox.ready(0, 1):
-            self._health.fine("post_broker")
+        elif not self._flights:
+            self._link.keep_declared(lambda: self._declare(broker))
+            if not self._outbox.ready(0, 1):
+                self._health.fine("post_broker")
         return broker
+
+    def _declare(self, broker: Broker) -> None:
+        for exchange in post_exchanges(self._settings) if self._settings.declare_exchange else ():
+            if broker.declare_exchange(exchange) and self.announced:
+                # Otherwise the first subscriber to bind again would be the only one to get the backlog.
+                self._quiet_until = time.monotonic() + TIME_TO_BIND
+                log.warning("%s: %s was gone; declared it again, and waiting for bindings", self._label, exchange)
 
     def _review(self, due: bool) -> None:
         for hold in self._routed_again:
@@ -192,12 +200,14 @@ class Announcer:
         self._probes = self._outbox.release_probes() if self._outbox.held() else {}
         self._probe_at = now + max(PROBE_EVERY, len(self._probes) / PROBES_A_SECOND)
         if not self._outbox.failed():
-            self._retries = 0
+            self._retries, self._refused = 0, False
             self._health.fine("announce")
         elif now >= self._retry_at:
             self._retries += 1
             self._retry_at = now + ERROR_BACKOFF.delay(self._retries)
             self._outbox.release(AFTER_ERROR)
+        elif self._refused:  # one is enough to learn that a full queue has room again
+            self._probes[self._outbox.release_any(AFTER_ERROR)] = AFTER_ERROR
 
     def _send(self, broker: Broker | None, files: Sequence[Pending]) -> None:
         sent, unsent = [], []
@@ -245,10 +255,9 @@ class Announcer:
     def _land(self) -> None:
         """A crash before this commits repeats announcements. The other order would lose them."""
         landed: list[tuple[_Sent, Outcome]] = []
-        while self._flights and self._flights[0].outcomes.done():
-            if landed and self._flights[0].outcomes.exception():
+        for flight in takewhile(lambda flight: flight.outcomes.done(), self._flights):
+            if landed and flight.outcomes.exception():
                 break  # first record those that did arrive
-            flight = self._flights.popleft()
             landed += zip(flight.sent, flight.outcomes.result(), strict=True)
         if not landed:
             return
@@ -261,6 +270,7 @@ class Announcer:
             self.on_confirmed(first, last)
             self._outbox.confirm(first, last, now)
             self._health.arrived([_arrival(sent.file, now) for sent in routed])
+        self._flights = [flight for flight in self._flights if flight.sent[0].file.turn > last]
         if self._probes:
             self._routed_again.update(self._probes[sent.file.turn] for sent in routed if sent.file.turn in self._probes)
         if self._give_up_at is not None:
@@ -274,6 +284,7 @@ class Announcer:
         if outcome is Outcome.RETURNED:
             self._outbox.hold(sent.file.turn, f"{message.topic} on {message.exchange}", None, prepared)
         else:
+            self._refused = True
             self._outbox.hold(sent.file.turn, AFTER_ERROR, "the broker refused it (nack)", prepared)
 
     def _report(self, landed: Sequence[tuple[_Sent, Outcome]], routed: Sequence[_Sent]) -> None:

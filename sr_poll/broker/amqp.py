@@ -32,9 +32,10 @@ class AmqpBroker:
             self.close()
             raise
 
-    def declare_exchange(self, name: str) -> None:
-        if not self._try(Channel.exchange_declare, name, passive=True, unless=(NOT_FOUND, FORBIDDEN)):
-            self._try(Channel.exchange_declare, name, "topic", durable=True, unless=(CONFLICT,))
+    def declare_exchange(self, name: str) -> bool:
+        if self._try(Channel.exchange_declare, name, passive=True, unless=(NOT_FOUND, FORBIDDEN)):
+            return False
+        return bool(self._try(Channel.exchange_declare, name, "topic", durable=True, unless=(CONFLICT,)))
 
     def declare_queue(self, queue: Queue) -> bool:
         created = False

@@ -37,8 +37,8 @@ class Broker(Protocol):
     One thread calls it. Every call has a deadline, and a silent broker is noticed within 10 s.
     """
 
-    def declare_exchange(self, name: str) -> None:
-        """An existing exchange is used as it is. Lacking the right to declare it is no error if it exists."""
+    def declare_exchange(self, name: str) -> bool:
+        """An existing exchange is used as it is, even without the right to declare it. True if it was created."""
 
     def declare_queue(self, queue: Queue) -> bool:
         """Declare and bind. An existing queue is used whatever its arguments. True if it was created."""

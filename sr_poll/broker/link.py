@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 
 from sr_poll.backoff import RECONNECT
@@ -13,6 +13,9 @@ from sr_poll.config.settings import Settings
 from sr_poll.errors import BrokerError, ConfigError
 
 log = logging.getLogger(__name__)
+
+REDECLARE_EVERY = 3.0
+TIME_TO_BIND = RECONNECT.longest + 0.5  # in which all have bound again to an exchange that is back
 
 
 def connect(urls: Sequence[str], settings: Settings, credentials: Credentials, *, name: str = "") -> Broker:
@@ -29,7 +32,7 @@ class Link:
         self._broker: Broker | None = None
         self._reason = ""
         self._failures = 0
-        self._tried_at = self._next_try = 0.0
+        self._tried_at = self._next_try = self._declare_at = 0.0
 
     @property
     def wait(self) -> float:
@@ -39,13 +42,20 @@ class Link:
     def get(self) -> Broker:
         """The same connection until it is dropped. One that was lost is dropped here, and its error is raised."""
         if self._broker is None:
-            self._broker = self._open()
+            self._broker, self._declare_at = self._open(), 0.0
         try:
             self._broker.check()
         except BrokerError as error:
             self.drop(error)
             raise
         return self._broker
+
+    def keep_declared(self, declare: Callable[[], object]) -> None:
+        """Call `declare` for each new connection, and every few seconds: nobody is told of a deleted exchange."""
+        if (began := time.monotonic()) >= self._declare_at:
+            declare()
+            # Many bindings on a far broker must not take up all our time.
+            self._declare_at = began + max(REDECLARE_EVERY, 10 * min(time.monotonic() - began, 6))
 
     def drop(self, error: Exception | None = None) -> None:
         """Close the connection and start the wait. Without a connection, there is nothing to do."""

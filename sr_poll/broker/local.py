@@ -36,9 +36,9 @@ class LocalBroker:
             self._identity = self._path.stat()
             make_private_dir(self._folder)
 
-    def declare_exchange(self, name: str) -> None:
+    def declare_exchange(self, name: str) -> bool:
         with self._transaction():
-            self._queues.add_exchange(name)
+            return self._queues.add_exchange(name)
 
     def declare_queue(self, queue: Queue) -> bool:
         with self._transaction():

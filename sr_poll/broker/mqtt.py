@@ -30,11 +30,14 @@ class MqttBroker:
         self._consumers: dict[int, Consumer] = {}  # by seat
         self._consuming: tuple[Seats, Queue, int, Callable[[Delivery], None]] | None = None
 
-    def declare_exchange(self, name: str) -> None:
+    def declare_exchange(self, name: str) -> bool:
         self.check()
+        return False
 
     def declare_queue(self, queue: Queue) -> bool:
         self.check()
+        if self._consuming and self._consuming[1] == queue:
+            return False
         with closing(Seats(queue.name)) as seats:
             if not seats.take(1):  # it is in use, and a visit would throw its consumer out
                 return False

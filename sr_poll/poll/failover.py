@@ -7,17 +7,21 @@ look routed, and none would be held for a subscriber that is not bound yet.
 
 import json
 import logging
+import math
 import secrets
 import socket
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import wait
 from contextlib import suppress
 from itertools import groupby
+from typing import Any
 
 from sr_poll.broker import Link
 from sr_poll.broker.base import Broker, Delivery, Queue
+from sr_poll.broker.link import TIME_TO_BIND
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Binding, Config
 from sr_poll.errors import BrokerError, Error
@@ -33,6 +37,7 @@ log = logging.getLogger(__name__)
 
 TICK = 0.5
 PAGE = 1000
+TOPIC = "sr_poll.failover"
 NEWCOMER_WAIT = 3.0  # a node with no record lets one that has a record go first
 ACTIVE, STANDBY, CUT_OFF = "active", "standby", "cut off"
 
@@ -42,7 +47,8 @@ def node_queue(config: Config, credentials: Credentials, node: str) -> Queue:
     user = credentials.endpoint(config.settings.post_broker[0]).user or "local"
     name = config.label.replace("/", ".")
     exchange = f"xs_{user}_sr_poll.{name}"
-    return Queue(f"q_{user}.sr_poll.{name}.{node}", (Binding(exchange, "#"),), expire=max(DAY, config.settings.history))
+    expire, quorum = max(DAY, config.settings.history), config.settings.queue_type == "quorum"
+    return Queue(f"q_{user}.sr_poll.{name}.{node}", (Binding(exchange, "#"),), expire=expire, quorum=quorum)
 
 
 class Failover:
@@ -58,6 +64,8 @@ class Failover:
         self._record, self._facts = Record(database), Facts(database)
         self._node: str = self._facts.get("node") or f"{socket.gethostname().split('.')[0]}_{secrets.token_hex(4)}"
         self._facts.set("node", self._node)
+        if self._facts.get("role") in (ACTIVE, CUT_OFF):  # we ended with news that may not have been shared
+            self._facts.set("shared_at", 0)
         self._facts.set("role", CUT_OFF)
         self._queue = node_queue(config, credentials, self._node)
         self._link = Link(config.settings.post_broker, config.settings, credentials, f"failover.{config.label}")
@@ -67,7 +75,7 @@ class Failover:
         self._to_share: deque[list[Story]] = deque()
         self._whole_record: Iterator[list[Story]] | None = None
         self._covered: float | None = None
-        self._may_lead_at, self._locked = 0.0, False
+        self._may_lead_at, self._locked, self._retell_at = 0.0, False, math.inf
         self._woken, self._closing, self._decided = threading.Event(), threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"failover {config.label}", daemon=True)
 
@@ -129,21 +137,26 @@ class Failover:
                 self._learn(broker)
                 time.sleep(0.01)
             self._take_role(ACTIVE)
-        while self._to_share:
-            self._send_files(broker, self._to_share[0])
-            self._to_share.popleft()
+        while batches := list(self._to_share):  # all at once, to keep up with the announcer
+            self._send(broker, *(_files(batch) for batch in batches if batch))
+            for _ in batches:
+                self._to_share.popleft()
+        if time.monotonic() >= self._retell_at:  # the exchange was gone, so any node may have missed something
+            self._send(broker, {"hello": True})
+            self._share_whole_record()
+            self._retell_at = math.inf
         if self._role == ACTIVE:
             self._lead(broker)
+        if closing:
+            self._facts.set("role", None)
 
     def _join(self) -> Broker:
         broker = self._link.get()
-        broker.check()
+        if not broker.blocked:
+            self._link.keep_declared(lambda: self._declare(broker))
         if broker is not self._broker:
             self._inbox = inbox = deque[Delivery]()
             self._locked = False
-            broker.declare_exchange(self._queue.bindings[0].exchange)
-            if broker.declare_queue(self._queue):
-                self._facts.set("taught", False)
 
             def deliver(delivery: Delivery) -> None:
                 inbox.append(delivery)
@@ -152,9 +165,15 @@ class Failover:
             broker.consume(self._queue, 50, deliver)
             self._broker = broker
             if not self._facts.get("taught"):
-                self._send(broker, hello=True)
+                self._send(broker, {"hello": True})
             self._may_lead_at = time.monotonic() + (0 if self._facts.get("watching") else NEWCOMER_WAIT)
         return broker
+
+    def _declare(self, broker: Broker) -> None:
+        if broker.declare_exchange(self._queue.bindings[0].exchange):
+            self._retell_at = time.monotonic() + TIME_TO_BIND
+        if broker.declare_queue(self._queue):
+            self._facts.set("taught", False)
 
     def _may_lead(self, broker: Broker) -> bool:
         if time.monotonic() < self._may_lead_at:
@@ -177,25 +196,25 @@ class Failover:
             self._whole_record = self._record.pages(PAGE)
         if self._whole_record is not None:
             if page := next(self._whole_record, None):
-                self._send_files(broker, [story for story in page if not story.waiting])
+                self._send(broker, _files([story for story in page if not story.waiting]))
             else:
-                self._send(broker, whole=True)
+                self._send(broker, {"whole": True})
                 self._whole_record = None
                 self._facts.set("shared_at", time.time())
                 self._facts.set("taught", True)
         covered = self._facts.get("covered")
         if covered and abs(covered - (self._covered or 0)) > 60:
-            self._send(broker, covered=covered)
+            self._send(broker, {"covered": covered})
             self._covered = covered
 
-    def _send_files(self, broker: Broker, stories: Sequence[Story]) -> None:
-        if stories:
-            self._send(broker, files=[(story.directory, story.known) for story in stories])
-
-    def _send(self, broker: Broker, **content: object) -> None:
-        body = json.dumps({"node": self._node, **content}).encode()
-        message = Message(self._queue.bindings[0].exchange, "sr_poll.failover", body, content_type="application/json")
-        broker.publish([message]).result()
+    def _send(self, broker: Broker, *contents: dict[str, object]) -> None:
+        exchange = self._queue.bindings[0].exchange
+        bodies = (json.dumps({"node": self._node, **content}).encode() for content in contents)
+        sent = broker.publish([Message(exchange, TOPIC, body, content_type="application/json") for body in bodies])
+        while not wait([sent], TICK).done:
+            if self._closing.is_set() and broker.blocked:
+                raise BrokerError(f"the broker holds publishers back: {broker.blocked}")
+        sent.result()
 
     def _learn(self, broker: Broker) -> None:
         while self._inbox:
@@ -204,29 +223,43 @@ class Failover:
                 content = json.loads(delivery.message.body)
                 if content["node"] != self._node:
                     self._take_in(content)
-            except (ValueError, LookupError, TypeError) as error:
+            except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
                 log.warning("%s: ignored a message on the failover exchange: %r", self._config.label, error)
             broker.ack([delivery.tag])
 
-    def _take_in(self, content: dict[str, object]) -> None:
+    def _take_in(self, content: dict[str, Any]) -> None:
         now = time.time()
         with self._database.transaction():
-            files = content.get("files") or []
-            assert isinstance(files, list)
-            for directory, rows in groupby(files, lambda row: row[0]):
-                versions = [_on_our_clock(Known(*row[1])) for row in rows]
+            for directory, rows in groupby(content.get("files", ()), lambda row: row[0]):
+                versions = [_on_our_clock(_checked(Known(*row[1]))) for row in rows]
                 self._record.take_as_done(
                     directory, versions, f"announced by the node {content['node']}", now, listed=False
                 )
             if "covered" in content:
-                self._facts.set("covered", content["covered"])
+                self._facts.set("covered", float(content["covered"]))
             if "whole" in content:
                 self._facts.set("taught", True)
                 self._facts.set("watching", True)
                 self._record.forget(now - memory(self._config) - DAY)
             if "hello" in content:
-                self._whole_record = None
-                self._facts.set("shared_at", 0)
+                self._share_whole_record()
+
+    def _share_whole_record(self) -> None:
+        """From its start, and as soon as we are active."""
+        self._whole_record = None
+        self._facts.set("shared_at", 0)
+
+
+def _files(stories: Sequence[Story]) -> dict[str, object]:
+    return {"files": [(story.directory, story.known) for story in stories]}
+
+
+def _checked(known: Known) -> Known:
+    """A row that the record refused would be offered again for ever."""
+    required = (known.size_exact, known.precision, known.arrived_at, known.changed, known.shift)
+    if None in required or any(isinstance(value, list | dict) for value in known):
+        raise TypeError("not the record of a file")
+    return known
 
 
 def _on_our_clock(known: Known) -> Known:

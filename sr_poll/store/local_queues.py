@@ -24,8 +24,8 @@ class LocalQueues:
     def close(self) -> None:
         self._db.close()
 
-    def add_exchange(self, name: str) -> None:
-        self._db.execute("INSERT OR IGNORE INTO exchange VALUES (?)", name)
+    def add_exchange(self, name: str) -> bool:
+        return bool(self._db.execute("INSERT OR IGNORE INTO exchange VALUES (?)", name))
 
     def has_exchange(self, name: str) -> bool:
         return bool(self._db.query("SELECT 1 FROM exchange WHERE name = ?", name))

@@ -65,6 +65,16 @@ class Outbox:
     def release(self, hold: str) -> None:
         self._database.execute("UPDATE files SET hold = NULL WHERE hold = ?", hold)
 
+    def release_any(self, hold: str) -> int:
+        """Let one go, by chance, so that a hopeless one stands in nobody's way. Returns its turn."""
+        rows = self._database.query(
+            """UPDATE files SET hold = NULL
+               WHERE hold = ?1 AND turn = (SELECT turn FROM files WHERE hold = ?1 ORDER BY random() LIMIT 1)
+               RETURNING turn""",
+            hold,
+        )
+        return int(rows[0][0]) if rows else 0
+
     def release_all(self) -> None:
         """For a start: the config, and so the route and the plugins, may have changed."""
         self._database.execute("UPDATE files SET hold = NULL, prepared = NULL WHERE hold IS NOT NULL")

@@ -64,10 +64,9 @@ class Inbox:
         if not self._is_our_turn():
             return self._disconnect()
         try:
-            broker = self._link.get()
+            broker, queue = self._link.get(), queue_of(self._config)
+            self._link.keep_declared(lambda: broker.declare_queue(queue))
             if broker is not self._broker:
-                queue = queue_of(self._config)
-                broker.declare_queue(queue)
                 broker.consume(queue, self._settings.prefetch, lambda delivery: self._on_delivery(broker, delivery))
                 self._broker, self.failures = broker, 0
                 log.info("%s: taking messages from %s", self._config.label, queue.name)
@@ -75,10 +74,6 @@ class Inbox:
         except BrokerError as error:
             self._lost(error)
         return None
-
-    @property
-    def next_try(self) -> float:
-        return self._link.wait
 
     def receive(self, broker: Broker, delivery: Delivery) -> Task | None:
         """None if there is nothing new to do for it."""

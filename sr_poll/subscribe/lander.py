@@ -13,14 +13,21 @@ from sr_poll.errors import Error
 from sr_poll.store.database import Database
 from sr_poll.store.receipts import Receipts
 from sr_poll.subscribe import disk
+from sr_poll.subscribe.fetcher import WrongContent
 from sr_poll.subscribe.task import Task
 
 log = logging.getLogger(__name__)
 
 
 class Lander:
-    def __init__(self, config: Config, database: Database, done: Callable[[list[Task]], None]) -> None:
-        self._config, self._database, self._done = config, database, done
+    def __init__(
+        self,
+        config: Config,
+        database: Database,
+        is_outdated: Callable[[Task], bool],
+        done: Callable[[list[Task]], None],
+    ) -> None:
+        self._config, self._database, self._is_outdated, self._done = config, database, is_outdated, done
         self._receipts = Receipts(database)
         self._queue: SimpleQueue[Task] = SimpleQueue()
         self.take = self._queue.put
@@ -83,6 +90,9 @@ class Lander:
     def _rename(self, task: Task, owners: dict[str, str]) -> None:
         (root, target, fallback), path = task.placement, task.remote_path
         assert task.partial
+        # A download gets the latest content. Inline content may have been overtaken before we had the file's lock.
+        if task.announcement.content is not None and self._is_outdated(task):
+            raise WrongContent("a later version has landed")
         task.replaced = os.path.lexists(target)
         if fallback and owners.get(fallback) == path and os.path.lexists(fallback):
             target, task.replaced = fallback, True

@@ -44,13 +44,15 @@ class Partial:
         self._stamp: str | None = None
         self._flushed, self._checkpoint_at = 0, 0.0
         while True:
-            self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+            self.descriptor, writable = _open(path)
             try:
                 fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 opened = os.fstat(self.descriptor)
                 with suppress(FileNotFoundError):
                     if os.path.samestat(opened, os.lstat(path)):  # else its last holder has renamed it meanwhile
-                        break
+                        if writable:
+                            break
+                        os.unlink(path)
             except OSError:
                 os.close(self.descriptor)
                 raise
@@ -106,7 +108,8 @@ class Partial:
 
     def close(self) -> None:
         """After the rename."""
-        os.close(self.descriptor)
+        with suppress(OSError):  # it has been synced, so there is nothing left to go wrong
+            os.close(self.descriptor)
         with suppress(StateError):
             self._forget()
 
@@ -119,7 +122,8 @@ class Partial:
             if not (keep and self.kept()):
                 os.unlink(self.path)
                 self._forget()
-        os.close(self.descriptor)
+        with suppress(OSError):  # NFS reports a failed write here once more
+            os.close(self.descriptor)
 
     def _take_in(self, length: int) -> None:
         self._on_disk = self.size = self._flushed = length
@@ -143,11 +147,21 @@ class Partial:
             self._on_record = False
 
 
+def _open(path: str) -> tuple[int, bool]:
+    """The descriptor, and whether it is for writing. A file is given its final mode just before its rename."""
+    try:
+        return os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), True
+    except PermissionError:
+        with suppress(FileNotFoundError):
+            return os.open(path, os.O_RDONLY | os.O_NOFOLLOW), False
+        raise
+
+
 def sweep(root: str, before: float, receipts: Receipts) -> None:
     """Remove the temporary files that nobody has written to since then and nobody holds."""
     for directory, _, names in os.walk(root):
         for path in (f"{directory}/{name}" for name in names if is_temporary(name)):
-            with suppress(OSError):
+            with suppress(OSError, StateError):
                 if os.lstat(path).st_mtime < before:
                     Partial(path, (), receipts).abandon(keep=False)
 

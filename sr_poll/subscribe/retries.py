@@ -9,6 +9,7 @@ from sr_poll import backoff
 from sr_poll.config.model import Config
 from sr_poll.errors import BadMessage, Error, Postponed, Unreachable
 from sr_poll.health import Health
+from sr_poll.model import DAY
 from sr_poll.store.jobs import Job, Jobs
 from sr_poll.subscribe.task import UNREAD, Task
 from sr_poll.wire import dump_message, load_message
@@ -16,21 +17,20 @@ from sr_poll.wire import dump_message, load_message
 log = logging.getLogger(__name__)
 
 STEP = "download"
-DISK = "the local disk"
-DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EIO)
+DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
 PROBE_EVERY = 2.0
 ALARMING_ATTEMPTS = 3
 
 
 class Retries:
-    """Jobs that wait for the same thing, a server or the disk, form a group.
+    """Jobs that wait for the same thing, a server or a directory's disk, form a group.
 
     One of each group is tried every few seconds, and all go as soon as one works.
     """
 
     def __init__(self, config: Config, jobs: Jobs, health: Health) -> None:
         self._config, self._jobs, self._health = config, jobs, health
-        self._probe_at = 0.0
+        self._probe_at, self._clock_lead = 0.0, time.time() - time.monotonic()
         self._groups: set[str] = set()
         self._troubled: set[str] = set()
 
@@ -40,13 +40,17 @@ class Retries:
         self._probe_at = time.monotonic() + PROBE_EVERY
         self._groups = set(self._jobs.groups())
         self._troubled = {topic for topic in self._health.topics() if topic.startswith(f"{STEP} ")}
-        counts = self._jobs.counts()
-        if counts["running"]:
+        if self._jobs.counts()["running"]:
             self._jobs.recover(now)
         for group in self._groups if probe else ():
             self._jobs.hasten(now, group, 1)
-        if counts["pending"] and (due := self._jobs.next_due()) and due > now + 2 * self._config.settings.retry_ttl:
-            self._jobs.hasten(now)  # the clock has been set back
+        if self._clock_went_back(now):
+            self._jobs.hasten(now)
+
+    def _clock_went_back(self, now: float) -> bool:
+        before, self._clock_lead = self._clock_lead, time.time() - time.monotonic()
+        far_off = now + max(2 * self._config.settings.retry_ttl, DAY)  # a step made while we were stopped
+        return self._clock_lead < before - PROBE_EVERY or (self._jobs.next_due() or 0) > far_off
 
     def due(self, now: float, most: int) -> list[Task]:
         due = self._jobs.next_due()
@@ -60,11 +64,14 @@ class Retries:
         if task.job is not None:
             self._jobs.complete(task.job, now, task.stored or task.outcome or "not taken")
         if (self._groups or self._troubled) and task.code == 201:
-            for group in (task.server, DISK):
-                if group in self._groups:
-                    self._groups.discard(group)
-                    self._jobs.hasten(now, group)
-            for topic in self._troubled & {f"{STEP} {what}" for what in (task.server, DISK, "messages")}:
+            working = {task.server}
+            # That a fresh file fits, or may be written, says little about those that wait.
+            if task.job is not None or task.placement.root not in self._groups:
+                working.add(task.placement.root)
+            for group in working & self._groups:
+                self._groups.discard(group)
+                self._jobs.hasten(now, group)
+            for topic in self._troubled & {f"{STEP} {what}" for what in (*working, "messages")}:
                 self._troubled.discard(topic)
                 self._health.fine(topic)
 
@@ -78,21 +85,23 @@ class Retries:
         reason = str(error) or type(error).__name__
         group = _group_of(task)
         attempts = task.attempts + 1
-        # An outage is not the file's fault, so it never uses up the file's time.
-        if _is_hopeless(error) or (
-            not group and attempts >= ALARMING_ATTEMPTS and now - task.received > settings.retry_ttl
-        ):
+        if group:
+            return self._wait_for(group, task, now, reason)
+        if _is_hopeless(error) or (attempts >= ALARMING_ATTEMPTS and now - task.received > settings.retry_ttl):
             self._set_aside(task, now, reason)
             return self._trouble("messages", f"set aside {url}: {reason}; see `jobs` and `retry`")
-        self._later(task, now, backoff.FILE.delay(attempts + (4 if group else 0)), reason, group=group)
-        if group:
-            self._groups.add(group)
-            return self._trouble(
-                group, f"cannot write to {DISK}: {error.strerror}" if isinstance(error, OSError) else reason
-            )
-        if attempts >= ALARMING_ATTEMPTS:
+        self._later(task, now, backoff.FILE.delay(attempts), reason)
+        if attempts == ALARMING_ATTEMPTS:  # only once, or each later try of a vanished file would raise an alert
             return self._trouble(task.server, f"cannot download {url}: {reason}")
         return log.warning("%s: will try %s again: %s", self._config.label, url, reason)
+
+    def _wait_for(self, group: str, task: Task, now: float, reason: str) -> None:
+        """An outage is not the file's fault, so it uses up none of the file's tries."""
+        delay = min(max(backoff.FILE.delay(5), now - task.received), backoff.FILE.longest)
+        self._later(task, now, delay, reason, counts=task.job is None, group=group)
+        self._groups.add(group)
+        error = task.error
+        self._trouble(group, f"cannot write in {group}: {error.strerror}" if isinstance(error, OSError) else reason)
 
     def _later(
         self, task: Task, now: float, delay: float, reason: str, counts: bool = True, group: str | None = None
@@ -144,7 +153,7 @@ def _task(job: Job) -> Task:
 def _group_of(task: Task) -> str | None:
     if isinstance(task.error, Unreachable):
         return task.server
-    return DISK if isinstance(task.error, OSError) and task.error.errno in DISK_ERRORS else None
+    return task.placement.root if isinstance(task.error, OSError) and task.error.errno in DISK_ERRORS else None
 
 
 def _is_hopeless(error: Exception) -> bool:

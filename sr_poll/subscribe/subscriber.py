@@ -19,7 +19,7 @@ from sr_poll.broker.base import Broker, Delivery
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
 from sr_poll.control import Control
-from sr_poll.errors import Missing, StateError, Vetoed
+from sr_poll.errors import Missing, Postponed, StateError, Vetoed
 from sr_poll.health import Health
 from sr_poll.hooks import Hooks
 from sr_poll.model import MINUTE
@@ -69,7 +69,9 @@ class Subscriber:
         self.jobs, self._receipts = Jobs(database), Receipts(database)
         self._retries = Retries(config, self.jobs, self.health)
         self._triage = Triage(config, self.hooks, self._receipts)
-        self._lander = Lander(config, database, lambda tasks: self._events.put(partial(self._landed, tasks)))
+        self._lander = Lander(
+            config, database, self._triage.is_outdated, lambda tasks: self._events.put(partial(self._landed, tasks))
+        )
         self._fetcher = Fetcher(settings, pool, self.hooks, self._receipts, config.relays, self._lander.take)
         self._handover = Handover(config, self.hooks, self._fetcher, offer)
         self._housekeeping = Housekeeping(config, control, database, self.jobs, self.hooks)
@@ -260,7 +262,7 @@ class Subscriber:
     def _tell(self, settled: Sequence[Task], downloads: Sequence[Task]) -> None:
         label = self._config.label
         self.downloaded += len(downloads)
-        self._failures += sum(task.error is not None for task in settled)
+        self._failures += sum(not isinstance(task.error, Postponed | None) for task in settled)
         if len(downloads) > LOGGED_BY_NAME and not log.isEnabledFor(logging.DEBUG):
             log.info("%s: downloaded %d files, up to %s", label, len(downloads), downloads[-1].stored)
         else:
