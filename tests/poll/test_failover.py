@@ -1,0 +1,127 @@
+import json
+
+import pytest
+
+from sr_poll.config.credentials import Credentials
+from sr_poll.config.load import load
+from sr_poll.model import Message
+from sr_poll.poll.failover import node_queue
+from tests.faults import kills
+from tests.faults.chain import Chain
+from tests.faults.scenarios import FAILOVER
+from tests.rig.commands import poller, put
+from tests.rig.sources import Source
+
+OURS, ELSEWHERE = "127.0.0.1", "192.0.2.1"  # only ever compared with this host's own addresses
+
+
+@pytest.fixture
+def web(source_server):
+    return Source("http", source_server("http"))
+
+
+@pytest.fixture
+def node(web, home):
+    def make(name, broker, *lines):
+        own = {"XDG_STATE_HOME": str(home / name)}
+        return poller(web, broker, "sleep 0.3", "settle 0.2", *lines, name=broker.exchange, environment=own)
+
+    return make
+
+
+def becomes(node, role):
+    node.wait(lambda: node.status()["role"] == role)
+
+
+def knows(node, name):
+    node.wait(lambda: "announced by the node" in node.run("why", name, expect=None).stdout)
+
+
+def names(tap):
+    return sorted(message.body.decode().split()[2].rpartition("/")[2] for message in tap.drain())
+
+
+def backlog(web, count):
+    return [put(web.root, f"old{number:04}").name for number in range(count)]
+
+
+def test_a_standby_takes_over_after_a_kill_and_after_a_cut(tmp_path, web, amqp):
+    with Chain(tmp_path, web, amqp, **FAILOVER) as chain:
+        chain.traffic.burst(300)
+        assert chain.catch_up()
+        for fault in (kills.active_poller_killed, kills.active_poller_cut_off):
+            result = chain.endure(fault)
+            assert result.is_sound and result.repeated < 50, f"{result}\n{chain.logs()}"
+        for each in chain.pollers:  # what the cut-off one found meanwhile, the other has announced
+            each.wait(lambda each=each: each.status()["backlog"] == 0)
+        assert len(kills.active(chain)) == 2
+
+
+def test_a_late_joiner_with_the_rights_of_a_source_repeats_nothing(web, amqp, node):
+    user = amqp.as_role("source")
+    tap, old = user.tap(), backlog(web, 2500)
+    first, second = (node(name, user, "failover on") for name in "ab")
+    first.run("start")
+    tap.wait(len(old))
+    second.run("start")
+    becomes(second, "standby")
+    assert "(active)" in first.run("status").stdout
+    assert "(standby)" in second.run("status").stdout
+    knows(second, old[-1])
+    first.run("stop")
+    put(web.root, "zzz")
+    tap.wait(len(old) + 1)
+    assert names(tap) == [*old, "zzz"]
+    assert second.status()["role"] == "active"
+
+
+@pytest.mark.parametrize("broker", ["rabbitmq", "local"], indirect=True)
+def test_what_nobody_is_bound_to_is_still_held_after_a_takeover(web, broker, node, home):
+    old = backlog(web, 5)
+    if broker.kind == "local":
+        broker.url = f"local:{home}/broker.db"
+    first, second = (node(name, broker, "failover on") for name in "ab")
+    first.run("start")
+    first.wait(lambda: first.status()["held"] == 5)
+    second.run("start")
+    becomes(second, "standby")
+    first.run("stop")
+    second.wait(lambda: second.status()["held"] == 5)
+    tap = broker.tap()
+    tap.wait(5)
+    assert names(tap) == old
+
+
+def test_the_node_with_the_vip_is_the_active_one(web, amqp, node):
+    tap, old = amqp.tap(), backlog(web, 20)
+    first, second = node("a", amqp), node("b", amqp)
+    second.run("start", "-vip", ELSEWHERE)
+    becomes(second, "standby")
+    assert not names(tap)
+    first.run("start", "-vip", OURS)
+    knows(second, old[-1])
+    first.run("stop")
+    put(web.root, "zzz")
+    second.run("restart", "-vip", OURS)
+    tap.wait(len(old) + 1)
+    assert names(tap) == [*old, "zzz"]
+
+
+def test_a_standby_outlives_nonsense_and_the_deletion_of_its_exchange(web, amqp, node):
+    tap = amqp.tap()
+    first, second = (node(name, amqp, "failover on") for name in "ab")
+    for each, role in ((first, "active"), (second, "standby")):
+        each.run("start")
+        becomes(each, role)
+    exchange = node_queue(load("poll", first.name, []), Credentials(), "").bindings[0].exchange
+    nonsense = [[], {}, {"node": "x", "files": 1}, {"node": "x", "files": [[1, [1] * 7]]}, {"node": "x", "covered": []}]
+    nonsense.append({"node": "x", "files": [["/d", ["name", None, None, None, None, None, None]]]})
+    broker = amqp.connect()
+    broker.publish([Message(exchange, "x", json.dumps(body).encode()) for body in nonsense]).result()
+    second.wait(lambda: second.log().count("ignored a message") == len(nonsense))
+    broker.delete_exchange(exchange, force=True)
+    put(web.root, "later")
+    tap.wait(1)
+    for each in (first, second):
+        each.wait(lambda each=each: "announced" in each.run("why", "later", expect=None).stdout)
+        each.wait(lambda each=each: each.status()["health"] == "ok")
