@@ -24,7 +24,14 @@ class Trail(NamedTuple):
     @property
     def events(self) -> list[tuple[float, Summary, str, str]]:
         """When, where, to which path and what, oldest first."""
-        events = [(at, feed, answer.file, text) for feed, answer in self.stops for at, text in answer.events]
+        # A subscriber knows the time of the announcement too, which only repeats what its poller says.
+        polled_here = any(feed.program == "poll" for feed, _ in self.stops)
+        events = [
+            (at, feed, answer.file, text)
+            for feed, answer in self.stops
+            for at, text in answer.events
+            if not (polled_here and feed.program == "subscribe" and text == "announced")
+        ]
         return sorted(events, key=lambda event: event[0])
 
 
@@ -33,7 +40,9 @@ class Search:
         """By whole name, path or URL; failing that, by the start of a name."""
         self._feeds = sorted(feeds, key=lambda feed: PROGRAMS.index(feed.program))
         self.problems: set[str] = set()
-        spellings = {path for path in map(path_in, (query, _unescaped(query))) if posixpath.basename(path)}
+        spellings = {
+            path for path in map(path_in, (query, query.strip(), _unescaped(query))) if posixpath.basename(path)
+        }
         self.trails = self._follow(sorted(spellings))
         similar = [] if self.trails else self._names_starting(spellings)
         self.trails += self._follow(similar[:MOST_NAMES])
