@@ -6,13 +6,13 @@ from functools import partial
 from pathlib import Path
 
 from bench.peers import start_sr3
-from bench.process import verify
+from bench.process import Failed, verify
 from bench.queues import AmqpQueue, LocalQueue, MqttQueue
-from bench.table import Timing, speed
+from bench.table import Line, Timing, speed
 from bench.trees import Tree
 
 FILES = 100_000
-SR3_FILES_A_SECOND = {"sftp": 800, "ftp": 350, "http": 800}  # a low guess, used only to size its input
+PILOT = 500
 PLUGIN = """
 def on_line(parent):
     return not parent.line.endswith(".tmp")
@@ -50,12 +50,21 @@ def bare_publisher(lab, kind, files):
 
 
 def sr3(lab, kind, files, broker=AmqpQueue):
-    """It lists everything before it announces, so it cannot be cut off. It gets fewer files instead."""
-    fewer = max(2, round(lab.options.peer_limit * SR3_FILES_A_SECOND[kind])) if lab.options.peer_limit else files
-    if fewer >= files:
-        return _sr3_pass(lab, lab.source(kind, Tree(files)), broker)
-    start_up, whole = (_sr3_pass(lab, lab.source(kind, Tree(count)), broker).seconds for count in (1, fewer))
-    return Timing(whole - start_up if whole > start_up else whole, fewer, note=f"cut to {fewer:,} files, less start-up")
+    """It lists everything before it announces, so it cannot be cut off. A pilot run tells how many files fit."""
+
+    def timed(count):
+        return _sr3_pass(lab, lab.source(kind, Tree(count)), broker)
+
+    if not lab.options.peer_limit or files <= PILOT:
+        return timed(files)
+    start_up, timing = timed(1).seconds, timed(PILOT)
+    fits = PILOT * lab.options.peer_limit / max(timing.seconds - start_up, timing.seconds / 4)
+    if fits >= files:
+        return timed(files)
+    if fits >= 2 * PILOT:
+        timing = timed(int(fits // PILOT) * PILOT)
+    seconds = timing.seconds - start_up if timing.seconds > start_up else timing.seconds
+    return Timing(seconds, timing.count, note=f"cut to {timing.count:,} files, less start-up")
 
 
 def _sr3_pass(lab, source, broker):
@@ -64,6 +73,8 @@ def _sr3_pass(lab, source, broker):
         lines = [f"path {source.path}", "scheduled_interval 60", "fileAgeMax 0", f"messageCountMax {source.files}"]
         with start_sr3(user, "poll", *where, *lines) as process:
             timing = process.finish(source.files)
+        if "dateparser" in process.output():  # it would log an error for each file, and read no date
+            raise Failed("sr3 needs dateparser to poll FTP: ./run bench installs it")
         verify("sr3's messages", queue.count(), source.files)
         return timing
 
@@ -78,7 +89,12 @@ def first_pass(kind, lab):
 def first_pass_on_mqtt(lab):
     files = lab.scaled(20_000)
     ours = lab.median(announce, lab, lab.source("sftp", Tree(files)), broker=MqttQueue)
-    yield speed(f"First pass, {files:,} files, SFTP to MQTT", ours, "sr3", lab.peer(sr3, "sftp", files, MqttQueue))
+    work = f"First pass, {files:,} files, SFTP to MQTT"
+    yield speed(work, ours, "ours, to RabbitMQ", plain_pass(lab, "sftp", Tree(files)))
+    try:
+        yield speed(work, ours, "sr3", lab.peer(sr3, "sftp", files, MqttQueue))
+    except Failed as failure:  # sr3 3.3.1 raises a NameError at each message that it would publish on MQTT
+        yield Line(work, str(ours), f"no figure; {str(failure).splitlines()[0]}", verdict="PEER FAILED", usage=ours)
 
 
 def added(what, lab, lines=(), kind="sftp", plain="sftp", broker=AmqpQueue):

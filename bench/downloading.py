@@ -1,6 +1,7 @@
 """Downloads from a queue that is already full, and the delay of a fresh file through the whole chain."""
 
 import filecmp
+import math
 import os
 import random
 import statistics
@@ -66,20 +67,21 @@ def rclone(lab, source):
 
 
 def _until_done_or_cut_off(lab, process, source, target):
+    """To its last file, so that a peer is not charged for a slow exit."""
+
     def arrived():
         return sum(name.endswith(".grib2") for name in os.listdir(target))
 
     early = process.wait_until(arrived, every=0.05)
-    began, limit = process.elapsed(), lab.options.peer_limit
-    if process.ended.wait(limit or None) or arrived() == source.files:
-        timing = process.finish(source.files)
-        verify("the peer's whole files", _whole(source, target), source.files)
-        return timing
-    late, seconds = arrived(), process.elapsed() - began
+    began, limit = process.elapsed(), lab.options.peer_limit or math.inf
+    process.wait_until(lambda: arrived() == source.files or process.elapsed() > began + limit, every=0.05)
+    late, ended = arrived(), process.elapsed()
     process.wait_until(lambda: _whole(source, target) >= late, seconds=30)
+    if late == source.files:
+        return Timing(ended, late)
     if late == early:
         raise Failed("the peer got no file after its first ones; raise --peer-limit")
-    return Timing(seconds, late - early, note=f"cut off at {late:,} files, timed from its first")
+    return Timing(ended - began, late - early, note=f"cut off at {late:,} files, timed from its first")
 
 
 def _whole(source, target):

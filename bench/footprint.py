@@ -8,7 +8,7 @@ from functools import partial
 from bench.announcing import plain_pass
 from bench.process import verify
 from bench.queues import AmqpQueue
-from bench.table import Timing, duration, under
+from bench.table import Line, Timing, duration, under, verdict
 from bench.trees import Tree
 
 IDLE = 5
@@ -53,8 +53,8 @@ def start_up(lab):
             user.run("env", "PYTHONPROFILEIMPORTTIME=1", "sr_poll", word, status=status)
             imported = {line.rpartition("|")[2].strip() for line in user.output.splitlines()}
             verify("imports are shown", "sr_poll" in imported, True)
-            found = sorted(imported & NETWORK_LIBRARIES)
-            yield under(" ".join(["Network libraries that it imports", *found]), len(found), 1, "library")
+            found = ", ".join(sorted(imported & NETWORK_LIBRARIES))
+            yield Line("Network libraries it imports", found or "none", target="none", verdict=verdict(not found))
 
 
 ROWS = {

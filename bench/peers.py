@@ -27,4 +27,4 @@ def start_rclone(user, action, source, *words):
     user.write(".config/rclone/rclone.conf", "[source]", f"type = {server.scheme}", *settings)
     path = server.bucket + source.path if server.scheme == "s3" else source.path
     flags = ("--transfers=4", "--ignore-checksum", "--use-server-modtime", "--quiet")
-    return user.start("rclone", action, *flags, f"source:{path}", *words)
+    return user.start("rclone", action, *flags, f"source:{path}/", *words)

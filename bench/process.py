@@ -80,11 +80,13 @@ class Process:
 
     def _sample(self):
         """The peak in `wait4` would not do: it counts one process, and starts from our own size."""
-        family, samples = [self._root], 0
+        family, seen, samples = [self._root], [self._root], 0
         while not self.ended.wait(SAMPLE_EVERY):
             samples += 1
             if samples % SAMPLES_PER_CENSUS == 0:
-                family = self._family()
+                # Only those seen twice: until its exec, a short-lived script shows all its parent's memory.
+                earlier, seen = seen, self._family()
+                family = [process for process in seen if process in earlier]
             self.peak_memory = max(self.peak_memory, self.memory(family))
 
     def _family(self):

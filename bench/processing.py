@@ -6,6 +6,7 @@ import time
 from bench.process import verify
 from bench.table import Timing, speed, under
 from bench.trees import Tree
+from sr_poll.config.settings import Settings
 from sr_poll.store.database import Database
 from sr_poll.store.jobs import Jobs
 from tests.rig.processes import program
@@ -33,6 +34,7 @@ def drain(lab, files, finished=0):
             with Database(user.state_file("work")) as state, state.transaction():
                 state.execute(FINISHED_JOBS, finished, time.time())
                 state.execute(THEIR_LOGS, "started", "completed")
+        time.sleep(Settings().settle)  # a file's change time cannot be set back
         timing = user.run("sr_work", "once", "bench", count=files)
         with user.state("work") as state:
             verify("jobs done", Jobs(state).counts()["done"], finished + files)

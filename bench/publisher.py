@@ -9,7 +9,7 @@ import sys
 import pika
 
 WINDOW = 4000  # unconfirmed messages
-BURST = 250  # between turns of the I/O loop, so that the broker works while we encode
+BURST = 1000  # between turns of the I/O loop, so that the broker works while we encode
 
 
 class Publisher:

@@ -52,6 +52,8 @@ class LocalQueue(Queue):
     def __init__(self, _lab, user):
         super().__init__("local:")
         self._file = user.home / ".local/state/sr_poll/local-broker.db"
+        user.configure("poll", f"broker {self.url}", f"exchange {self.exchange}", f"destination file:{user.home}")
+        user.run("sr_poll", "setup", "bench")
         user.configure_reader("subscribe", self, user.home / "unused")
         user.run("sr_subscribe", "setup", "bench")
 

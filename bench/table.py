@@ -45,21 +45,21 @@ def speed(work, ours, name, other, at_least=None):
     if other is None:
         return Line(work, str(ours), f"{name}: not run", target=target, usage=ours)
     ratio = ours.rate / other.rate
-    verdict = _verdict(ratio >= at_least) if at_least else ""
-    return Line(work, str(ours), f"{name}: {other}", f"{ratio:.2f}x speed", target, verdict, ours)
+    result = verdict(ratio >= at_least) if at_least else ""
+    return Line(work, str(ours), f"{name}: {other}", f"{ratio:.2f}x speed", target, result, ours)
 
 
 def duration(work, ours, name, other, at_most):
     """Our time as a multiple of the other's."""
     ratio = ours.seconds / other.seconds
-    target, verdict = f"at most {at_most:g}x", _verdict(ratio <= at_most)
-    return Line(work, str(ours), f"{name}: {other}", f"{ratio:.2f}x time", target, verdict, ours)
+    target, result = f"at most {at_most:g}x", verdict(ratio <= at_most)
+    return Line(work, str(ours), f"{name}: {other}", f"{ratio:.2f}x time", target, result, ours)
 
 
 def under(work, value, limit, unit, usage=None):
     shown = f"{round(value, 3 if value < 10 else None):,g} {unit}"
-    return Line(work, shown, target=f"under {limit:g} {unit}", verdict=_verdict(value < limit), usage=usage)
+    return Line(work, shown, target=f"under {limit:g} {unit}", verdict=verdict(value < limit), usage=usage)
 
 
-def _verdict(met):
+def verdict(met):
     return "met" if met else "MISSED"
