@@ -11,6 +11,7 @@ from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
 from sr_poll.control import Control
 from sr_poll.health import Health
+from sr_poll.hooks import Hooks
 from sr_poll.store.database import Database
 from sr_poll.store.facts import Facts
 from sr_poll.store.items import MOVE
@@ -52,7 +53,9 @@ class Worker:
         self._planner = Planner(self._stage, database)
         self._jobs = resources.enter_context(closing(self._planner.jobs))
         credentials = Credentials()
-        self._health = resources.enter_context(closing(Health(config, database, credentials)))
+        self._hooks = hooks = Hooks(config, credentials, instance=control.instance)
+        health = Health(config, database, credentials, lambda alert: hooks.notify("on_alert", alert=alert))
+        self._health = resources.enter_context(closing(health))
         post = _open_mail(config, credentials, database, resources)
 
         self._selector = resources.enter_context(selectors.DefaultSelector())
@@ -74,6 +77,9 @@ class Worker:
             closing(Crew(self._planner, self._claims, self._outcomes, self._selector, wake))
         )
         self._tick_at = self._tidy_at = 0.0
+        self._heartbeat_at = time.monotonic() + self._settings.heartbeat
+        hooks.notify("on_start")
+        resources.callback(hooks.notify, "on_stop")
 
     def work(self) -> bool:
         for directory in filter(None, (self._stage.move_to, self._stage.failed_to)):
@@ -140,6 +146,9 @@ class Worker:
             self._outcomes.report()
         if not self._control.once:
             self._watcher.rescan_if_due(now)
+        if time.monotonic() >= self._heartbeat_at:
+            self._heartbeat_at = time.monotonic() + self._settings.heartbeat
+            self._hooks.notify("on_heartbeat")
         if not self._claims.held:
             self._claims.tidy()
         if not 0 < self._tidy_at - now <= self._settings.rescan:

@@ -233,3 +233,20 @@ def test_the_manuals_examples_load(write, page):
             Credentials(write("credentials.conf", example)).check()
         else:
             assert load("poll" if "destination" in example else "subscribe", write(f"x.{kind}", example)).notices == ()
+
+
+@pytest.mark.parametrize(
+    ("shared", "own", "relays"),
+    [
+        ("", "post_broker local:\npost_base_url http://h/", True),
+        ("", "post_broker local:\nno_download", True),
+        ("post_broker local:", "post_base_url http://h/", True),
+        ("post_broker local:\npost_base_url http://h/", "", False),
+        ("", "post_base_url http://h/", False),
+    ],
+)
+def test_a_subscriber_announces_only_when_its_own_config_says_so(write, home, shared, own, relays):
+    (home / ".config/sarra/default.conf").write_text(shared)
+    config = load("subscribe", write("x.conf", f"broker local:\n{own}"))
+    assert config.relays == relays
+    assert ("nothing is announced" in str(config.notices)) == (bool(own) and not relays)
