@@ -29,7 +29,7 @@ def rewrite(path, version, mtime, size=3000):
 @pytest.mark.parametrize("form", PREFIXES)
 @pytest.mark.parametrize("version", ["v2", "sr3"])
 def test_they_fetch_new_and_changed_files(pump, tmp_path, version, form):
-    minute = (time.time() - 3) // 60 * 60
+    minute = time.time() // 60 * 60 + 60  # the next one, so that it cannot be over before the first pass
     for protocol, source in pump.sources.items():
         for name in PLAIN + names_within_reach(version, protocol):
             put(source.root, name, content(protocol + name))
