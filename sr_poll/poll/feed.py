@@ -115,6 +115,8 @@ class Feed:
     def _see_to_what_is_due(self) -> float:
         """Returns how long there is nothing to do."""
         asked_now, resting = self._facts.get("now", 0), self._is_resting()
+        if self._scheduled_at and (coming := self._next_on_schedule()):
+            self._scheduled_at = min(self._scheduled_at, coming)  # the clock may have been set back
         on_schedule = self._scheduled_at is not None and time.time() >= self._scheduled_at
         if asked_now != self._asked_now or (not resting and (on_schedule or time.monotonic() >= self._pass_at)):
             self._asked_now = asked_now
@@ -170,7 +172,7 @@ class Feed:
             return None
         from cronsim import CronSim
 
-        return next(CronSim(self._config.settings.schedule, datetime.now(UTC))).timestamp()
+        return next(CronSim(self._config.settings.schedule, datetime.fromtimestamp(time.time(), UTC))).timestamp()
 
     def _report(self, result: PassResult, seconds: float) -> None:
         label, problems = self._config.label, result.problems
