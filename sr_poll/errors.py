@@ -21,6 +21,10 @@ class Missing(RemoteError):
     """The server says that there is no such file or directory."""
 
 
+class NoKeys(Missing):
+    """Nothing has this prefix. In a bucket, that is also what an empty directory looks like."""
+
+
 class Unsupported(RemoteError):
     """The server does not offer this kind of request."""
 

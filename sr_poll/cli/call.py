@@ -37,7 +37,7 @@ class Call(NamedTuple):
     def for_each(self, act: "Callable[[Call, str], None]", every: Sequence[str] | None = None) -> int:
         """Act on each named config, or else on all. One that fails does not keep the others from it."""
         names = self.words or (search.config_names(self.program) if every is None else every)
-        if not names:
+        if not names and every is None:
             raise ConfigError(f"there is no config in {places.config_root() / self.program}")
         status = 0
         for name in names:

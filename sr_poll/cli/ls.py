@@ -1,15 +1,18 @@
 """ls."""
 
 import gc
+import time
 from functools import lru_cache
 
 from sr_poll.cli.call import Call
 from sr_poll.cli.output import complain, print_json, print_table
 from sr_poll.cli.progress import progress
 from sr_poll.config.credentials import Credentials
-from sr_poll.config.load import bare_settings
+from sr_poll.config.load import bare_config
+from sr_poll.config.model import Config
 from sr_poll.errors import ConfigError, Unsupported
 from sr_poll.model import DAY, MINUTE, SECOND, Entry
+from sr_poll.remote.base import PageReader
 from sr_poll.remote.pool import Pool
 from sr_poll.status.words import moment
 
@@ -21,14 +24,14 @@ _moment = lru_cache(4096)(moment)
 
 def ls(call: Call) -> int:
     gc.disable()
-    url, credentials, settings = call.words[0], Credentials(), bare_settings(call.flags)
+    url, credentials, config = call.words[0], Credentials(), bare_config(call.flags)
     with Pool(credentials) as pool, progress(lambda: "listing"):
         try:
-            site = pool.site(url, settings)
+            site = pool.site(url, config.settings)
         except Unsupported as error:
             raise ConfigError(str(error)) from None
         path = credentials.endpoint(url).path or site.home().result()
-        listing = site.list(path.rstrip("/") or "/").result()
+        listing = site.list(path.rstrip("/") or "/", read_page=_page_reader(config, credentials)).result()
     entries = sorted(listing.entries)
     if call.json:
         print_json(map(_as_json, entries))
@@ -39,6 +42,15 @@ def ls(call: Call) -> int:
     if listing.unreadable:
         complain(f"{len(listing.unreadable)} lines could not be read")
     return 0
+
+
+def _page_reader(config: Config, credentials: Credentials) -> PageReader | None:
+    if all(line.hook == "on_line" for line in config.plugins):
+        return None
+    from sr_poll.hooks import Hooks
+
+    hooks = Hooks(config, credentials)
+    return lambda page: hooks.read_page(page, time.time())
 
 
 def _as_json(entry: Entry) -> dict[str, object]:
@@ -57,8 +69,8 @@ def _as_json(entry: Entry) -> dict[str, object]:
 
 def _as_row(entry: Entry) -> tuple[object, ...]:
     size = entry.size if entry.size_exact or entry.size is None else f"~{entry.size}"
-    time = (_moment(entry.mtime) or "-")[: SHOWN_OF_A_TIME.get(entry.precision)].replace("T", " ")
-    return entry.kind, _mode(entry), size, time, f"{entry.name} -> {entry.target}" if entry.target else entry.name
+    when = (_moment(entry.mtime) or "-")[: SHOWN_OF_A_TIME.get(entry.precision)].replace("T", " ")
+    return entry.kind, _mode(entry), size, when, f"{entry.name} -> {entry.target}" if entry.target else entry.name
 
 
 def _mode(entry: Entry) -> str | None:

@@ -3,7 +3,7 @@
 from sr_poll.cli.call import Call
 from sr_poll.cli.output import print_json, say
 from sr_poll.config.credentials import Credentials
-from sr_poll.config.load import bare_settings
+from sr_poll.config.load import bare_config
 from sr_poll.errors import ConfigError, Unsupported
 from sr_poll.poll import probe as prober
 
@@ -11,7 +11,7 @@ from sr_poll.poll import probe as prober
 def probe(call: Call) -> int:
     """The checks are comments, so that all of the output can be saved as a config."""
     try:
-        found = prober.probe(call.words[0], bare_settings(call.flags), Credentials())
+        found = prober.probe(call.words[0], bare_config(call.flags).settings, Credentials())
     except Unsupported as error:
         raise ConfigError(str(error)) from None
     if call.json:

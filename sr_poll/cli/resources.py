@@ -10,7 +10,7 @@ from sr_poll.broker.base import Broker
 from sr_poll.cli.call import Call
 from sr_poll.cli.output import say
 from sr_poll.config.credentials import Credentials
-from sr_poll.config.load import bare_settings
+from sr_poll.config.load import bare_config
 from sr_poll.config.model import Config
 from sr_poll.config.urls import without_password
 from sr_poll.errors import ConfigError, Error
@@ -64,11 +64,7 @@ def delete_queue(config: Config, force: bool) -> None:
     name = config.settings.queue_name
     with _connected(config, config.settings.broker) as broker:
         deleted = broker.delete_queue(name, force)
-    say(
-        f"deleted the queue {name}"
-        if deleted
-        else f"spared the queue {name}, which has messages or consumers; --force deletes it"
-    )
+    say(f"deleted the queue {name}" if deleted else f"spared the queue {name}, which is in use; --force deletes it")
 
 
 def _delete_exchanges(config: Config, force: bool) -> None:
@@ -89,7 +85,7 @@ def _delete_exchanges(config: Config, force: bool) -> None:
 def trust(call: Call) -> int:
     first = call.words[0]
     if "://" in first:
-        targets = [(first, bare_settings(call.flags))]
+        targets = [(first, bare_config(call.flags).settings)]
     else:
         targets = [((call.words[1:] or [member.settings.destination])[0], member.settings) for member in call.members()]
     for url, settings in dict(targets).items():

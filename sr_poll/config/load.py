@@ -46,11 +46,12 @@ def load(program: str, name_or_path: str | Path, flags: Flags = ()) -> Config:
     return resolve(start.draft(document.lines), str(path), document.steps)
 
 
-def bare_settings(flags: Flags = ()) -> Settings:
-    """A poll's settings from default.conf and the flags, for the commands that take no config."""
+def bare_config(flags: Flags = ()) -> Config:
+    """A poll's settings and plugins from default.conf and the flags, for the commands that take no config."""
     draft = _Start("poll", "", flags).draft(())
-    draft.plugins.finish(check_options=True)
-    return Settings(**written_settings(draft))
+    plugins = draft.plugins.finish(check_options=True)
+    settings = Settings(**written_settings(draft))
+    return Config("poll", "", "", settings, plugins=plugins, plugin_options=draft.plugins.options)
 
 
 class _Start:

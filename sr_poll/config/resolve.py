@@ -11,6 +11,7 @@ from sr_poll.config.model import Config, Origin, Rule
 from sr_poll.config.settings import FIELDS, Settings
 from sr_poll.config.steps import WrittenStep, build_steps
 from sr_poll.config.urls import split_url, without_password
+from sr_poll.errors import ConfigError
 
 Values = dict[str, Any]
 _NO_BROKER = "the broker is missing; write `broker amqp://USER@HOST/`, or `broker local:` for the embedded one"
@@ -35,14 +36,11 @@ def resolve(
     """With `has_feeds` the draft is only what its feeds share, so nothing is required of it."""
     file = Origin(f"{path}, feed {feed}" if feed else path)
     found = written_settings(draft)
-    parts: Values = {}
-    if draft.program == "work":
-        parts = _work(draft, found, steps, file)
-    elif draft.program == "poll":
-        _announcing(draft, found, file, required=not has_feeds)
-        parts = {} if has_feeds else _polling(draft, found, file)
-    else:
-        parts = _subscribing(draft, found, file)
+    try:
+        parts = _parts(draft, found, steps, file, has_feeds)
+    except ConfigError:
+        draft.plugins.finish(check_options=not has_feeds)  # a misspelt option explains why one is missing
+        raise
     if not found.get("smtp") and (found["alert_email"] or any(step.email for step in parts.get("steps", ()))):
         draft.notice(file, "mail addresses are given but no `smtp` server; add one")
     plugins = draft.plugins.finish(check_options=not has_feeds)
@@ -62,6 +60,15 @@ def resolve(
         notices=tuple(dict.fromkeys(draft.notices)),
         **parts,
     )
+
+
+def _parts(draft: Draft, found: Values, steps: Sequence[WrittenStep], file: Origin, has_feeds: bool) -> Values:
+    if draft.program == "work":
+        return _work(draft, found, steps, file)
+    if draft.program != "poll":
+        return _subscribing(draft, found, file)
+    _announcing(draft, found, file, required=not has_feeds)
+    return {} if has_feeds else _polling(draft, found, file)
 
 
 def _polling(draft: Draft, found: Values, file: Origin) -> Values:

@@ -90,9 +90,12 @@ class Inspection:
                 record.take_as_done(findings.directory, old, BASELINE, time.time(), listed=self._survey is not None)
                 recorded += len(old)
 
+        facts = Facts(self._database)
+        if before is not None:  # dated directories since then are caught up, as after any stop
+            facts.set("covered", min(before, facts.get("covered", before)))
         result = self.look(None, take)
         result.new = recorded
-        Facts(self._database).set("shared_at", 0)  # standby nodes need it too
+        facts.set("shared_at", 0)  # standby nodes need it too
         return result
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from sr_poll.config.model import Origin, Rule
 from sr_poll.config.rules import Matcher
 from sr_poll.config.settings import Settings
-from sr_poll.errors import Missing, RemoteError, Unreachable, Unsupported
+from sr_poll.errors import Missing, NoKeys, RemoteError, Unreachable, Unsupported
 from sr_poll.model import Listing
 from sr_poll.poll.address import clean, is_under
 from sr_poll.poll.clock import Clock
@@ -97,6 +97,8 @@ class Walk:
         try:
             try:
                 listing = future.result()
+            except NoKeys:
+                listing = Listing([])
             except Missing:
                 if self._may_be_missing(step):
                     return None

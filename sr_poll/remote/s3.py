@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote_to_bytes
 from lxml import etree
 
 from sr_poll.config.endpoint import Endpoint
-from sr_poll.errors import LoginRefused, Missing, NotAListing, RemoteError, Unreachable
+from sr_poll.errors import LoginRefused, Missing, NoKeys, NotAListing, RemoteError, Unreachable
 from sr_poll.model import NOTHING, SECOND, Entry, Listing
 from sr_poll.remote.account import Account
 from sr_poll.remote.request import Request
@@ -81,7 +81,7 @@ class S3Connection(HttpConnection):
                     raise NotAListing(f"the listing of {request.path} is cut short, with no way to go on")
                 self.worker.count_request()
         if prefix and not keys:
-            raise Missing(f"{request.path}: no key begins with this")
+            raise NoKeys(f"{request.path}: no key begins with this")
         return Listing(entries, unreadable)
 
     def stat(self, request: Request) -> Entry:

@@ -5,12 +5,12 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from sr_poll.config.settings import Settings
 from sr_poll.errors import BadMessage, ChangedMeanwhile, RemoteError, Unsupported
 from sr_poll.hooks import Hooks
-from sr_poll.model import Announcement, Checksum, Entry
+from sr_poll.model import Announcement, Checksum, Entry, to_bytes
 from sr_poll.remote.base import Site
 from sr_poll.remote.pool import Pool
 from sr_poll.store.receipts import Receipts
@@ -79,11 +79,10 @@ class Fetcher:
             path = prefix + path
         if base.scheme == "file":
             path = self._local_source(path)
-        # The directory too, since credentials.conf may have a login for each part of a web site.
-        folder = os.path.dirname(path).split("/")[:3] if base.scheme.startswith("http") else []
-        login_path = "/".join(folder) if all(piece.isalnum() for piece in folder[1:]) and not prefix else base.path
+        # With the directory, since credentials.conf may have a login for each part of a web site.
+        login_path = quote(to_bytes(path.rpartition("/")[0])) if base.scheme.startswith("http") else ""
         try:
-            return self._pool.site(base._replace(path=login_path or "/").geturl(), self._settings), path
+            return self._pool.site(base._replace(path=login_path + "/").geturl(), self._settings), path
         except Unsupported as error:
             raise BadMessage(str(error)) from error
 

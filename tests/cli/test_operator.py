@@ -177,6 +177,22 @@ def test_baseline_and_replay(source):
 
 
 @only("file")
+def test_a_switch_over_catches_up_on_dated_directories(source):
+    for days, name in ((3, "sent by the old poller"), (2, "missed"), (0, "today")):
+        put(source.root, time.strftime(f"%Y%m%d/{name}", time.gmtime(time.time() - days * 86400)), age=days * 86400)
+    feed = poller(source, None, "settle 0", f"directory {source.path}/${{YYYYMMDD}}")
+    feed.run("baseline", "--before", "71h")
+    assert announced(feed.run("once")) == ["missed", "today"]
+
+
+def test_an_empty_prefix_of_a_bucket_is_no_failure(s3):
+    feed = poller(s3, None, "settle 0")
+    assert announced(feed.run("once")) == []
+    s3.put("f")
+    assert announced(feed.run("once")) == ["f"]
+
+
+@only("file")
 def test_now_pause_and_resume(source):
     feed = poller(source, None, "sleep 1h", "settle 0")
     feed.run("now", expect=1)
@@ -306,6 +322,18 @@ def test_check_shows_origins_and_refuses_a_misspelling():
     assert feed.json("check", "-sleep", "5m")[0]["settings"]["sleep"]["value"] == 300
     feed.add("rejcet .*")
     assert "reject" in feed.run("check", expect=2).stderr
+    feed.write("borker local:", "destination file:/")
+    assert "feed.conf:1" in feed.run("check", expect=2).stderr
+
+
+@only("http")
+def test_ls_takes_a_page_plugin(source, tmp_path):
+    plugin = tmp_path / "fixed.py"
+    plugin.write_text(
+        "def on_html_page(parent):\n    parent.entries = {'x': '-rw-r--r-- 1 a b 7 Jan 02 2020 x'}\n    return True\n"
+    )
+    output = run("sr_poll", "ls", source.url.rstrip("/") + source.path, "-on_html_page", plugin, "--json").stdout
+    assert (json.loads(output)["name"], json.loads(output)["size"]) == ("x", 7)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from sr_poll.config.flags import split
-from sr_poll.config.load import bare_settings
+from sr_poll.config.load import bare_config
 from sr_poll.config.model import Binding
 
 
@@ -62,7 +62,7 @@ def test_a_flag_for_no_plugin_is_refused_at_load(conf, refusal):
     assert refusal(conf, flags=[("floor_bytes", "9")]).startswith("command line: unknown option 'floor_bytes'")
 
 
-def test_bare_settings(write):
+def test_bare_config(write):
     write("default.conf", "timeout 5\nencoding latin-1")
-    found = bare_settings([("timeout", "7")])
+    found = bare_config([("timeout", "7")]).settings
     assert (found.timeout, found.encoding) == (7, "latin-1")

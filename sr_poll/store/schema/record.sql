@@ -34,6 +34,7 @@ CREATE TABLE files (
     PRIMARY KEY (directory, name)
 ) WITHOUT ROWID;
 
-CREATE INDEX files_ready ON files (turn) WHERE turn IS NOT NULL AND hold IS NULL;
+-- `hold` is in it so that the backlog is counted from the index alone.
+CREATE INDEX files_ready ON files (turn, hold) WHERE turn IS NOT NULL AND hold IS NULL;
 CREATE INDEX files_held ON files (hold, turn) WHERE hold IS NOT NULL;
 CREATE INDEX files_gone ON files (gone_at) WHERE gone_at IS NOT NULL;
