@@ -1,6 +1,6 @@
 """Reads the HTML catalogs of a THREDDS server, whose links lead to pages about the files.
 
-Each file is fetched from the server's `fileServer` service.
+Each file is fetched from the server's `fileServer` service. Use it with `index_page catalog.html`.
 """
 
 import re
@@ -29,7 +29,7 @@ def on_html_page(parent: PageParent) -> bool:
         if dataset := parse_qs(urlsplit(address).query).get("dataset"):
             parent.entries.append(file_entry(parent.url, dataset[0], facts))
         elif address.startswith(urljoin(parent.url, ".")) and address.endswith("/catalog.html"):
-            parent.entries.append(Entry(unquote(address.split("/")[-2]), "dir", url=address))
+            parent.entries.append(Entry(unquote(address.split("/")[-2]), "dir"))
     return True
 
 

@@ -67,6 +67,7 @@ class Settings:
     encoding: str = _setting("utf-8", v.encoding, MOVERS, "The encoding of the server's file names.")
     timezone: str = _setting("UTC", v.timezone, MOVERS, "The zone of listing times that name none.", "destination_timezone")
     ls_file_index: int = _setting("-1", v.integer, POLL, "The word of a LIST line, from 0, at which the name starts; -1 finds it.")
+    index_page: str | None = _setting(None, v.word, POLL, "On the web, the page that lists each directory, such as `catalog.html`, where the directory's own address does not.")
     kbytes_ps: float = _setting("0", v.kibibytes, READERS, "Most KiB downloaded in a second; 0 for no limit.")
     base_dir: str | None = _setting(None, v.path, MOVERS, "The directory beneath which a subscriber may read `file:` URLs.", "bd")
     # Announcing. For a poll, `broker` and `exchange` are folded into these; post_exchange is always resolved.

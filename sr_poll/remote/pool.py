@@ -34,7 +34,7 @@ CLOSING_TIME = 0.5
 
 _settings_used = operator.attrgetter(
     "timeout", "ca_file", "max_connections", "max_requests_per_minute", "encoding", "timezone", "ls_file_index",
-    "kbytes_ps",
+    "index_page", "kbytes_ps",
 )  # fmt: skip
 
 

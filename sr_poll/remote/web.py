@@ -91,7 +91,8 @@ class WebConnection(HttpConnection):
 
     def _page(self, request: Request) -> Page:
         asked = _with_slash(self.locate(request))
-        reached, response = self.ask("GET", asked, {"Accept-Encoding": "gzip"})
+        page = asked._replace(path=asked.path + quote(request.settings.index_page or ""))
+        reached, response = self.ask("GET", page, {"Accept-Encoding": "gzip"})
         failed = response.status not in (200, 203)
         if _asks_for_login(asked, reached) or not (failed or _is_same_listing(asked, reached)):
             release(response)

@@ -55,7 +55,7 @@ def test_on_html_page_gives_lines_by_name(site, local, tmp_path):
 def test_a_thredds_catalog_is_polled_and_its_files_fetched(local, tmp_path):
     catalog = (SAMPLES / "http/thredds-html.html").read_bytes()
     files = {f"{folder}{name}": name.encode() for folder in ("", "2025/") for name in ("mask.nc", "sst_20260309.nc")}
-    with Nginx(extra="rewrite ^(.*/)$ $1catalog.html redirect;") as server:
+    with Nginx() as server:
         site = Source("http", server)
         put(site.root, "catalog/ocean/catalog.html", catalog)
         put(site.root, "catalog/ocean/2025/catalog.html", catalog.replace(b"2025/catalog.html", b"../"))
@@ -63,7 +63,7 @@ def test_a_thredds_catalog_is_polled_and_its_files_fetched(local, tmp_path):
             put(site.root, f"fileServer/ocean/{name}", data)
         fetch = subscriber(site, local, tmp_path, "mirror on", "strip 4")
         rules = [f"directory {site.path}/catalog/ocean", "accept (mask|sst_20260309)"]
-        poller(site, local, "on_html_page thredds", *rules).run("once")
+        poller(site, local, "on_html_page thredds", "index_page catalog.html", *rules).run("once")
         fetch.run("once")
     assert tree(tmp_path) == files
 
