@@ -29,7 +29,7 @@ def on_html_page(parent: PageParent) -> bool:
         if dataset := parse_qs(urlsplit(address).query).get("dataset"):
             parent.entries.append(file_entry(parent.url, dataset[0], facts))
         elif address.startswith(urljoin(parent.url, ".")) and address.endswith("/catalog.html"):
-            parent.entries.append(Entry(unquote(address.split("/")[-2]), "dir"))
+            parent.entries.append(Entry(unquote(address.split("/")[-2]), "dir", url=address))
     return True
 
 

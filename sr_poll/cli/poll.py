@@ -4,7 +4,9 @@ import os
 import re
 import time
 from collections import Counter
-from datetime import UTC, datetime
+from datetime import UTC
+
+from dateutil.parser import isoparse
 
 from sr_poll.cli.call import Call
 from sr_poll.cli.output import complain, print_json, print_table, say
@@ -141,7 +143,7 @@ def _instant(text: str, option: str) -> float:
     try:
         if re.fullmatch(r"[0-9.]+ ?[A-Za-z]+", text):
             return time.time() - values.duration(text)
-        parsed = datetime.fromisoformat(text)
+        parsed = isoparse(text)
     except ValueError:
         raise ConfigError(f"{option}: {text!r} is neither like 6h nor like 2030-01-31T06:00") from None
     return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()

@@ -6,8 +6,8 @@ from typing import ClassVar
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.errors import Unreachable
 from sr_poll.remote.account import Account
+from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.signals import Lost
-from sr_poll.remote.watchdog import Deadline
 from sr_poll.remote.worker import Worker
 
 

@@ -13,12 +13,12 @@ from sr_poll.errors import Missing, NotAListing, RemoteError, Unsupported
 from sr_poll.model import SECOND, Entry, Listing
 from sr_poll.remote.account import Account
 from sr_poll.remote.connection import OneAtATime
+from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.download import LARGE, Download
 from sr_poll.remote.ftp_session import Refused, Session, port_of, uses_tls
 from sr_poll.remote.request import Request
 from sr_poll.remote.signals import Lost
 from sr_poll.remote.spool import Spool
-from sr_poll.remote.watchdog import Deadline
 
 NOT_OFFERED = ("500", "502", "504")
 DENIED = re.compile(r"permission|denied|not allowed|privileges|forbidden|not authori", re.I)

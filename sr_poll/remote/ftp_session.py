@@ -12,10 +12,10 @@ from typing import NamedTuple
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.errors import LoginRefused, RemoteError, Unreachable
 from sr_poll.model import to_bytes, to_text
+from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.download import CHUNK
 from sr_poll.remote.signals import Busy, Lost, reason
 from sr_poll.remote.tls import Tls, secure
-from sr_poll.remote.watchdog import Deadline
 
 MOST_REPLY_LINES = 2000
 CROWDED = re.compile(r"too many (conn|user|client|session)|maximum number|connection limit|user limit", re.I)

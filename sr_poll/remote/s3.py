@@ -14,9 +14,9 @@ from sr_poll.config.endpoint import Endpoint
 from sr_poll.errors import LoginRefused, Missing, NoKeys, NotAListing, RemoteError, Unreachable
 from sr_poll.model import NOTHING, SECOND, Entry, Listing
 from sr_poll.remote.account import Account
+from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.request import Request
 from sr_poll.remote.spool import Spool
-from sr_poll.remote.watchdog import Deadline
 from sr_poll.remote.web_browser import HEADERS, failure
 from sr_poll.remote.web_client import Address, Origin, Response
 from sr_poll.remote.web_files import HttpConnection, facts_of

@@ -11,12 +11,12 @@ from sr_poll.errors import RemoteError, Unreachable
 from sr_poll.remote import sftp_wire as wire
 from sr_poll.remote.account import Account
 from sr_poll.remote.connection import Connection
+from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.request import BIG, Request
 from sr_poll.remote.sftp_tasks import ACTIONS, Steps
 from sr_poll.remote.sftp_wire import HEADER, U32, Reply
 from sr_poll.remote.signals import Lost, Requeued
 from sr_poll.remote.ssh import Ssh
-from sr_poll.remote.watchdog import Deadline
 from sr_poll.remote.worker import Worker
 
 LIMITS = b"limits@openssh.com"

@@ -14,11 +14,11 @@ import paramiko
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.errors import LoginRefused, Unreachable
 from sr_poll.remote.account import Secrets
+from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.pins import file_stamps
 from sr_poll.remote.signals import reason
 from sr_poll.remote.ssh_known_hosts import KnownHost
 from sr_poll.remote.ssh_route import Hop, route_to
-from sr_poll.remote.watchdog import Deadline
 
 WINDOW = 16 << 20
 LARGEST_PACKET = 256 << 10

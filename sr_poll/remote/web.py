@@ -10,9 +10,9 @@ from sr_poll.config.endpoint import Endpoint
 from sr_poll.errors import NotAListing, RemoteError
 from sr_poll.model import NOTHING, Entry, Listing, Page, to_bytes
 from sr_poll.remote.account import Account
+from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.request import Request
 from sr_poll.remote.signals import Alone
-from sr_poll.remote.watchdog import Deadline
 from sr_poll.remote.web_browser import URL_CHARACTERS, Browser
 from sr_poll.remote.web_client import Address, Origin, Response, release
 from sr_poll.remote.web_files import HttpConnection, facts_of

@@ -17,10 +17,10 @@ from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.errors import RemoteError, Unreachable
+from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.download import CHUNK
 from sr_poll.remote.signals import Lost, reason
 from sr_poll.remote.tls import Tls, secure
-from sr_poll.remote.watchdog import Deadline
 
 MOST_ORIGINS = 8
 WORTH_DRAINING = 64 << 10

@@ -12,11 +12,11 @@ from sr_poll.errors import NotAListing, RemoteError, Unreachable, Unsupported
 from sr_poll.model import NOTHING, SECOND, Entry
 from sr_poll.remote.account import Account
 from sr_poll.remote.connection import OneAtATime
+from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.download import CHUNK, LARGE, Download, is_settled
 from sr_poll.remote.request import Request
 from sr_poll.remote.signals import Alone
 from sr_poll.remote.spool import IN_MEMORY, Spool
-from sr_poll.remote.watchdog import Deadline
 from sr_poll.remote.web_browser import HEADERS, failure, http_time
 from sr_poll.remote.web_client import Address, Origin, Response, WebClient, release
 

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 from sr_poll.config.settings import Settings
 from sr_poll.errors import RemoteError
 from sr_poll.remote.account import Secrets
+from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.signals import Lost
-from sr_poll.remote.watchdog import Deadline
 from sr_poll.remote.web_browser import HEADERS
 from sr_poll.remote.web_client import Address, WebClient
 from sr_poll.remote.web_login import WebLogin

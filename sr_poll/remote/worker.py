@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from sr_poll.errors import Error, RemoteError, Unreachable
 from sr_poll.remote.account import Account
+from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.request import Request
 from sr_poll.remote.signals import Alone, Requeued, reason
-from sr_poll.remote.watchdog import Deadline
 
 if TYPE_CHECKING:
     from sr_poll.remote.host import Host
