@@ -13,7 +13,7 @@ import pytest
 
 from sr_poll import backoff
 from sr_poll.errors import RemoteError, Unreachable, Unsupported
-from sr_poll.remote import watchdog, worker
+from sr_poll.remote import deadline, worker
 from tests.rig.faulty_sources import Scripted, Web, hang, trickle
 from tests.rig.processes import free_port, wait_until
 from tests.rig.proxy import Proxy
@@ -188,7 +188,7 @@ def test_a_server_that_drops_every_request_is_given_up_on(connect):
 
 
 def test_a_call_that_nothing_can_interrupt_still_ends(connect, monkeypatch):
-    monkeypatch.setattr(watchdog, "GRACE", 0.1)
+    monkeypatch.setattr(deadline, "GRACE", 0.1)
     release = threading.Event()
     monkeypatch.setattr("socket.getaddrinfo", lambda *_, **__: release.wait(60) and [])
     error = connect("ftp://localhost", timeout=0.1).list("/").exception(30)
