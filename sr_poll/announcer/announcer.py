@@ -10,6 +10,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from sr_poll import backoff
+from sr_poll.announcer.holds import Holds
 from sr_poll.announcer.outlet import print_messages
 from sr_poll.broker import Link
 from sr_poll.broker.base import Broker, Outcome
@@ -31,10 +32,7 @@ log = logging.getLogger(__name__)
 WINDOW = 2000  # the most that a crash can repeat
 BATCH = 500
 LONGEST_BATCH = 0.25  # seconds that slow plugins may keep announcements waiting for the rest of their batch
-PROBE_EVERY = 2.0
-PROBES_A_SECOND = 200
 LOGGED_BY_NAME = 20
-ERROR_BACKOFF = backoff.Backoff(1, 60)
 
 
 def post_exchanges(settings: Settings) -> list[str]:
@@ -74,18 +72,17 @@ class Announcer:
         self._encoder = Encoder(settings, host or "localhost")
         printing = settings.outlet != "post"
         self._link = None if printing else Link(settings.post_broker, settings, credentials, f"post.{config.label}")
-        self._quiet_until, self._refused = 0.0, False
+        self._holds = Holds(self._outbox, health)
+        self._quiet_until = 0.0
         self._flights: list[_Flight] = []
         self._cursor = 0
-        self._probes: dict[int, str] = {}
-        self._routed_again: set[str] = set()
-        self._probe_at, self._retry_at, self._retries = 0.0, 0.0, 0
         self._woken = threading.Event()
         self._give_up_at: float | None = None
         self._patience = 0.0
         self._thread = threading.Thread(target=self._run, name=f"announce {config.label}", daemon=True)
         self.may_send: Callable[[], bool] = lambda: True
         self.on_confirmed: Callable[[int, int], None] = lambda _first, _last: None
+        self.unshared: Callable[[], int] = lambda: 0  # confirmed, but a node that took over would send them again
         self.idle_wait = 2.0
         self.announced = 0
 
@@ -122,7 +119,7 @@ class Announcer:
             try:
                 self._step(finishing)
                 failures = 0
-                if finishing and not self._flights:
+                if finishing and not self._flights and not (self.may_send() and self._outbox.ready(0, 1)):
                     break
             except Exception as error:
                 failures += 1
@@ -154,22 +151,25 @@ class Announcer:
         broker = self._connect()
         if time.monotonic() < self._quiet_until and not finishing:
             return
-        review_due = not finishing and time.monotonic() >= self._probe_at
+        review_due = not finishing and self._holds.need_review()
         if not self._flights:
             # Rows go back to their old turns, so only while no range of turns awaits its confirm.
             self._cursor = 0
-            self._review(review_due)
-        elif review_due and (self._outbox.held() or self._outbox.failed()):
-            return
+            self._holds.release_lifted()
+            if review_due:
+                self._holds.review()
         elif review_due:
-            self._probe_at = time.monotonic() + PROBE_EVERY
-        while self.may_send() and (room := WINDOW - sum(len(flight.sent) for flight in self._flights)) >= BATCH:
-            if not (files := self._outbox.ready(self._cursor, min(room, BATCH))):
+            return
+        while self.may_send() and self._room() >= BATCH:
+            if not (files := self._outbox.ready(self._cursor, BATCH)):
                 break
             self._send(broker, files)
             self._land()
-        if not self._flights and self._routed_again:
+        if not self._flights and self._holds.lifted:
             self._step(finishing)
+
+    def _room(self) -> int:
+        return WINDOW - sum(len(flight.sent) for flight in self._flights) - self.unshared()
 
     def _connect(self) -> Broker | None:
         if self._link is None:
@@ -189,25 +189,6 @@ class Announcer:
                 # Otherwise the first subscriber to bind again would be the only one to get the backlog.
                 self._quiet_until = time.monotonic() + TIME_TO_BIND
                 log.warning("%s: %s was gone; declared it again, and waiting for bindings", self._label, exchange)
-
-    def _review(self, due: bool) -> None:
-        for hold in self._routed_again:
-            self._outbox.release(hold)
-        self._routed_again.clear()
-        now = time.monotonic()
-        if not due:
-            return
-        self._probes = self._outbox.release_probes() if self._outbox.held() else {}
-        self._probe_at = now + max(PROBE_EVERY, len(self._probes) / PROBES_A_SECOND)
-        if not self._outbox.failed():
-            self._retries, self._refused = 0, False
-            self._health.fine("announce")
-        elif now >= self._retry_at:
-            self._retries += 1
-            self._retry_at = now + ERROR_BACKOFF.delay(self._retries)
-            self._outbox.release(AFTER_ERROR)
-        elif self._refused:  # one is enough to learn that a full queue has room again
-            self._probes[self._outbox.release_any(AFTER_ERROR)] = AFTER_ERROR
 
     def _send(self, broker: Broker | None, files: Sequence[Pending]) -> None:
         sent, unsent = [], []
@@ -271,8 +252,7 @@ class Announcer:
             self._outbox.confirm(first, last, now)
             self._health.arrived([_arrival(sent.file, now) for sent in routed])
         self._flights = [flight for flight in self._flights if flight.sent[0].file.turn > last]
-        if self._probes:
-            self._routed_again.update(self._probes[sent.file.turn] for sent in routed if sent.file.turn in self._probes)
+        self._holds.note_routed(sent.file.turn for sent in routed)
         if self._give_up_at is not None:
             self._give_up_at = time.monotonic() + self._patience
         self.announced += len(routed)
@@ -284,7 +264,7 @@ class Announcer:
         if outcome is Outcome.RETURNED:
             self._outbox.hold(sent.file.turn, f"{message.topic} on {message.exchange}", None, prepared)
         else:
-            self._refused = True
+            self._holds.refused = True
             self._outbox.hold(sent.file.turn, AFTER_ERROR, "the broker refused it (nack)", prepared)
 
     def _report(self, landed: Sequence[tuple[_Sent, Outcome]], routed: Sequence[_Sent]) -> None:
@@ -298,7 +278,8 @@ class Announcer:
             return
         if any(outcome is Outcome.REFUSED for _, outcome in landed):
             self._health.failing("announce", "the broker refused announcements (nack): is a queue full?")
-        if held := [s for s, outcome in landed if outcome is Outcome.RETURNED and s.file.turn not in self._probes]:
+        probes = self._holds.probes
+        if held := [sent for sent, outcome in landed if outcome is Outcome.RETURNED and sent.file.turn not in probes]:
             route = held[0].message
             log.warning(
                 "%s: holding %d until a queue is bound to %s on %s", self._label, len(held), route.topic, route.exchange

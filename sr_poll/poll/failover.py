@@ -102,6 +102,9 @@ class Failover:
         self._to_share.append(self._record.in_turns(first, last))
         self._woken.set()
 
+    def unshared(self) -> int:
+        return sum(map(len, list(self._to_share)))
+
     def _run(self) -> None:
         while True:
             self._woken.clear()
@@ -141,6 +144,7 @@ class Failover:
             self._send(broker, *(_files(batch) for batch in batches if batch))
             for _ in batches:
                 self._to_share.popleft()
+            self._on_change()
         if time.monotonic() >= self._retell_at:  # the exchange was gone, so any node may have missed something
             self._send(broker, {"hello": True})
             self._share_whole_record()

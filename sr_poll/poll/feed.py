@@ -61,6 +61,7 @@ class Feed:
             self._failover = Failover(config, database, credentials, self._health, self._wake)
             self.announcer.may_send = self._failover.may_announce
             self.announcer.on_confirmed = self._failover.share
+            self.announcer.unshared = self._failover.unshared
         else:
             self._facts.set("role", None)
             self._health.fine("failover")

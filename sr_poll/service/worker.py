@@ -9,6 +9,7 @@ import resource
 import signal
 import sys
 import threading
+import time
 from contextlib import closing, suppress
 from queue import SimpleQueue
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from sr_poll.control import Control
 from sr_poll.errors import ConfigError, Error
 from sr_poll.service import logs
 
+COLLECT_EVERY = 10.0
 OPEN_FILES = 10_240  # the most that macOS allows; 200 feeds need over a thousand
 
 
@@ -38,10 +40,21 @@ def prepare_process(config: Config) -> None:
     gc.set_threshold(100_000, 5, 5)
 
 
+def _collect_garbage() -> None:
+    """With that threshold, dead connections and their buffers would pile up for hours. At most 1% of our time."""
+    spent = 0.0
+    while True:
+        time.sleep(max(COLLECT_EVERY, 100 * spent))
+        began = time.thread_time()
+        gc.collect()
+        spent = time.thread_time() - began
+
+
 def run(plan: Plan, control: Control) -> bool:
     config = plan.config
     prepare_process(config)
     _obey_signals(control)
+    threading.Thread(target=_collect_garbage, name="collect", daemon=True).start()
     if config.program == "poll":
         from sr_poll.poll.run import run as poll
 

@@ -37,7 +37,7 @@ class Housekeeping:
             return
         self._tidy_at = clock + TIDY_EVERY
         self._receipts.review(now, now + settings.history, os.path.lexists)
-        if abs(now - self._facts.get("tidied_at", 0)) > 60 * TIDY_EVERY:
+        if abs(now - self._facts.get("tidied_at", 0)) > min(60 * TIDY_EVERY, settings.history):
             self._facts.set("tidied_at", now)
             self._receipts.forget_versions(now)
             self._jobs.forget(now - settings.history)

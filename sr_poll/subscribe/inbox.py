@@ -1,25 +1,21 @@
-"""The subscriber's side of the broker: the queue, reconnecting, acknowledgements and reports."""
+"""The subscriber's side of the broker: the queue, reconnecting and acknowledgements."""
 
 import logging
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
 
 from sr_poll.broker import Link
-from sr_poll.broker.base import Broker, Delivery, Outcome, Queue
+from sr_poll.broker.base import Broker, Delivery, Queue
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
 from sr_poll.errors import BrokerError
 from sr_poll.health import Health
-from sr_poll.model import Message
 from sr_poll.subscribe.task import Task
 from sr_poll.vip import has_address
-from sr_poll.wire import report
 
 log = logging.getLogger(__name__)
 
 MOST_ORPHANS = 10_000
-MOST_REPORTS_UNDER_WAY = 100
 
 
 def queue_of(config: Config) -> Queue:
@@ -49,14 +45,9 @@ class Inbox:
         settings = self._settings = config.settings
         self._config, self._health, self._on_delivery = config, health, on_delivery
         self._link = Link(settings.broker, settings, credentials, f"{config.program}.{config.name}.{instance}")
-        # Reports have their own connection, since a refused one closes it and a memory alarm blocks it.
-        self._report_link = Link(settings.broker, settings, credentials, f"report.{config.name}.{instance}")
-        self._user = credentials.endpoint(settings.broker[0]).user or "anonymous"
         self._broker: Broker | None = None
         self._unacked: set[Task] = set()
         self._orphans: dict[tuple[str, bytes, str], Task | None] = {}  # None once it is finished
-        self._reports: list[Message] = []
-        self._reports_under_way: list[Future[list[Outcome]]] = []
         self._vip_checked_at, self._has_vip = 0.0, True
         self.failures = 0
 
@@ -111,24 +102,7 @@ class Inbox:
             self._lost(error)
             return False
 
-    def report(self, task: Task, code: int, text: str) -> None:
-        elapsed = time.time() - task.received
-        self._reports.append(report(task.message, code, text, self._settings.report_exchange, self._user, elapsed))
-
-    def send_reports(self) -> None:
-        """As well as we can: no file waits for its report."""
-        reports, self._reports = self._reports, []
-        self._reports_under_way = [future for future in self._reports_under_way if not future.done()]
-        try:
-            if reports and len(self._reports_under_way) < MOST_REPORTS_UNDER_WAY:
-                self._reports_under_way.append(self._report_link.get().publish(reports))
-        except BrokerError as error:
-            self._report_link.drop(error)
-            log.warning("%s: %d reports were not sent: %s", self._config.label, len(reports), error)
-
     def close(self) -> None:
-        wait(self._reports_under_way, timeout=2)
-        self._report_link.close()
         self._link.close()
 
     def _is_our_turn(self) -> bool:

@@ -19,7 +19,7 @@ def run(config: Config, control: Control, offer: Offer | None = None) -> bool:
         if control.instance <= 1:
             database.verify()
         subscriber = Subscriber(config, control, database, cleanup.enter_context(Pool(credentials)), credentials, offer)
-        for part in (subscriber.health, subscriber.jobs, subscriber.inbox):
+        for part in (subscriber.health, subscriber.jobs, subscriber.inbox, subscriber.reporter):
             cleanup.enter_context(closing(part))
         subscriber.hooks.notify("on_start")
         cleanup.callback(subscriber.hooks.notify, "on_stop")

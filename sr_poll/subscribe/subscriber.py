@@ -35,6 +35,7 @@ from sr_poll.subscribe.handover import Handover, Offer
 from sr_poll.subscribe.housekeeping import Housekeeping
 from sr_poll.subscribe.inbox import Inbox
 from sr_poll.subscribe.lander import Lander
+from sr_poll.subscribe.reporter import Reporter
 from sr_poll.subscribe.retries import Retries
 from sr_poll.subscribe.task import Task
 from sr_poll.subscribe.triage import Triage
@@ -76,6 +77,7 @@ class Subscriber:
         self._handover = Handover(config, self.hooks, self._fetcher, offer)
         self._housekeeping = Housekeeping(config, control, database, self.jobs, self.hooks)
         self.inbox = Inbox(config, credentials, self.health, control.instance, self._deliver)
+        self.reporter = Reporter(config, credentials, self.hooks, control.instance)
         self._open: set[Task] = set()
         self._lines: dict[str, deque[Task]] = {}  # by target; the first of each line is under way
         self._locked_out: list[Task] = []
@@ -273,17 +275,12 @@ class Subscriber:
         if self._settings.report_back:
             for task in settled:
                 if task.error or task.code:
-                    self._report(task, 499 if task.error else task.code or 0, str(task.error or task.outcome))
-            self.inbox.send_reports()
-
-    def _report(self, task: Task, code: int, text: str) -> None:
-        with suppress(Exception):  # the hooks have logged it
-            if self._settings.report_back and self.hooks.on_report(task.announcement, code, text):
-                self.inbox.report(task, code, text)
+                    self.reporter.add(task, 499 if task.error else task.code or 0, str(task.error or task.outcome))
+            self.reporter.send()
 
     def _report_for_plugin(self, code: int, text: str) -> None:
         if self._current:
-            self._report(self._current, code, text)
+            self.reporter.add(self._current, code, text)
 
 
 def _arrival(task: Task, now: float) -> Arrival:

@@ -1,0 +1,51 @@
+"""`report_back`: telling a source what became of its messages, as well as we can. No file waits for its report."""
+
+import logging
+import time
+from concurrent.futures import Future, wait
+from contextlib import suppress
+
+from sr_poll.broker import Link
+from sr_poll.broker.base import Outcome
+from sr_poll.config.credentials import Credentials
+from sr_poll.config.model import Config
+from sr_poll.errors import BrokerError
+from sr_poll.hooks import Hooks
+from sr_poll.model import Message
+from sr_poll.subscribe.task import Task
+from sr_poll.wire import report
+
+log = logging.getLogger(__name__)
+
+MOST_UNDER_WAY = 100
+
+
+class Reporter:
+    def __init__(self, config: Config, credentials: Credentials, hooks: Hooks, instance: int) -> None:
+        settings = self._settings = config.settings
+        self._label, self._hooks = config.label, hooks
+        # A connection of its own, since a refused report closes it and a memory alarm blocks it.
+        self._link = Link(settings.broker, settings, credentials, f"report.{config.name}.{instance}")
+        self._user = credentials.endpoint(settings.broker[0]).user or "anonymous"
+        self._unsent: list[Message] = []
+        self._under_way: list[Future[list[Outcome]]] = []
+
+    def add(self, task: Task, code: int, text: str) -> None:
+        with suppress(Exception):  # the hooks have logged it
+            if self._settings.report_back and self._hooks.on_report(task.announcement, code, text):
+                exchange, elapsed = self._settings.report_exchange, time.time() - task.received
+                self._unsent.append(report(task.message, code, text, exchange, self._user, elapsed))
+
+    def send(self) -> None:
+        reports, self._unsent = self._unsent, []
+        self._under_way = [future for future in self._under_way if not future.done()]
+        try:
+            if reports and len(self._under_way) < MOST_UNDER_WAY:
+                self._under_way.append(self._link.get().publish(reports))
+        except BrokerError as error:
+            self._link.drop(error)
+            log.warning("%s: %d reports were not sent: %s", self._label, len(reports), error)
+
+    def close(self) -> None:
+        wait(self._under_way, timeout=2)
+        self._link.close()
