@@ -81,6 +81,16 @@ def queue_deleted(chain):
     chain.traffic.resume()
 
 
+def full_queue_deleted(chain):
+    """Queue deleted with messages in it, and then `replay`"""
+    chain.subscriber.stop()
+    broker = chain.broker.connect()
+    chain.wait(lambda: broker.backlog(chain.broker.queue) >= 10)
+    assert broker.delete_queue(chain.broker.queue, force=True)
+    chain.subscriber.start()
+    chain.poller.run("replay", "--since", "1h")
+
+
 def slow_download(chain):
     """A download outlasts heartbeats and `consumer_timeout`"""
     setting = (

@@ -8,14 +8,14 @@ import psutil
 from tests.faults import broker_faults, source_faults
 
 # What the last third of the run may have beyond the middle third: a factor, and then an amount.
-ALLOWED = {"memory, MiB": (1.03, 1), "descriptors": (1, 4), "state, KiB": (1.1, 64)}
+ALLOWED = {"memory, MiB": (1.03, 1), "descriptors": (1, 4), "state, KiB": (1.1, 32), "its journal, KiB": (1.1, 0)}
 OPTIONS = {"poll": "history 5s", "fetch": "history 5s", "wired": True, "meddled": True, "rate": 60}
 
 
 def sample(node):
     worker = psutil.Process(node.workers()[0])
-    state = sum(path.stat().st_size for path in node.state.glob("*.db*"))
-    return worker.memory_info().rss / 2**20, worker.num_fds(), state / 1024
+    state, journal = ((node.state / name).stat().st_size / 1024 for name in ("state.db", "state.db-wal"))
+    return worker.memory_info().rss / 2**20, worker.num_fds(), state, journal
 
 
 def churn(seconds, samples):

@@ -38,14 +38,19 @@ def outbox_size(node):
         return Outbox(database).backlog()
 
 
+def _kill_in_a_burst(chain, node):
+    """The way to the broker must have a delay, or it would be over too soon."""
+    chain.traffic.burst(BURST)
+    chain.wait(lambda: outbox_size(node) > BURST - 1500)
+    chain.wait(lambda: outbox_size(node) < BURST - 1500)
+    time.sleep(0.25)  # for the next window to reach the broker
+    node.kill()
+    assert outbox_size(node) > 100, "the kill came too late"
+
+
 def poller_killed_in_a_burst(chain):
     """`kill -9` of the poller amid 5,000 announcements"""
-    chain.traffic.burst(BURST)
-    chain.wait(lambda: outbox_size(chain.poller) > BURST - 1500)
-    chain.wait(lambda: outbox_size(chain.poller) < BURST - 1500)
-    time.sleep(0.05)  # for the next window to leave
-    chain.poller.kill()
-    assert outbox_size(chain.poller) > 100, "the kill came too late"
+    _kill_in_a_burst(chain, chain.poller)
     chain.poller.start()
 
 
@@ -78,6 +83,14 @@ def killed_in_a_large_download(chain):
     chain.wait(lambda: any("/resumed" in line and " 206 " in line for line in chain.source.requests()))
 
 
+def killed_with_a_parked_download(chain):
+    """`kill -9` during a download so long that its message was acknowledged"""
+    chain.traffic.write("parked", 10 << 20, DAY_OLD)
+    chain.wait(lambda: chain.subscriber.json("jobs", "--status", "running"))
+    chain.subscriber.kill()
+    chain.subscriber.start()
+
+
 def active(chain):
     """The active poller, and then the others, once each knows its role."""
 
@@ -92,6 +105,13 @@ def active_poller_killed(chain):
     """Failover: the active poller is killed"""
     node = active(chain)[0]
     node.kill()
+    chain.afterwards.callback(node.start)
+
+
+def active_poller_killed_in_a_burst(chain):
+    """Failover: the active poller is killed amid 5,000 announcements"""
+    node = active(chain)[0]
+    _kill_in_a_burst(chain, node)
     chain.afterwards.callback(node.start)
 
 

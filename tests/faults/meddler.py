@@ -16,12 +16,14 @@ class Meddler(Scripted):
         super().__init__(self._relay)
 
     def spoil(self, how, after=0):
-        """Each connection starts anew, gets `after` good bytes, and is then left to `how(client, data)`."""
+        """Each connection starts anew, gets `after` good bytes, and is then left to `how(client, data)`.
+
+        What hangs goes on hanging, whatever comes next: its client has to give it up.
+        """
         self.spoiled, self._after, self._spoil = [], after, how
         self.drop_connections()
 
     def mend(self):
-        """What hangs goes on hanging: its client has to give it up."""
         self._spoil = None
 
     def drop_connections(self):
@@ -50,6 +52,7 @@ class Meddler(Scripted):
             elif (spoil := self._spoil) and sent + len(data) > self._after:
                 good = max(0, self._after - sent)
                 client.sendall(data[:good])
+                self._clients.discard(client)
                 self.spoiled.append(time.monotonic())
                 spoil(client, data[good:])
                 return

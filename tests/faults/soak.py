@@ -76,7 +76,7 @@ def main():
     parser.add_argument("names", nargs="*", metavar="SCENARIO", help=f"all, unless some of: {' '.join(NAMES)}")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--minutes", type=float, default=5, help="of the endurance run")
-    parser.add_argument("--jobs", type=int, default=3, help="scenarios that run at once")
+    parser.add_argument("--jobs", type=int, default=4, help="scenarios that run at once")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(NAMES):
         parser.error(f"no such scenario: {' '.join(unknown)}")

@@ -11,8 +11,8 @@ from tests.rig.commands import DAY_OLD
 # After how many bytes of a connection each stage is under way.
 STAGES = {
     "http": (0, 60, 600),  # no answer, headers, listing or body
-    "sftp": (0, 300, 2300, 4500),  # greeting, key exchange, login, listing or body
-    "mlsd": (0, 40, 90, 420),  # greeting, password, features, a transfer's reply
+    "sftp": (0, 1200, 1730, 2550, 4500),  # greeting, key exchange, login, SFTP's start, listing or body
+    "mlsd": (0, 70, 120, 430),  # greeting, password, features, a transfer
 }
 
 
@@ -49,7 +49,7 @@ def trickles(chain):
 
 
 def cuts(chain):
-    """Source cuts the connection at each stage, body and listing included"""
+    """Source cuts the connection at each stage"""
     _spoil(chain, meddler.cut, STAGES[chain.source.kind])
 
 

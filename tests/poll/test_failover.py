@@ -92,6 +92,17 @@ def test_what_nobody_is_bound_to_is_still_held_after_a_takeover(web, broker, nod
     assert names(tap) == old
 
 
+def test_once_sends_a_backlog_of_several_windows_and_the_next_node_repeats_none(web, amqp, node):
+    tap, old = amqp.tap(), backlog(web, 4500)
+    first, second = (node(name, amqp, "failover on") for name in "ab")
+    second.run("start", "-vip", ELSEWHERE)
+    becomes(second, "standby")
+    second.run("stop")
+    first.run("once")
+    second.run("once")
+    assert names(tap) == old
+
+
 def test_the_node_with_the_vip_is_the_active_one(web, amqp, node):
     tap, old = amqp.tap(), backlog(web, 20)
     first, second = node("a", amqp), node("b", amqp)

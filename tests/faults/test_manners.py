@@ -1,0 +1,92 @@
+"""What a fault must not cause besides loss: a subscriber left out, a storm of alerts or repeats, a stalled schedule."""
+
+import base64
+import json
+import time
+
+import pytest
+
+from sr_poll.model import DAY, Message
+from tests.faults.chain import Chain
+from tests.rig.commands import poller, put, subscriber, tree
+from tests.rig.sources import Source
+
+
+@pytest.fixture
+def web(source_server):
+    return Source("http", source_server("http"))
+
+
+def test_every_subscriber_gets_the_files_that_came_while_the_exchange_was_gone(web, amqp, tmp_path):
+    fetchers = {name: subscriber(web, amqp, tmp_path / name, "accept .*", name=name) for name in ("early", "late")}
+    feed = poller(web, amqp, "sleep 0.3", "settle 0")
+    put(web.root, "before")
+    for program in (*fetchers.values(), feed):
+        program.run("start")
+    feed.wait(lambda: all(tree(tmp_path / name) for name in fetchers))
+    fetchers["late"].run("stop")
+    amqp.connect().delete_exchange(amqp.exchange, force=True)
+    put(web.root, "after")
+    feed.wait(lambda: "was gone" in feed.log())
+    fetchers["early"].run("setup")
+    time.sleep(2.2)  # a held announcement would have been tried again by now
+    fetchers["late"].run("start")
+    feed.wait(lambda: all("after" in tree(tmp_path / name) for name in fetchers))
+
+
+def test_one_unwritable_subdirectory_raises_one_alert_while_other_files_flow(web, amqp, tmp_path):
+    with Chain(tmp_path, web, amqp) as chain:
+        locked = chain.traffic.outputs[0] / "locked"
+        locked.mkdir(mode=0o555)
+        alerts = chain.subscriber.log().count("alert: ")
+        put(web.root, "locked/a")
+        chain.subscriber.says("Permission denied")
+        for _ in range(3):
+            chain.traffic.write()
+            assert chain.catch_up()
+        assert chain.subscriber.log().count("alert: ") == alerts + 1
+        locked.chmod(0o755)
+        chain.wait(lambda: tree(locked) == {"a": b"data"} and chain.subscriber.status()["health"] == "ok")
+
+
+def test_a_full_state_disk_does_not_repeat_what_was_confirmed(web, amqp, tmp_path):
+    with Chain(tmp_path, web, amqp, wired=True) as chain:
+        tap, wire = amqp.tap(), chain.wires[chain.poller]
+        wire.cut()
+        chain.traffic.write()
+        chain.wait(lambda: chain.poller.status()["backlog"])
+        chain.poller.suffer(disk_full=True)
+        chain.poller.says("cannot write")
+        wire.restore()
+        tap.wait(1)
+        time.sleep(3)  # several tries to note the confirm
+        chain.poller.suffer()
+        chain.wait(lambda: chain.poller.status()["backlog"] == 0 and chain.poller.status()["health"] == "ok")
+        assert len(tap.drain()) == 1
+
+
+def test_a_schedule_goes_on_after_the_clock_is_set_back(web, amqp, tmp_path):
+    with Chain(tmp_path, web, amqp) as chain:
+        chain.poller.add("schedule * * * * *")
+        chain.poller.run("reload")
+        chain.traffic.write()
+        chain.poller.suffer(clock_ahead=-DAY - time.time() % 60 + 53)  # so that a minute is soon full
+        assert chain.catch_up()
+
+
+def test_older_inline_content_never_replaces_newer(web, amqp, tmp_path):
+    fetch = subscriber(web, amqp, tmp_path, "topic_prefix v03", "instances 3", "prefetch 1", "accept .*")
+    fetch.run("start")
+
+    def version(name, number):
+        content = {"encoding": "base64", "value": base64.b64encode(b"%d" % number).decode()}
+        body = {"pubTime": f"20270102T03040{number}.0", "baseUrl": web.url, "relPath": name, "content": content}
+        return Message(amqp.exchange, "v03.x", json.dumps(body).encode())
+
+    names = [f"f{number}" for number in range(40)]
+    broker = amqp.connect()
+    broker.publish([version(name, number) for name in names for number in (2, 3, 1)]).result()
+    fetch.wait(lambda: broker.backlog(f"{amqp.queue}.fetch") == 0)
+    fetch.run("stop")
+    fetch.run("once")
+    assert tree(tmp_path) == dict.fromkeys(names, b"3")
