@@ -5,7 +5,6 @@ One thread decides and calls the plugins. The pool's threads fetch, and the land
 
 import logging
 import time
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
@@ -39,6 +38,7 @@ from sr_poll.subscribe.reporter import Reporter
 from sr_poll.subscribe.retries import Retries
 from sr_poll.subscribe.task import Task
 from sr_poll.subscribe.triage import Triage
+from sr_poll.subscribe.turns import Turns
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ class Subscriber:
         self.inbox = Inbox(config, credentials, self.health, control.instance, self._deliver)
         self.reporter = Reporter(config, credentials, self.hooks, control.instance)
         self._open: set[Task] = set()
-        self._lines: dict[str, deque[Task]] = {}  # by target; the first of each line is under way
+        self._turns = Turns()
         self._locked_out: list[Task] = []
         self._ended: list[Task] = []
         self._current: Task | None = None
@@ -174,9 +174,7 @@ class Subscriber:
         with self._ending_on_error(task):
             if not self._triage.wants(task):
                 return self._ended.append(task)
-            line = self._lines.setdefault(task.placement.target, deque())
-            line.append(task)
-            if len(line) == 1:
+            if self._turns.join(task):
                 self._start(task)
         return None
 
@@ -254,10 +252,8 @@ class Subscriber:
         self._tell(settled, downloads)
         for task in ended:
             self._open.remove(task)
-            line = self._lines.get(task.placement.target)
-            if line and line[0] is task:
-                line.popleft()
-                self._start(line[0]) if line else self._lines.pop(task.placement.target)
+            for next_up in self._turns.leave(task):
+                self._start(next_up)
         if any(task.job is not None for task in ended) and not stopping:
             self._take_retries()
 

@@ -36,6 +36,9 @@ LOAD_ONLY = """
     msg_stdfiles msg_stopper poll_email_ingest poll_nexrad poll_noaa pxSender_log root_chown simulate smc_download_cp
 """
 NEED_A_LIBRARY = "download_shc_soap line_date msg_gts2wistopic part_clamav_scan podaac poll_shc_soap poll_usgs"
+if sys.version_info >= (3, 13):  # which has no telnetlib
+    LOAD_ONLY = LOAD_ONLY.replace("file_send_egc_les", "")
+    NEED_A_LIBRARY += " file_send_egc_les"
 FAIL = {
     "define any hook": "bad_plugin3 data_log data_nocr do_send_log file_email msg_pclean watch_log",
     "KeyError|NameError": "bad_plugin1 bad_plugin2",  # broken on purpose
