@@ -35,6 +35,7 @@ def _fill(chain, node, folder):
     folder.mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", folder], check=True)
     chain.cleanup.callback(subprocess.run, ["umount", "--lazy", folder], check=True)
+    chain.cleanup.callback(node.kill)  # first, while its pid file can be found
     subprocess.run(["cp", "-a", f"{aside}/.", folder], check=True)
     aside.rename(aside.with_name(f"was_{folder.name}"))
     node.start()
