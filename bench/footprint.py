@@ -11,7 +11,7 @@ from bench.queues import AmqpQueue
 from bench.table import Line, Timing, duration, under, verdict
 from bench.trees import Tree
 
-IDLE = 5
+IDLE = 15
 NETWORK_LIBRARIES = {"paramiko", "pika", "requests", "urllib3", "ftplib", "ssl", "boto3", "botocore", "paho", "flask"}
 
 

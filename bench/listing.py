@@ -1,6 +1,5 @@
 """Listing, beside `rclone lsl`."""
 
-import time
 from functools import partial
 from itertools import zip_longest
 
@@ -48,14 +47,13 @@ def nothing_new(lab):
 
 
 def _ordered_pass(user, poller, facts, files, written):
-    """From the moment that `now` leaves its order until the poller records a good pass."""
+    """From the poller's own record of the start of the pass to its record of a good one."""
     before, cpu = _state_files(user), poller.cpu()
-    orders, passed = facts.get("now"), facts.get("good_pass_at")
+    passed = facts.get("good_pass_at")
     with user.start("sr_poll", "now", "bench") as order:
-        order.wait_until(lambda: facts.get("now") != orders, every=0.001)
-        asked = time.perf_counter()
-        poller.wait_until(lambda: facts.get("good_pass_at") != passed, every=0.005)
-        timing = Timing(time.perf_counter() - asked, files, poller.cpu() - cpu, poller.peak_memory)
+        started = poller.wait_until(lambda: facts.get("pass_started_at"), every=0.001)
+        poller.wait_until(lambda: facts.get("good_pass_at") != passed, every=0.02)
+        timing = Timing(facts.get("good_pass_at") - started, files, poller.cpu() - cpu, poller.peak_memory)
         order.finish()
     pairs = (pair for old, new in zip(before, _state_files(user), strict=True) for pair in zip_longest(old, new))
     written.append(BLOCK * sum(old != new for old, new in pairs))

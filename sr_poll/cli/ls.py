@@ -1,6 +1,5 @@
 """ls."""
 
-import gc
 import time
 from functools import lru_cache
 
@@ -23,7 +22,6 @@ _moment = lru_cache(4096)(moment)
 
 
 def ls(call: Call) -> int:
-    gc.disable()
     url, credentials, config = call.words[0], Credentials(), bare_config(call.flags)
     with Pool(credentials) as pool, progress(lambda: "listing"):
         try:

@@ -1,5 +1,6 @@
 """From a command line to an action, and from its errors to an exit status."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -27,9 +28,11 @@ def sr_work() -> int:
 
 
 def main(program: str, argv: list[str]) -> int:
+    gc.set_threshold(100_000, 5, 5)  # imports and listings make many objects, and little garbage
     try:
         status = _run(program, argv)
         sys.stdout.flush()
+        gc.freeze()  # or the interpreter goes over every object again as it ends
         return status
     except Error as error:
         return report_failure(program, error)

@@ -111,7 +111,7 @@ class Settings:
     queue_type: str = _setting("classic", v.choice("classic", "quorum"), MOVERS, "`classic` or `quorum`, for a queue that is created.")
     durable: bool = _setting("on", v.boolean, READERS, "The queue outlives a restart of the broker.")
     expire: float | None = _setting(None, v.time_limit, READERS, "Have the broker delete the queue once it has been unused this long.", "expiry")
-    prefetch: int = _setting("200", v.positive_count, READERS, "Most messages that a worker holds unacknowledged.")
+    prefetch: int = _setting("400", v.positive_count, READERS, "Most messages that a worker holds unacknowledged.")
     reset: bool = _setting("off", v.boolean, READERS, "Delete the queue, and what waits in it, at the start.")
     declare_queue: bool = _setting("on", v.boolean, READERS, "Create the queue if it is missing.", "queueDeclare")
     bind_queue: bool = _setting("on", v.boolean, READERS, "Bind the queue to each `subtopic`.", "queueBind")

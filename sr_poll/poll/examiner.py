@@ -4,11 +4,12 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from enum import Enum
+from itertools import chain
 from typing import NamedTuple
 
 from sr_poll.config.settings import Settings
 from sr_poll.errors import RemoteError, Unreachable
-from sr_poll.model import SECOND, Entry, to_text
+from sr_poll.model import SECOND, Entry
 from sr_poll.poll import change
 from sr_poll.poll.change import Change
 from sr_poll.poll.clock import Clock
@@ -101,28 +102,25 @@ class Examiner:
 
         This is all that an unchanged file costs.
         """
-        files, strange, vanished, due, timeless = look.files, dict.fromkeys(look.files), [], set(), []
-        for raw_name, size, mtime, tag, is_due in self._record.glance(look.visit.path, look.asked):
-            name = to_text(raw_name)
-            entry = files.get(name)
+        files, strange = look.files, dict(look.files)
+        vanished, due, timeless, take = [], set(), [], strange.pop
+        pages = self._record.glance(look.visit.path, look.asked)
+        for raw_name, size, mtime, tag, is_due in chain.from_iterable(pages):
+            name = raw_name.decode("utf-8", "surrogateescape")
+            entry = take(name, None)
             if entry is None:
                 if name not in look.vetoed and name not in look.failed:
                     vanished.append(name)
-            elif entry.size == size and entry.mtime == mtime and entry.tag == tag:
-                if not is_due:
-                    del strange[name]
-                elif mtime is None:
-                    timeless.append(name)
-                else:
-                    due.add(name)
+            elif entry.mtime != mtime or entry.size != size or entry.tag != tag:
+                strange[name] = entry
+            elif is_due:
+                timeless.append(name) if mtime is None else due.add(name)
         rotated = self.suspects.rotate(look.visit.path, timeless, max(FEWEST_ROTATED, len(files) // ROTATION))
         due.update(rotated, self.settling.names(look.visit.path) & files.keys())
-        for name in timeless:
-            del strange[name]
         if self.observer:
             for name in files.keys() - strange.keys() - due:
                 self._tell(look, name, Verdict.UNCHANGED)
-        return list(strange.keys() | due), due, vanished
+        return [*strange, *(name for name in due if name not in strange)], due, vanished
 
     def _choose(self, look: Look, names: Sequence[str]) -> list[tuple[Entry, Choice]]:
         url, choose, chosen = f"{self._reader.address.origin}{look.visit.path}/", look.visit.choose, []

@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 SHORTEST_SLEEP = 0.1
 LONGEST_WAIT = 5.0  # between looks at the wall clock
 PROBLEMS_SHOWN = 3
+STATEMENTS = 24  # enough for the busy loops, and little for hundreds of feeds to keep
 UNREACHABLE = backoff.Backoff(1, 8)
 
 
@@ -40,7 +41,7 @@ class Feed:
         """Opens the state and loads the plugins, or raises."""
         self._config, self._control, settings = config, control, config.settings
         self._hooks = Hooks(config, credentials, instance=control.instance)
-        database = self._database = Database(config.state_file)
+        database = self._database = Database(config.state_file, statements=STATEMENTS)
         database.verify()
         self._facts = Facts(database)
         self._health = Health(config, database, credentials, lambda alert: self._hooks.notify("on_alert", alert=alert))
@@ -145,6 +146,7 @@ class Feed:
             result = self._source.make_pass(self._control.stopping.is_set)
             self._facts.set("pass_started_at", None)
             self._report(result, time.monotonic() - started)
+            self._database.rest()
         except Exception as error:
             result.problems.append(str(error))
             self._crashed(error)

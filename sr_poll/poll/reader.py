@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
+from operator import itemgetter
 from typing import NamedTuple
 
 from sr_poll.errors import Missing, RemoteError, Unreachable, Unsupported
@@ -11,6 +12,8 @@ from sr_poll.poll.address import Address
 from sr_poll.poll.clock import Clock
 from sr_poll.poll.targets import Choice, Target
 from sr_poll.remote.base import Site
+
+_kind_of = itemgetter(Entry._fields.index("kind"))
 
 
 class Visit(NamedTuple):
@@ -58,9 +61,10 @@ class Reader:
         linked, failed = self._resolve_links(visit.path, listing.entries, wanted)
         screened = self._hooks.screen(listing, url, self._clock.now())
         files = {entry.name: entry for entry in screened.entries if entry.kind != "dir"}
+        only_files = len(files) == len(screened.entries)
+        below = [] if only_files else sorted(entry.name for entry in screened.entries if entry.kind == "dir")
         for name in failed:
             files.pop(name, None)
-        below = sorted(entry.name for entry in screened.entries if entry.kind == "dir")
         return Look(
             visit,
             asked,
@@ -76,6 +80,8 @@ class Reader:
         self, path: str, entries: list[Entry], wanted: Callable[[str], bool]
     ) -> tuple[set[str], dict[str, str]]:
         """Give each link its target's facts, in place, and take out those that lead nowhere."""
+        if "link" not in map(_kind_of, entries):
+            return set(), {}
         asked = [
             (index, self.site.stat(f"{path}/{entry.name}"))
             for index, entry in enumerate(entries)

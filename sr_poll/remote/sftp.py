@@ -17,11 +17,13 @@ from sr_poll.remote.sftp_tasks import ACTIONS, Steps
 from sr_poll.remote.sftp_wire import HEADER, U32, Reply
 from sr_poll.remote.signals import Lost, Requeued
 from sr_poll.remote.ssh import Ssh
+from sr_poll.remote.ssh_buffer import Packets
 from sr_poll.remote.worker import Worker
 
 LIMITS = b"limits@openssh.com"
 LONGEST_PACKET = 4 << 20
 SAFE_READ, LARGEST_READ = 32 << 10, 255 << 10
+TAKEN_AT_ONCE = 512 << 10  # small enough to stay in the processor's cache
 SAFE_WIDTH, WIDEST = 32, 256  # conversations at once
 STALLED = 2.0  # seconds without a reply, after which new requests are better off on another connection
 
@@ -79,7 +81,7 @@ class SftpConnection(Connection):
 
     def serve(self, worker: Worker) -> None:
         self.worker = worker
-        self._channel.in_buffer.set_event(worker.wakeup)
+        self._channel.in_buffer = Packets(worker.wakeup)  # type: ignore[assignment]  # no request has gone out yet
         try:
             while self._tasks or self._start_next():
                 self._admit()
@@ -149,7 +151,7 @@ class SftpConnection(Connection):
             del self._outgoing[:sent]
 
     def _receive(self) -> None:
-        chunk = self._channel.recv(1 << 30)
+        chunk = self._channel.recv(TAKEN_AT_ONCE)
         self._heard_at = time.monotonic()
         self._incoming.append(chunk)
         self._lacking -= len(chunk)

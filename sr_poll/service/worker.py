@@ -36,18 +36,26 @@ def prepare_process(config: Config) -> None:
     wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
     if 0 <= soft < wanted:
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-    # A listing is many small tuples with no cycles, which the collector would go over again and again.
-    gc.set_threshold(100_000, 5, 5)
 
 
 def _collect_garbage() -> None:
-    """With that threshold, dead connections and their buffers would pile up for hours. At most 1% of our time."""
+    """By the clock, and for at most 1% of our time. Left to itself, the collector goes over a listing many times."""
+    gc.disable()
     spent = 0.0
     while True:
         time.sleep(max(COLLECT_EVERY, 100 * spent))
         began = time.thread_time()
         gc.collect()
+        _return_free_memory()
         spent = time.thread_time() - began
+
+
+def _return_free_memory() -> None:
+    """glibc keeps what each thread has ever needed, which for many feeds is most of our size."""
+    import ctypes
+
+    with suppress(AttributeError):  # other C libraries have no such call
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def run(plan: Plan, control: Control) -> bool:

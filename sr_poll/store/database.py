@@ -24,8 +24,11 @@ Row = tuple[Any, ...]
 class Database:
     """A connection that threads share. Every failure is a StateError."""
 
-    def __init__(self, path: Path, read_only: bool = False, schema: Path = SCHEMA) -> None:
-        """A file that does not exist is created; or, for a reader, stood in for by an empty one."""
+    def __init__(self, path: Path, read_only: bool = False, schema: Path = SCHEMA, statements: int = 128) -> None:
+        """A file that does not exist is created; or, for a reader, stood in for by an empty one.
+
+        `statements` is how many are kept prepared, at a few kilobytes each.
+        """
         self.path = path
         self._lock = threading.RLock()
         with self._translated():
@@ -35,7 +38,11 @@ class Database:
                 _create(path, schema)
             exists = path.exists()
             self._connection = sqlite3.connect(
-                path if exists else ":memory:", timeout=30, isolation_level=None, check_same_thread=False
+                path if exists else ":memory:",
+                timeout=30,
+                isolation_level=None,
+                check_same_thread=False,
+                cached_statements=statements,
             )
             if not exists:
                 _apply_schema(self._connection, schema)
@@ -52,6 +59,18 @@ class Database:
         ((verdict,),) = self.query("PRAGMA quick_check(1)")
         if verdict != "ok":
             raise self._damaged(verdict.replace("\n", " "))
+        self.rest()
+
+    def rest(self) -> None:
+        """Give back the cached pages. Two hundred idle feeds would each keep up to 2 MB."""
+        # An empty cache is filled with a block of twenty pages, unless it is tiny at its first read.
+        for sql in (
+            "PRAGMA cache_size = 2",
+            "PRAGMA shrink_memory",
+            "PRAGMA user_version",
+            "PRAGMA cache_size = -2000",
+        ):
+            self.query(sql)
 
     def query(self, sql: str, *values: Any) -> list[Row]:
         with self._lock:

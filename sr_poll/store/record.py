@@ -62,8 +62,8 @@ class Record:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def glance(self, directory: str, clock: float) -> Iterator[Row]:
-        """Name as bytes, size, mtime, tag and whether a recheck is due, for each file that was there last time."""
+    def glance(self, directory: str, clock: float) -> Iterator[list[Row]]:
+        """Name as bytes, size, mtime, tag and whether a recheck is due, of the files that were there, in pages."""
         key, last = self._id(directory), b""
         while key is not None:
             # A recheck further off than any we set was set before the machine restarted.
@@ -74,7 +74,7 @@ class Record:
                 last,
                 clock,
             )
-            yield from rows
+            yield rows
             if len(rows) < PAGE:
                 return
             last = rows[-1][0]

@@ -1,5 +1,6 @@
 """Gets a file's bytes into its temporary file: from the message, from a plugin or from the server."""
 
+import functools
 import os
 import threading
 import time
@@ -39,13 +40,17 @@ class Fetcher:
         """`done` is called, on any thread, when a task has its bytes or its error."""
         self._settings, self._pool, self._hooks, self._receipts, self._done = settings, pool, hooks, receipts, done
         self._own_method = SUM_METHODS.get(settings.sum) if reposts else None
+        self._prepared: list[tuple[Task, Site, str]] = []
+        self._made: set[tuple[str, str]] = set()  # the directories of those, checked a moment ago
         self._under_way: set[Future[Entry]] = set()
 
     def start(self, task: Task) -> None:
         """Raises BlockingIOError while another process is at the same target."""
         announcement, settings, (root, target, _) = task.announcement, self._settings, task.placement
         path = temporary_path(target, settings.inflight)
-        disk.make_parent(target, root, settings.chmod_dir)
+        if (place := (root, os.path.dirname(target))) not in self._made:
+            disk.make_parent(target, root, settings.chmod_dir)
+            self._made.add(place)
         if settings.inflight.endswith("/"):
             disk.make_directory(os.path.dirname(path), settings.chmod_dir)
             if not os.path.isabs(settings.inflight):
@@ -60,11 +65,18 @@ class Fetcher:
         elif self._hooks.downloads(announcement.base_url.partition(":")[0].lower()) and self._by_plugin(task, partial):
             partial.adopt()
         else:
-            site, remote_path = self.source_of(announcement)
-            future = site.fetch(remote_path, partial, announcement.size, announcement.fetch_query)
-            self._under_way.add(future)
-            return future.add_done_callback(lambda _: self._fetched(task, future))
+            return self._prepared.append((task, *self.source_of(announcement)))
         return self._verify(task)
+
+    def send_requests(self) -> None:
+        """For all that were started since the last call. Together, they wake a connection once and share packets."""
+        prepared, self._prepared = self._prepared, []
+        self._made.clear()
+        for task, site, path in prepared:
+            assert task.partial
+            future = site.fetch(path, task.partial, task.announcement.size, task.announcement.fetch_query)
+            self._under_way.add(future)
+            future.add_done_callback(functools.partial(self._fetched, task))
 
     def cancel_waiting(self) -> None:
         for future in list(self._under_way):

@@ -110,6 +110,7 @@ class Subscriber:
 
     def _finish_what_is_in_flight(self) -> None:
         """What has not begun goes back to the broker, or stays a job."""
+        self._fetcher.send_requests()
         self._fetcher.cancel_waiting()
         for last_chance, seconds in ((False, self._settings.timeout), (True, 5)):
             if last_chance:
@@ -124,11 +125,13 @@ class Subscriber:
                 self._tick(taking)
             elif taking and self._retries_until and not self._open:
                 self._take_retries()
+            self._fetcher.send_requests()
             with suppress(Empty):
                 self._events.get(timeout=TICK if self._open or not self._control.once else 0.01)()
                 deadline = time.monotonic() + LONGEST_ROUND
                 while time.monotonic() < deadline:
                     self._events.get_nowait()()
+            self._fetcher.send_requests()
             if self._ended:
                 self._conclude()
         except StateError as error:
