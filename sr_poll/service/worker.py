@@ -39,8 +39,8 @@ def prepare_process(config: Config) -> None:
 
 
 def _collect_garbage() -> None:
-    """By the clock, and for at most 1% of our time. Left to itself, the collector goes over a listing many times."""
-    gc.disable()
+    """Left to itself, the collector goes over a listing many times. So it runs mostly by the clock."""
+    gc.set_threshold(300_000, 5, 5)
     spent = 0.0
     while True:
         time.sleep(max(COLLECT_EVERY, 100 * spent))
