@@ -8,6 +8,7 @@ import pytest
 
 from sr_poll.config import places
 from tests.rig.commands import Program, poller, put, run, subscriber, tree
+from tests.rig.processes import free_port
 
 AWKWARD = [
     " leading",
@@ -125,6 +126,18 @@ def test_what_nobody_is_bound_to_is_held_while_it_is_listed(source, broker, tmp_
     tap.wait(3)
     feed.run("stop")
     assert sorted(message.body.rpartition(b"/")[2] for message in tap.drain()) == [b"a", b"b", b"c"]
+
+
+@pytest.mark.parametrize("source", ["file"], indirect=True)
+def test_a_file_that_goes_before_its_announcement_is_returned_is_not_held(source, local):
+    put(source.root, "brief")
+    feed = poller(source, local)
+    away = ["-broker", f"amqp://me:pw@127.0.0.1:{free_port()}/"]
+    feed.run("once", *away, expect=1)
+    (source.root / "brief").unlink()
+    feed.run("once", *away, expect=1)
+    feed.run("once")
+    assert (feed.status()["held"], feed.status()["backlog"]) == (0, 0)
 
 
 @pytest.mark.parametrize("source", ["http"], indirect=True)

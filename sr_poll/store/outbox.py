@@ -58,9 +58,14 @@ class Outbox:
         )
 
     def hold(self, turn: int, hold: str, note: str | None = None, prepared: str | None = None) -> None:
-        self._database.execute(
-            f"UPDATE files SET hold = ?, note = ?, prepared = ? WHERE {READY} AND turn = ?", hold, note, prepared, turn
+        """Only while its file is listed. The record of one that has gone goes too, as in `Record.mark_gone`."""
+        rows = self._database.query(
+            f"UPDATE files SET hold = ?, note = ?, prepared = ? WHERE {READY} AND turn = ? "
+            "RETURNING gone_at IS NOT NULL AND details IS NULL",
+            *(hold, note, prepared, turn),
         )
+        if rows == [(True,)]:
+            self._database.execute("DELETE FROM files WHERE hold = ? AND turn = ?", hold, turn)
 
     def release(self, hold: str) -> None:
         self._database.execute("UPDATE files SET hold = NULL WHERE hold = ?", hold)
