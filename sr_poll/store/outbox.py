@@ -60,11 +60,11 @@ class Outbox:
     def hold(self, turn: int, hold: str, note: str | None = None, prepared: str | None = None) -> None:
         """Only while its file is listed. The record of one that has gone goes too, as in `Record.mark_gone`."""
         rows = self._database.query(
-            f"UPDATE files SET hold = ?, note = ?, prepared = ? WHERE {READY} AND turn = ? "
-            "RETURNING gone_at IS NOT NULL AND details IS NULL",
+            f"UPDATE files SET hold = ?, note = ?, prepared = ? WHERE {READY} AND turn = ? RETURNING gone_at, details",
             *(hold, note, prepared, turn),
         )
-        if rows == [(True,)]:
+        # Tested here, since SQLite 3.40 gets IS NULL wrong within RETURNING.
+        if any(gone_at and not details for gone_at, details in rows):
             self._database.execute("DELETE FROM files WHERE hold = ? AND turn = ?", hold, turn)
 
     def release(self, hold: str) -> None:
