@@ -56,7 +56,8 @@ def source_port(tmp_path):
         yield port
 
 
-def test_the_services_deliver_the_sample_and_are_healthy(services, rabbitmq, source_port, home, tmp_path):
+def test_the_services_deliver_the_sample_and_are_healthy(services, rabbitmq, amqp, source_port, home, tmp_path):
+    amqp.connect().delete_exchange(f"xs_{amqp.user}", force=True)  # as on a new broker, where nobody else is bound
     configs, downloads = home / ".config/sarra", tmp_path / "downloads"
     shutil.copytree(CONFIGS, configs, dirs_exist_ok=True)
     places = {

@@ -131,14 +131,15 @@ class Pyftpdlib(Server):
 import logging
 from pyftpdlib.authorizers import DummyAuthorizer
 from pyftpdlib.handlers import FTPHandler as handler
-from pyftpdlib.servers import FTPServer
+from pyftpdlib.servers import ThreadedFTPServer
 logging.basicConfig(filename={str(self.log)!r}, level=logging.DEBUG, format="%(message)s", errors="replace")
 handler.authorizer = DummyAuthorizer()
 handler.authorizer.add_user({self.user!r}, {self.password!r}, {str(self.root)!r}, perm="elrd")
 handler.auth_failed_timeout = 0.001
 handler.unicode_errors = "surrogateescape"
 handler.push = lambda self, text, push=handler.__mro__[1].push: push(self, text.encode(errors="surrogateescape"))
-server = FTPServer(("127.0.0.1", {self.port}), handler)
+# With one event loop for all, a stale event on a reused descriptor can close another session's data connection.
+server = ThreadedFTPServer(("127.0.0.1", {self.port}), handler)
 {self.extra}
 server.serve_forever()
 """
