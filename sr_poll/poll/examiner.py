@@ -182,7 +182,7 @@ class Examiner:
         if kind is Change.MAYBE or (still and still.stamp):
             return True
         if known and kind is Change.NONE:
-            return known.watch_from is not None and entry.name in due
+            return known.watch_from is not None and (entry.name in due or entry.mtime != known.mtime)
         return entry.mtime is None or self.suspects.looks_live(entry, now)
 
     def _ask(self, look: Look, entries: Sequence[Entry], had: Collection[str]) -> dict[str, Entry | None]:

@@ -72,6 +72,16 @@ def test_an_hourly_product_is_not_taken_for_a_clock_change(source, passes):
         assert feed.new() == ["f1"]
 
 
+@only("ftp")
+def test_a_rewrite_is_caught_when_the_listing_goes_from_the_day_to_the_minute(source, passes):
+    put(source.root, "f", b"one", age=-90)  # vsftpd shows only the day of a time that is ahead
+    feed = passes()
+    assert feed.new() == ["f"]
+    put(source.root, "f", b"two", age=600)
+    put(source.root, "newer", age=None)
+    assert feed.new() == ["f", "newer"]
+
+
 @BY_THE_MINUTE
 def test_mending_the_time_zone_repeats_nothing(source, passes):
     for number in range(20):
