@@ -78,7 +78,7 @@ def test_a_rewrite_is_caught_when_the_listing_goes_from_the_day_to_the_minute(so
     feed = passes()
     assert feed.new() == ["f"]
     put(source.root, "f", b"two", age=600)
-    put(source.root, "newer", age=None)
+    put(source.root, "newer", age=120)
     assert feed.new() == ["f", "newer"]
 
 
