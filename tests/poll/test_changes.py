@@ -75,8 +75,9 @@ def test_an_hourly_product_is_not_taken_for_a_clock_change(source, passes):
 @only("ftp")
 def test_a_rewrite_is_caught_when_the_listing_goes_from_the_day_to_the_minute(source, passes):
     put(source.root, "f", b"one", age=-90)  # vsftpd shows only the day of a time that is ahead
+    put(source.root, "a")  # shows the time zone, so that f is not asked about for that
     feed = passes()
-    assert feed.new() == ["f"]
+    assert feed.new() == ["a", "f"]
     put(source.root, "f", b"two", age=600)
     put(source.root, "newer", age=120)
     assert feed.new() == ["f", "newer"]
