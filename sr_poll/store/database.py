@@ -1,20 +1,17 @@
-"""One state file: opening it, its version, and transactions."""
+"""One state file: opening it, and transactions."""
 
-import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from sr_poll.config.places import make_private_dir
 from sr_poll.errors import StateError
+from sr_poll.store import formats
+from sr_poll.store.formats import STATE, Format
 
-SCHEMA = Path(__file__).with_name("schema")
-SCHEMA_VERSION = 1
-APPLICATION_ID = int.from_bytes(b"srpl")
 MOST_VARIABLES = 30_000
 DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
@@ -24,35 +21,26 @@ Row = tuple[Any, ...]
 class Database:
     """A connection that threads share. Every failure is a StateError."""
 
-    def __init__(self, path: Path, read_only: bool = False, schema: Path = SCHEMA, statements: int = 128) -> None:
-        """A file that does not exist is created; or, for a reader, stood in for by an empty one.
+    def __init__(self, path: Path, read_only: bool = False, format: Format = STATE, statements: int = 128) -> None:
+        """A file that does not exist is created, and an older one is migrated. A reader changes neither: it gets an
+        empty stand-in, or a migrated copy.
 
         `statements` is how many are kept prepared, at a few kilobytes each.
         """
         self.path = path
         self._lock = threading.RLock()
+        self._statements = statements
         with self._translated():
+            if not read_only and not path.exists():
+                formats.create(path, format)
             if path.exists():
-                self._check_header()
-            elif not read_only:
-                _create(path, schema)
-            exists = path.exists()
-            self._connection = sqlite3.connect(
-                path if exists else ":memory:",
-                timeout=30,
-                isolation_level=None,
-                check_same_thread=False,
-                cached_statements=statements,
-            )
-            if not exists:
-                _apply_schema(self._connection, schema)
+                self._connection = self._open(format, read_only)
+            else:
+                self._connection = self._connect(":memory:")
+                formats.make_tables(self._connection, format)
         self.execute("PRAGMA query_only = ON" if read_only else "PRAGMA synchronous = FULL")
+        self.execute("PRAGMA fullfsync = ON")  # matters on macOS
         self.execute("PRAGMA journal_size_limit = 16000000")
-        ((application,),), ((version,),) = self.query("PRAGMA application_id"), self.query("PRAGMA user_version")
-        if application != APPLICATION_ID:
-            raise self._damaged("it is not one of our state files")
-        if version != SCHEMA_VERSION:
-            raise StateError(f"{path} has format {version} and this release reads {SCHEMA_VERSION}: upgrade sr_poll")
 
     def verify(self) -> None:
         """Read every page, so that damage is found at the start and not on some later night."""
@@ -131,10 +119,33 @@ class Database:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _check_header(self) -> None:
+    def _open(self, format: Format, read_only: bool) -> sqlite3.Connection:
         # SQLite takes an empty file for a new database, and would then delete its journal.
         if self.path.stat().st_size == 0:
             raise self._damaged("it is empty")
+        with ExitStack() as unless_current:
+            connection = unless_current.enter_context(closing(self._connect(self.path)))
+            version = formats.version_of(connection)
+            if version is None:
+                raise self._damaged("it is not one of our state files")
+            if version > format.version:
+                raise StateError(
+                    f"{self.path} has format {version} and this release reads up to {format.version}: upgrade sr_poll"
+                )
+            if version == format.version:
+                unless_current.pop_all()
+                return connection
+            if read_only:
+                connection.backup(copy := self._connect(""))  # SQLite's name for a private file that goes at the end
+                formats.migrate(copy, format)
+                return copy
+        formats.migrate_file(self.path, format)
+        return self._connect(self.path)
+
+    def _connect(self, path: Path | str) -> sqlite3.Connection:
+        return sqlite3.connect(
+            path, timeout=30, isolation_level=None, check_same_thread=False, cached_statements=self._statements
+        )
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -155,29 +166,3 @@ class Database:
             f"the state file {self.path} is damaged ({why}). Restore it from a backup, or move it and its -wal file "
             "away to start afresh. A fresh poller announces everything again, unless you first run `sr_poll baseline`"
         )
-
-
-def _apply_schema(connection: sqlite3.Connection, schema: Path) -> None:
-    tables = "".join(part.read_text() for part in sorted(schema.glob("*.sql")))
-    connection.executescript(
-        f"BEGIN; {tables} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;"
-    )
-
-
-def _create(path: Path, schema: Path) -> None:
-    """The file appears whole or not at all, so one that lacks our marks is damaged and never just new."""
-    make_private_dir(path.parent)
-    draft = path.with_name(f"{path.name}.{os.getpid()}.{threading.get_ident()}.new")
-    draft.touch(mode=0o600)
-    try:
-        connection = sqlite3.connect(draft, isolation_level=None)
-        try:
-            _apply_schema(connection, schema)
-            connection.execute("PRAGMA journal_mode = WAL")
-        finally:
-            connection.close()
-        os.link(draft, path)
-    except FileExistsError:
-        pass  # another process was first
-    finally:
-        draft.unlink()

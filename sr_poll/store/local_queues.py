@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from sr_poll.store.database import Database
+from sr_poll.store.formats import LOCAL_QUEUES
 
 WAITING = "FROM message WHERE queue = ? AND holder IS NULL"
 
 
 class LocalQueues:
     def __init__(self, path: Path, synced: bool = True) -> None:
-        self._db = Database(path, schema=Path(__file__).with_name("local_schema"))
+        self._db = Database(path, format=LOCAL_QUEUES)
         self._db.execute("PRAGMA foreign_keys = ON")
         if not synced:
             self._db.execute("PRAGMA synchronous = NORMAL")

@@ -103,7 +103,7 @@ class Outbox:
             first = Facts(self._database).add("turns", len(files)) - len(files) + 1
             self._database.execute_rows(
                 """UPDATE files SET turn = column3 FROM (VALUES {rows}) JOIN directories ON path = column1
-                   WHERE directory = id AND name = column2 AND turn IS NULL""",
+                   WHERE directory = id AND name = column2 AND NOT overtaken AND turn IS NULL""",
                 [(to_bytes(path), to_bytes(name), turn) for turn, (path, name) in enumerate(files, first)],
             )
 

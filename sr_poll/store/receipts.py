@@ -1,8 +1,11 @@
 """A subscriber's history: what it stored where, which versions it has had, and its unfinished downloads."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+from sr_poll.config.places import state_root
+from sr_poll.errors import StateError
 from sr_poll.model import to_bytes, to_text
 from sr_poll.store.database import Database, Row
 
@@ -17,6 +20,11 @@ class Receipt(NamedTuple):
     published: float | None = None
     size: int | None = None
     checksum: str | None = None
+
+    @property
+    def source(self) -> str:
+        """The same for all versions of one remote file, and for no other file."""
+        return self.url
 
 
 COLUMNS = ", ".join(Receipt._fields)
@@ -81,6 +89,16 @@ class Receipts:
 
     def drop_partial(self, path: str) -> None:
         self._database.execute("DELETE FROM partials WHERE path = ?", to_bytes(path))
+
+
+def latest_anywhere(target: str) -> Receipt | None:
+    """The newest receipt for a local path among all of this user's subscribers. Several may share a directory."""
+    found = []
+    for program in ("subscribe", "sarra"):
+        for path in (state_root() / program).glob("*/state.db"):
+            with suppress(StateError), Database(path, read_only=True) as database:
+                found.append(Receipts(database).at(target))
+    return max(filter(None, found), key=lambda receipt: receipt.at, default=None)
 
 
 def _receipt(row: Row) -> Receipt:

@@ -85,7 +85,9 @@ class Record:
         if key is None:
             return {}
         rows = self._database.execute_rows(
-            f"SELECT {KNOWN} FROM files WHERE directory = ?1 AND name IN (VALUES {{rows}})", _rows(names), key
+            f"SELECT {KNOWN} FROM files WHERE directory = ?1 AND name IN (VALUES {{rows}}) AND NOT overtaken",
+            _rows(names),
+            key,
         )
         return {known.name: known for known in map(known_from, rows)}
 
@@ -99,6 +101,19 @@ class Record:
                 self._made_id(directory),
                 gone_at,
             )
+
+    def append(self, directory: str, files: Sequence[Known], now: float) -> None:
+        """As `queue`, for announcements that come ready-made. Each one counts, so none takes another's place."""
+        with self._database.transaction():
+            for run in _without_repeats(files):
+                self._database.execute_rows(
+                    """UPDATE files SET overtaken = turn, gone_at = coalesce(gone_at, ?2)
+                       WHERE directory = ?1 AND name IN (VALUES {rows}) AND NOT overtaken AND turn IS NOT NULL""",
+                    _rows([known.name for known in run]),
+                    self._made_id(directory),
+                    now,
+                )
+                self.queue(directory, run, gone_at=now)
 
     def take_as_done(self, directory: str, files: Sequence[Known], note: str, now: float, listed: bool = True) -> None:
         """Record versions that are not ours to announce."""
@@ -186,7 +201,8 @@ class Record:
 
     def story(self, directory: str, name: str) -> Story | None:
         rows = self._database.query(
-            f"SELECT {STORY} FROM directories JOIN files ON directory = id WHERE path = ? AND name = ?",
+            f"SELECT {STORY} FROM directories JOIN files ON directory = id WHERE path = ? AND name = ? "
+            "ORDER BY overtaken LIMIT 1",
             to_bytes(directory),
             to_bytes(name),
         )
@@ -206,7 +222,7 @@ class Record:
         after: Row = (0, b"")
         while rows := self._database.query(
             f"""SELECT {STORY}, directory FROM files CROSS JOIN directories ON directory = id
-                WHERE (directory, name) > (?, ?) ORDER BY directory, name LIMIT ?""",
+                WHERE (directory, name) > (?, ?) AND NOT overtaken ORDER BY directory, name LIMIT ?""",
             *after,
             size,
         ):
@@ -229,6 +245,17 @@ class Record:
         return self._id(directory) or int(
             self._database.query("INSERT INTO directories (path) VALUES (?) RETURNING id", to_bytes(directory))[0][0]
         )
+
+
+def _without_repeats(files: Sequence[Known]) -> Iterator[list[Known]]:
+    """In order, cut into runs in which no name comes twice."""
+    run: dict[str, Known] = {}
+    for known in files:
+        if known.name in run:
+            yield list(run.values())
+            run.clear()
+        run[known.name] = known
+    yield list(run.values())
 
 
 def _story(row: Row) -> Story:

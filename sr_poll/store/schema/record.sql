@@ -9,6 +9,7 @@ CREATE TABLE directories (
 CREATE TABLE files (
     directory  INTEGER NOT NULL,
     name       BLOB NOT NULL,
+    overtaken  INTEGER NOT NULL DEFAULT 0,  -- 0 for the latest version; else its turn, kept as it had not left yet
     -- The fields of `Known`.
     size       INTEGER,
     size_exact INTEGER NOT NULL,
@@ -31,7 +32,7 @@ CREATE TABLE files (
     left_at    REAL,     -- when it last left the outbox
     note       TEXT,     -- why it was not announced
     gone_at    REAL,     -- since when it has not been listed
-    PRIMARY KEY (directory, name)
+    PRIMARY KEY (directory, name, overtaken)
 ) WITHOUT ROWID;
 
 -- `hold` is in it so that the backlog is counted from the index alone.

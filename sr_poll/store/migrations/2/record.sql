@@ -1,0 +1,35 @@
+ALTER TABLE files RENAME TO files_1;
+CREATE TABLE files (
+    directory  INTEGER NOT NULL,
+    name       BLOB NOT NULL,
+    overtaken  INTEGER NOT NULL DEFAULT 0,
+    size       INTEGER,
+    size_exact INTEGER NOT NULL,
+    mtime      REAL,
+    precision  INTEGER NOT NULL,
+    tag        TEXT,
+    arrived_at REAL NOT NULL,
+    post_size  INTEGER,
+    rename     BLOB,
+    details    TEXT,
+    changed    INTEGER NOT NULL,
+    shift      INTEGER NOT NULL,
+    stamp      TEXT,
+    watch_from REAL,
+    recheck_at REAL,
+    turn       INTEGER,
+    hold       TEXT,
+    prepared   TEXT,
+    left_at    REAL,
+    note       TEXT,
+    gone_at    REAL,
+    PRIMARY KEY (directory, name, overtaken)
+) WITHOUT ROWID;
+INSERT INTO files (
+    directory, name, size, size_exact, mtime, precision, tag, arrived_at, post_size, rename, details, changed, shift,
+    stamp, watch_from, recheck_at, turn, hold, prepared, left_at, note, gone_at
+) SELECT * FROM files_1;
+DROP TABLE files_1;
+CREATE INDEX files_ready ON files (turn, hold) WHERE turn IS NOT NULL AND hold IS NULL;
+CREATE INDEX files_held ON files (hold, turn) WHERE hold IS NOT NULL;
+CREATE INDEX files_gone ON files (gone_at) WHERE gone_at IS NOT NULL;

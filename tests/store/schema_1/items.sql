@@ -1,0 +1,11 @@
+-- What sr_work has done to each file. It outlives the jobs for as long as the file is there.
+CREATE TABLE item (
+    path BLOB PRIMARY KEY,
+    base_name BLOB NOT NULL,
+    mark TEXT NOT NULL,  -- size and time, by which a moved file is found again
+    record TEXT NOT NULL,  -- JSON
+    checked REAL NOT NULL,  -- when it was last looked for
+    missed INTEGER NOT NULL DEFAULT 0  -- whether it was absent then
+) WITHOUT ROWID;
+CREATE INDEX item_name ON item (base_name, mark);
+CREATE INDEX item_checked ON item (checked);

@@ -1,0 +1,40 @@
+-- Names and paths are BLOBs, since they need not be UTF-8.
+CREATE TABLE directories (
+    id      INTEGER PRIMARY KEY,
+    path    BLOB NOT NULL UNIQUE,  -- with no final slash
+    gone_at REAL                   -- since when no pass has come here
+);
+
+-- The stored listing and the outbox are one table, so a change and its announcement cannot be committed apart.
+CREATE TABLE files (
+    directory  INTEGER NOT NULL,
+    name       BLOB NOT NULL,
+    -- The fields of `Known`.
+    size       INTEGER,
+    size_exact INTEGER NOT NULL,
+    mtime      REAL,
+    precision  INTEGER NOT NULL,
+    tag        TEXT,
+    arrived_at REAL NOT NULL,
+    post_size  INTEGER,
+    rename     BLOB,
+    details    TEXT,
+    changed    INTEGER NOT NULL,
+    shift      INTEGER NOT NULL,
+    stamp      TEXT,
+    watch_from REAL,
+    recheck_at REAL,
+    -- The outbox.
+    turn       INTEGER,  -- its place in the outbox; NULL once it has left
+    hold       TEXT,     -- set while it waits: the route that nobody is bound to, or '' after an error
+    prepared   TEXT,     -- while held: the announcement as the on_post plugins left it
+    left_at    REAL,     -- when it last left the outbox
+    note       TEXT,     -- why it was not announced
+    gone_at    REAL,     -- since when it has not been listed
+    PRIMARY KEY (directory, name)
+) WITHOUT ROWID;
+
+-- `hold` is in it so that the backlog is counted from the index alone.
+CREATE INDEX files_ready ON files (turn, hold) WHERE turn IS NOT NULL AND hold IS NULL;
+CREATE INDEX files_held ON files (hold, turn) WHERE hold IS NOT NULL;
+CREATE INDEX files_gone ON files (gone_at) WHERE gone_at IS NOT NULL;
