@@ -48,6 +48,8 @@ class Entry(NamedTuple):
     target: str | None = None  # of a link, where the listing shows it
     url: str | None = None  # where to fetch it, when that is not the directory plus the name
     line: str | None = None  # the server's own LIST line, kept only on request
+    other_mtime: float | None = None  # where the order of day and month is a guess: the time if it is the other way
+    media_type: str | None = None  # of a web server's reply, as in `text/html`
 
     @property
     def stamp(self) -> str:
@@ -56,10 +58,11 @@ class Entry(NamedTuple):
 
 
 class Listing(NamedTuple):
-    """A whole directory."""
+    """A directory. Only one with nothing unreadable or cut short proves that a name is absent."""
 
     entries: list[Entry]
     unreadable: Sequence[str] = ()  # lines that were not understood
+    cut_short: str | None = None  # the server's words, if it says that it left entries out
 
 
 class Page(NamedTuple):
@@ -78,6 +81,19 @@ class Checksum(NamedTuple):
 
     method: str
     value: str
+
+
+class Listed(NamedTuple):
+    """What the poller knew of the version that it announced. Its download is checked against this."""
+
+    size: int | None = None
+    size_exact: bool = False
+    mtime: float | None = None  # only where the poller knows that a download's own time can be compared with it
+    precision: int = 0
+    zone_known: bool = False  # False: a download may show that time off by a time zone
+    tag: str | None = None
+    rewritten: bool = False  # an earlier version was seen, which a cache may still hold
+    whole: bool = False  # its `done_file` shows that its writer has finished
 
 
 class Announcement(NamedTuple):
@@ -101,6 +117,7 @@ class Announcement(NamedTuple):
     topic: str | None = None  # None: made from the settings and the path
     identifier: str | None = None  # the same for every copy of one WIS2 notification
     headers: Mapping[str, Any] = NOTHING  # all others: source, to_clusters, the user's own
+    listed: Listed | None = None  # from our own poller
 
     @property
     def url(self) -> str:

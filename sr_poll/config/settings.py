@@ -102,26 +102,28 @@ class Settings:
     settle_max: float = _setting("15m", v.duration, POLL, "Announce a file that never holds still after this long.")
     file_age_min: float = _setting("0", v.duration, POLL, "Hold a file back until it is this old.")
     file_age_max: float | None = _setting(None, v.time_limit, POLL, "Do not announce files older than this.", "file_time_limit nodupe_fileAgeMax")
-    done_file: str | None = _setting(None, v.marker_name, POLL, "Hold a file back until this one is beside it, as in `${name}.done`.")
-    linger: float = _setting("1h", v.duration, POLL, "How long a dated directory is still listed after its pattern has moved on.")
+    done_file: str | None = _setting(None, v.marker_name, POLL, "Hold a file back until this one is beside it and no older, as in `${name}.done`.")
+    linger: float = _setting("1h", v.duration, POLL, "How long a dated directory is still listed, less and less often, after its pattern has moved on.")
     failover: bool = _setting("off", v.boolean, POLL, "Run this config on several hosts, with one active at a time.")
     # Subscribing
     broker: tuple[str, ...] = _setting("", v.broker_urls, MOVERS, "An `amqp`, `amqps`, `mqtt` or `mqtts` URL, or several for a cluster; or `local:` for the embedded broker.", "b")
-    queue_name: str = _setting("", v.broker_name, READERS, "The queue. The default, `q_USER.PROGRAM.CONFIG`, is the same on every host.", "queue qn")
+    queue_name: str = _setting("", v.broker_name, READERS, "The queue. By default each state directory has one of its own; hosts that write the same name share the files.", "queue qn")
     queue_type: str = _setting("classic", v.choice("classic", "quorum"), MOVERS, "`classic` or `quorum`, for a queue that is created.")
     durable: bool = _setting("on", v.boolean, READERS, "The queue outlives a restart of the broker.")
-    expire: float | None = _setting(None, v.time_limit, READERS, "Have the broker delete the queue once it has been unused this long.", "expiry")
+    expire: float | None = _setting(None, v.time_limit, READERS, "Have the broker delete the queue once it has been unused this long; `1d` for the default queue of `anonymous` or `everyone`.", "expiry")
     prefetch: int = _setting("400", v.positive_count, READERS, "Most messages that a worker holds unacknowledged.")
     reset: bool = _setting("off", v.boolean, READERS, "Delete the queue, and what waits in it, at the start.")
     declare_queue: bool = _setting("on", v.boolean, READERS, "Create the queue if it is missing.", "queueDeclare")
     bind_queue: bool = _setting("on", v.boolean, READERS, "Bind the queue to each `subtopic`.", "queueBind")
     inflight: str = _setting(".tmp", v.temporary_name, READERS, "A file's name while it is downloaded: `.` for a prefix, `.ext` for a suffix, `dir/` or `none`.", "lock")
-    overwrite: bool = _setting("off", v.boolean, READERS, "Download even if the local file has the announced checksum.", "o")
+    overwrite: bool = _setting("off", v.boolean, READERS, "Download even if the local file has the announced checksum, and keep no other file that had the name.", "o")
     retry_ttl: float = _setting("2d", v.duration, READERS, "How long a failed download is tried again before it is set aside.")
     suppress_duplicates: float = _setting("off", v.duration_or_switch, READERS, "Drop an announcement that repeats one of this long ago or less; `on` is 5m.", "cache caching no_duplicates nd sd nodupe_ttl")
     notify_only: bool = _setting("off", v.boolean, READERS, "Run the rules and hooks, but download nothing.", "no_download n")
     discard: bool = _setting("off", v.boolean, READERS, "Remove the local copy after the download.", "d")
-    delete: bool = _setting("off", v.boolean, READERS, "Remove the remote file after the download.", "delete_source")
+    delete: bool = _setting("off", v.boolean, READERS, "Remove the remote file once it is stored here and its writer has finished.", "delete_source")
+    delete_after: float = _setting("5m", v.duration, READERS, "How long the remote file must stay as it was downloaded before `delete` removes it, unless its `done_file` showed it whole.")
+    accept_size_wrong: bool = _setting("off", v.boolean, READERS, "Store a download that does not fit the announced size or time, or is a web page under another kind of name.")
     preserve_time: bool = _setting("on", v.boolean, READERS, "Give a file its announced times.", "pt timeCopy")
     preserve_mode: bool = _setting("on", v.boolean, READERS, "Give a file its announced mode.", "pm permCopy")
     chmod_dir: int = _setting("775", v.mode, READERS, "The mode of directories that are created.", "default_dir_mode ddm permDirDefault")
@@ -153,7 +155,7 @@ _DIRECTIVES = (
     _declare("accept_unmatch", "off", v.boolean, MOVERS, "Take files that no rule matches.", "accept_unmatched au"),
     _declare("filename", None, v.file_option, MOVERS, "The file option of the rules below it."),
     _declare("rename", None, v.dated_text, MOVERS, "For the rules below it: the path to store a file under. After a final `/` comes the file's name.", "rn"),
-    _declare("mirror", "", v.boolean, READERS, "For the rules below it: keep the announced directories. Unless written, they are kept only where two names would clash."),
+    _declare("mirror", "", v.boolean, READERS, "For the rules below it: keep the announced directories. `False` also lets one file overwrite another of the same name."),
     _declare("strip", "0", v.count_or_regex, READERS, "For the rules below it: drop this many leading pieces of the path, or the first match of a regular expression."),
     _declare("flatten", "/", v.word, READERS, "For the rules below it: join the pieces of the path with this text, to make the file's name."),
     _declare("exchange", "", v.broker_name, MOVERS, "The exchange of the subtopics below it; for sr_subscribe `xpublic`, or `xs_local` on `local:`. In a poll, `post_exchange`.", "ex"),
@@ -161,7 +163,7 @@ _DIRECTIVES = (
     _declare("post_exchange_suffix", None, v.broker_name, MOVERS, "The same as `post_exchange xs_USER_SUFFIX`."),
     _declare("topic_prefix", "v02.post", v.topic, MOVERS, "The start of the subtopics below it, and the default of `post_topic_prefix`.", "tp"),
     _declare("subtopic", "", v.topic, MOVERS, "Bind the queue to this topic, after the prefix; `#` unless written. In a poll, the topic of every announcement.", "sub", repeats=True),
-    _declare("queue_suffix", None, v.broker_name, READERS, "Added to the default `queue_name`.", "queueShare"),
+    _declare("queue_suffix", None, v.broker_name, READERS, "Share the queue `q_USER.PROGRAM.CONFIG.SUFFIX` with the other hosts that write this suffix.", "queueShare"),
     _declare("feeder", "", v.broker_urls, SARRA, "The default of `post_broker`.", "manager"),
     _declare("download", "on", v.switch_to(False, True), READERS, "The opposite of `notify_only`.", sets="notify_only"),
     _declare("byte_rate_max", "0", v.size_in_kibibytes, READERS, "`kbytes_ps`, in bytes.", "bytes_per_second bytes_ps", sets="kbytes_ps"),

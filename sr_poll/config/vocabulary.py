@@ -8,7 +8,7 @@ _IGNORED_SWITCHES = """
     auto_delete cache_stat force_polling inline inplace poll_without_vip post_on_start pump pump_flag pwv realpath
     realpath_filter realpath_post recompute_chksum reconnect report_daemons retry retry_mode statehost use_amqplib
     use_pika users xattr_disable
-    acceptSizeWrong logMessageDump logMetrics logStdout messageDebugDump retryEmptyBeforeExit sourceFromMessage
+    logMessageDump logMetrics logStdout messageDebugDump retryEmptyBeforeExit sourceFromMessage
 """
 _IGNORED_VALUES = """
     admin at attempts batch blocksize bufsize cache_basis chmod_log cluster_aliases default_log_mode do_put do_send

@@ -196,7 +196,7 @@ class Feed:
         self._health.failing("pass", str(error))
 
     def _queue_posts(self, directory: str, files: list[Known]) -> None:
-        Record(self._database).queue(directory, files, gone_at=time.time())
+        Record(self._database).append(directory, files, time.time())
         self.announcer.wake()
 
     def _wake(self) -> None:

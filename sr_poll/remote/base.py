@@ -36,7 +36,9 @@ class Site(Protocol):
     def home(self) -> Future[str]:
         """The login directory."""
 
-    def list(self, path: str, *, keep_lines: bool = False, read_page: PageReader | None = None) -> Future[Listing]:
+    def list(
+        self, path: str, query: str | None = None, *, keep_lines: bool = False, read_page: PageReader | None = None
+    ) -> Future[Listing]:
         """All of the directory, in any order, never part of it. Missing if there is none.
 
         A link stays a `link` where the server shows it as one. No name is `.`, `..` or holds a slash.

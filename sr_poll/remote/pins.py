@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from sr_poll.config import places
+from sr_poll.disk import sync
 from sr_poll.errors import StateError
 
 
@@ -38,7 +39,7 @@ def write_pin(name: str, record: str | None) -> None:
         with tempfile.NamedTemporaryFile("w", dir=directory, prefix=".", delete=False) as file:
             file.write(record + "\n")
             file.flush()
-            os.fsync(file.fileno())
+            sync(file.fileno())
         os.replace(file.name, directory / name)
     except OSError as error:
         raise StateError(f"cannot write to {directory}: {error.strerror}") from error

@@ -106,8 +106,10 @@ class _Site:
     def home(self) -> Future[str]:
         return self._submit(Request("home", "", self._settings))
 
-    def list(self, path: str, *, keep_lines: bool = False, read_page: PageReader | None = None) -> Future[Listing]:
-        return self._submit(Request("list", path, self._settings, keep_lines=keep_lines, read_page=read_page))
+    def list(
+        self, path: str, query: str | None = None, *, keep_lines: bool = False, read_page: PageReader | None = None
+    ) -> Future[Listing]:
+        return self._submit(Request("list", path, self._settings, query, keep_lines=keep_lines, read_page=read_page))
 
     def stat(self, path: str, query: str | None = None) -> Future[Entry]:
         return self._submit(Request("stat", path, self._settings, query))

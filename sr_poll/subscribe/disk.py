@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 
+from sr_poll.disk import sync_path
 from sr_poll.errors import BadMessage
 
 
@@ -32,12 +33,4 @@ def make_directory(path: str, mode: int) -> None:
     with suppress(FileExistsError):  # another instance was first; or it is a file, and the next step fails
         os.mkdir(path)
         os.chmod(path, mode | os.stat(path).st_mode & 0o2000)
-    sync_directory(os.path.dirname(path))
-
-
-def sync_directory(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    sync_path(os.path.dirname(path))

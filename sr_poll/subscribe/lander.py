@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from queue import SimpleQueue
 
 from sr_poll.config.model import Config
+from sr_poll.disk import sync, sync_path
 from sr_poll.errors import Error
 from sr_poll.store.database import Database
 from sr_poll.store.receipts import Receipts
@@ -67,7 +68,7 @@ class Lander:
                 with _failing(task):
                     self._rename(task, owners)
             for directory in {os.path.dirname(task.stored or "") for task in _sound(tasks)}:
-                disk.sync_directory(directory)
+                sync_path(directory)
             now = time.time()
             self._receipts.add([task.receipt(now) for task in _sound(tasks)], now + self._config.settings.history)
 
@@ -85,7 +86,7 @@ class Lander:
 
     def _sync(self, task: Task) -> None:
         assert task.partial
-        os.fsync(task.partial.descriptor)
+        sync(task.partial.descriptor)
 
     def _rename(self, task: Task, owners: dict[str, str]) -> None:
         (root, target, fallback), path = task.placement, task.remote_path

@@ -5,6 +5,7 @@ import os
 import secrets
 from contextlib import suppress
 
+from sr_poll.disk import sync_path
 from sr_poll.errors import BadMessage
 from sr_poll.store.receipts import Receipts
 from sr_poll.subscribe import disk
@@ -32,7 +33,7 @@ def perform(task: Task, receipts: Receipts, directory_mode: int) -> bool:
         task.end(201, "linked")
     elif not _from_other(task, target, receipts):
         return False
-    disk.sync_directory(os.path.dirname(target))
+    sync_path(os.path.dirname(target))
     task.stored = target
     return True
 
@@ -51,7 +52,7 @@ def _remove(task: Task, target: str) -> None:
     try:
         with suppress(FileNotFoundError, NotADirectoryError):
             (os.rmdir if os.path.isdir(target) and not os.path.islink(target) else os.unlink)(target)
-            disk.sync_directory(os.path.dirname(target))
+            sync_path(os.path.dirname(target))
     except OSError as error:
         if error.errno != errno.ENOTEMPTY:
             raise
@@ -90,7 +91,7 @@ def _from_other(task: Task, target: str, receipts: Receipts) -> bool:
         draft = _draft_beside(target)
         os.link(other, draft)
         _replace(draft, target)
-    disk.sync_directory(os.path.dirname(other))
+    sync_path(os.path.dirname(other))
     task.end(201, "moved" if task.announcement.operation == "rename" else "linked")
     return True
 

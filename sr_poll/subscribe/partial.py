@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Collection
 from contextlib import suppress
 
+from sr_poll.disk import sync
 from sr_poll.errors import StateError
 from sr_poll.model import to_bytes, to_text
 from sr_poll.store.receipts import Receipts
@@ -137,7 +138,7 @@ class Partial:
         """Only what has been synced may be continued from: after a power cut the rest may be anything."""
         self._checkpoint_at = time.monotonic() + CHECKPOINT_EVERY
         if self._stamp:
-            os.fsync(self.descriptor)
+            sync(self.descriptor)
             self._receipts.keep_partial(self.path, self._stamp, self.size)
             self._on_record = True
 

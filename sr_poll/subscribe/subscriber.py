@@ -248,7 +248,7 @@ class Subscriber:
             versions = (self._triage.version(task, now) for task in done if task.code == 201 or task.repost)
             self._receipts.remember_versions(list(filter(None, versions)))
             for directory, reposts in groupby(filter(None, (task.repost for task in done)), directory_of):
-                Record(self._database).queue(directory, [as_known(repost, now) for repost in reposts], gone_at=now)
+                Record(self._database).append(directory, [as_known(repost, now) for repost in reposts], now)
             self.health.arrived([_arrival(task, now) for task in downloads])
         self.inbox.acknowledge(settled)
         ended, self._ended = self._ended, []

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from sr_poll.disk import sync_path
 from sr_poll.errors import Error, LockError
 from sr_poll.lease import Lease
 from sr_poll.store.items import real_path
@@ -88,7 +89,7 @@ def _move(source: str, target: str, hold: Lease, seconds: float, may_go: Callabl
         elif not _is_copy(source, target):  # if it is, a crash came between the copy and the removal
             raise FileExistsError
         # A crash between these lines repeats the file. The other order could lose it.
-        _flush(os.path.dirname(target))
+        sync_path(os.path.dirname(target))
         confirm()
         _discard(source, hold.token)
 
@@ -128,16 +129,8 @@ def _copy_to_disk(source: str, copy: str) -> None:
         shutil.copy2(source, copy)
     for path, facts in contents(copy):
         if not stat.S_ISLNK(facts.st_mode):
-            _flush(path)
-    _flush(copy)
-
-
-def _flush(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+            sync_path(path)
+    sync_path(copy)
 
 
 def _is_copy(source: str, target: str) -> bool:
