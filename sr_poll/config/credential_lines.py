@@ -1,5 +1,6 @@
 """The syntax of credentials.conf. Any word of it may be a secret, so no error repeats one."""
 
+import contextlib
 import os
 import re
 from dataclasses import dataclass, field
@@ -29,7 +30,7 @@ _TEXTS = (
 )  # fmt: skip
 _SYNONYMS = {"bt": "bearer_token", "s3_access_key_id": "s3_access_key", "s3_secret_access_key": "s3_secret_key"}
 _WITHOUT_BEARING = ("sftp_compat_mode", "azure_storage_credentials", "s3_anonymous")
-OPTIONS = (*_SWITCHES, *_PATHS, *_URLS, *_TEXTS, "header")
+OPTIONS = (*_SWITCHES, *_PATHS, *_URLS, *_TEXTS, "header", "for")
 
 _URL = re.compile(r"""(["'])(\S+)\1(?!\S)|(\S+)""")
 _OPTION = re.compile(r"""[\s,]*(?:#.*|$|([\w-]+)(?:\s*=\s*(?:(["'])(.*?)\2|(?!["'])([^\s,]+)))?(?![^\s,]))""")
@@ -102,6 +103,8 @@ def _add_option(options: dict[str, Any], found: re.Match[str], origin: Origin) -
         raise ValueError(f"{name} needs a value; write {name}=VALUE")
     elif name == "header":
         options["headers"] = (*options.get("headers", ()), _header(value, origin))
+    elif name == "for":
+        options["lent_to"] = (*options.get("lent_to", ()), _host(value))
     elif name in _PATHS:
         options[name] = _path(value, origin)
     elif name in _URLS and not value.lower().startswith(tuple(f"{scheme}://" for scheme in WEB)):
@@ -115,6 +118,14 @@ def _header(text: str, origin: Origin) -> tuple[str, str | Secret]:
     if not found:
         raise ValueError("header needs a name and a value; write header=Name:value, in quotes if it holds a blank")
     return found[1], _text_or_secret(found[2], origin)
+
+
+def _host(text: str) -> str:
+    with contextlib.suppress(ValueError):
+        url = split_url(text if "://" in text else f"any://{text}", strict=True)
+        if url.host and "*" not in url.host and url.path in ("", "/"):
+            return text
+    raise ValueError("for needs one host, with no path; write for=data.example or for=data.example:8443")
 
 
 def _text_or_secret(text: str, origin: Origin) -> str | Secret:

@@ -19,7 +19,7 @@ __all__ = ["Credentials", "without_password"]
 log = logging.getLogger(__name__)
 
 _AMQP = ("amqp", "amqps")
-_DEFAULT_PORTS = {
+DEFAULT_PORTS = {
     "ftp": 21, "ftps": 21, "sftp": 22, "http": 80, "https": 443, "amqp": 5672, "amqps": 5671,
     "mqtt": 1883, "mqtts": 8883, "smtp": 25, "smtps": 465,
 }  # fmt: skip
@@ -130,7 +130,7 @@ def _user(asked: Url, known: Url) -> str | None:
 
 
 def _own_port(login: Login) -> int | None:
-    return _IMPLICIT_FTPS_PORT if login.options.get("implicit_ftps") else _DEFAULT_PORTS.get(login.url.scheme)
+    return _IMPLICIT_FTPS_PORT if login.options.get("implicit_ftps") else DEFAULT_PORTS.get(login.url.scheme)
 
 
 def _fits(login: Login, asked: Url) -> bool:

@@ -35,6 +35,8 @@ class Endpoint:
     s3_session_token: str | None = field(default=None, repr=False)
     s3_default_credentials: bool = False
     login_method: str | None = None
+    lent_to: tuple[str, ...] = ()  # `for=`: the hosts whose links and redirects may use this login
+    withheld: str = ""  # why the entry's login was left out, and how to allow it
 
     @property
     def origin(self) -> str:

@@ -9,6 +9,7 @@ from sr_poll.config import places
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.config.settings import Settings
 from sr_poll.errors import Error, LoginRefused, Unreachable
+from sr_poll.remote.lending import lent
 from sr_poll.remote.pins import file_stamps
 from sr_poll.remote.request import Request
 
@@ -27,8 +28,11 @@ class Secrets(Protocol):
 class Account:
     """Its queues and counters are guarded by its host's lock."""
 
-    def __init__(self, url: str, settings: Settings, credentials: Secrets, protocol: "type[Connection]") -> None:
+    def __init__(
+        self, url: str, settings: Settings, credentials: Secrets, protocol: "type[Connection]", via: str | None = None
+    ) -> None:
         self.url = url
+        self.via = via  # the other host whose link led here
         self.settings = settings  # of the latest request
         self.credentials = credentials
         self.protocol = protocol
@@ -43,7 +47,8 @@ class Account:
 
     def endpoint(self) -> Endpoint:
         try:
-            return self.credentials.endpoint(self.url)
+            endpoint = self.credentials.endpoint(self.url)
+            return lent(endpoint, self.via) if self.via else endpoint
         except Error as error:
             raise Unreachable(str(error)) from error
 

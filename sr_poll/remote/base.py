@@ -57,6 +57,7 @@ class Site(Protocol):
         """Write the whole file to `sink`, checked against the length that the server states now.
 
         The result has the size and, if the server tells, the mtime. ChangedMeanwhile if it did not hold still.
+        `size_exact` is false where the transfer may change the length, as FTP's ASCII mode does.
         """
 
     def remove(self, path: str) -> Future[None]:

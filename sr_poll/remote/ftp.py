@@ -113,9 +113,10 @@ class FtpConnection(OneAtATime):
                 raise self._why_no_file(request, refusal) from None
             self._end_transfer(RemoteError)
             if download.position >= LARGE:
-                return download.finish(self._facts(request))
-            # A small file comes in one piece, so its length is check enough and a round trip is saved.
-            return download.finish(None if sized else Entry(request.name, size=self._size(request)))
+                after: Entry | None = self._facts(request)
+            else:  # a small file comes in one piece, so its length is check enough and a round trip is saved
+                after = None if sized else Entry(request.name, size=self._size(request))
+            return download.finish(after)._replace(size_exact=self.endpoint.binary)
 
     def _retrieve(self, request: Request, download: Download) -> bool:
         """Whether the server stated the length beforehand."""

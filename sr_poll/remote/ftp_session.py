@@ -82,7 +82,7 @@ class Session(ftplib.FTP):
             words = str(refusal).replace(endpoint.password, "***") if endpoint.password else str(refusal)
             busy = refusal.code[0] == "4" and refusal.code != "430"
             kind = Busy if busy or CROWDED.search(words) else LoginRefused
-            raise kind(f"{endpoint.origin} refused the login: {words}") from None
+            raise kind(f"{endpoint.origin} refused the login: {words} {endpoint.withheld}".rstrip()) from None
         if self.tls:
             self.ask(b"PBSZ 0")
             self.ask(b"PROT P")

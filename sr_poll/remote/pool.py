@@ -18,6 +18,7 @@ from sr_poll.remote.account import Account, Secrets
 from sr_poll.remote.base import PageReader, Sink, Site
 from sr_poll.remote.connection import Connection
 from sr_poll.remote.host import Host
+from sr_poll.remote.lending import host_of, lent
 from sr_poll.remote.request import Request
 
 SCHEMES = {
@@ -61,19 +62,26 @@ class Pool:
         self._hosts: WeakValueDictionary[tuple[str, int], Host] = WeakValueDictionary()
         self._closed = False
 
-    def site(self, url: str, settings: Settings) -> Site:
-        """The URL's path serves only to pick the entry in credentials.conf."""
-        key = (url, _settings_used(settings))
+    def site(self, url: str, settings: Settings, via: str | None = None) -> Site:
+        """The URL's path serves only to pick the entry in credentials.conf.
+
+        `via` is the URL of the server whose listing linked here. If that is another host, and the entry does not say
+        `for=` it, we come as a stranger; where the protocol has no strangers, this raises a RemoteError.
+        """
+        key = (url, via, _settings_used(settings))
         if site := self._sites.get(key):
             return site
         protocol = protocol_for(url)
         endpoint = dataclasses.replace(self._credentials.endpoint(url), path="")
+        via = host_of(via) if via and host_of(via) not in (host_of(url), host_of(endpoint)) else None
+        if via:
+            endpoint = lent(endpoint, via)
         with self._lock:
             host = self._hosts.setdefault(protocol.address(endpoint), Host())
             if self._closed:
                 host.close()
-            login = (endpoint, settings.ca_file, settings.encoding)
-            account = host.accounts.setdefault(login, Account(url, settings, self._credentials, protocol))
+            login = (endpoint, via, settings.ca_file, settings.encoding)
+            account = host.accounts.setdefault(login, Account(url, settings, self._credentials, protocol, via))
             if len(self._sites) >= MOST_SITES:
                 del self._sites[next(iter(self._sites))]
             return self._sites.setdefault(key, _Site(host, account, settings))

@@ -115,6 +115,8 @@ class S3Connection(HttpConnection):
             root = etree.fromstring(self.client.head_of(response), self._parser)
             code, message = root.findtext("{*}Code") or "", root.findtext("{*}Message") or ""
         error = failure(address, response, f"{code} {message}".strip()[:300])
+        if response.status == 403 and self.endpoint.withheld:
+            return RemoteError(f"{error}. {self.endpoint.withheld}")
         if code in BAD_KEYS:
             return LoginRefused(str(error))
         return Unreachable(str(error)) if code == "NoSuchBucket" else error

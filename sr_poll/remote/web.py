@@ -11,6 +11,7 @@ from sr_poll.errors import NotAListing, RemoteError
 from sr_poll.model import NOTHING, Entry, Listing, Page, to_bytes
 from sr_poll.remote.account import Account
 from sr_poll.remote.deadline import Deadline
+from sr_poll.remote.lending import login_words
 from sr_poll.remote.request import Request
 from sr_poll.remote.signals import Alone
 from sr_poll.remote.web_browser import URL_CHARACTERS, Browser
@@ -18,9 +19,11 @@ from sr_poll.remote.web_client import Address, Origin, Response, release
 from sr_poll.remote.web_files import HttpConnection, facts_of
 from sr_poll.remote.worker import Worker
 
+PACKED = {"Accept-Encoding": "gzip"}
 HEAD_REFUSED = (400, 403, 405, 501)
-LOGIN_WORDS = re.compile(
-    r"(?<![a-z])(log[-_]?[io]n|sign[-_]?[io]n|sso|saml2?|o?auth2?|authori[sz]e|authenticate)(?![a-z])"
+LOGIN_WANTED = (400, 401, 403, 404)  # nginx has the first for a missing certificate, and some hide behind the last
+SCRIPT = re.compile(
+    r"(\.(php\d?|[ps]?html?|f?cgi|pl|py|rb|sh|as[hp]x?|jspx?|cfm|do|action|exe|dll|xml|json)|/cgi-bin/[^/]+)$", re.I
 )
 
 
@@ -79,6 +82,12 @@ class WebConnection(HttpConnection):
             raise self.failure(reached, response)
         self.client.head_of(response)
 
+    def failure(self, address: Address, response: Response) -> Exception:
+        error = super().failure(address, response)
+        if response.status in LOGIN_WANTED and (advice := self._browser.withheld(address.origin)):
+            return RemoteError(f"{error}. {advice}")
+        return error
+
     def check_is_the_file(self, asked: Address, reached: Address, response: Response) -> None:
         if reached is asked:
             return
@@ -90,9 +99,16 @@ class WebConnection(HttpConnection):
             raise RemoteError(f"{asked} redirects to the web page {reached}, perhaps to log in")
 
     def _page(self, request: Request) -> Page:
-        asked = _with_slash(self.locate(request))
-        page = asked._replace(path=asked.path + quote(request.settings.index_page or ""))
-        reached, response = self.ask("GET", page, {"Accept-Encoding": "gzip"})
+        asked = page = written = self.locate(request)
+        if not (written.query and SCRIPT.search(written.path)):
+            asked = _with_slash(written)
+            page = asked._replace(path=asked.path + quote(request.settings.index_page or ""))
+        reached, response = self.ask("GET", page, PACKED)
+        if response.status == 404 and written.query and asked != written:  # a script after all, as in /browse?dir=x
+            self.client.head_of(response)
+            self.worker.count_request()
+            asked = written
+            reached, response = self.ask("GET", asked, PACKED)
         failed = response.status not in (200, 203)
         if _asks_for_login(asked, reached) or not (failed or _is_same_listing(asked, reached)):
             release(response)
@@ -141,10 +157,7 @@ def _is_directory(asked: Address, reached: Address) -> bool:
 
 
 def _asks_for_login(asked: Address, reached: Address) -> bool:
-    def words(address: Address) -> set[str]:
-        return set(LOGIN_WORDS.findall(unquote(f"{address.origin.host}{address.path}").lower()))
-
-    return bool(words(reached) - words(asked))
+    return bool(login_words(reached.origin.host + reached.path) - login_words(asked.origin.host + asked.path))
 
 
 def _is_same_listing(asked: Address, reached: Address) -> bool:

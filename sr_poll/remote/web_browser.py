@@ -1,14 +1,16 @@
 """Getting to the final reply of a web server: redirects, logins, and what each status means."""
 
+import dataclasses
 import email.utils
 import time
 from collections.abc import Mapping
-from urllib.parse import quote, urljoin
+from urllib.parse import quote, unquote, urljoin
 
 from sr_poll import __version__
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.errors import Error, LoginRefused, Missing, RemoteError, Unreachable, Unsupported, Untrusted
 from sr_poll.remote.account import Account
+from sr_poll.remote.lending import host_of, lent, login_words
 from sr_poll.remote.signals import Alone, Busy, LoginNeeded
 from sr_poll.remote.web_client import Address, Origin, Response, WebClient, release
 from sr_poll.remote.web_login import WebLogin, has_secrets
@@ -24,42 +26,92 @@ class Browser:
     def __init__(self, endpoint: Endpoint, account: Account, client: WebClient, worker: Worker) -> None:
         self.origin = Origin.of(endpoint.scheme, endpoint.host, endpoint.port)
         self._endpoint = endpoint
+        self._first_host = account.via or host_of(endpoint)
         self._account = account
         self._client = client
         self._worker = worker
         self._login: WebLogin = account.learned.setdefault("login", WebLogin())
 
     def open(self, method: str, address: Address, headers: Mapping[str, str]) -> tuple[Address, Response]:
-        """Where the redirects end, and the reply there. Each hop is sent only what was written for its origin."""
+        """Where the redirects end, and the reply there. A hop is sent no more than was written for its origin."""
         was_secure = False
+        sender: Origin | None = None
+        logging_in: Origin | None = None  # a login host that has had its password, and has yet to send us back
         for hop in range(MOST_REDIRECTS):
             if hop:
                 self._worker.count_request()
-            downgraded = was_secure and address.origin.scheme == "http"
-            was_secure = was_secure or address.origin.scheme == "https"
-            response = self._visit(method, address, headers, anonymous=downgraded)
+            if logging_in and self._is_first(address.origin):
+                logging_in = None
+            elif logging_in and address.origin != logging_in:
+                raise self._not_sent_back(logging_in, address)
+            try:
+                if was_secure and address.origin.scheme == "http":
+                    response = self._as_stranger(method, address, self._bare(address.origin), headers)
+                elif not (endpoint := self._endpoint_for(address.origin)).withheld:
+                    response = self._visit(method, address, endpoint, headers)
+                else:
+                    response, logging_in = self._visit_foreign(method, address, endpoint, headers, sender, logging_in)
+            except Unreachable as error:
+                if address.origin == self.origin or isinstance(error, LoginRefused):
+                    raise
+                self._client.deadline.check()
+                raise Alone(error if isinstance(error, Untrusted) else Unreachable(f"redirected to {error}")) from error
             # A DELETE that was followed could remove a whole directory, or "succeed" at a login page.
             if response.status not in REDIRECTS or "Location" not in response.headers or method == "DELETE":
+                if logging_in and response.status < 400:
+                    release(response)
+                    raise self._not_sent_back(logging_in, address)
                 if response.status < 300 and method != "DELETE":
                     self._login.last_success = address
                 return address, response
             self._client.head_of(response)
+            sender, was_secure = address.origin, was_secure or address.origin.scheme == "https"
             address = _redirected(address, response.headers["Location"])
         raise RemoteError(f"{address}: more than {MOST_REDIRECTS} redirects")
 
-    def _visit(self, method: str, address: Address, headers: Mapping[str, str], *, anonymous: bool) -> Response:
-        try:
-            if anonymous:
-                return self._client.send(method, address, self._bare(address.origin), {**HEADERS, **headers})
-            endpoint = self._endpoint_for(address.origin)
-            if not has_secrets(endpoint) or self._login.proven.get(address.origin) == endpoint:
-                return self._send(method, address, endpoint, headers)
-            return self._try_secrets(method, address, endpoint, headers)
-        except Unreachable as error:
-            if address.origin == self.origin or isinstance(error, LoginRefused):
-                raise
-            self._client.deadline.check()
-            raise Alone(error if isinstance(error, Untrusted) else RemoteError(f"redirected to {error}")) from error
+    def withheld(self, origin: Origin) -> str:
+        """Why the login that credentials.conf has for this origin is not used, if that is so."""
+        return self._endpoint_for(origin).withheld
+
+    def _visit(self, method: str, address: Address, endpoint: Endpoint, headers: Mapping[str, str]) -> Response:
+        if not has_secrets(endpoint) or self._login.proven.get(address.origin) == endpoint:
+            return self._send(method, address, endpoint, headers)
+        return self._try_secrets(method, address, endpoint, headers)
+
+    def _as_stranger(self, method: str, address: Address, endpoint: Endpoint, headers: Mapping[str, str]) -> Response:
+        """With no cookie either, as one may stand for a login."""
+        return self._client.send(method, address, endpoint, {**HEADERS, **headers})
+
+    def _visit_foreign(
+        self,
+        method: str,
+        address: Address,
+        stranger: Endpoint,
+        headers: Mapping[str, str],
+        sender: Origin | None,
+        logging_in: Origin | None,
+    ) -> tuple[Response, Origin | None]:
+        """A host whose login is withheld gets its password if it acts as the first host's login host.
+
+        Returns its origin too in that case. A login page need not answer 401, so its address is asking enough.
+        """
+        entry = self._entry(address.origin)
+        may_log_in = entry.password is not None and bool(logging_in or (sender and self._is_first(sender)))
+        if not may_log_in or not (logging_in or login_words(address.origin.host + address.path)):
+            response = self._as_stranger(method, address, stranger, headers)
+            names_the_way_back = self._first_host in unquote(address.query or "").lower()
+            if not (may_log_in and response.status == 401 and names_the_way_back):
+                return response, None
+            self._client.head_of(response)
+            self._worker.count_request()
+        login = dataclasses.replace(stranger, user=entry.user, password=entry.password)
+        return self._visit(method, address, login, headers), address.origin
+
+    def _not_sent_back(self, login_host: Origin, reached: Address) -> RemoteError:
+        return RemoteError(f"logging in led to {reached}, and not back. {self.withheld(login_host)}")
+
+    def _is_first(self, origin: Origin) -> bool:
+        return host_of(str(origin)) == self._first_host
 
     def _try_secrets(self, method: str, address: Address, endpoint: Endpoint, headers: Mapping[str, str]) -> Response:
         """One at a time until they have worked, so that a wrong password is tried once."""
@@ -115,8 +167,11 @@ class Browser:
         return not opens({}) and opens(self._login.headers(other, endpoint, self._client))
 
     def _endpoint_for(self, origin: Origin) -> Endpoint:
-        if origin == self.origin:
-            return self._endpoint
+        if origin != self.origin:
+            return lent(self._entry(origin), self._first_host)
+        return self._account.endpoint() if self._endpoint.withheld else self._endpoint  # `for=` may have been added
+
+    def _entry(self, origin: Origin) -> Endpoint:
         try:
             found = self._account.credentials.endpoint(str(origin))
         except Error as error:

@@ -151,13 +151,13 @@ class WebClient:
         self.ca_file = ca_file
         self.repin = False
         self.fingerprint = ""  # of the latest certificate
-        self._lines: dict[Origin, _Line] = {}
+        self._lines: dict[tuple[Origin, str | None], _Line] = {}
 
     def send(
         self, method: str, address: Address, endpoint: Endpoint, headers: Mapping[str, str], body: bytes | None = None
     ) -> Response:
         """`endpoint` gives the proxy and the client certificate. The caller must `release` the response."""
-        line = self._lines.get(address.origin) or self._open(address.origin, endpoint)
+        line = self._line(address.origin, endpoint)
         self.deadline.start()
         try:
             response: Response = line.pool.urlopen(
@@ -193,10 +193,13 @@ class WebClient:
         while self._lines:
             self._lines.popitem()[1].close()
 
-    def _open(self, origin: Origin, endpoint: Endpoint) -> _Line:
+    def _line(self, origin: Origin, endpoint: Endpoint) -> _Line:
+        key = (origin, endpoint.client_cert)  # a connection that has shown a certificate is logged in for good
+        if key in self._lines:
+            return self._lines[key]
         if len(self._lines) >= MOST_ORIGINS:
             self._lines.popitem()[1].close()
-        self._lines[origin] = line = _Line(origin, endpoint, self)
+        self._lines[key] = line = _Line(origin, endpoint, self)
         return line
 
 

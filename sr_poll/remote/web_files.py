@@ -181,7 +181,10 @@ def facts_of(name: str, response: Response) -> Entry:
         size = int(length)
     mtime = http_time(headers.get("Last-Modified"))
     tag = headers.get("ETag", "").replace('"', "") or None
-    return Entry(name, "file", size, size is not None, mtime, 0 if mtime is None else SECOND, tag=tag)
+    attached = headers.get("Content-Disposition", "").lstrip().lower().startswith("attachment")
+    media_type = None if attached else headers.get("Content-Type", "").partition(";")[0].strip().lower() or None
+    precision = 0 if mtime is None else SECOND
+    return Entry(name, "file", size, size is not None, mtime, precision, tag=tag, media_type=media_type)
 
 
 def _entry_with_stamp(stamp: str) -> Entry | None:

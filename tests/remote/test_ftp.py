@@ -54,7 +54,8 @@ def test_active_mode(source, connect):
 def test_ascii_mode(source, connect):
     source.put("a", b"one\r\ntwo\n")
     write_credentials(source.server.credentials_line.strip() + " ascii")
-    assert fetched(connect(source), f"{source.path}/a") == b"one\ntwo\n"
+    assert not connect(source).fetch(f"{source.path}/a", sink := Memory()).result().size_exact
+    assert sink.data == b"one\ntwo\n"
 
 
 @pytest.mark.parametrize("source", ["ftp"], indirect=True)

@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from sr_poll.errors import NotAListing, PluginError, RemoteError
+from sr_poll.errors import NotAListing, PluginError, RemoteError, Unreachable
 from sr_poll.model import Entry, Listing
 from tests.rig.faulty_sources import Scripted, Web, index
 from tests.rig.processes import free_port
@@ -69,7 +69,11 @@ def test_a_bad_redirect_fails_alone(connect):
     table = {"/dead": f"http://127.0.0.1:{free_port()}/", "/file": "file:///tmp/a", "/odd": "http://[/"}
     with redirecting(table) as server:
         site = connect(server)
-        assert [type(site.fetch(path, Memory()).exception()) for path in table] == [RemoteError] * 3
+        assert [type(site.fetch(path, Memory()).exception()) for path in table] == [
+            Unreachable,
+            RemoteError,
+            RemoteError,
+        ]
         assert names(site, "/") == ["a"]
 
 
@@ -115,3 +119,24 @@ def test_a_page_reader_takes_the_parsers_place(connect):
             f"{server.url}/data/catalog.html"
         ]
         assert isinstance(site.list("/data", read_page=fail).exception(), PluginError)
+
+
+@pytest.mark.parametrize(
+    ("path", "targets"),
+    [("/", ["/"]), ("/data", ["/data/"]), ("/index.php", ["/index.php"]), ("/browse", ["/browse/", "/browse"])],
+)
+def test_a_listing_is_asked_for_with_its_query(connect, path, targets):
+    with Web(lambda exchange: exchange.reply(404 if "/browse/" in exchange.path else 200)) as server:
+        url = names(connect(server), path, query="dir=a b", read_page=lambda page: Listing([Entry(page.url)]))
+        assert [seen[1] for seen in server.seen] == [f"{target}?dir=a%20b" for target in targets]
+        assert url == [f"{server.url}{targets[-1]}?dir=a%20b"]
+
+
+@pytest.mark.parametrize(
+    ("disposition", "media_type"), [(None, "text/html"), ("inline", "text/html"), ("Attachment; filename=a", None)]
+)
+def test_the_media_type_is_told(connect, disposition, media_type):
+    headers = {"Content_Type": "Text/HTML ; charset=utf-8", "Content_Disposition": disposition}
+    with Web(lambda exchange: exchange.reply(200, b"data", **headers)) as server:
+        site = connect(server)
+        assert site.stat("/a").result().media_type == site.fetch("/a", Memory()).result().media_type == media_type
