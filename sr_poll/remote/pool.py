@@ -12,6 +12,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from sr_poll.config.settings import Settings
+from sr_poll.config.urls import split_url
 from sr_poll.errors import Unsupported
 from sr_poll.model import Entry, Listing
 from sr_poll.remote.account import Account, Secrets
@@ -73,7 +74,7 @@ class Pool:
             return site
         protocol = protocol_for(url)
         endpoint = dataclasses.replace(self._credentials.endpoint(url), path="")
-        via = host_of(via) if via and host_of(via) not in (host_of(url), host_of(endpoint)) else None
+        via = host_of(via) if via and host_of(via) not in (host_of(split_url(url)), host_of(endpoint)) else None
         if via:
             endpoint = lent(endpoint, via)
         with self._lock:
