@@ -6,8 +6,11 @@ from urllib.parse import unquote, urlsplit
 
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.settings import Settings
-from sr_poll.model import Announcement, to_text
+from sr_poll.config.urls import WEB
+from sr_poll.model import NOTHING, Announcement, Listed, to_text
 from sr_poll.store.outbox import Pending
+
+USUAL_PORTS = {"http": 80, "https": 443, "ftp": 21, "sftp": 22}
 
 
 def clean(path: str) -> str:
@@ -19,40 +22,49 @@ def is_under(path: str, directory: str) -> bool:
     return path == directory or path.startswith(directory + "/")
 
 
+def _server(url: str) -> tuple[str, str | None, int | None]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or USUAL_PORTS.get(parts.scheme)
+
+
 class Address:
     def __init__(self, settings: Settings, credentials: Credentials) -> None:
         endpoint = credentials.endpoint(settings.destination)
         self.scheme = endpoint.scheme
         self.root = clean(endpoint.path)
-        on_the_web = self.scheme in ("http", "https")
+        self.on_the_web = self.scheme in WEB
         if self.scheme not in ("ftp", "ftps", "sftp") and "@" not in urlsplit(settings.destination).netloc:
             endpoint = replace(endpoint, user=None)  # subscribers have logins of their own
         self.origin = endpoint.origin
+        self._public_origin = replace(endpoint, user=None).origin
         self._encoding = settings.encoding
         # A path in the base URL is honoured by all subscribers on the web, and by only some elsewhere.
-        self._hidden = clean(settings.post_base_dir or "") or (self.root if on_the_web else "")
+        self._hidden = clean(settings.post_base_dir or "") or (self.root if self.on_the_web else "")
         self._base_url = settings.post_base_url or (
             self.origin if self.scheme == "file" and not self._hidden else f"{self.origin}{self._hidden}/"
         )
+        self._served_elsewhere = _server(self._base_url) != _server(self.origin)
 
     def needs_home(self, directory: str) -> bool:
         return not directory.startswith("/") and not self.root and self.scheme in ("ftp", "ftps", "sftp")
 
     def path_of(self, directory: str, home: str = "") -> str:
         """Where a `directory` setting points."""
-        if directory.startswith("/") and self.scheme not in ("http", "https") and is_under(clean(directory), self.root):
+        if directory.startswith("/") and not self.on_the_web and is_under(clean(directory), self.root):
             return clean(directory)
         return clean(f"{home or self.root}/{directory}")
 
     def request_for(self, url: str) -> tuple[str, str | None] | None:
         """The path and query of a link, if it leads to the polled server."""
-        link, own = urlsplit(url), urlsplit(self.origin)
-        if (link.scheme, link.hostname, link.port) != (own.scheme, own.hostname, own.port):
+        if _server(url) != _server(self.origin):
             return None
+        link = urlsplit(url)
         return unquote(link.path, errors="surrogateescape"), link.query or None
 
     def announcement(self, file: Pending) -> Announcement:
-        path, base_url = file.path, self._base_url
+        path, base_url, listed = file.path, self._base_url, file.listed
+        if self._served_elsewhere:
+            listed = _for_another_server(listed)
         if self._hidden:
             if is_under(path, self._hidden):
                 path = path[len(self._hidden) :]
@@ -61,11 +73,25 @@ class Address:
         fetch_path = None
         if not path.isascii() and (raw := to_text(path.encode(self._encoding, "surrogateescape"))) != path:
             fetch_path = raw
-        return Announcement(base_url, path, file.size, file.rename, file.mtime, file.changed, fetch_path)
+        return Announcement(base_url, path, file.size, file.rename, file.mtime, file.changed, fetch_path, listed=listed)
 
-    def linked_announcement(self, path: str, url: str, size: int | None, rename: str | None) -> Announcement:
+    def linked_announcement(self, path: str, url: str, listed: Listed, rename: str | None) -> Announcement:
         """For an entry that is fetched from another address than its name suggests."""
-        link = urlsplit(url)
-        origin = self.origin if self.request_for(url) else f"{link.scheme}://{link.netloc.rpartition('@')[2]}"
-        fetch_path = unquote(link.path, errors="surrogateescape")
-        return Announcement(origin + "/", path, size, rename, fetch_path=fetch_path, fetch_query=link.query or None)
+        link, ours = urlsplit(url), self.request_for(url) is not None
+        return Announcement(
+            (self.origin if ours else f"{link.scheme}://{link.netloc.rpartition('@')[2]}") + "/",
+            path,
+            listed.size if listed.size_exact else None,
+            rename,
+            fetch_path=unquote(link.path, errors="surrogateescape"),
+            fetch_query=link.query or None,
+            headers=NOTHING if ours else {"linked_from": self._public_origin},
+            listed=listed if ours else _for_another_server(listed),
+        )
+
+
+def _for_another_server(listed: Listed) -> Listed:
+    """Its copy has a tag and a time of its own, but cannot be older than a rewrite."""
+    if listed.rewritten:
+        return listed._replace(zone_known=False, tag=None)
+    return Listed(listed.size, listed.size_exact, whole=listed.whole)

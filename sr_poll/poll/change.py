@@ -19,23 +19,41 @@ class Change(Enum):
 
 def compare(known: Known, entry: Entry) -> Change:
     """Facts are compared at the coarser of their two precisions. A fact that one side lacks says nothing."""
+    if not same_size(known, entry):  # even behind an equal tag, which may be made from the time alone
+        return Change.SURE
     if known.tag and entry.tag:
         return Change.NONE if known.tag == entry.tag else Change.SURE
-    if not _same_size(known, entry):
-        return Change.SURE
     if known.mtime is None or entry.mtime is None or _overlap(known.mtime, known.precision, entry):
+        return Change.NONE
+    if entry.other_mtime is not None and _overlap(known.mtime, known.precision, _the_other_way(entry)):
         return Change.NONE
     if DAY in (known.precision, entry.precision) or (entry.mtime - known.mtime) % ZONE_STEP == 0:
         return Change.MAYBE
     return Change.SURE
 
 
-def _same_size(known: Known, entry: Entry) -> bool:
-    if known.size is None or entry.size is None:
+def same_size(one: Known | Entry, other: Entry) -> bool:
+    if one.size is None or other.size is None:
         return True
-    if bool(known.size_exact) == entry.size_exact:
-        return known.size == entry.size
-    return abs(known.size - entry.size) <= max(1024, max(known.size, entry.size) / 10)
+    if bool(one.size_exact) == other.size_exact:
+        return one.size == other.size
+    rounded = other.size if one.size_exact else one.size
+    return abs(one.size - other.size) <= _rounding(rounded)
+
+
+def _rounding(size: int) -> float:
+    """How far off a rounded size may be. `1M` may be anything up to 2 MiB, and its M may be a million."""
+    unit = 1 << 10 * max(1, (size.bit_length() - 1) // 10)
+    return (unit / 10 if size % unit and size > unit else unit) + size / 10
+
+
+def readings(entry: Entry) -> list[float]:
+    """The times that its listed date may stand for."""
+    return [mtime for mtime in (entry.mtime, entry.other_mtime) if mtime is not None]
+
+
+def _the_other_way(entry: Entry) -> Entry:
+    return entry._replace(mtime=entry.other_mtime, other_mtime=None)
 
 
 def _overlap(start: float, precision: int, entry: Entry) -> bool:
@@ -63,7 +81,9 @@ def zone_shift(entry: Entry, answer: Entry) -> int | None:
     if entry.mtime is None or answer.mtime is None or entry.precision == DAY:
         return None
     shift = round((entry.mtime - answer.mtime) / ZONE_STEP) * ZONE_STEP
-    return shift if abs(shift) <= 2 * WIDEST_ZONE and _overlap(entry.mtime - shift, entry.precision, answer) else None
+    if abs(shift) <= 2 * WIDEST_ZONE and _overlap(entry.mtime - shift, entry.precision, answer):
+        return shift
+    return None if entry.other_mtime is None else zone_shift(_the_other_way(entry), answer)
 
 
 def is_blunt(entry: Entry) -> bool:
@@ -71,22 +91,25 @@ def is_blunt(entry: Entry) -> bool:
     return entry.tag is None and (entry.precision != SECOND or not entry.size_exact)
 
 
-def looks_live(entry: Entry, server_now: float) -> bool:
-    """Whether the stamp is the server's present one, if its clock is about right."""
-    return (
-        entry.mtime is not None
-        and entry.mtime - CLOCK_SLACK <= server_now <= entry.mtime + entry.precision + CLOCK_SLACK
+def looks_live(entry: Entry, server_now: float, ago: float = 0) -> bool:
+    """Whether the stamp is the server's present one, or was up to `ago`, if its clock is about right."""
+    longest = entry.precision + CLOCK_SLACK + ago
+    return (entry.mtime is not None and -CLOCK_SLACK <= server_now - entry.mtime <= longest) or (
+        entry.other_mtime is not None and -CLOCK_SLACK <= server_now - entry.other_mtime <= longest
     )
 
 
-def next_recheck(entry: Entry, watch_from: float, clock: float) -> float | None:
+def next_recheck(entry: Entry, watch_from: float, clock: float, doubted: bool = False) -> float | None:
     """When to ask again after asking at `clock`; None once a rewrite would show in the listing.
 
-    The longer a file has been still, the less often it is asked about.
+    The longer a file has been still, the less often it is asked about. An answer that is `doubted` proves nothing,
+    so the question stays open, for up to a day.
     """
     still = clock - watch_from
     if entry.mtime is None:
         return clock + min(abs(still) / 10, LONGEST_RECHECK)
+    if doubted and 0 <= still < DAY:
+        return clock + min(still / 2, LONGEST_RECHECK)
     if still < 0 or entry.precision == SECOND:  # below 0: the machine has restarted since
         return None
     closes_in = _length(entry.precision) + SECOND - still

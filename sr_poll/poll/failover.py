@@ -32,6 +32,7 @@ from sr_poll.store.database import Database
 from sr_poll.store.facts import Facts
 from sr_poll.store.record import Known, Record, Story
 from sr_poll.vip import has_address
+from sr_poll.wire import dump_announcement, load_announcement
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,8 @@ PAGE = 1000
 TOPIC = "sr_poll.failover"
 NEWCOMER_WAIT = 3.0  # a node with no record lets one that has a record go first
 ACTIVE, STANDBY, CUT_OFF = "active", "standby", "cut off"
+FIRST_FIELDS = 15  # of `Known`, as 0.1.0 has it
+LATER_FIELDS = Known._fields[FIRST_FIELDS:]
 
 
 def node_queue(config: Config, credentials: Credentials, node: str) -> Queue:
@@ -235,7 +238,7 @@ class Failover:
         now = time.time()
         with self._database.transaction():
             for directory, rows in groupby(content.get("files", ()), lambda row: row[0]):
-                versions = [_on_our_clock(_checked(Known(*row[1]))) for row in rows]
+                versions = [_on_our_clock(_checked(_from_row(row))) for row in rows]
                 self._record.take_as_done(
                     directory, versions, f"announced by the node {content['node']}", now, listed=False
                 )
@@ -255,12 +258,28 @@ class Failover:
 
 
 def _files(stories: Sequence[Story]) -> dict[str, object]:
-    return {"files": [(story.directory, story.known) for story in stories]}
+    return {"files": [_as_row(story) for story in stories]}
+
+
+def _as_row(story: Story) -> tuple[object, ...]:
+    """A 0.1.0 node reads the first two parts, and refuses a field that it does not know, even within `details`."""
+    known = story.known
+    later = {name: value for name, value in zip(LATER_FIELDS, known[FIRST_FIELDS:], strict=True) if value}
+    if known.details and '"listed":' in known.details:
+        later["details"] = known.details
+        known = known._replace(details=dump_announcement(load_announcement(known.details)._replace(listed=None)))
+    return story.directory, known[:FIRST_FIELDS], later
+
+
+def _from_row(row: list[Any]) -> Known:
+    later = row[2] if len(row) > 2 else {}
+    return Known(*row[1])._replace(**{name: value for name, value in later.items() if name in Known._fields})
 
 
 def _checked(known: Known) -> Known:
     """A row that the record refused would be offered again for ever."""
-    required = (known.size_exact, known.precision, known.arrived_at, known.changed, known.shift)
+    required: tuple[object, ...] = (known.size_exact, known.precision, known.arrived_at, known.changed, known.shift)
+    required += (known.post_precision, known.zone_known, known.restless, known.whole)
     if None in required or any(isinstance(value, list | dict) for value in known):
         raise TypeError("not the record of a file")
     return known

@@ -40,6 +40,7 @@ class Look(NamedTuple):
     vetoed: Mapping[str, str]  # listed, and refused by this plugin
     failed: Mapping[str, str]  # listed, and left for the next try for this reason
     unreadable: Collection[str]
+    resolved: Collection[str]  # links, whose facts are the server's own answer
 
 
 class Reader:
@@ -74,6 +75,7 @@ class Reader:
             screened.vetoed,
             {**failed, **screened.failed},
             screened.unreadable,
+            linked,
         )
 
     def _resolve_links(

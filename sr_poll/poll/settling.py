@@ -11,6 +11,7 @@ class Still(NamedTuple):
     stamp: str | None  # the server's answer about it, if it was asked
     since: float  # when it was first seen with these facts
     first_seen: float
+    changes: int  # how often it was seen to change
 
 
 class Settling:
@@ -29,14 +30,18 @@ class Settling:
         self._due.pop(path, None)
         return self._directories.pop(path)[1] if path in self._directories else {}
 
-    def see(self, look: Look, entry: Entry, stamp: str | None, before: Still | None, seen: float) -> float | None:
-        """Since when the file has been as it is, if it may be announced. The facts date from `look.asked` to `seen`."""
-        still = Still((entry.size, entry.mtime, entry.tag), stamp, seen, before.first_seen if before else seen)
-        if before and (before.facts, before.stamp) == (still.facts, stamp):
+    def see(self, look: Look, entry: Entry, stamp: str | None, before: Still | None, seen: float) -> Still | None:
+        """How the file has been, if it may be announced. The facts date from `look.asked` to `seen`."""
+        facts = (entry.size, entry.mtime, entry.tag)
+        if before is None:
+            still = Still(facts, stamp, seen, seen, 0)
+        elif (before.facts, before.stamp) == (facts, stamp):
             still = before
+        else:
+            still = Still(facts, stamp, seen, before.first_seen, before.changes + 1)
         ready_at = min(still.since + self._settle, still.first_seen + self._settle_max)
         if look.asked >= ready_at:
-            return still.since
+            return still
         path = look.visit.path
         self._directories.setdefault(path, (look.visit, {}))[1][entry.name] = still
         # A big directory's files are seen over a while; they are looked at again together, not chunk by chunk.

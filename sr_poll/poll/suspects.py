@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import islice
 
-from sr_poll.model import MINUTE, Entry
+from sr_poll.model import MINUTE, SECOND, Entry
 from sr_poll.poll import change
 
 # How many of a directory's newest files are asked about although our clock calls them old.
@@ -29,7 +29,7 @@ class Suspects:
         """A file whose answer will show the time zone, until one has. A few tries, as the server may never tell."""
         if self.seen_shift is not None or not self._witness_allowance:
             return set()
-        names = set(islice((entry.name for entry in entries if entry.precision == MINUTE and not entry.tag), 1))
+        names = set(islice((entry.name for entry in entries if entry.precision in (SECOND, MINUTE)), 1))
         self._witness_allowance -= len(names)
         return names
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sr_poll.model import to_bytes, to_text
-from sr_poll.store.database import Database
+from sr_poll.model import Listed, to_bytes, to_text
+from sr_poll.store.database import Database, Row
 from sr_poll.store.facts import Facts
 
 AFTER_ERROR = ""  # the hold of what a plugin or the broker failed on
@@ -20,6 +20,7 @@ class Pending(NamedTuple):
     changed: bool
     details: str | None
     prepared: str | None
+    listed: Listed = Listed()
 
 
 class Outbox:
@@ -28,16 +29,14 @@ class Outbox:
 
     def ready(self, after: int, most: int) -> list[Pending]:
         rows = self._database.query(
-            f"""SELECT turn, path, name, post_size, mtime - shift, rename, changed, details, prepared
+            f"""SELECT turn, path, name, post_size, mtime - shift, rename, changed, details, prepared,
+                       size, post_mtime, post_precision, zone_known, post_tag, restless, whole
                 FROM files CROSS JOIN directories ON directory = id
                 WHERE {READY} AND turn > ? ORDER BY turn LIMIT ?""",
             after,
             most,
         )
-        return [
-            Pending(turn, to_text(path + b"/" + name), size, mtime, rename and to_text(rename), *rest)
-            for turn, path, name, size, mtime, rename, *rest in rows
-        ]
+        return list(map(_pending, rows))
 
     def confirm(self, first: int, last: int, now: float) -> None:
         """All that is still ready in this range has been announced."""
@@ -118,3 +117,11 @@ class Outbox:
 
     def _count(self, condition: str) -> int:
         return int(self._database.query(f"SELECT count(*) FROM files WHERE {condition}")[0][0])
+
+
+def _pending(row: Row) -> Pending:
+    turn, path, name, size, mtime, rename, changed, details, prepared, shown, when, step, zone, tag, grew, whole = row
+    exact = size is not None
+    listed = Listed(size if exact else shown, exact, when, step, zone == 1, tag, 1 in (changed, grew), whole == 1)
+    rename = rename and to_text(rename)
+    return Pending(turn, to_text(path + b"/" + name), size, mtime, rename, changed, details, prepared, listed)

@@ -32,6 +32,14 @@ class Known(NamedTuple):
     stamp: str | None = None  # the server's own answer about this file
     watch_from: float | None = None  # on the monotonic clock; None once a rewrite would show in the listing
     recheck_at: float | None = None  # on the monotonic clock
+    # What a download is checked against: see `Listed`.
+    post_mtime: float | None = None
+    post_precision: int = 0
+    post_tag: str | None = None
+    zone_known: bool = False
+    restless: bool = False  # it changed while it settled
+    whole: bool = False
+    marker: str | None = None  # the stamp of its `done_file` when it was announced
 
 
 class Story(NamedTuple):
@@ -132,7 +140,7 @@ class Record:
         """Store newer facts about versions that have not changed."""
         self._database.execute_rows(
             f"INSERT INTO files ({KNOWN}, directory) SELECT *, ?1 FROM (VALUES {{rows}}) "
-            "WHERE true ON CONFLICT DO UPDATE SET gone_at = NULL, "
+            "WHERE true ON CONFLICT (directory, name, overtaken) DO UPDATE SET gone_at = NULL, "
             + ", ".join(f"{field} = excluded.{field}" for field in Known._fields[1:]),
             [known_row(known) for known in files],
             self._made_id(directory),

@@ -25,6 +25,13 @@ CREATE TABLE files (
     stamp      TEXT,
     watch_from REAL,
     recheck_at REAL,
+    post_mtime REAL,
+    post_precision INTEGER NOT NULL DEFAULT 0,
+    post_tag   TEXT,
+    zone_known INTEGER NOT NULL DEFAULT 0,
+    restless   INTEGER NOT NULL DEFAULT 0,
+    whole      INTEGER NOT NULL DEFAULT 0,
+    marker     TEXT,
     -- The outbox.
     turn       INTEGER,  -- its place in the outbox; NULL once it has left
     hold       TEXT,     -- set while it waits: the route that nobody is bound to, or '' after an error

@@ -1,0 +1,63 @@
+"""What an announcement tells its download."""
+
+import os
+
+import pytest
+
+from sr_poll.config.credentials import Credentials
+from sr_poll.model import DAY, MINUTE, SECOND, Listed
+from sr_poll.poll.address import Address
+from sr_poll.store.outbox import Outbox
+from tests.rig.commands import put
+
+only = lambda *kinds: pytest.mark.parametrize("source", kinds, indirect=True)  # noqa: E731
+
+
+def listed(feed):
+    address = Address(feed.config.settings, Credentials())
+    return {file.path.rpartition("/")[2]: address.announcement(file).listed for file in feed.announcements()}
+
+
+def test_the_facts_are_those_that_a_download_will_show(source, passes):
+    for number in range(20):
+        put(source.root, f"f{number}", bytes(50_000), age=(number + 1) * 20 * DAY)
+    feed = passes()
+    found = listed(feed)
+    assert len(found) == 20
+    for name, facts in found.items():
+        own = feed.site.stat(f"{source.path}/{name}").result()
+        assert facts.size == 50_000 if facts.size_exact else 49_000 < facts.size < 51_000
+        assert facts.mtime is None or facts.mtime <= own.mtime < facts.mtime + facts.precision
+        assert facts.tag in (None, own.tag)
+        assert not facts.rewritten
+    assert found["f0"].mtime
+
+
+@only("sftp", "ftp", "http")
+def test_a_rewrite_says_so_and_so_does_its_replay(source, passes):
+    put(source.root, "f")
+    feed = passes()
+    feed.new()
+    mtime = int(os.stat(put(source.root, "f", b"longer", age=30)).st_mtime)
+    facts = listed(feed)["f"]
+    assert facts._replace(tag=None) == Listed(6, True, mtime, SECOND, zone_known=True, rewritten=True)
+    Outbox(feed.database).replay([(source.path, "f")])
+    assert listed(feed) == {"f": facts}
+
+
+@only("ftp", "http")
+def test_one_witness_does_not_vouch_for_the_zone_of_other_files(source, passes):
+    for number in range(3):
+        put(source.root, f"f{number}", age=(number + 1) * 40 * DAY)
+    facts = listed(passes("timezone Asia/Tokyo"))["f2"]
+    assert facts.mtime == os.stat(source.root / "f2").st_mtime // 60 * 60
+    assert (facts.precision, facts.zone_known) == (MINUTE, False)
+
+
+@only("sftp")
+def test_another_servers_copy_is_held_to_less(source, passes):
+    put(source.root, "f")
+    feed = passes("post_base_url https://mirror.example/")
+    assert listed(feed) == {"f": Listed(4, True)}
+    mtime = int(os.stat(put(source.root, "f", b"longer")).st_mtime)
+    assert listed(feed) == {"f": Listed(6, True, mtime, SECOND, rewritten=True)}
