@@ -48,7 +48,7 @@ class Entry(NamedTuple):
     target: str | None = None  # of a link, where the listing shows it
     url: str | None = None  # where to fetch it, when that is not the directory plus the name
     line: str | None = None  # the server's own LIST line, kept only on request
-    other_mtime: float | None = None  # where the order of day and month is a guess: the time if it is the other way
+    other_mtime: float | None = None  # where `mtime` is a guess, as at the order of day and month: the other reading
     media_type: str | None = None  # of a web server's reply, as in `text/html`
 
     @property

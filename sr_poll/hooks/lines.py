@@ -13,7 +13,7 @@ from sr_poll.listing.entries import is_plain_name, understood
 from sr_poll.model import Entry, Listing
 
 _NAME_WORD = 8
-_FACTS = (("kind",), ("size", "size_exact"), ("mtime", "precision"), ("mode",))
+_FACTS = (("kind",), ("size", "size_exact"), ("mtime", "precision", "other_mtime"), ("mode",))
 
 
 class Screened(NamedTuple):

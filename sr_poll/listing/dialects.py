@@ -9,7 +9,7 @@ from sr_poll.listing.unix import NO_ENTRY
 from sr_poll.model import SECOND, Entry, Kind
 
 _DOS = re.compile(
-    r"""\ {0,2}(?P<day>\d{1,4}[-/.]\d\d?[-/.]\d{2,4})\s++(?P<time>\d\d?:\d\d(?::\d\d)?(?:\ ?[AaPp][Mm])?)\s++
+    r"""\ {0,2}(?P<day>\d{1,4}[-/.]\d\d?[-/.]\d{2,4})\s++(?P<time>\d\d?:\d\d(?::\d\d)?(?:\ ?[AaPp][Mm]|[ap])?)\s++
     (?: <(?P<mark>DIR|JUNCTION|SYMLINKD?)>(?:\ {10}(?=\ {0,2}[^ ])|\s++) | (?P<size>\d[\d,.\xa0]{0,24}+)[\ \t] )
     (?P<name>.+)""",
     re.VERBOSE | re.DOTALL,
@@ -61,7 +61,7 @@ def read_eplf(line: str, _calendar: Calendar) -> Entry | None:
         return None
     facts = {fact[:1]: fact[1:] for fact in head[1:].split(",")}
     mtime = _number(facts.get("m"))
-    when = (float(mtime), SECOND) if mtime is not None and mtime < 1 << 33 else None
+    when = (float(mtime), SECOND, None) if mtime is not None and mtime < 1 << 33 else None
     kind: Kind = "file" if "/" not in facts else "link" if "r" in facts else "dir"
     return make_entry(name, kind, _number(facts.get("s")), True, when, _mode(facts.get("u", "")[1:]))
 

@@ -5,6 +5,7 @@ from itertools import islice
 from operator import eq
 
 from sr_poll.errors import NotAListing
+from sr_poll.listing.dates import When
 from sr_poll.model import Entry, Kind, Listing, printable
 
 _CHUNK = 1 << 18
@@ -24,15 +25,15 @@ def make_entry(
     kind: Kind,
     size: int | None = None,
     exact: bool = True,
-    when: tuple[float, int] | None = None,
+    when: When | None = None,
     mode: int | None = None,
     url: str | None = None,
 ) -> Entry:
     """Only a file has a size: the one shown for a directory or a link is not that of any content."""
     if kind != "file" or size is None or not 0 <= size < 1 << 63:
         size, exact = None, False
-    mtime, precision = when or (None, 0)
-    return Entry(name, kind, size, exact, mtime, precision, mode, None, None, url)
+    mtime, precision, other_mtime = when or (None, 0, None)
+    return Entry(name, kind, size, exact, mtime, precision, mode, None, None, url, None, other_mtime)
 
 
 def collect(entries: list[Entry], unreadable: Sequence[str] = ()) -> Listing:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from sr_poll.errors import NotAListing
-from sr_poll.listing.dates import Calendar, in_likelier_order
+from sr_poll.listing.dates import Calendar
 from sr_poll.listing.dialects import VMS_NAME, read_dos, read_eplf, read_mlsd, read_vms
 from sr_poll.listing.entries import chunks, collect, is_plain_name, make_entry, understood
 from sr_poll.listing.facts import read_facts
@@ -25,22 +25,20 @@ def parse_list(
     keep_lines: bool = False,
 ) -> Listing:
     """With `keep_lines`, entries carry their line, and a reply with no readable line is left for a plugin to mend."""
-
-    def read(calendar: Calendar) -> Listing:
-        entries, unreadable = _read_lines(_lines(data, encoding), calendar, name_column, keep_lines)
-        total = _FOREIGN_TOTAL.fullmatch(unreadable[0]) if unreadable else None
-        if total and (entries or total[1] == "0") and next(_lines(data, encoding)) == unreadable[0]:
-            del unreadable[0]
-        return collect(_unpadded(entries), unreadable)
-
-    listing = in_likelier_order(read, now, timezone)
+    calendar = Calendar(now, timezone)
+    entries, unreadable = _read_lines(_lines(data, encoding), calendar, name_column, keep_lines)
+    total = _FOREIGN_TOTAL.fullmatch(unreadable[0]) if unreadable else None
+    if total and (entries or total[1] == "0") and next(_lines(data, encoding)) == unreadable[0]:
+        del unreadable[0]
+    listing = calendar.in_likelier_order(collect(_unpadded(entries), unreadable))
     return listing if keep_lines else understood(listing)
 
 
 def parse_line(line: str, now: float, *, timezone: str = "UTC", name_column: int = -1) -> Entry | None:
     """None unless the line is understood and names an entry."""
-    entry = _read_line(line, Calendar(now, timezone), name_column)
-    return entry if entry and is_plain_name(entry.name) else None
+    calendar = Calendar(now, timezone)
+    entry = _read_line(line, calendar, name_column)
+    return calendar.in_likelier_order(Listing([entry])).entries[0] if entry and is_plain_name(entry.name) else None
 
 
 def parse_mlsd(data: bytes, *, encoding: str = "utf-8") -> Listing:
@@ -76,8 +74,9 @@ def _read_lines(
         if may_hurry and (match := common(line)):
             mode, size, recent_day, time, old_day, name = match.groups()
             if when := at(recent_day or old_day, time):
-                kept = line if keep_lines else None
-                facts = (name, "file", int(size), True, when[0], when[1], mode_bits(mode), None, None, None, kept)
+                mtime, precision, other = when
+                kept, bits = line if keep_lines else None, mode_bits(mode)
+                facts = (name, "file", int(size), True, mtime, precision, bits, None, None, None, kept, other, None)
                 entries.append(new(Entry, facts))
                 continue
         if VMS_NAME.fullmatch(line.rstrip()):  # a long name has a line to itself

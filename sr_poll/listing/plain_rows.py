@@ -55,5 +55,6 @@ def _read(pattern: re.Pattern[str], lines: bytes, calendar: Calendar, encoding: 
             return [], lines
         if "%" in name:
             name = unquote(name, encoding, "surrogateescape")
-        entries.append(new(Entry, (name, "file", size[0], size[1], when[0], when[1], None, None, None, None, None)))
+        facts = (name, "file", size[0], size[1], when[0], when[1], None, None, None, None, None, when[2], None)
+        entries.append(new(Entry, facts))
     return entries, "".join(pieces[::5]).encode("latin-1")

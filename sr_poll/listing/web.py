@@ -1,6 +1,6 @@
 """A web server's reply for a directory. Its form is told from the body, since content types are often wrong."""
 
-from sr_poll.listing.dates import Calendar, in_likelier_order
+from sr_poll.listing.dates import Calendar
 from sr_poll.listing.entries import collect, understood
 from sr_poll.listing.plain_rows import lift_rows
 from sr_poll.listing.structured import XML_START, read_json, read_xml
@@ -8,7 +8,8 @@ from sr_poll.model import Listing, Page
 
 
 def parse_page(page: Page, now: float, *, timezone: str = "UTC", encoding: str = "utf-8") -> Listing:
-    return understood(in_likelier_order(lambda calendar: _read(page, calendar, encoding), now, timezone))
+    calendar = Calendar(now, timezone)
+    return understood(calendar.in_likelier_order(_read(page, calendar, encoding)))
 
 
 def _read(page: Page, calendar: Calendar, encoding: str) -> Listing:

@@ -6,7 +6,7 @@ import pytest
 
 from sr_poll.errors import NotAListing
 from sr_poll.listing import parse_list
-from sr_poll.model import SECOND, Entry
+from sr_poll.model import SECOND, Entry, Listing
 from tests.rig.listings import Sample
 from tests.rig.plugins import DIRECTORY, NOW, entry, load_hooks, screen
 
@@ -110,8 +110,8 @@ def test_a_page_hook_gives_lines_or_entries(tmp_path):
         Entry("d", "dir"),
     ]
     hooks = on_page(tmp_path, "parent.entries = [Entry(parent.soup.th.text, url=parent.url), Entry('../x')]")
-    assert hooks.read_page(page, NOW) == ([Entry("Dataset", url=page.url)], ["../x"])
-    assert on_page(tmp_path, "parent.entries = []").read_page(page, NOW) == ([], [])
+    assert hooks.read_page(page, NOW) == Listing([Entry("Dataset", url=page.url)], ["../x"])
+    assert on_page(tmp_path, "parent.entries = []").read_page(page, NOW) == Listing([], [])
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from sr_poll.errors import NotAListing
 from sr_poll.listing import parse_line, parse_list, parse_mlsd, render_line
-from sr_poll.model import DAY, MINUTE, SECOND, Entry, to_bytes
+from sr_poll.model import DAY, MINUTE, SECOND, Entry, Listing, to_bytes
 from tests.rig.listings import instant
 
 NOW = instant("2026-03-10T14:30")
@@ -145,7 +145,7 @@ def test_an_unreadable_line_is_reported_and_alone_is_no_listing(line):
     assert ([entry.name for entry in listing.entries], len(listing.unreadable)) == (["good"], 1)
     with pytest.raises(NotAListing, match="no line"):
         read(line)
-    assert read(line, keep_lines=True) == ([], listing.unreadable)
+    assert read(line, keep_lines=True) == Listing([], listing.unreadable)
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,7 @@ def test_an_unreadable_line_is_reported_and_alone_is_no_listing(line):
     ],
 )
 def test_empty_directories(lines):
-    assert read(*lines) == ([], [])
+    assert read(*lines) == Listing([], [])
 
 
 @pytest.mark.parametrize("parse", [lambda data: parse_list(data, NOW), parse_mlsd])

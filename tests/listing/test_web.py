@@ -8,7 +8,7 @@ import pytest
 
 from sr_poll.errors import NotAListing
 from sr_poll.listing import parse_page
-from sr_poll.model import DAY, MINUTE, SECOND, Entry, Page, to_bytes
+from sr_poll.model import DAY, MINUTE, SECOND, Entry, Listing, Page, to_bytes
 from tests.rig.listings import instant
 
 NOW = instant("2026-03-10T14:30")
@@ -288,7 +288,7 @@ def test_pages_without_dates(body):
     ],
 )
 def test_empty_directories(body):
-    assert read(body) == ([], [])
+    assert read(body) == Listing([], [])
 
 
 ROW = '<table><tr><td><a href="f.nc">f.nc</a><td>2026-03-09 10:00<td>5</table>'
@@ -357,4 +357,4 @@ def test_caddy_json():
     ],
 )
 def test_raw_bytes_in_nginx_json_and_xml(body):
-    assert read(body) == ([Entry("\udce9\x01", "file", 1, True)], [])
+    assert read(body) == Listing([Entry("\udce9\x01", "file", 1, True)], [])
