@@ -4,9 +4,11 @@ A service runs while its lock is held. The kernel ends a lock with its holders, 
 pid misleads nobody.
 """
 
+import atexit
 import fcntl
 import json
 import os
+import signal
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -30,6 +32,7 @@ class Presence:
 
     def claim(self) -> int:
         """Returns the lock's descriptor. Whoever inherits it holds the lock too."""
+        _survive_orders()
         try:
             make_private_dir(self._directory)
             lock = os.open(self._pid_file, os.O_RDWR | os.O_CREAT, 0o600)
@@ -82,6 +85,14 @@ class Presence:
 
     def _is_held_by(self, open_files: list[Any]) -> bool:
         return any(file.path == os.path.realpath(self._pid_file) for file in open_files)
+
+
+def _survive_orders() -> None:
+    """Commands signal whoever holds the lock, and by default these signals kill."""
+    for number in (signal.SIGUSR1, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda _number, _frame: None)  # programs that we run would inherit SIG_IGN
+            atexit.register(signal.signal, number, signal.SIG_IGN)  # Python drops its handlers as it ends
 
 
 def _try_lock(descriptor: int, kind: int) -> bool:

@@ -59,7 +59,7 @@ def reload(call: Call) -> int:
         if daemon.reload(_presence(call, name)):
             say(f"{search.config_name(name)}: reloaded")
         elif call.words:
-            raise Error(f"{name} is not running")
+            raise Error(f"{name} is not running as a service")
 
     return call.for_each(reload_one, known_names(call.program))
 

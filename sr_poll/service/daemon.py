@@ -45,9 +45,10 @@ def stop(presence: Presence) -> bool:
 
 
 def reload(presence: Presence) -> bool:
-    """False if it is not running. Raises ConfigError if it runs on with the old config."""
-    before = presence.notes().get("reloads")
-    if before is None or not presence.signal(signal.SIGHUP):
+    """False if no supervisor is running. Raises ConfigError if it runs on with the old config."""
+    notes, pid = presence.notes(), presence.pid()
+    before = notes.get("reloads")
+    if before is None or notes.get("pid", pid) != pid or not presence.signal(signal.SIGHUP):
         return False
     while (notes := presence.notes()).get("reloads") == before:
         if presence.pid() is None:

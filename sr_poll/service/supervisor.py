@@ -1,6 +1,7 @@
 """A dull supervisor: it starts the workers, replaces those that die, reloads and stops."""
 
 import logging
+import os
 import signal
 import time
 from collections.abc import Callable
@@ -36,7 +37,7 @@ class Supervisor:
         self._deaths: dict[int, int] = {}
         self._replace_at: dict[int, float] = {}
         self._troubles: dict[int, tuple[str, float]] = {}
-        self._notes: dict[str, Any] = {"started": time.time(), "reloads": 0}
+        self._notes: dict[str, Any] = {"pid": os.getpid(), "started": time.time(), "reloads": 0}
         self._written: dict[str, Any] = {}
 
     def run(self, on_up: Callable[[], None] = lambda: None) -> None:

@@ -1,13 +1,14 @@
 import os
 import signal
 import subprocess
+import time
 
 import psutil
 import pytest
 
 from sr_poll.service.logs import LogFile
 from tests.rig.commands import Program, put, run
-from tests.rig.processes import free_port, wait_until
+from tests.rig.processes import Daemon, free_port, program, wait_until
 
 
 @pytest.fixture
@@ -62,6 +63,33 @@ def test_a_reused_pid_is_neither_believed_nor_signalled(feed):
         feed.run("start")
         assert stranger.poll() is None
         stranger.kill()
+
+
+@pytest.mark.parametrize("action", ["baseline", "once"])
+def test_an_order_does_not_kill_a_command_that_holds_the_lock(feed, tmp_path, action):
+    put(tmp_path, "data/f")
+    feed.run("start")
+    feed.run("stop")  # its notes stay behind
+    (tmp_path / "hold.py").write_text(
+        "import os, time\n"
+        "def on_line(parent):\n"
+        f"    open('{tmp_path}/holding', 'w').close()\n"
+        f"    while not os.path.exists('{tmp_path}/go'):\n"
+        "        time.sleep(0.01)\n"
+        "    return True\n"
+    )
+    feed.add(f"plugin {tmp_path}/hold.py")
+    with Daemon([program("sr_poll"), action, "feed"], tmp_path / "output") as command:
+        wait_until((tmp_path / "holding").exists, explain=command.output)
+        for order in ("pause", "resume", "now"):
+            feed.run(order)
+        assert "not running as a service" in feed.run("reload", expect=1).stderr
+        (tmp_path / "go").touch()
+        while command.process.poll() is None:  # up to its very end
+            command.process.send_signal(signal.SIGUSR1)
+            command.process.send_signal(signal.SIGHUP)
+            time.sleep(0.001)
+        assert command.process.returncode == 0, command.output()
 
 
 def test_workers_end_with_a_killed_supervisor(feed):
