@@ -45,6 +45,10 @@ class Unreachable(RemoteError):
         self.retry_after = retry_after
 
 
+class Unavailable(Unreachable):
+    """An outage behind this one address, such as a 502. It is no fault of the file, and other addresses may work."""
+
+
 class LoginRefused(Unreachable):
     """The server does not accept the credentials."""
 

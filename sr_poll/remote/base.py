@@ -39,7 +39,7 @@ class Site(Protocol):
     def list(
         self, path: str, query: str | None = None, *, keep_lines: bool = False, read_page: PageReader | None = None
     ) -> Future[Listing]:
-        """All of the directory, in any order, never part of it. Missing if there is none.
+        """All of the directory, in any order, or else marked `cut_short`. Missing if there is none.
 
         A link stays a `link` where the server shows it as one. No name is `.`, `..` or holds a slash.
         """

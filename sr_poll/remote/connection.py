@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from sr_poll.config.endpoint import Endpoint
-from sr_poll.errors import Unreachable
+from sr_poll.errors import Unavailable, Unreachable
 from sr_poll.remote.account import Account
 from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.signals import Lost
@@ -55,9 +55,9 @@ class OneAtATime(Connection):
         while self.in_step and (request := worker.next()):
             try:
                 result = getattr(self, request.action)(request)
-            except fatal:
-                raise
             except Exception as error:
+                if isinstance(error, fatal) and not isinstance(error, Unavailable):
+                    raise
                 self.deadline.check()
                 self.deadline.stop()
                 worker.fail(request, error)

@@ -47,17 +47,19 @@ class Download:
 
     def write(self, data: bytes | memoryview) -> None:
         self.position += len(data)
-        if self._facts.size is not None and self.position > self._facts.size:
-            raise self._changed(f"it grew past the {self._facts.size} bytes that the server stated")
         self._worker.deadline.progress(len(data))
         self._call_sink(self._sink.write, data)
         if rate := self._request.settings.kbytes_ps:
             seconds = len(data) / (rate * 1024)
             self._worker.sleep(self._worker.host.allowance.bytes.book(seconds) + seconds)
 
-    def finish(self, after: Entry | None = None) -> Entry:
-        """The result, given what the server says now that the last byte is here."""
+    def finish(self, after: Entry | None = None, *, may_be_longer: bool = False) -> Entry:
+        """The result, given what the server says now that the last byte is here.
+
+        With `may_be_longer`, more bytes than stated are the file if its facts have held still: the size is out of date.
+        """
         self._worker.deadline.check()
+        understated = may_be_longer and after and (after.size, after.mtime) != (None, None)
         before = self._facts
         after = after or before
         for fact in ("size", "mtime", "tag"):
@@ -65,7 +67,7 @@ class Download:
             if old != new and old is not None and new is not None:
                 raise self._changed(f"its {fact} went from {old} to {new}")
         stated = after.size if before.size is None else before.size
-        if stated not in (None, self.position):
+        if stated is not None and stated != self.position and not (understated and stated < self.position):
             raise self._changed(f"{self.position} bytes came, and the server stated {stated}")
         dated = after if before.mtime is None else before
         return before._replace(size=self.position, size_exact=True, mtime=dated.mtime, precision=dated.precision)

@@ -1,12 +1,13 @@
 """`file:`, a directory on this machine. Callers decide which paths may be read."""
 
 import contextlib
+import errno
 import os
 import stat
 from collections.abc import Iterator
 
 from sr_poll.config.endpoint import Endpoint
-from sr_poll.errors import Missing, RemoteError, Unsupported
+from sr_poll.errors import Missing, RemoteError, Unavailable, Unsupported
 from sr_poll.model import SECOND, Entry, Kind, Listing
 from sr_poll.remote.connection import OneAtATime
 from sr_poll.remote.download import CHUNK, Download, not_a_file
@@ -14,6 +15,7 @@ from sr_poll.remote.request import Request
 from sr_poll.remote.spool import Spool
 
 KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "dir", stat.S_IFLNK: "link"}
+MOUNT_IS_AWAY = (errno.ESTALE, errno.ENOTCONN, errno.EHOSTDOWN, errno.EHOSTUNREACH)
 
 
 class FileConnection(OneAtATime):
@@ -75,7 +77,8 @@ class FileConnection(OneAtATime):
             download.begin(facts, file.seek(download.resumable_from(facts)))
             while data := file.read(CHUNK):
                 download.write(data)
-            return download.finish(_exact_entry(request.name, os.fstat(file.fileno())))._replace(tag=None)
+            after = _exact_entry(request.name, os.fstat(file.fileno()))
+            return download.finish(after, may_be_longer=True)._replace(tag=None)
 
     def remove(self, request: Request) -> None:
         with _translated(request):
@@ -102,5 +105,7 @@ def _translated(request: Request) -> Iterator[None]:
     except TimeoutError:
         raise
     except OSError as error:
+        if error.errno in MOUNT_IS_AWAY:
+            raise Unavailable(f"{request.path}: {error.strerror}") from error
         kind = Missing if isinstance(error, FileNotFoundError | NotADirectoryError) else RemoteError
         raise kind(f"{request.path}: {error.strerror}") from error

@@ -9,21 +9,31 @@ from datetime import UTC, datetime
 
 from sr_poll import listing
 from sr_poll.config.endpoint import Endpoint
-from sr_poll.errors import Missing, NotAListing, RemoteError, Unsupported
+from sr_poll.errors import Missing, NotAListing, RemoteError, Unavailable, Unsupported
 from sr_poll.model import SECOND, Entry, Listing
 from sr_poll.remote.account import Account
 from sr_poll.remote.connection import OneAtATime
 from sr_poll.remote.deadline import Deadline
-from sr_poll.remote.download import LARGE, Download
+from sr_poll.remote.download import LARGE, Download, is_settled
 from sr_poll.remote.ftp_session import Refused, Session, port_of, uses_tls
 from sr_poll.remote.request import Request
 from sr_poll.remote.signals import Lost
 from sr_poll.remote.spool import Spool
 
 NOT_OFFERED = ("500", "502", "504")
+TRANSIENT = ("425", "426", "451", "452")  # 450 may also mean that there is no such file
 DENIED = re.compile(r"permission|denied|not allowed|privileges|forbidden|not authori", re.I)
 ABSENT = re.compile(r"no such|not found|not exist|n't exist|not find|n't find", re.I)
 NO_FILES = re.compile(r"no files", re.I)  # how some servers list an empty directory
+TRUNCATED = re.compile(
+    r"truncat|too many (files|entries|matches|items|results)|(only|showing|limited to) (the )?(first )?\d+ "
+    r"(files|entries|matches|items|results)|(list\w*|output|results?) (is |was )?(incomplete|limit|cut)"
+    r"|(partial|incomplete) (directory )?list|max\w* (number of )?(files|entries|matches|items) (reached|exceeded)",
+    re.I,
+)
+OFFERED_FACTS = re.compile(r"^(?:211-)?\s*MLST +(\S+)", re.I | re.M)
+USED_FACTS = ("type", "size", "modify", "unix.mode")
+OWNER_READS = 0o400
 DOT_ENTRY = re.compile(rb" \.\.?\r?$", re.M)
 STATED_SIZE = re.compile(r"\((\d{1,19}) bytes\)\.?\s*$", re.I)
 MDTM = re.compile(r"213 (\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)(?!\d)")
@@ -46,11 +56,15 @@ class FtpConnection(OneAtATime):
         self._session.greet(self.account.settings.ca_file)
         self._session.log_in()
         if "home" not in self._learned:
-            features = (self._session.attempt(b"FEAT") or "").upper().split()
+            offer = self._session.attempt(b"FEAT") or ""
+            features = offer.upper().split()
+            self._learned["facts"] = _facts_to_ask_for(offer)
             self._learned.update(mlsd="MLST" in features or "MLSD" in features, utf8="UTF8" in features)
             self._learned["home"] = _directory_in(self._session.attempt(b"PWD")) or b"/"
         if self._learned["utf8"] and self.account.settings.encoding.lower().replace("-", "") == "utf8":
             self._session.attempt(b"OPTS UTF8 ON")
+        if self._learned["facts"]:
+            self._session.attempt(b"OPTS MLST " + self._learned["facts"])
         self._session.ask(b"TYPE I" if self.endpoint.binary else b"TYPE A")
 
     def identify(self) -> str:
@@ -108,18 +122,27 @@ class FtpConnection(OneAtATime):
         download = Download(request, self.worker)
         with _named(request):
             try:
-                sized = self._retrieve(request, download)
+                before = self._retrieve(request, download)
             except Refused as refusal:
                 raise self._why_no_file(request, refusal) from None
-            self._end_transfer(RemoteError)
-            if download.position >= LARGE:
-                after: Entry | None = self._facts(request)
-            else:  # a small file comes in one piece, so its length is check enough and a round trip is saved
-                after = None if sized else Entry(request.name, size=self._size(request))
-            return download.finish(after)._replace(size_exact=self.endpoint.binary)
+            try:
+                self._end_transfer()
+            except Refused as refusal:
+                raise _error(refusal, "the transfer was cut short: ") from None
+            after = self._look_again(request, before, download.position)
+            return download.finish(after, may_be_longer=True)._replace(size_exact=self.endpoint.binary)
 
-    def _retrieve(self, request: Request, download: Download) -> bool:
-        """Whether the server stated the length beforehand."""
+    def _look_again(self, request: Request, before: Entry, received: int) -> Entry | None:
+        """A small file comes in one piece, so the right length is check enough and a round trip is saved."""
+        if received < LARGE and (self._size(request) if before.size is None else before.size) in (None, received):
+            return None
+        after = self._facts(request)
+        if after.size == received > (before.size or 0) and is_settled(before, time.time()):
+            return after._replace(size=before.size)  # it has not grown: the 150 reply understated what SIZE tells
+        return after
+
+    def _retrieve(self, request: Request, download: Download) -> Entry:
+        """Returns what the server stated beforehand."""
         facts = self._facts(request) if download.kept or (request.size_hint or 0) >= LARGE else None
         offset = download.resumable_from(facts) if facts else 0
         if offset and not self._session.attempt(b"REST 0"):
@@ -135,18 +158,16 @@ class FtpConnection(OneAtATime):
             download.begin(facts, offset)
             for chunk in transfer.chunks if self.endpoint.binary else _with_unix_line_ends(transfer.chunks):
                 download.write(chunk)
-        return facts.size is not None
+        return facts
 
-    def _end_transfer(self, failure: type[RemoteError]) -> None:
-        try:
-            reply = self._session.reply()
-        except Refused as refusal:
-            raise failure(f"the transfer was cut short: {refusal}") from None
+    def _end_transfer(self) -> str:
+        reply = self._session.reply()
         if reply[0] != "2":
             raise Lost(f"the transfer did not end: {reply[:200]}")
         self.in_step = True
         if "failed to open directory" in reply:  # vsftpd, with a code that means success
-            raise failure(reply)
+            raise NotAListing(reply)
+        return reply
 
     def _facts(self, request: Request) -> Entry:
         length = self._size(request)
@@ -163,38 +184,66 @@ class FtpConnection(OneAtATime):
         settings = request.settings
         if self._learned["mlsd"] and not request.keep_lines and settings.ls_file_index == -1:
             try:
-                return listing.parse_mlsd(self._read(request, b"MLSD"), encoding=settings.encoding)
+                data, cut_short = self._read(request, b"MLSD")
             except Refused as refusal:
                 if refusal.code not in NOT_OFFERED:
                     raise
                 self._learned["mlsd"] = False
+            else:
+                found = listing.parse_mlsd(data, encoding=settings.encoding)._replace(cut_short=cut_short)
+                return self._with_modes(request, found) if settings.chmod & ~OWNER_READS else found
+        return self._plain_list(request)
+
+    def _with_modes(self, request: Request, found: Listing) -> Listing:
+        """Where MLSD tells no modes, `chmod` would let every file through."""
+        if self._learned.get("no_modes") or all(entry.mode is not None for entry in found.entries):
+            return found
+        plain = self._plain_list(request)
+        modes = {entry.name: entry.mode for entry in plain.entries}
+        self._learned["no_modes"] = set(modes.values()) == {None}
+        entries = [
+            entry._replace(mode=modes.get(entry.name, entry.mode))
+            for entry in found.entries
+            if entry.name in modes or not (plain.cut_short or plain.unreadable)
+        ]
+        return Listing(entries, [*found.unreadable, *plain.unreadable], found.cut_short or plain.cut_short)
+
+    def _plain_list(self, request: Request) -> Listing:
+        settings = request.settings
+        data, cut_short = self._read_list(request)
         return listing.parse_list(
-            self._read_list(request),
+            data,
             time.time(),
             timezone=settings.timezone,
             encoding=settings.encoding,
             name_column=settings.ls_file_index,
             keep_lines=request.keep_lines,
-        )
+        )._replace(cut_short=cut_short)
 
-    def _read_list(self, request: Request) -> bytes:
+    def _read_list(self, request: Request) -> tuple[bytes, str | None]:
         """A server may take `-a` for a name and list nothing. One that shows `.` or `..` has understood."""
         understood = self._learned.get("list_all")
         if understood:
             return self._read(request, b"LIST -a")
         if understood is None:
-            with contextlib.suppress(Refused):
-                data = self._read(request, b"LIST -a")
-                if DOT_ENTRY.search(data):
+            try:
+                data, cut_short = self._read(request, b"LIST -a")
+                if DOT_ENTRY.search(data) or cut_short:
                     self._learned["list_all"] = True
-                    return data
-        data = self._read(request, b"LIST")
+                    return data, cut_short
+            except Refused as refusal:
+                if refusal.code in TRANSIENT:  # which says nothing about `-a`
+                    raise
+        data, cut_short = self._read(request, b"LIST")
         if data:
             self._learned.setdefault("list_all", False)
-        return data
+        return data, cut_short
 
-    def _read(self, request: Request, command: bytes) -> bytes:
-        """Leaves the deadline stopped, as parsing is not the server's time."""
+    def _read(self, request: Request, command: bytes) -> tuple[bytes, str | None]:
+        """The listing, and the server's words if it left entries out.
+
+        Leaves the deadline stopped, as parsing is not the server's time.
+        """
         with Spool(request) as spool:
             try:
                 with self._session.transfer(command) as transfer:
@@ -204,11 +253,16 @@ class FtpConnection(OneAtATime):
                         spool.add(chunk, chunk.count(b"\n"))
             except Refused as refusal:
                 if NO_FILES.search(str(refusal)):
-                    return b""
+                    return b"", None
                 raise
-            self._end_transfer(NotAListing)
+            try:
+                closing = self._end_transfer()
+            except Refused as refusal:
+                raise NotAListing(f"the transfer was cut short: {refusal}") from None
             self.deadline.stop()
-            return spool.rewind().read()
+            said = f"{transfer.reply}\n{closing}".splitlines()
+            cut_short = next((line[:200] for line in said if TRUNCATED.search(_apart_from_path(line, request))), None)
+            return spool.rewind().read(), cut_short
 
     def _enter(self, request: Request, path: bytes) -> None:
         try:
@@ -217,7 +271,7 @@ class FtpConnection(OneAtATime):
             absent = _says_absent(refusal, request)
             if absent is None:
                 absent = self._parent_lacks(request, path)
-            raise (Missing if absent else RemoteError)(str(refusal)) from None
+            raise (Missing(str(refusal)) if absent else _error(refusal)) from None
 
     def _parent_lacks(self, request: Request, path: bytes) -> bool:
         """vsftpd has the same words for a directory that is absent and for one that is closed to us."""
@@ -225,22 +279,33 @@ class FtpConnection(OneAtATime):
         if not name:
             return False
         try:
-            entries = self._list(request, parent or b"/").entries
+            found = self._list(request, parent or b"/")
         except RemoteError as error:
-            if isinstance(error, Lost):
+            if isinstance(error, Lost | Unavailable):
                 raise
             return isinstance(error, Missing)
         wanted = request.decode(name)
-        return not any(entry.name == wanted and entry.kind != "file" for entry in entries)
+        kinds = {entry.kind for entry in found.entries if entry.name == wanted}
+        return kinds == {"file"} if kinds else not (found.cut_short or found.unreadable)
 
     def _why_no_file(self, request: Request, refusal: Refused) -> RemoteError:
         absent = _says_absent(refusal, request)
         if absent is None:
             path = _trimmed(request.raw_path)
-            absent = not self._session.attempt(b"SIZE " + path) and not self._session.attempt(b"CWD " + path)
+            absent = not self._accepts(b"SIZE " + path) and not self._accepts(b"CWD " + path)
             if absent:
                 self._enter(request, path.rpartition(b"/")[0] or b"/")
-        return (Missing if absent else RemoteError)(str(refusal))
+        return Missing(str(refusal)) if absent else _error(refusal)
+
+    def _accepts(self, command: bytes) -> bool:
+        """A refusal for the moment is no answer, and is raised."""
+        try:
+            self._session.ask(command)
+        except Refused as refusal:
+            if refusal.code in TRANSIENT:
+                raise _error(refusal) from None
+            return False
+        return True
 
 
 @contextlib.contextmanager
@@ -254,9 +319,28 @@ def _named(request: Request) -> Iterator[None]:
         raise
 
 
+def _error(refusal: Refused, context: str = "") -> RemoteError:
+    """A 4xx reply says to try again, though some servers give it for what they will never allow."""
+    is_outage = refusal.code[0] == "4" and not DENIED.search(str(refusal))
+    return (Unavailable if is_outage else RemoteError)(f"{context}{refusal}")
+
+
+def _facts_to_ask_for(features: str) -> bytes:
+    """Nothing, if MLSD tells unasked all that it has and we use. A star marks those that it does."""
+    found = OFFERED_FACTS.search(features)
+    used = [fact for fact in (found[1].split(";") if found else ()) if fact.rstrip("*").lower() in USED_FACTS]
+    if all(fact.endswith("*") for fact in used):
+        return b""
+    return "".join(f"{fact.rstrip('*')};" for fact in used).encode("latin-1")
+
+
+def _apart_from_path(words: str, request: Request) -> str:
+    return words.replace(request.path, "") if len(request.path) > 1 else words
+
+
 def _says_absent(refusal: Refused, request: Request) -> bool | None:
     """None when the words leave it open."""
-    words = str(refusal).replace(request.path, "") if len(request.path) > 1 else str(refusal)
+    words = _apart_from_path(str(refusal), request)
     if refusal.code not in ("550", "450") or DENIED.search(words):
         return False
     if ABSENT.search(words):

@@ -18,6 +18,8 @@ from sr_poll.remote.signals import Busy, Lost, reason
 from sr_poll.remote.tls import Tls, secure
 
 MOST_REPLY_LINES = 2000
+ABOUT_A_PATH = (b"CWD", b"DELE", b"MDTM", b"SIZE")
+LEFT_OVER = ("1", "220", "226", "227", "229", "230")  # replies that none of those can have
 CROWDED = re.compile(r"too many (conn|user|client|session)|maximum number|connection limit|user limit", re.I)
 
 
@@ -58,7 +60,8 @@ class Session(ftplib.FTP):
         self.deadline = deadline
         self.tls: Tls | None = None
         self._extended = self._logged_in = False
-        self._lines = 0
+        self._received = bytearray()  # and not yet read as a reply
+        self._verb = b""  # of the latest command
 
     def greet(self, ca_file: str | None, *, repin: bool = False) -> str:
         """Connect, and return the certificate's fingerprint if there is one."""
@@ -98,9 +101,8 @@ class Session(ftplib.FTP):
         return self._reply_unless_refused()
 
     def reply(self) -> str:
-        self._lines = 0
         try:
-            return self.getresp()
+            reply = self.getresp()
         except (ftplib.error_perm, ftplib.error_temp) as error:
             words = " ".join(to_text(str(error).encode("latin-1")).split())[:500]
             if self._logged_in and words.startswith(("421", "530")):  # most often, it has timed the session out
@@ -110,12 +112,29 @@ class Session(ftplib.FTP):
             raise Refused(words) from None
         except ftplib.Error as error:
             raise Lost(f"the reply is not FTP: {str(error)[:200]}") from None
+        if self._verb in ABOUT_A_PATH and reply.startswith(LEFT_OVER):
+            raise Lost(f"the reply belongs to an earlier command: {reply[:200]}")
+        return reply
+
+    def getmultiline(self) -> str:
+        """ftplib would end a 226 at a line within it such as `2260 files`."""
+        lines = [self.getline()]
+        while lines[0][3:4] == "-" and lines[-1][:4].rstrip() != lines[0][:3]:
+            if len(lines) >= MOST_REPLY_LINES:
+                raise Lost(f"a reply has more than {MOST_REPLY_LINES} lines")
+            lines.append(self.getline())
+        return "\n".join(lines)
 
     def getline(self) -> str:
-        self._lines += 1
-        if self._lines > MOST_REPLY_LINES:
-            raise Lost(f"a reply has more than {MOST_REPLY_LINES} lines")
-        return super().getline()
+        while (end := self._received.find(b"\n")) < 0:
+            if len(self._received) > self.maxline:
+                raise Lost(f"a reply has a line of more than {self.maxline} bytes")
+            if not (data := self.sock.recv(self.maxline)):
+                raise EOFError
+            self._received += data
+        line = self._received[:end].decode(self.encoding).strip("\r")
+        del self._received[: end + 1]
+        return line
 
     @contextlib.contextmanager
     def transfer(self, command: bytes, offset: int = 0, meanwhile: bytes | None = None) -> Iterator[Transfer]:
@@ -160,6 +179,9 @@ class Session(ftplib.FTP):
     def _send(self, command: bytes) -> None:
         if b"\r" in command or b"\n" in command:
             raise RemoteError("FTP cannot express a name that holds a line break")
+        if self._logged_in:
+            self._received.clear()  # what came before a command is not its reply
+        self._verb = command.partition(b" ")[0]
         self.deadline.start()
         self.sock.sendall(command + b"\r\n")
 
@@ -171,22 +193,21 @@ class Session(ftplib.FTP):
 
     def _greet(self, tls: Tls | None) -> str:
         self.close()
+        self._received.clear()
         self.tls = tls
         self.sock = self.deadline.connect(self.endpoint.host, port_of(self.endpoint))
         self.af = self.sock.family
         self._extended = self.af != socket.AF_INET
         found = self._secure_control(tls) if tls and is_implicit(self.endpoint) else ""
-        self.file = self.sock.makefile("r", encoding=self.encoding)
         while self.reply()[0] == "1":  # 120: ready in a moment
             pass
         if tls and not found:
             self.ask(b"AUTH TLS")
-            self.file.close()
             found = self._secure_control(tls)
-            self.file = self.sock.makefile("r", encoding=self.encoding)
         return found
 
     def _secure_control(self, tls: Tls) -> str:
+        self._received.clear()
         self.sock = secured = self._wrap(self.sock, tls, None)
         secured.do_handshake()
         return tls.check(secured)

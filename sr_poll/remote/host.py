@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from weakref import WeakValueDictionary
 
 from sr_poll import backoff
-from sr_poll.errors import LoginRefused, RemoteError, Unreachable, Untrusted
+from sr_poll.errors import LoginRefused, RemoteError, Unavailable, Unreachable, Untrusted
 from sr_poll.remote.account import Account, copy_of
 from sr_poll.remote.pace import Allowance
 from sr_poll.remote.request import Request
@@ -36,6 +36,7 @@ class Host:
         self._workers: list[Worker] = []
         self._stuck: list[Worker] = []
         self._strikes = 0
+        self._has_answered = False
         self._told_to_wait: tuple[float, Unreachable] | None = None
 
     def submit(self, account: Account, request: Request) -> None:
@@ -88,7 +89,7 @@ class Host:
                 return
             del worker.held[request]
             worker.coming = worker.coming or not worker.pipelined
-            self._strikes = 0
+            self._strikes, self._has_answered = 0, True
             worker.account.worked()
             if again:
                 self._enqueue(worker.account, request, first=True)
@@ -274,7 +275,9 @@ class Host:
         (account.big if culprit.big else account.small).remove(culprit)
         if not account.small and not account.big:
             self._waiting.discard(account)
-        return [(culprit, error)]
+        # One hang may be the file's doing. Losses in a row, or a server that has only ever hung up, are an outage.
+        is_outage = self._strikes > 1 or not (self._has_answered or worker.deadline.expired)
+        return [(culprit, Unavailable(str(error)) if is_outage or isinstance(error, Busy) else error)]
 
     def _back_off(self, worker: Worker, error: Unreachable) -> Failures:
         self.allowance.restore()

@@ -36,7 +36,7 @@ CLOSING_TIME = 0.5
 
 _settings_used = operator.attrgetter(
     "timeout", "ca_file", "max_connections", "max_requests_per_minute", "encoding", "timezone", "ls_file_index",
-    "index_page", "kbytes_ps",
+    "index_page", "kbytes_ps", "chmod",
 )  # fmt: skip
 
 

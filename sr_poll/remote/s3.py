@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote_to_bytes
 from lxml import etree
 
 from sr_poll.config.endpoint import Endpoint
-from sr_poll.errors import LoginRefused, Missing, NoKeys, NotAListing, RemoteError, Unreachable
+from sr_poll.errors import LoginRefused, Missing, NoKeys, NotAListing, RemoteError, Unavailable, Unreachable
 from sr_poll.model import NOTHING, SECOND, Entry, Listing
 from sr_poll.remote.account import Account
 from sr_poll.remote.deadline import Deadline
@@ -23,6 +23,7 @@ from sr_poll.remote.web_files import HttpConnection, facts_of
 
 FITS_IN_A_HOST_NAME = re.compile(r"[a-z0-9][a-z0-9-]*")
 REGION = re.compile(r"[a-z0-9-]{1,40}")
+PAGE_KEYS = 1000
 BAD_KEYS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken", "TokenRefreshRequired")
 
 logging.getLogger("botocore").setLevel(logging.WARNING)  # at debug level it logs session tokens
@@ -68,18 +69,25 @@ class S3Connection(HttpConnection):
         prefix = _prefix(request)
         entries: list[Entry] = []
         unreadable: list[str] = []
-        token, keys = None, 0
+        token, keys, cut_short = None, 0, None
+        tokens: set[str] = set()
         with Spool(request) as limits:
             while True:
                 page = self._page(request, prefix, token)
                 limits.count(0, len(page))
-                keys += _read_page(page, request, prefix, entries, unreadable)
-                if page.findtext("{*}IsTruncated") != "true":
+                keys += (count := _read_page(page, request, prefix, entries, unreadable))
+                if not _has_more(page, count):
                     break
-                earlier, token = token, page.findtext("{*}NextContinuationToken")
-                if not token or token == earlier:
-                    raise NotAListing(f"the listing of {request.path} is cut short, with no way to go on")
+                token = page.findtext("{*}NextContinuationToken")
+                if not token or token in tokens:
+                    cut_short = "it has more keys, and gives no way to go on"
+                    break
+                tokens.add(token)
                 self.worker.count_request()
+        if cut_short and not entries:
+            raise NotAListing(f"the listing of {request.path} is cut short: {cut_short}")
+        if cut_short:  # its pages may have repeated
+            return Listing([*{entry[:2]: entry for entry in entries}.values()], unreadable, cut_short)
         if prefix and not keys:
             raise NoKeys(f"{request.path}: no key begins with this")
         return Listing(entries, unreadable)
@@ -91,7 +99,8 @@ class S3Connection(HttpConnection):
                     return self.mtime(request)
             self.worker.count_request()
         page = self._page(request, prefix, None, most=1)
-        if prefix and page.find("{*}Contents") is None and page.find("{*}CommonPrefixes") is None:
+        is_empty = page.find("{*}Contents") is None and page.find("{*}CommonPrefixes") is None
+        if prefix and is_empty and not _has_more(page, 0):  # deleted keys can fill a page
             raise Missing(f"{request.path}: no such key")
         return Entry(request.name, "dir")
 
@@ -119,7 +128,10 @@ class S3Connection(HttpConnection):
             return RemoteError(f"{error}. {self.endpoint.withheld}")
         if code in BAD_KEYS:
             return LoginRefused(str(error))
-        return Unreachable(str(error)) if code == "NoSuchBucket" else error
+        if code in ("NoSuchBucket", "RequestTimeTooSkewed"):
+            return Unreachable(str(error))
+        is_outage = response.status == 500 or code in ("SlowDown", "RequestTimeout")
+        return Unavailable(str(error)) if is_outage and not isinstance(error, Unreachable) else error
 
     def check_is_the_file(self, asked: Address, reached: Address, response: Response) -> None:
         if response.headers.get("ETag") == '""' and response.headers.get("Content-Length") == "0":  # SeaweedFS
@@ -153,7 +165,7 @@ class S3Connection(HttpConnection):
         self.client.head_of(response)
         return response
 
-    def _page(self, request: Request, prefix: bytes, token: str | None, most: int = 1000) -> etree._Element:
+    def _page(self, request: Request, prefix: bytes, token: str | None, most: int = PAGE_KEYS) -> etree._Element:
         query = f"delimiter=%2F&encoding-type=url&list-type=2&max-keys={most}&prefix={quote(prefix, safe='')}"
         if token:
             query = f"continuation-token={quote(token, safe='')}&{query}"
@@ -184,6 +196,12 @@ def bucket_address(endpoint: Endpoint, region: str) -> Address:
 def _prefix(request: Request) -> bytes:
     inner = request.raw_path.strip(b"/")
     return inner + b"/" if inner else b""
+
+
+def _has_more(page: etree._Element, keys: int) -> bool:
+    if said := (page.findtext("{*}IsTruncated") or "").strip().lower():
+        return said != "false"
+    return keys >= PAGE_KEYS or bool(page.findtext("{*}NextContinuationToken"))
 
 
 def _read_page(

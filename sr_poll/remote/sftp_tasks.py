@@ -14,6 +14,7 @@ from sr_poll.remote.spool import Spool
 from sr_poll.remote.worker import Worker
 
 MOST_READS = 64
+SHORTEST_READ = 4096
 MOST_READDIRS = 128
 PARSED_AT_ONCE = 250_000  # entries; later ones wait in the spool until the listing has proved to have an end
 
@@ -110,24 +111,29 @@ def fetch(line: Line, request: Request) -> Steps[Entry]:
         looking = yield from _read(line, request, download, handle, before.size)
     finally:
         line.ask(wire.CLOSE, handle)
-    return download.finish(_facts(request, (yield looking)))
+    return download.finish(_facts(request, (yield looking)), may_be_longer=True)
 
 
 def _read(line: Line, request: Request, download: Download, handle: bytes, size: int | None) -> Steps[int]:
-    """Returns the id of a STAT that follows the last READ."""
+    """Returns the id of a STAT that follows the last READ.
+
+    One byte more than `size` is asked for. If it comes, the file is read to its end, as one of unknown length is.
+    """
     reads: deque[tuple[int, int]] = deque()
     asked, step, ahead, looking = download.position, line.read_size, 4, 0
-    # A file that claims to be empty is read to its end all the same, as one of unknown length is.
-    while reads or not size or asked < size:
-        while len(reads) < ahead and (asked < size if size else not reads or asked > step):
+    while True:
+        while len(reads) < ahead and (asked <= size if size else not reads or asked > step):
             length = min(step, size - asked) if size else step
+            if size and asked + length == size and length <= SHORTEST_READ:
+                length += 1  # no server cuts so small a read short but at the end, which saves asking again
             reads.append((line.ask(wire.READ, handle + wire.SPAN.pack(asked, length)), length))
             asked += length
-        if not looking and size is not None and asked >= size:
+        if not looking and size is not None and asked > size:
             looking = line.ask(wire.STAT, string(request.raw_path))
         number, length = reads.popleft()
         reply = yield number
-        if status_of(reply) == wire.EOF:
+        status = status_of(reply)
+        if status == wire.EOF or (status == wire.FAILURE and size and download.position == size):
             break
         data = expect(wire.DATA, reply, request.path)[4:]
         if len(data) > length:
@@ -136,8 +142,12 @@ def _read(line: Line, request: Request, download: Download, handle: bytes, size:
             break
         download.write(data)
         ahead = min(ahead + 1, MOST_READS)
+        if size is not None and download.position > size:
+            size, looking = None, 0
         if rest := length - len(data):
-            step, looking = min(step, max(len(data), 4096)), 0
+            if download.position == size:
+                break
+            step, looking = min(step, max(len(data), SHORTEST_READ)), 0
             reads.appendleft((line.ask(wire.READ, handle + wire.SPAN.pack(download.position, rest)), rest))
     return looking or line.ask(wire.STAT, string(request.raw_path))
 

@@ -2,13 +2,14 @@
 
 from struct import Struct
 
-from sr_poll.errors import Missing, RemoteError, Unsupported
+from sr_poll.errors import Missing, RemoteError, Unavailable, Unsupported
 from sr_poll.model import SECOND, Entry, Kind
 from sr_poll.remote.file import KINDS
 
 INIT, VERSION, OPEN, CLOSE, READ, OPENDIR, READDIR, REMOVE, REALPATH, STAT = 1, 2, 3, 4, 5, 11, 12, 13, 16, 17
 STATUS, HANDLE, DATA, NAME, ATTRS, EXTENDED, EXTENDED_REPLY = 101, 102, 103, 104, 105, 200, 201
 EOF, NO_SUCH_FILE, PERMISSION_DENIED, FAILURE, OP_UNSUPPORTED, NO_SUCH_PATH = 1, 2, 3, 4, 8, 10
+NO_CONNECTION, CONNECTION_LOST = 6, 7  # from a gateway, about the store behind it
 HAS_SIZE, HAS_OWNER, HAS_MODE, HAS_TIMES, HAS_EXTENSIONS = 1, 2, 4, 8, 0x80000000
 
 U32, U64 = Struct(">I"), Struct(">Q")
@@ -19,6 +20,13 @@ FOR_READING = Struct(">II").pack(1, 0)
 _USUAL_ATTRS = Struct(">IQ8xI4xI")
 _USUAL_FLAGS = HAS_SIZE | HAS_OWNER | HAS_MODE | HAS_TIMES
 _HINTS: dict[bytes, Kind] = {b"d": "dir", b"l": "link"}  # from the `ls -l` line, for a server that sends no type
+_ERRORS: dict[int, type[RemoteError]] = {
+    NO_SUCH_FILE: Missing,
+    NO_SUCH_PATH: Missing,
+    OP_UNSUPPORTED: Unsupported,
+    NO_CONNECTION: Unavailable,
+    CONNECTION_LOST: Unavailable,
+}
 _MODES = tuple(range(0o10000))  # so that a million entries share a few numbers
 
 Reply = tuple[int, memoryview]  # the type, and what follows the request id
@@ -43,8 +51,7 @@ def expect(kind: int, reply: Reply, path: str) -> memoryview:
     if code is None:
         raise RemoteError(f"{path}: the server sent a packet of type {reply[0]} in place of {kind}")
     words = read_string(reply[1], 4)[:300].decode(errors="replace") if len(reply[1]) >= 8 else ""
-    error = Missing if code in (NO_SUCH_FILE, NO_SUCH_PATH) else Unsupported if code == OP_UNSUPPORTED else RemoteError
-    raise error(f"{path}: {words or f'SFTP status {code}'}")
+    raise _ERRORS.get(code, RemoteError)(f"{path}: {words or f'SFTP status {code}'}")
 
 
 def read_attrs(name: str, body: bytes | memoryview, at: int = 0, hint: Kind = "file") -> tuple[Entry | None, int]:

@@ -1,5 +1,7 @@
 """What a connection tells its host about a failure, beyond the public errors."""
 
+import re
+
 from sr_poll.errors import LoginRefused, RemoteError, Unreachable, Untrusted
 
 
@@ -34,6 +36,11 @@ class Alone(Exception):
 
     def __init__(self, error: Exception) -> None:
         self.error = error
+
+
+def without_queries(text: str) -> str:
+    """For words that are not ours, and may repeat an address with its key."""
+    return re.sub(r"(/[^\s?]*)\?\S+", r"\1", text)
 
 
 def reason(error: BaseException) -> str:

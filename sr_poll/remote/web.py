@@ -7,20 +7,21 @@ from urllib.parse import quote, unquote, unquote_to_bytes
 
 from sr_poll import listing
 from sr_poll.config.endpoint import Endpoint
-from sr_poll.errors import NotAListing, RemoteError
+from sr_poll.errors import Error, NotAListing, RemoteError
 from sr_poll.model import NOTHING, Entry, Listing, Page, to_bytes
 from sr_poll.remote.account import Account
 from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.lending import login_words
 from sr_poll.remote.request import Request
-from sr_poll.remote.signals import Alone
+from sr_poll.remote.signals import Alone, without_queries
 from sr_poll.remote.web_browser import URL_CHARACTERS, Browser
 from sr_poll.remote.web_client import Address, Origin, Response, release
 from sr_poll.remote.web_files import HttpConnection, facts_of
 from sr_poll.remote.worker import Worker
 
 PACKED = {"Accept-Encoding": "gzip"}
-HEAD_REFUSED = (400, 403, 405, 501)
+THE_FILE = (200, 203, 206)  # a 202 or a 204 tells nothing about it
+HEAD_REFUSED = (202, 204, 400, 403, 405, 501)
 LOGIN_WANTED = (400, 401, 403, 404)  # nginx has the first for a missing certificate, and some hide behind the last
 SCRIPT = re.compile(
     r"(\.(php\d?|[ps]?html?|f?cgi|pl|py|rb|sh|as[hp]x?|jspx?|cfm|do|action|exe|dll|xml|json)|/cgi-bin/[^/]+)$", re.I
@@ -52,12 +53,17 @@ class WebConnection(HttpConnection):
     def list(self, request: Request) -> Listing:
         page = self._page(request)
         self.deadline.stop()
-        if not request.read_page:
-            settings = request.settings
-            return listing.parse_page(page, time.time(), timezone=settings.timezone, encoding=settings.encoding)
+        settings = request.settings
         try:
-            return request.read_page(page)
+            if request.read_page:
+                return request.read_page(page)
+            return listing.parse_page(page, time.time(), timezone=settings.timezone, encoding=settings.encoding)
+        except Error as error:
+            error.args = (without_queries(str(error)),)
+            raise Alone(error) from error
         except Exception as error:
+            if not request.read_page:
+                raise
             raise Alone(error) from error
 
     def stat(self, request: Request) -> Entry:
@@ -127,7 +133,7 @@ class WebConnection(HttpConnection):
                 self.worker.count_request()
                 if response.status in (405, 501):
                     learned["refuses_head"] = True
-            elif response.status >= 300:
+            elif response.status not in THE_FILE:
                 raise self.failure(reached, response)
             else:
                 self.client.head_of(response)
@@ -138,7 +144,7 @@ class WebConnection(HttpConnection):
             self.worker.count_request()
             reached, response = self.ask("GET", asked)
         # A directory whose index is closed to us is a directory all the same.
-        if response.status >= 300 and not (response.status == 403 and reached.path == asked.path + "/"):
+        if response.status not in THE_FILE and not (response.status == 403 and reached.path == asked.path + "/"):
             raise self.failure(reached, response)
         self.client.head_of(response, 2)
         return reached, response

@@ -8,17 +8,25 @@ from urllib.parse import quote, unquote, urljoin
 
 from sr_poll import __version__
 from sr_poll.config.endpoint import Endpoint
-from sr_poll.errors import Error, LoginRefused, Missing, RemoteError, Unreachable, Unsupported, Untrusted
+from sr_poll.errors import Error, LoginRefused, Missing, RemoteError, Unavailable, Unreachable, Unsupported, Untrusted
 from sr_poll.remote.account import Account
 from sr_poll.remote.lending import host_of, lent, login_words
-from sr_poll.remote.signals import Alone, Busy, LoginNeeded
+from sr_poll.remote.signals import Alone, Busy, LoginNeeded, without_queries
 from sr_poll.remote.web_client import Address, Origin, Response, WebClient, release
 from sr_poll.remote.web_login import WebLogin, has_secrets
 from sr_poll.remote.worker import Worker
 
 MOST_REDIRECTS = 12
 REDIRECTS = (301, 302, 303, 307, 308)
-HEADERS = {"User-Agent": f"sr_poll/{__version__}", "Accept": "*/*", "Accept-Encoding": "identity"}
+OUTAGES = (408, 502, 504, *range(520, 528), 530)  # from 520 on, they are Cloudflare's
+HEADERS = {
+    "User-Agent": f"sr_poll/{__version__}",
+    "Accept": "*/*",
+    "Accept-Encoding": "identity",
+    # A cache would answer with the version before. `max-age=0` lets it, if the rewrite kept the file's time.
+    "Cache-Control": "no-cache",
+    "Pragma": "no-cache",
+}
 URL_CHARACTERS = "%/:?#[]@!$&'()*+,;=~"
 
 
@@ -55,7 +63,9 @@ class Browser:
                 if address.origin == self.origin or isinstance(error, LoginRefused):
                     raise
                 self._client.deadline.check()
-                raise Alone(error if isinstance(error, Untrusted) else Unreachable(f"redirected to {error}")) from error
+                if isinstance(error, Untrusted):
+                    raise Alone(error) from error
+                raise Unavailable(f"redirected to {error}") from error
             # A DELETE that was followed could remove a whole directory, or "succeed" at a login page.
             if response.status not in REDIRECTS or "Location" not in response.headers or method == "DELETE":
                 if logging_in and response.status < 400:
@@ -187,13 +197,15 @@ class Browser:
 def failure(address: Address, response: Response, words: str = "") -> RemoteError:
     """What a status other than success means."""
     status = response.status
-    text = f"{address}: {status} {response.reason or ''}".rstrip() + (f": {words}" if words else "")
+    text = f"{address}: {status} {response.reason or ''}".rstrip() + (f": {without_queries(words)}" if words else "")
     if status in (404, 410):
         return Missing(text)
     if status in (405, 501):
         return Unsupported(text)
     if status in (429, 503):
         return Busy(text, _retry_after(response))
+    if status in OUTAGES:
+        return Busy(text, wait) if (wait := _retry_after(response)) else Unavailable(text)
     if status == 407:
         return LoginRefused(text)
     return RemoteError(text)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import http.client
 import logging
+import re
 import socket
 import ssl
 from collections.abc import Iterator, Mapping
@@ -19,8 +20,9 @@ from sr_poll.config.endpoint import Endpoint
 from sr_poll.errors import RemoteError, Unreachable
 from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.download import CHUNK
-from sr_poll.remote.signals import Lost, reason
+from sr_poll.remote.signals import Lost, reason, without_queries
 from sr_poll.remote.tls import Tls, secure
+from sr_poll.remote.web_reply import Reply
 
 MOST_ORIGINS = 8
 WORTH_DRAINING = 64 << 10
@@ -59,7 +61,7 @@ class Address(NamedTuple):
                 return cls(Origin.of(parts.scheme, parts.hostname, parts.port), parts.path or "/", parts.query or None)
         except ValueError:
             pass
-        raise RemoteError(f"an address beginning with {url.partition(':')[0][:20]!r} is not a valid web address")
+        raise RemoteError(f"an address beginning with {re.split('[:?]', url)[0][:20]!r} is not a valid web address")
 
     @property
     def target(self) -> str:
@@ -81,6 +83,8 @@ class _Line:
         self.client = client
         self.origin = origin
         self.endpoint = endpoint
+        self.replies = 0  # on the present socket
+        self.surplus = b""  # what followed the latest one
         url = str(origin)
         proxy = endpoint.proxy or requests.utils.select_proxy(url, requests.utils.get_environ_proxies(url))
         self._adapter = HTTPAdapter(pool_connections=1, pool_maxsize=1)
@@ -98,6 +102,9 @@ class _Line:
         self.prefix = url if proxy and not secure_class else ""  # a proxy is told the whole address
         self.headers = {"Host": url.partition("//")[2]} if self.prefix else {}
 
+    def note_surplus(self, data: bytes) -> None:
+        self.surplus = data
+
     def close(self) -> None:
         self.pool.close()
         self._adapter.close()
@@ -107,8 +114,10 @@ class _Plain(HTTPConnection):
     def __init__(self, *args: Any, line: _Line, **options: Any) -> None:
         super().__init__(*args, **options)
         self.line = line
+        self.response_class = functools.partial(Reply, on_surplus=line.note_surplus)  # type: ignore[assignment]
 
     def _new_conn(self) -> socket.socket:
+        self.line.replies = 0
         try:
             sock = self.line.client.deadline.connect(self._dns_host, self.port)
         except (OSError, UnicodeError) as error:
@@ -146,7 +155,11 @@ class _Secure(_Plain, HTTPSConnection):
 class WebClient:
     """Skips `requests.Session`, which costs more than the exchange itself and would read .netrc."""
 
-    def __init__(self, deadline: Deadline, ca_file: str | None) -> None:
+    _latest: _Line
+
+    def __init__(self, deadline: Deadline, ca_file: str | None, erratic: set[Origin] | None = None) -> None:
+        """`erratic` gathers the origins that have sent replies unasked. No connection to one is used twice."""
+        self._erratic = set() if erratic is None else erratic
         self.deadline = deadline
         self.ca_file = ca_file
         self.repin = False
@@ -157,7 +170,7 @@ class WebClient:
         self, method: str, address: Address, endpoint: Endpoint, headers: Mapping[str, str], body: bytes | None = None
     ) -> Response:
         """`endpoint` gives the proxy and the client certificate. The caller must `release` the response."""
-        line = self._line(address.origin, endpoint)
+        line = self._latest = self._line(address.origin, endpoint)
         self.deadline.start()
         try:
             response: Response = line.pool.urlopen(
@@ -169,6 +182,11 @@ class WebClient:
         except ValueError:  # whose text would show the header
             raise RemoteError(f"{address}: a header or the address holds a character that HTTP forbids") from None
         self.deadline.check()  # headers that were cut off look complete
+        line.replies += 1
+        response.reason = without_queries(response.reason or "")
+        if response.status == 408 and line.replies > 1:  # its farewell to an idle connection crossed our request
+            release(response)
+            raise Lost(f"408 {response.reason}")
         return response
 
     def chunks(self, response: Response) -> Iterator[bytes]:
@@ -179,24 +197,40 @@ class WebClient:
         except BROKEN as error:
             raise Lost(f"the reply was cut short: {_cause(error)}") from error
         self.deadline.check()
+        self._check_in_step()
+        surplus = self._latest.surplus.removeprefix(b"\r\n")  # which some old servers add
+        if surplus and not surplus.startswith(b"HTTP/") and "Transfer-Encoding" not in response.headers:
+            raise RemoteError(f"{self._latest.origin} sent more bytes than its Content-Length states")
 
     def head_of(self, response: Response, most: int = WORTH_DRAINING) -> bytes:
         """The start of a body that ought to be short. Releases the response."""
+        start = b""
         try:
             with contextlib.suppress(*BROKEN):
-                return response.read(most, decode_content=False)
-            return b""
+                start = response.read(most, decode_content=False)
         finally:
             release(response)
+        self._check_in_step()
+        return start
 
     def close(self) -> None:
         while self._lines:
             self._lines.popitem()[1].close()
 
+    def _check_in_step(self) -> None:
+        """Of two replies to one request, only the first on its connection is surely the right one."""
+        line = self._latest
+        if line.surplus.startswith(b"HTTP/"):
+            self._erratic.add(line.origin)
+            if line.replies > 1:
+                raise Lost("the server sent a reply that was not asked for")
+
     def _line(self, origin: Origin, endpoint: Endpoint) -> _Line:
         key = (origin, endpoint.client_cert)  # a connection that has shown a certificate is logged in for good
-        if key in self._lines:
-            return self._lines[key]
+        if line := self._lines.get(key):
+            if not line.surplus and origin not in self._erratic:
+                return line
+            self._lines.pop(key).close()
         if len(self._lines) >= MOST_ORIGINS:
             self._lines.popitem()[1].close()
         self._lines[key] = line = _Line(origin, endpoint, self)
@@ -216,4 +250,4 @@ def _cause(error: BaseException) -> str:
     """urllib3 wraps the error that says something in others that name its own objects."""
     while inner := next((arg for arg in error.args if isinstance(arg, BaseException)), None):
         error = inner
-    return reason(error)[:300]
+    return without_queries(reason(error))[:300]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from email.utils import formatdate
 
 from sr_poll.config.endpoint import Endpoint
-from sr_poll.errors import NotAListing, RemoteError, Unreachable, Unsupported
+from sr_poll.errors import NotAListing, RemoteError, Unavailable, Unreachable, Unsupported
 from sr_poll.model import NOTHING, SECOND, Entry
 from sr_poll.remote.account import Account
 from sr_poll.remote.connection import OneAtATime
@@ -31,7 +31,7 @@ class HttpConnection(OneAtATime):
 
     def __init__(self, endpoint: Endpoint, account: Account, deadline: Deadline) -> None:
         super().__init__(endpoint, account, deadline)
-        self.client = WebClient(deadline, account.settings.ca_file)
+        self.client = WebClient(deadline, account.settings.ca_file, account.learned.setdefault("erratic", set()))
 
     @abstractmethod
     def locate(self, request: Request) -> Address:
@@ -80,7 +80,7 @@ class HttpConnection(OneAtATime):
         self.client.head_of(response)
         error = failure(address, response)
         if isinstance(error, Unreachable) and address.origin != self.origin and error.retry_after is None:
-            return RemoteError(str(error))
+            return Unavailable(str(error))
         return error
 
     def check_is_the_file(self, asked: Address, reached: Address, response: Response) -> None:
@@ -174,8 +174,8 @@ class HttpConnection(OneAtATime):
 def facts_of(name: str, response: Response) -> Entry:
     headers = response.headers
     size = None
-    if response.status == 206:
-        span = CONTENT_RANGE.match(headers.get("Content-Range", ""))
+    span = CONTENT_RANGE.match(headers.get("Content-Range", ""))
+    if span or response.status == 206:  # a cache may pass off a part with a 200
         size = int(span[2]) if span else None
     elif "Transfer-Encoding" not in headers and LENGTH.fullmatch(length := headers.get("Content-Length", "").strip()):
         size = int(length)

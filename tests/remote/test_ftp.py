@@ -1,8 +1,20 @@
+import time
+
 import pytest
 
-from sr_poll.errors import ChangedMeanwhile, LoginRefused, Missing, NotAListing, RemoteError, Unreachable, Unsupported
+from sr_poll.errors import (
+    ChangedMeanwhile,
+    LoginRefused,
+    Missing,
+    NotAListing,
+    RemoteError,
+    Unavailable,
+    Unreachable,
+    Unsupported,
+)
 from tests.rig.faulty_sources import Ftp, Scripted, trickle
 from tests.rig.sites import Memory, fetched, names, write_credentials
+from tests.rig.source_servers import PureFtpd
 from tests.rig.sources import Pyftpdlib, Vsftpd
 
 LINE = b"-rw-r--r-- 1 u g 5 Jan  2  2020 %s\r\n"
@@ -119,7 +131,9 @@ def test_a_cut_listing_proves_nothing(connect):
     [
         ({"RETR": lambda session, _: session.send(b"da", opening="150 a (4 bytes)")}, ChangedMeanwhile),
         ({"RETR": lambda session, _: session.send(b"da"), "SIZE": "213 4"}, ChangedMeanwhile),
-        ({"RETR": lambda session, _: session.send(b"da", closing="451 disk error")}, RemoteError),
+        ({"RETR": lambda session, _: session.send(b"da", closing="451 disk error")}, Unavailable),
+        ({"RETR": lambda session, _: session.send(b"da", closing="551 bad page")}, RemoteError),
+        ({"RETR": lambda session, _: session.send(b"data", opening="150 a (2 bytes)")}, ChangedMeanwhile),
         ({"RETR": lambda session, _: session.send(trickle)}, RemoteError),
     ],
 )
@@ -154,3 +168,94 @@ def test_ftps_never_falls_back_to_plain_text(connect):
         error = connect(server.url.replace("ftp://", "ftps://me:pw@")).list("/").exception()
         assert isinstance(error, Unreachable) and "502" in str(error)
         assert not any(line.startswith(("USER", "PASS")) for line in server.seen)
+
+
+@pytest.mark.parametrize("keep_lines", [False, True], ids=["MLSD", "LIST"])
+def test_pure_ftpd_says_when_it_leaves_files_out(connect, keep_lines):
+    with PureFtpd(extra="-L 20:8") as server:
+        write_credentials(server.credentials_line)
+        (server.root / "few").mkdir()
+        for number in range(30):
+            (server.root / f"{number}").touch()
+        site = connect(server)
+        listing = site.list("/", keep_lines=keep_lines).result()
+        assert "Output truncated to 20 matches" in listing.cut_short and 18 <= len(listing.entries) <= 20
+        assert site.list("/few", keep_lines=keep_lines).result().cut_short is None
+
+
+@pytest.mark.parametrize(
+    ("closing", "is_cut"),
+    [
+        ("226-Listing truncated\r\n226 Transfer complete", True),
+        ("226 Too many files, showing the first 1 entries", True),
+        ("226 Directory listing incomplete", True),
+        ("226-Options: -a -l\r\n226-2 files used (0%) - authorized: 1000 files\r\n226 1 matches total", False),
+        ("226 Sent /truncated", False),
+    ],
+)
+def test_other_words_for_a_cut_listing(connect, closing, is_cut):
+    with Ftp(LIST=lambda session, _: session.send(LINE % b"a", closing=closing)) as server:
+        assert bool(connect(server).list("/truncated").result().cut_short) == is_cut
+
+
+@pytest.mark.parametrize(("more", "closing"), [(b"", "226 Output truncated to 1 matches"), (b"what?\r\n", "226 ok")])
+def test_part_of_the_parent_proves_no_absence(connect, more, closing):
+    def enter(session, path):
+        session.say("250 ok" if path == "/" else "550 Failed to change directory.")
+
+    with Ftp(CWD=enter, LIST=lambda session, _: session.send(LINE % b"a" + more, closing=closing)) as server:
+        assert type(connect(server).list("/closed").exception()) is RemoteError
+
+
+@pytest.mark.parametrize(("chmod", "has_the_fact", "lists"), [(0o040, True, 0), (0o040, False, 1), (0o400, False, 0)])
+def test_modes_over_mlsd(connect, chmod, has_the_fact, lists):
+    without = "handler.on_connect = lambda self: self._available_facts.remove('unix.mode')"
+    with Pyftpdlib(extra="" if has_the_fact else without) as server:
+        write_credentials(server.credentials_line)
+        (server.root / "private").touch(0o600)
+        (entry,) = connect(server, chmod=chmod).list("/").result().entries
+        assert (entry.mode, entry.precision) == (0o600 if chmod == 0o040 else None, 1)
+        assert any("<- LIST" in line for line in server.requests()) == lists
+
+
+@pytest.mark.parametrize(("opening", "size"), [("150 a (2 bytes)", 2), ("150 a", 2), ("150 a (2 bytes)", 4)])
+@pytest.mark.parametrize("holds_still", [True, False])
+def test_a_file_that_is_longer_than_stated(connect, opening, size, holds_still):
+    times = iter(["213 20200102030405", "213 20200102030405" if holds_still else time.strftime("213 %Y%m%d%H%M%S")])
+    verbs = {
+        "RETR": lambda session, _: session.send(b"data", opening),
+        "MDTM": lambda session, _: session.say(next(times)),
+    }
+    with Ftp(SIZE=f"213 {size}", **verbs) as server:
+        future = connect(server).fetch("/a", Memory())
+        assert future.result().size == 4 if holds_still else isinstance(future.exception(), ChangedMeanwhile)
+
+
+@pytest.mark.parametrize(
+    "verbs",
+    [
+        {"RETR": lambda session, _: session.refuse("425 Cannot open data connection")},
+        {"RETR": lambda session, _: session.refuse("450 File busy")},
+        {"RETR": lambda session, _: session.refuse("550 Failed"), "SIZE": "451 Local error", "CWD": "451 Local error"},
+    ],
+)
+def test_a_refusal_for_the_moment_is_an_outage(connect, verbs):
+    with Ftp(**verbs) as server:
+        assert type(connect(server).fetch("/a", Memory()).exception()) is Unavailable
+
+
+@pytest.mark.parametrize("surplus", ["at once", "late", "within"])
+def test_a_surplus_reply_is_not_taken_for_the_next(connect, surplus):
+    def retrieve(session, name):
+        closings = {"at once": "226 done\r\n213 9", "within": "226-sent\r\n2260 free\r\n226 done", "late": "226 done"}
+        session.send(b"data", "150 (4 bytes)", closings[surplus])
+        session.owes = surplus == "late"
+
+    def delete(session, name):
+        session.say("226 done\r\n" * getattr(session, "owes", 0) + "550 Permission denied")
+
+    with Ftp(RETR=retrieve, DELE=delete) as server:
+        site = connect(server, max_connections=1)
+        assert fetched(site, "/a") == b"data"
+        assert "Permission denied" in str(site.remove("/a").exception())
+        assert server.connections == (2 if surplus == "late" else 1)

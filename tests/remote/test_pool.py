@@ -12,7 +12,7 @@ from concurrent.futures import wait
 import pytest
 
 from sr_poll import backoff
-from sr_poll.errors import RemoteError, Unreachable, Unsupported
+from sr_poll.errors import RemoteError, Unavailable, Unreachable, Unsupported
 from sr_poll.remote import deadline, worker
 from tests.rig.faulty_sources import Scripted, Web, hang, trickle
 from tests.rig.processes import free_port, wait_until
@@ -216,7 +216,7 @@ def test_a_short_retry_after_is_waited_out(connect):
     assert times[1] - times[0] >= 1
 
 
-@pytest.mark.parametrize("status", [401, 403, 500, 503])
+@pytest.mark.parametrize("status", [401, 403, 500, 502, 503])
 def test_one_failing_path_fails_alone(connect, status):
     with Web(lambda exchange: exchange.reply(status if exchange.path == "/bad" else 200)) as server:
         site = connect(server)
@@ -264,3 +264,31 @@ def test_every_request_ends_rightly_while_connections_are_cut(source, connect, m
             cut_off += any(errors)
             wait_until(lambda: not any(site.stat(f"{source.path}/0").exception() for site in sites))
     assert cut_off
+
+
+@pytest.mark.parametrize("status", [408, 502, 503, 504, 521, 524, 530])
+@pytest.mark.parametrize("redirected", [False, True])
+def test_an_outage_is_no_fault_of_a_lone_file(connect, monkeypatch, status, redirected):
+    monkeypatch.setattr(backoff, "RECONNECT", backoff.Backoff(0.01, 0.02))
+    with (
+        Web(lambda exchange: exchange.reply(status, Connection="close")) as server,
+        Web(lambda exchange: exchange.reply(302, Location=server.url)) as front,
+    ):
+        site = connect(front if redirected else server)
+        errors = [site.fetch("/a", Memory()).exception() for _ in range(12)]
+    assert type(errors[0]) is Unavailable and all(isinstance(error, Unreachable) for error in errors)
+
+
+def test_a_server_that_hangs_up_or_goes_on_hanging_is_an_outage(connect):
+    with Scripted(lambda sock: sock.recv(4096), "http") as server:
+        assert type(connect(server).fetch("/a", Memory()).exception()) is Unavailable
+    with Scripted(hang, "http") as server:
+        site = connect(server, timeout=0.2)
+        assert [type(site.fetch("/a", Memory()).exception()) for _ in range(2)] == [RemoteError, Unavailable]
+
+
+def test_any_number_of_502s_hold_up_no_other_file(connect):
+    with Web(lambda exchange: exchange.reply(502 if exchange.path == "/bad" else 200)) as server:
+        site = connect(server)
+        futures = [site.fetch(path, Memory()) for path in ["/bad"] * 30 + ["/a"]]
+        assert [type(future.exception()) for future in futures] == [Unavailable] * 30 + [type(None)]

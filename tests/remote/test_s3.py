@@ -3,10 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sr_poll.config.endpoint import Endpoint
-from sr_poll.errors import LoginRefused, Missing, NotAListing, RemoteError
+from sr_poll.errors import LoginRefused, Missing, NotAListing, RemoteError, Unavailable
 from sr_poll.remote.s3 import bucket_address
 from tests.rig.faulty_sources import Web
-from tests.rig.sites import fetched, names, write_credentials
+from tests.rig.sites import Memory, fetched, names, write_credentials
 
 PAGE = b"<ListBucketResult><IsTruncated>%s</IsTruncated>%s</ListBucketResult>"
 
@@ -75,3 +75,26 @@ def test_what_is_not_a_whole_listing(connect, body):
 def test_addresses_at_amazon():
     assert bucket_address(Endpoint("s3", "noaa"), "eu-west-3").url == "https://noaa.s3.eu-west-3.amazonaws.com"
     assert bucket_address(Endpoint("s3", "a.b"), "us-east-1").url == "https://s3.us-east-1.amazonaws.com/a.b"
+
+
+@pytest.mark.parametrize(("flag", "token", "keys"), [(b"true", b"", 2), (b"True", b"same", 2), (b"", b"", 1000)])
+def test_paging_that_ends_early_gives_what_was_listed(connect, flag, token, keys):
+    rows = b"".join(b"<CommonPrefixes><Prefix>%d/</Prefix></CommonPrefixes>" % number for number in range(keys))
+    body = PAGE % (flag, rows + b"<NextContinuationToken>%s</NextContinuationToken>" % token)
+    with Web(lambda exchange: exchange.reply(200, body)) as server:
+        write_credentials(f"s3://bucket s3_endpoint={server.url}")
+        listing = connect("s3://bucket").list("/").result()
+    assert listing.cut_short and len(listing.entries) == keys
+
+
+def test_an_empty_page_with_more_to_come_proves_no_absence(connect):
+    with Web(lambda exchange: exchange.reply(200, PAGE % (b"true", b""))) as server:
+        write_credentials(f"s3://bucket s3_endpoint={server.url}")
+        assert connect("s3://bucket").stat("/a/").result().kind == "dir"
+
+
+@pytest.mark.parametrize(("status", "code"), [(500, b"InternalError"), (503, b"SlowDown"), (400, b"RequestTimeout")])
+def test_an_outage_of_the_store(connect, status, code):
+    with Web(lambda exchange: exchange.reply(status, b"<Error><Code>%s</Code></Error>" % code)) as server:
+        write_credentials(f"s3://bucket s3_endpoint={server.url}")
+        assert type(connect("s3://bucket").fetch("/a", Memory()).exception()) is Unavailable

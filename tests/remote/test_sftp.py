@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sr_poll.errors import RemoteError, Unreachable, Unsupported
+from sr_poll.errors import ChangedMeanwhile, RemoteError, Unavailable, Unreachable, Unsupported
 from sr_poll.remote import sftp_tasks, sftp_wire
+from sr_poll.remote.sftp import SftpConnection
 from tests.rig import odd_sftp
 from tests.rig.sites import Memory, fetched, names
 from tests.rig.sources import OpenSsh, introduce
@@ -27,7 +28,9 @@ def odd(connect):
         server.close()
 
 
-@pytest.mark.parametrize("quirks", [["short-reads"], ["no-stat"], ["short-reads", "no-stat"], ["two-handles"]])
+@pytest.mark.parametrize(
+    "quirks", [["short-reads"], ["no-stat"], ["short-reads", "no-stat"], ["two-handles"], ["no-eof"]]
+)
 def test_downloads_from_odd_servers(odd, quirks):
     site = odd(*quirks, max_connections=1)
     sinks = [Memory() for _ in range(8)]
@@ -114,3 +117,36 @@ def test_any_mix_of_attributes_is_read(rows):
         for name, flags, size in rows
         if name not in (b"", b".", b"..") and b"/" not in name and b"\0" not in name
     ]
+
+
+@pytest.mark.parametrize("quirks", [[], ["short-reads"]])
+def test_a_file_is_read_to_its_end_whatever_stat_says(odd, quirks):
+    site, whole = odd(*quirks), len(odd_sftp.CONTENT)
+    for stated in (0, 1, 1500, 4096, 6000, 32767, 32768, 32769, whole - 1):
+        assert site.fetch(f"/says/{stated}", sink := Memory()).result().size == whole
+        assert sink.data == odd_sftp.CONTENT
+    for path in (f"/says/{whole + 1}", "/growing"):
+        assert isinstance(site.fetch(path, Memory()).exception(), ChangedMeanwhile)
+
+
+@pytest.mark.parametrize("source", ["sftp"], indirect=True)
+@pytest.mark.parametrize(("size", "reads"), [(0, 1), (4096, 1), (20_000, 2)])
+def test_a_small_download_takes_two_round_trips(source, connect, monkeypatch, size, reads):
+    source.put("a", bytes(size))
+    rounds, flush = [], SftpConnection._flush
+
+    def counted(connection):
+        if connection._outgoing:
+            rounds.append(len(connection._unanswered))
+        flush(connection)
+
+    site = connect(source)
+    site.home().result()
+    monkeypatch.setattr(SftpConnection, "_flush", counted)
+    assert fetched(site, f"{source.path}/a") == bytes(size)
+    assert rounds[:2] == [2, reads + 1]  # STAT and OPEN, then every READ and STAT
+    assert len(rounds) <= 3  # and a CLOSE that is not waited for
+
+
+def test_a_gateway_that_has_lost_its_store(odd):
+    assert type(odd().fetch("/away", Memory()).exception()) is Unavailable

@@ -1,12 +1,14 @@
 import gzip
+import logging
 
 import pytest
 
-from sr_poll.errors import NotAListing, PluginError, RemoteError, Unreachable
+from sr_poll.errors import NotAListing, PluginError, RemoteError, Unavailable
 from sr_poll.model import Entry, Listing
 from tests.rig.faulty_sources import Scripted, Web, index
 from tests.rig.processes import free_port
-from tests.rig.sites import DAY_AGO, Memory, fetched, names
+from tests.rig.sites import DAY_AGO, Memory, age, fetched, names, write_credentials
+from tests.rig.source_servers import Nginx, Squid
 
 PACKED = gzip.compress(index("a", "b"))
 
@@ -70,7 +72,7 @@ def test_a_bad_redirect_fails_alone(connect):
     with redirecting(table) as server:
         site = connect(server)
         assert [type(site.fetch(path, Memory()).exception()) for path in table] == [
-            Unreachable,
+            Unavailable,
             RemoteError,
             RemoteError,
         ]
@@ -140,3 +142,131 @@ def test_the_media_type_is_told(connect, disposition, media_type):
     with Web(lambda exchange: exchange.reply(200, b"data", **headers)) as server:
         site = connect(server)
         assert site.stat("/a").result().media_type == site.fetch("/a", Memory()).result().media_type == media_type
+
+
+def test_a_cache_never_answers_with_the_version_before(connect, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    with Nginx(extra="location ~ /$ { expires 1h; }") as server, Squid(server) as squid:
+        write_credentials(f"{server.url} proxy={squid.url}")
+        for way, site in (("proxy", connect(server)), ("front", connect(f"http://127.0.0.1:{squid.front_port}"))):
+            (folder := server.root / way).mkdir()
+            for count, content in enumerate((b"old", b"longer", b"LONGER"), 1):  # all with the same time
+                (folder / "a").write_bytes(content)
+                (folder / f"{count}").touch()
+                age(folder / "a")
+                assert site.stat(f"/{way}/a").result().size == len(content)
+                assert fetched(site, f"/{way}/a") == content
+                assert len(names(site, f"/{way}")) == count + 1
+
+
+def reply_with(body, status=b"200 OK"):
+    return b"HTTP/1.1 %s\r\nContent-Length: %d\r\n\r\n%s" % (status, len(body), body)
+
+
+def raw(answer):
+    """`answer` gives the bytes to send for a method and a path."""
+    return Web(lambda exchange: exchange.wfile.write(answer(exchange.command, exchange.path.encode())))
+
+
+@pytest.mark.parametrize(
+    "interim", [b"103 Early Hints\r\nLink: </a.css>", b"102 Processing", b"100 Continue", b"199 X"]
+)
+def test_interim_replies_are_passed_over(connect, interim):
+    with raw(lambda _, path: b"HTTP/1.1 %s\r\n\r\n" % interim * 2 + reply_with(path)) as server:
+        site = connect(server, max_connections=1)
+        assert [fetched(site, path) for path in ("/a", "/b", "/c")] == [b"/a", b"/b", b"/c"]
+        assert server.connections == 1
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        reply_with(b"half") + b" of it",
+        reply_with(b"half", b"206 Partial\r\nContent-Range: bytes 0-3/8"),
+        reply_with(b"half", b"200 OK\r\nContent-Range: bytes 0-3/8"),
+        reply_with(b"", b"101 Switching Protocols"),
+        reply_with(reply_with(b"other"), b"204 No Content"),
+        reply_with(reply_with(b"other"), b"304 Not Modified"),
+        reply_with(b"1\r\nx\r\n0\r\n\r\n", b"200 OK\r\nTransfer-Encoding: gzip, chunked"),
+    ],
+    ids=["surplus", "206", "part-as-200", "101", "204", "304", "coding"],
+)
+def test_a_reply_that_is_not_the_whole_file_fails_alone(connect, reply):
+    with raw(lambda _, path: reply if path == b"/odd" else reply_with(path)) as server:
+        site = connect(server, max_connections=1)
+        assert fetched(site, "/a") == b"/a"
+        assert isinstance(site.fetch("/odd", Memory()).exception(), RemoteError)
+        assert fetched(site, "/b") == b"/b"
+
+
+@pytest.mark.parametrize("status", [204, 304])
+def test_a_forbidden_body_that_comes_late_is_not_the_next_file(connect, status):
+    def answer(exchange):
+        if exchange.path == "/odd":
+            exchange.reply(status, Content_Length=len(reply_with(b"other")))
+            exchange.owed = reply_with(b"other")
+        else:
+            exchange.wfile.write(getattr(exchange, "owed", reply_with(b"data")))
+
+    with Web(answer) as server:
+        site = connect(server, max_connections=1)
+        assert site.fetch("/odd", Memory()).exception()
+        assert fetched(site, "/a") == b"data"
+
+
+def test_a_body_after_head_and_a_line_end_after_a_body_do_no_harm(connect):
+    with raw(lambda _, path: reply_with(path) + b"\r\n") as server:
+        site = connect(server, max_connections=1)
+        for path in ("/a", "/bb"):
+            assert site.stat(path).result().size == len(path) and fetched(site, path) == path.encode()
+
+
+def test_a_reply_that_was_not_asked_for_is_not_the_next_file(connect):
+    def answer(exchange):
+        exchange.wfile.write(getattr(exchange, "owed", b"") + reply_with(exchange.path.encode()))
+        exchange.owed = reply_with(b"other")
+
+    with Web(answer) as server:
+        site = connect(server, max_connections=1)
+        assert fetched(site, "/a") == b"/a"
+        assert "not asked for" in str(site.fetch("/b", Memory()).exception())
+        assert [fetched(site, path) for path in ("/b", "/c", "/d")] == [b"/b", b"/c", b"/d"]
+
+
+def test_the_farewell_to_an_idle_connection_is_not_a_failure(connect):
+    def answer(exchange):
+        exchange.reply(getattr(exchange, "next_status", 200), b"data")
+        exchange.next_status = 408
+
+    with Web(answer) as server:
+        site = connect(server, max_connections=1)
+        assert fetched(site, "/a") == fetched(site, "/b") == b"data"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        b"HTTP/1.1 403 No %s\r\nContent-Length: 0\r\n\r\n",
+        b"GET %s?\r\n",
+        b"HTTP/1.1 302 Go\r\nConnection: close\r\nContent-Length: 0\r\nLocation: %s\r\n\r\n",
+    ],
+    ids=["reason", "echo", "loop"],
+)
+def test_no_error_shows_a_query(connect, caplog, reply):
+    caplog.set_level(logging.DEBUG)
+    with raw(lambda _, path: reply % path) as server:
+        site, query = connect(server), "key=s3cret"
+        futures = (site.list("/", query), site.stat("/a", query), site.fetch("/a", Memory(), query=query))
+        errors = [future.exception() for future in futures]
+    assert all(errors) and "s3cret" not in f"{errors}{caplog.text}"
+
+
+def test_no_error_of_a_page_reader_shows_a_query(connect):
+    def refuse(page):
+        raise NotAListing(f"{page.url} is no listing")
+
+    with redirecting({}) as server:
+        assert (
+            str(connect(server).list("/", "key=s3cret", read_page=refuse).exception()) == f"{server.url}/ is no listing"
+        )

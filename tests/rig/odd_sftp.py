@@ -18,7 +18,7 @@ class Server:
     def __init__(self, quirks):
         self.quirks = quirks
         self.handles = {}
-        self.opened = 0
+        self.opened = self.looks = 0
 
     def answer(self, kind, body):
         name = body[4 : 4 + struct.unpack_from(">I", body)[0]]
@@ -26,6 +26,8 @@ class Server:
             sys.exit()
         if name == b"/ignored":
             return None
+        if name == b"/away":
+            return status(7)
         if kind in (3, 11):
             if "two-handles" in self.quirks and len(self.handles) == 2:
                 return status(4)
@@ -40,12 +42,18 @@ class Server:
         if kind == 12:
             return self.read_directory(name)
         if kind == 17 and "no-stat" not in self.quirks:
-            return 105, struct.pack(">IQ", 1, len(CONTENT))
+            return 105, struct.pack(">IQ", 1, self.stated_size(name))
         return status(8)
+
+    def stated_size(self, name):
+        if name == b"/growing":
+            self.looks += 1
+            return 1500 * self.looks
+        return int(name.removeprefix(b"/says/")) if name.startswith(b"/says/") else len(CONTENT)
 
     def read(self, offset, length):
         data = CONTENT[offset : offset + (min(length, 3000) if "short-reads" in self.quirks else length)]
-        return (103, string(data)) if data else status(1)
+        return (103, string(data)) if data else status(4 if "no-eof" in self.quirks else 1)
 
     def read_directory(self, handle):
         path, nothing = self.handles[handle], struct.pack(">I", 0)

@@ -15,7 +15,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.rig.processes import free_port, program
+from tests.rig.processes import SEARCH_PATH, TOOLS, free_port, port_is_open, program
 from tests.rig.source_base import Server
 
 PASSWORD = "s3cret-Pw"
@@ -144,6 +144,73 @@ server = ThreadedFTPServer(("127.0.0.1", {self.port}), handler)
 server.serve_forever()
 """
         return [sys.executable, self.write("serve.py", script)]
+
+
+class PureFtpd(Server):
+    """`extra` holds its flags. It insists on changing its root and its user, so others than root need sudo."""
+
+    scheme = "ftp"
+    user = "reader"
+    password = PASSWORD
+    unpacked = TOOLS / "pure-ftpd"
+
+    def _program(self, name):
+        places = os.pathsep.join([str(self.unpacked / "usr/sbin"), str(self.unpacked / "usr/bin"), SEARCH_PATH])
+        libraries = os.pathsep.join(map(str, self.unpacked.glob("usr/lib/*-linux-*")))
+        return ["env", f"LD_LIBRARY_PATH={libraries}", shutil.which(name, path=places) or program(name)]
+
+    def command(self):
+        hashed = subprocess.check_output([program("openssl"), "passwd", "-6", PASSWORD], text=True).strip()
+        users = self.write("users", f"{self.user}:{hashed}:65534:65534::{self.root}/./::::::::::::\n")
+        subprocess.run([*self._program("pure-pw"), "mkdb", self.directory / "users.pdb", "-f", users], check=True)
+        return [
+            *([] if IS_ROOT else ["sudo", "-n"]), *self._program("pure-ftpd"), "-S", f"127.0.0.1,{self.port}", "-EH",
+            "-l", f"puredb:{self.directory}/users.pdb", "-f", "none", "-g", self.directory / "pid", *self.extra.split(),
+        ]  # fmt: skip
+
+    def stop(self):
+        if self.daemon and not IS_ROOT:
+            self.daemon.stop()  # sudo passes a SIGTERM on
+        super().stop()
+
+
+class Squid(Server):
+    """A cache with the stock rule of freshness: a proxy on `port`, and a front for the server on `front_port`."""
+
+    scheme = "http"
+
+    def __init__(self, server):
+        super().__init__()
+        self.server = server
+        self.front_port = free_port()
+
+    def is_ready(self):
+        return super().is_ready() and port_is_open(self.front_port)
+
+    def command(self):
+        front = f"accel no-vhost defaultsite=127.0.0.1 vport={self.server.port} allow-direct"
+        config = f"""
+            http_port 127.0.0.1:{self.port}
+            http_port 127.0.0.1:{self.front_port} {front}
+            acl ours port {self.server.port}
+            http_access allow to_localhost ours
+            http_access deny all
+            refresh_pattern . 0 20% 4320
+            visible_hostname localhost
+            dns_nameservers 127.0.0.1
+            pinger_enable off
+            pid_filename none
+            access_log none
+            cache_log /dev/null
+            netdb_filename none
+            shutdown_lifetime 0 seconds
+        """
+        return [program("squid"), "-N", "-d1", "-n", f"test{self.port}", "-f", self.write("squid.conf", config)]
+
+    def stop(self):
+        if self.daemon:
+            self.daemon.stop()  # killed, it would leave its shared memory behind
+        super().stop()
 
 
 class Nginx(Server):
