@@ -18,15 +18,17 @@ from sr_poll.status import buttons, charts, guard, metrics, words
 from sr_poll.status.board import Board, needs_attention, tally
 from sr_poll.status.job_view import shown_params
 from sr_poll.status.pages import JOB_ID, board, known_feed, known_job, pages
+from sr_poll.status.redaction import redacted
 from sr_poll.status.summary import Summary
 
 log = logging.getLogger(__name__)
 
 
-def create_app(token: str | None = None) -> Flask:
+def create_app(token: str | None = None, open_monitoring: bool = False) -> Flask:
+    """`open_monitoring` serves /metrics and /healthz without the token."""
     app = Flask(__name__)
     app.extensions["board"] = Board()
-    app.before_request(lambda: guard.admit(token))
+    app.before_request(lambda: guard.admit(token, open_monitoring))
     app.after_request(guard.with_headers)
     app.register_blueprint(pages)
     app.register_blueprint(pages, name="api", url_prefix="/api")
@@ -70,15 +72,17 @@ def _press(feed: Summary, action: str, offered: Mapping[str, Callable[[Summary],
         abort(409, f"{feed.label}: {error}")
     board().expire()
     log.info("%s, for %s", outcome, request.remote_addr)
-    return Response(printable(outcome), mimetype="text/plain")
+    return Response(_as_text(outcome), mimetype="text/plain")
 
 
 def _refusal(error: HTTPException) -> Response:
-    text = printable(error.description or error.name)
+    text = _as_text(error.description or error.name)
     if request.path.startswith("/api/"):
         response = jsonify(error=text)
     elif request.method == "POST" or error.code in (401, 403):  # a stranger learns nothing, not even the host's name
         response = Response(text, mimetype="text/plain")
+    elif guard.is_monitoring():
+        response = Response(error.name, mimetype="text/plain")
     else:
         response = make_response(render_template("refusal.html", error=error))
     response.status_code = error.code or 500
@@ -98,8 +102,8 @@ def _set_up_templates(app: Flask) -> None:
 
 
 def _as_text(value: Any) -> Any:
-    """Applied to all that a template prints, so that no name can hide behind control characters or break a page."""
-    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    """Applied to all that a template prints, so that no name hides behind control characters and no secret shows."""
+    return printable(redacted(value)) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 def _link(endpoint: str, feed: Summary | None, **values: Any) -> str:

@@ -25,13 +25,19 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def admit(token: str | None) -> None:
+def is_monitoring() -> bool:
+    return request.path in ("/metrics", "/healthz")
+
+
+def admit(token: str | None, open_monitoring: bool) -> None:
     """Raises unless the request may go on."""
+    if open_monitoring and is_monitoring() and request.method in ("GET", "HEAD") and is_loopback(_host_name()):
+        return
     if token:
         # Any name will do: a browser sends the token only to the name that it was typed for.
         _check_token(token)
     elif not is_loopback(_host_name()):
-        raise Forbidden("This page answers only to localhost. To reach it by another name, give it --token-file.")
+        raise Forbidden("This page answers only to localhost. To reach it by another name, start it with a token.")
     if request.method not in ("GET", "HEAD") and not _comes_from_this_page():
         raise Forbidden("An action must come from this page.")
 
@@ -53,7 +59,8 @@ def _check_token(token: str) -> None:
     given = request.authorization and (request.authorization.token or request.authorization.password)
     if not hmac.compare_digest((given or "").encode(), token.encode()):
         challenge = WWWAuthenticate("basic", {"realm": "sr_poll"})
-        raise Unauthorized("Give the token as the password, with any user name.", www_authenticate=challenge)
+        text = "Open the address that `sr_poll web` printed, or give its token as the password, with any user name."
+        raise Unauthorized(text, www_authenticate=challenge)
 
 
 def _comes_from_this_page() -> bool:

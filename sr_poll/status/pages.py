@@ -11,6 +11,7 @@ from sr_poll.errors import StateError
 from sr_poll.status import charts
 from sr_poll.status.board import Board, reading, tally
 from sr_poll.status.job_view import job_as_json
+from sr_poll.status.redaction import redacted
 from sr_poll.status.summary import Summary
 from sr_poll.status.trail import Search
 from sr_poll.status.words import moment
@@ -140,7 +141,9 @@ def job(program: str, label: str, id: int) -> Response:
 
 
 def _answer(template: str, as_json: Callable[[], dict[str, Any]], **values: Any) -> Response:
-    return jsonify(as_json()) if request.blueprint == "api" else make_response(render_template(template, **values))
+    if request.blueprint == "api":
+        return jsonify(redacted(as_json()))
+    return make_response(render_template(template, **values))
 
 
 def _whose(feed: Summary) -> dict[str, object]:

@@ -5,6 +5,8 @@ import configparser
 import os
 import re
 import time
+from concurrent.futures import ThreadPoolExecutor
+from html import unescape
 
 import pytest
 import yaml
@@ -12,9 +14,10 @@ from lxml import html
 from prometheus_client.parser import text_string_to_metric_families
 
 from sr_poll.config import places
+from sr_poll.errors import ConfigError, StateError
 from sr_poll.model import DAY, HOUR, printable
 from sr_poll.presence import Presence
-from sr_poll.status import board
+from sr_poll.status import board, tokens
 from sr_poll.status.app import create_app
 from sr_poll.store.database import Database
 from sr_poll.store.facts import Facts
@@ -261,6 +264,71 @@ def test_a_token_guards_everything(state):
         assert client.get(path, headers={"Authorization": f"Bearer {TOKEN}"}).status_code == 200
     cross_site = client.post("/do/pause/poll/radar", auth=("me", TOKEN), headers={"Origin": "http://other.example"})
     assert cross_site.status_code == 403
+
+
+def test_open_monitoring_tells_no_file_url_or_error(state, monkeypatch):
+    database, now = state("poll", "radar"), time.time()
+    Journal(database).note_arrivals([Arrival("/private/a.gif")], now)
+    Journal(database).note_trouble("private", "failing", "ftp://private.example/: 530", now)
+    Facts(database).set("missing private", ["private.gif"])
+    client = create_app(TOKEN, open_monitoring=True).test_client()
+    for path, status in (("/metrics", 200), ("/healthz", 503)):
+        assert client.get(path).status_code == client.head(path).status_code == status
+        assert "private" not in client.get(path).text
+        assert client.get(path, headers={"Host": "other.example"}).status_code == 401
+        assert client.options(path).status_code == 401
+    for path in ("/", "/api/", "/api/metrics", "/metrics/", "/metrics/../jobs", "/absent"):
+        assert client.get(path).status_code == 401
+    assert client.post("/do/stop/poll/radar", headers=FROM_THE_PAGE).status_code == 401
+
+    def unreadable(_):
+        raise StateError("cannot read /private")
+
+    monkeypatch.setattr(board.Board, "feeds", unreadable)
+    assert client.get("/metrics").text == client.get("/healthz").text == "Internal Server Error"
+
+
+def test_pages_that_start_together_make_one_private_token():
+    with ThreadPoolExecutor(8) as threads:
+        (token,) = set(threads.map(lambda _: tokens.own_token(), range(8)))
+    (path,) = places.state_root().iterdir()
+    assert path.read_text() == f"{token}\n" and path.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_token_file_may_come_from_any_editor_but_must_be_private():
+    tokens.own_token()
+    path = tokens.own_token_file()
+    path.write_bytes(f"\ufeff{TOKEN}\r\n".encode())
+    assert tokens.own_token() == TOKEN
+    path.chmod(0o640)
+    assert tokens.given_token(path) == TOKEN
+    with pytest.raises(ConfigError, match="other users may know"):
+        tokens.own_token()
+    path.write_text("")
+    with pytest.raises(ConfigError, match="remove it"):
+        tokens.own_token()
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("ftp://bob:hunter2@host/a.txt", "ftp://bob@host/a.txt"),
+        ("https://host/?key=hunter2/a.txt", "https://host/?key=***/a.txt"),
+        ("https://host/get?id=7&k=hunter2&to=/a.txt", "https://host/get?id=7&k=***&to=/a.txt"),
+    ],
+)
+def test_no_page_shows_a_secret_that_the_state_holds(client, state, url, shown):
+    database, worker, now = state("subscribe", "fetch"), state("work", "decode"), time.time()
+    Journal(database).note_trouble("download", "failing", f"cannot download {url} today", now)
+    Journal(database).note_arrivals([Arrival(url)], now)
+    Receipts(database).add([Receipt("/in/a.txt", "a.txt", url, "/a.txt", "Downloaded", now)], now)
+    Jobs(database).add("download", file=url, headline=url, now=now, status="failed", error=f"no {url}")
+    params = {"to": [url], "db_password": "hunter2"}
+    Jobs(worker).add("send", file="/in/a.txt", params=params, headline="", now=now, status="failed", error=f"$ {url}")
+    paths = ("/", "/feed/subscribe/fetch", "/jobs", "/jobs/subscribe/fetch/1", "/jobs/work/decode/1", "/search?q=a.txt")
+    for path in paths:
+        for text in (unescape(client.get(path).text), client.get(f"/api{path}").text):
+            assert shown in text and "hunter2" not in text, path
 
 
 def test_every_metric_in_the_alert_rules_and_the_manual_is_served(client, state):

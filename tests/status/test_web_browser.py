@@ -1,15 +1,22 @@
 """`sr_poll web` and real services, used through Chromium."""
 
+import os
+import re
 import socket
+import tempfile
 from contextlib import ExitStack
+from pathlib import Path
 
 import psutil
 import pytest
+import requests
 from playwright.sync_api import expect, sync_playwright
 
 from sr_poll.presence import Presence
+from sr_poll.status.tokens import own_token, own_token_file
 from tests.rig.commands import Program, put, run
-from tests.rig.processes import Daemon, free_port, program, wait_for_port
+from tests.rig.faulty_sources import Web
+from tests.rig.processes import Daemon, free_port, program, wait_until
 
 PATIENCE = 40_000
 TOKEN = "0123456789abcdef0123"
@@ -30,10 +37,11 @@ def running():
 
 @pytest.fixture
 def serve(running, tmp_path):
-    def start(port, *options):
+    def start(port, *options, log=tmp_path / "web.log", environment=None):
         argv = [program("sr_poll"), "web", "--listen", f"127.0.0.1:{port}", *options]
-        server = running(Daemon(argv, tmp_path / "web.log"))
-        wait_for_port(port, 60, server.output)
+        log.write_text("")
+        server = running(Daemon(argv, log, env=os.environ | (environment or {})))
+        wait_until(lambda: "serving" in server.output(), 60, server.output)
         return server
 
     return start
@@ -43,13 +51,18 @@ def serve(running, tmp_path):
 def visit(browser, running):
     expect.set_options(timeout=PATIENCE)
 
-    def open_page(port, **options):
+    def open_page(port, address="/", **options):
         page = running(browser.new_context(base_url=f"http://127.0.0.1:{port}", **options)).new_page()
         page.clock.install()
-        page.goto("/")
+        page.goto(address, wait_until="commit")
+        page.wait_for_url(f"http://127.0.0.1:{port}/")
         return page
 
     return open_page
+
+
+def login_address(server):
+    return re.search(r"http://\S+", server.output())[0]
 
 
 def press(page, button, outcome):
@@ -79,10 +92,10 @@ def test_an_operator_follows_a_file_and_presses_every_button(tmp_path, running, 
     server = serve(port := free_port())
     poll.wait(lambda: poll.status()["good_pass_at"])
     fetch.wait(lambda: Presence(fetch.state).notes() and Presence(work.state).notes())
-    page, complaints, requests = visit(port), [], []
+    page, complaints, asked = visit(port, login_address(server)), [], []
     page.on("console", lambda message: complaints.append(message.text))
     page.on("pageerror", lambda error: complaints.append(error))
-    page.on("request", lambda request: requests.append(request.url))
+    page.on("request", lambda request: asked.append(request.url))
     expect(page.get_by_role("heading")).to_have_text("All is well")
 
     put(source, MARKUP)
@@ -121,13 +134,13 @@ def test_an_operator_follows_a_file_and_presses_every_button(tmp_path, running, 
     page.once("dialog", lambda dialog: dialog.accept())
     press(page, "Stop", "stopping")
     assert poller.process.wait(60) == 0
-    assert sum("/do/stop/" in url for url in requests) == server.output().count("stopping") == 1
-    assert not complaints and all(url.startswith(f"http://127.0.0.1:{port}/") for url in requests)
+    assert sum("/do/stop/" in url for url in asked) == server.output().count("stopping") == 1
+    assert not complaints and all(url.startswith(f"http://127.0.0.1:{port}/") for url in asked)
 
 
 def test_the_page_says_when_its_server_is_gone_and_recovers(serve, visit):
     server = serve(port := free_port())
-    page = visit(port)
+    page = visit(port, login_address(server))
     expect(page.get_by_role("alert")).to_be_hidden()
     assert server.stop() == 0
     page.clock.fast_forward(5000)
@@ -147,6 +160,7 @@ def test_a_token_admits_a_browser_but_not_a_form_on_another_site(tmp_path, runni
     token_file.chmod(0o600)
     server = serve(port := free_port(), "--token-file", token_file)
     poll.wait(lambda: poll.status()["good_pass_at"])
+    assert requests.get(f"http://127.0.0.1:{port}/metrics").status_code == 401
     page = visit(port, http_credentials={"username": "wall", "password": TOKEN})
     press(page, "Poll now", "polling now")
     page.goto("about:blank")
@@ -157,11 +171,61 @@ def test_a_token_admits_a_browser_but_not_a_form_on_another_site(tmp_path, runni
     assert TOKEN not in server.output() + " ".join(psutil.Process(server.process.pid).cmdline())
 
 
+def test_the_printed_address_logs_in_to_one_port_and_leaves_no_token_about(tmp_path, running, serve, visit):
+    server = serve(port := free_port())
+    assert requests.get(f"http://127.0.0.1:{port}/api/").status_code == 401
+    assert requests.get(f"http://127.0.0.1:{port}/metrics").status_code == 200
+    page = visit(port, login_address(server))
+    page.get_by_role("link", name="Jobs").click()
+    page.wait_for_url(f"http://127.0.0.1:{port}/jobs")
+    history = page.context.new_cdp_session(page).send("Page.getNavigationHistory")
+    assert own_token() not in str([history, psutil.Process(server.process.pid).cmdline()])
+
+    def ask_for_a_login(exchange):
+        exchange.reply(200 if exchange.path == "/" else 401, b"hello", WWW_Authenticate='Basic realm="sr_poll"')
+
+    neighbour = running(Web(ask_for_a_login))
+    page.evaluate("url => { location.href = url }", neighbour.url)
+    expect(page.locator("body")).to_have_text("hello")
+    page.evaluate("fetch('/login').catch(() => {}); 0")
+    wait_until(lambda: any(path == "/login" for _, path, _ in neighbour.seen))
+    assert not {"Authorization", "Cookie"} & {name for _, _, headers in neighbour.seen for name in headers}
+    assert "Referer" not in neighbour.seen[0][2]
+
+    other_user = {"XDG_STATE_HOME": str(tmp_path / "other")}
+    second = serve(second_port := free_port(), log=tmp_path / "second.log", environment=other_user)
+    assert own_token() not in second.output()
+    page.goto(login_address(second), wait_until="commit")
+    page.wait_for_url(f"http://127.0.0.1:{second_port}/")
+    assert [page.goto(f"http://127.0.0.1:{each}/jobs").status for each in (port, second_port)] == [200, 200]
+
+
+def test_the_token_is_not_printed_where_others_can_read_it(tmp_path, running, serve):
+    (journal := tmp_path / "journal").touch()
+    stream = {"JOURNAL_STREAM": f"{journal.stat().st_dev}:{journal.stat().st_ino}"}
+    public = Path(running(tempfile.TemporaryDirectory(dir="/tmp")), "web.log")
+    public.touch()
+    public.chmod(0o644)
+    public.parent.chmod(0o755)
+    for server in (serve(free_port(), log=journal, environment=stream), serve(free_port(), log=public)):
+        assert str(own_token_file()) in server.output() and own_token() not in server.output()
+    public.parent.chmod(0o700)
+    assert own_token() in serve(free_port(), log=public, environment=stream).output()  # the variable is inherited
+
+
+def test_no_token_opens_the_page_with_a_warning(serve, visit):
+    server = serve(port := free_port(), "--no-token")
+    expect(visit(port).get_by_role("heading")).to_have_text("Nothing is running")
+    assert "every user of this machine" in server.output() and not own_token_file().exists()
+
+
 def test_a_bad_command_line_is_refused_with_the_cause(tmp_path):
     def refusal(*options, status=2):
         return run("sr_poll", "web", "--listen", f"127.0.0.1:{free_port()}", *options, expect=status).stderr
 
     assert "needs --token-file" in refusal("--listen", f"0.0.0.0:{free_port()}")
+    assert "needs --token-file" in refusal("--listen", f"0.0.0.0:{free_port()}", "--no-token")
+    assert "not both" in refusal("--no-token", "--token-file", "token")
     assert "HOST:PORT" in refusal("--listen", "localhost:99999")
     token_file = tmp_path / "token"
     assert "cannot read" in refusal("--token-file", token_file)

@@ -12,6 +12,13 @@ let newest = 0;
 let refreshTimer = setTimeout(refresh, EVERY);
 let noticeTimer;
 
+// The browser has now kept the token of a login address. Take it out of the tab, where links would inherit it.
+if (new URL(document.baseURI).password) location.replace(address());
+
+function address() {
+  return location.origin + location.pathname + location.search;
+}
+
 async function refresh() {
   clearTimeout(refreshTimer);
   const mine = ++newest;
@@ -24,9 +31,7 @@ async function refresh() {
 
 async function load() {
   try {
-    // The origin, since fetch refuses an address that holds a password.
-    const address = location.origin + location.pathname + location.search;
-    const response = await fetch(address, { signal: AbortSignal.timeout(PATIENCE) });
+    const response = await fetch(address(), { signal: AbortSignal.timeout(PATIENCE) });
     if (!response.ok) return { failure: `The server answers ${response.status}` };
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     return page.getElementById("as-of") ? { page } : { failure: "Something else answers at this address" };
