@@ -87,3 +87,8 @@ class LockError(Error):
 
 class LockTaken(LockError):
     """Another holder kept the lock for longer than our patience."""
+
+
+def stops_everything(error: Exception) -> bool:
+    """Whether there is no use in asking that server about anything else now."""
+    return isinstance(error, Unreachable) and not isinstance(error, Unavailable)

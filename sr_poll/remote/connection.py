@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from sr_poll.config.endpoint import Endpoint
-from sr_poll.errors import Unavailable, Unreachable
+from sr_poll.errors import stops_everything
 from sr_poll.remote.account import Account
 from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.signals import Lost
@@ -51,12 +51,11 @@ class OneAtATime(Connection):
 
     def serve(self, worker: Worker) -> None:
         self.worker = worker
-        fatal: tuple[type[Exception], ...] = (Unreachable, *self.broken)
         while self.in_step and (request := worker.next()):
             try:
                 result = getattr(self, request.action)(request)
             except Exception as error:
-                if isinstance(error, fatal) and not isinstance(error, Unavailable):
+                if stops_everything(error) or isinstance(error, self.broken):
                     raise
                 self.deadline.check()
                 self.deadline.stop()
