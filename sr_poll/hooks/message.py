@@ -9,7 +9,7 @@ from urllib.parse import ParseResult, urlparse
 
 from sr_poll.config.settings import Settings
 from sr_poll.config.urls import without_password
-from sr_poll.model import Announcement
+from sr_poll.model import Announcement, Listed
 from sr_poll.wire import from_v02, text_to_time, time_to_text, v02_headers, v02_notice
 from sr_poll.wire.names import escaped, unescaped
 from sr_poll.wire.topics import topic_of
@@ -218,6 +218,8 @@ class Msg:
         if not UNDERSTOOD.isdisjoint(altered):
             before, after = (from_v02("", v02_notice(file._replace(published=0)), each) for each in (given, headers))
             changes = {field: new for field, old, new in zip(file._fields, before, after, strict=True) if old != new}
+        if "size" in changes:
+            changes["listed"] = None
         return file._replace(**changes)._replace(headers=others)
 
     def _with_notice(self, file: Announcement) -> Announcement:
@@ -240,7 +242,9 @@ def _moved(file: Announcement, base_url: str, path: str) -> Announcement:
     if not isinstance(path, str) or not path:
         raise ValueError("it names no path")
     if path != file.path:
-        file = file._replace(path=path, fetch_path=None, fetch_query=None)
+        file = file._replace(path=path, fetch_path=None, fetch_query=None, listed=None)
+    elif file.listed and base_url != file.base_url:  # another server has times and tags of its own
+        file = file._replace(listed=Listed(file.listed.size, file.listed.size_exact))
     return file._replace(base_url=without_password(base_url))
 
 

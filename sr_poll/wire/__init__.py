@@ -2,6 +2,7 @@
 
 from sr_poll.wire.decoder import decode
 from sr_poll.wire.encoder import Encoder
+from sr_poll.wire.passwords import without_logins
 from sr_poll.wire.reports import report
 from sr_poll.wire.stored import dump_announcement, dump_message, load_announcement, load_message
 from sr_poll.wire.times import text_to_time, time_to_text
@@ -20,4 +21,5 @@ __all__ = [
     "time_to_text",
     "v02_headers",
     "v02_notice",
+    "without_logins",
 ]

@@ -7,7 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from sr_poll.model import Announcement, Checksum, Message
+from sr_poll.model import Announcement, Checksum, Listed, Message
 from sr_poll.wire.fields import as_json
 
 _to_json = json.JSONEncoder(separators=(",", ":"), default=as_json).encode
@@ -33,6 +33,8 @@ def load_announcement(text: str) -> Announcement:
     found = json.loads(text)
     if "checksum" in found:
         found["checksum"] = Checksum(*found["checksum"])
+    if "listed" in found:
+        found["listed"] = Listed(*found["listed"])
     if "content" in found:
         found["content"] = base64.b64decode(found["content"])
     return Announcement(**found)

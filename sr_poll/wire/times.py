@@ -5,7 +5,7 @@ import time
 from datetime import UTC, datetime
 from functools import lru_cache
 
-_COMPACT = re.compile(r"(\d{8})T?(\d{6})(\.\d*)?Z?", re.ASCII)
+_COMPACT = re.compile(r"(\d{8})T?(\d{6})(\.\d*)?(e-\d{1,3})?Z?", re.ASCII)  # Sarracenia writes a tiny fraction so
 
 
 def time_to_text(seconds: float, separator: str = "") -> str:
@@ -19,7 +19,7 @@ def text_to_time(text: str) -> float:
     found = _COMPACT.fullmatch(text)
     if not found:
         raise ValueError(f"{text[:40]!r} is not a time of the form YYYYMMDDhhmmss")
-    return datetime.fromisoformat(f"{found[1]}T{found[2]}Z").timestamp() + float(f"0{found[3] or ''}")
+    return datetime.fromisoformat(f"{found[1]}T{found[2]}Z").timestamp() + float(f"0{found[3] or ''}{found[4] or ''}")
 
 
 def time_to_rfc3339(seconds: float) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from sr_poll.config.urls import without_password
 from sr_poll.model import Announcement, Operation, to_bytes
-from sr_poll.wire import checksums, fields, names
+from sr_poll.wire import checksums, fields, listed, names
 from sr_poll.wire.failures import as_bad_message
 from sr_poll.wire.times import text_to_time, time_to_text
 
@@ -18,7 +18,7 @@ LARGEST_HEADERS = 100_000  # they share one AMQP frame, of 128 KiB unless the br
 _SUM_LETTERS = {"link": "L", "remove": "R", "directory": "m", "remove_directory": "r"}
 _OPERATIONS: dict[str, Operation] = {"L": "link", "R": "remove", "m": "directory", "r": "remove_directory"}
 _OTHER_NAMES: dict[Operation, str] = {"rename": "oldname", "hardlink": "hlink", "link": "link"}
-UNDERSTOOD = frozenset({"sum", "parts", "mtime", "atime", "mode", *_OTHER_NAMES.values(), *names.FIELDS})
+UNDERSTOOD = frozenset({"sum", "parts", "mtime", "atime", "mode", *_OTHER_NAMES.values(), *names.FIELDS, listed.FIELD})
 
 
 @lru_cache(maxsize=256)
@@ -33,6 +33,8 @@ def write(file: Announcement) -> tuple[bytes, dict[str, Any]]:
     headers = _headers(file)
     if name_fields or file.other_path:
         headers = sendable_headers(headers | name_fields)
+    if file.listed:
+        headers[listed.FIELD] = listed.write(file.listed, base_url, path)
     return f"{time_to_text(file.published or 0)} {base_url} {path}".encode(), headers
 
 
@@ -68,6 +70,7 @@ def read(topic: str, notice: str, headers: Mapping[str, Any], guards_base: bool 
         operation=operation,
         topic=topic or None,
         headers=fields.other_fields(headers, UNDERSTOOD),
+        listed=listed.read(headers.get(listed.FIELD), base_url, path),
     )
 
 

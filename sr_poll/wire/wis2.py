@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from sr_poll.model import Announcement
-from sr_poll.wire import checksums, fields, names, v02
+from sr_poll.wire import checksums, fields, listed, names, v02
 from sr_poll.wire.times import rfc3339_to_time, time_to_rfc3339
 
 CONTENT_TYPE = "application/geo+json"
@@ -20,14 +20,16 @@ _NOT_PROPERTIES = frozenset({"geometry", "contentType", "to_clusters", "from_clu
 
 
 def write(file: Announcement, serialize: Callable[[dict[str, Any]], bytes]) -> bytes:
-    properties = _properties(file)
+    properties, link = _properties(file), _link(file)
+    if file.listed:
+        properties[listed.FIELD] = listed.write(file.listed, link["href"], "")
     feature = {
         "id": str(uuid.uuid4()),
         "conformsTo": _CONFORMS_TO,
         "type": "Feature",
         "geometry": geometry if isinstance(geometry := file.headers.get("geometry"), dict) else None,
         "properties": properties,
-        "links": [_link(file)],
+        "links": [link],
     }
     if file.content is not None and len(file.content) <= _LARGEST_CONTENT:
         inline = fields.write_content(file.content) | {"size": len(file.content)}
@@ -81,7 +83,7 @@ def read(topic: str, feature: dict[str, Any]) -> Announcement:
     base_url, path, query = _split_link(link["href"])
     data_id, published = properties["data_id"], rfc3339_to_time(properties["pubtime"])
     checksum = checksums.from_identity(properties["integrity"]) if properties.get("integrity") else None
-    kept = fields.other_fields(properties, ("integrity", "content", "rename", "global-cache"))
+    kept = fields.other_fields(properties, ("integrity", "content", "rename", "global-cache", listed.FIELD))
     kept |= {
         name: value
         for name, value in (("geometry", feature.get("geometry")), ("contentType", link.get("type")))
@@ -103,6 +105,7 @@ def read(topic: str, feature: dict[str, Any]) -> Announcement:
         topic=topic or None,
         identifier=f"{published:.6f} {link['rel']} {data_id.strip()!a}",  # each cache gives it another `id` and link
         headers=fields.as_json(kept),
+        listed=listed.read(properties.get(listed.FIELD), link["href"], ""),
     )
 
 

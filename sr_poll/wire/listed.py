@@ -1,0 +1,54 @@
+"""Our own field, which carries what the poller knew of a file: `GUARD size=50176~ time=1798761600+60 tag=a1 whole`.
+
+`~` marks a size that is rounded, and a time whose zone is unsure. The guard is a CRC of the location, because a foreign
+relay passes on fields that it does not know, after it has moved the file and perhaps changed it.
+"""
+
+import zlib
+from urllib.parse import quote, unquote
+
+from sr_poll.model import Listed, to_bytes
+
+FIELD = "sr_poll_listed"
+_LONGEST_TAG = 150  # Sarracenia v2 refuses to pass on a header of over 255 bytes
+
+
+def write(listed: Listed, base_url: str, path: str) -> str:
+    size, size_exact, mtime, precision, zone_known, tag, rewritten, whole = listed
+    text = _guard(base_url, path)
+    if size is not None:
+        text += f" size={size}" if size_exact else f" size={size}~"
+    if mtime is not None:
+        text += f" time={int(mtime)}+{precision}" if zone_known else f" time={int(mtime)}+{precision}~"
+    if tag and len(tag := quote(to_bytes(tag))) <= _LONGEST_TAG:
+        text += f" tag={tag}"
+    if rewritten:
+        text += " rewritten"
+    return f"{text} whole" if whole else text
+
+
+def read(field: object, base_url: str, path: str) -> Listed | None:
+    """None unless it is about this location. Words that a later release may add are passed over."""
+    if not isinstance(field, str) or not field.startswith(_guard(base_url, path)):
+        return None
+    words = dict(word.partition("=")[::2] for word in field.split(" "))
+    size, time = words.get("size", ""), words.get("time", "")
+    start, _, length = time.removesuffix("~").partition("+")
+    try:
+        return Listed(
+            int(size.removesuffix("~")[:19]) if size else None,
+            bool(size) and not size.endswith("~"),
+            float(int(start[:19])) if time else None,
+            int(length[:9]) if time else 0,
+            bool(time) and not time.endswith("~"),
+            unquote(words["tag"], errors="surrogateescape") if "tag" in words else None,
+            "rewritten" in words,
+            "whole" in words,
+        )
+    except ValueError:
+        return None
+
+
+def _guard(base_url: str, path: str) -> str:
+    location = f"{base_url.rstrip('/')}/{path.lstrip('/')}"
+    return f"{zlib.crc32(to_bytes(location)):08x}"

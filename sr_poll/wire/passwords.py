@@ -1,0 +1,36 @@
+"""Taking the passwords out of a message before it is kept. We never use one: logins come from credentials.conf."""
+
+import json
+import re
+from typing import Any
+
+from sr_poll.config.urls import without_password, without_passwords
+from sr_poll.model import Message, to_bytes, to_text
+from sr_poll.wire.decoder import is_json
+
+_STARTS_AS_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+
+
+def without_logins(message: Message) -> Message:
+    """It decodes to the same announcement."""
+    return message._replace(body=_body(message), headers=_cleaned(dict(message.headers)))
+
+
+def _body(message: Message) -> bytes:
+    text = to_text(message.body)
+    if not is_json(message):
+        return to_bytes(" ".join(map(_cleaned, text.split(" "))))
+    try:
+        document = json.loads(text.lstrip("\ufeff"))
+        cleaned = _cleaned(document)
+        return message.body if cleaned == document else json.dumps(cleaned).encode()
+    except (ValueError, RecursionError):
+        return to_bytes(without_passwords(text))
+
+
+def _cleaned(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: each if name == "content" else _cleaned(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_cleaned(each) for each in value]
+    return without_password(value) if isinstance(value, str) and _STARTS_AS_URL.match(value) else value

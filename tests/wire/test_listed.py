@@ -1,0 +1,53 @@
+import pytest
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
+
+from sr_poll.config.settings import Settings
+from sr_poll.model import Announcement, Listed, Message
+from sr_poll.wire import Encoder, decode, dump_announcement, load_announcement
+
+FORMATS = ("v02", "v03", "wis2")
+
+
+@st.composite
+def listed(draw):
+    size, mtime = draw(st.none() | st.integers(0, 2**60)), draw(st.none() | st.integers(-(10**9), 2**33))
+    flags = draw(st.tuples(*[st.booleans()] * 4))
+    return Listed(
+        size,
+        size is not None and flags[0],
+        mtime,
+        0 if mtime is None else draw(st.sampled_from([1, 60, 86400])),
+        mtime is not None and flags[1],
+        draw(st.none() | st.text(min_size=1, max_size=12)),
+        *flags[2:],
+    )
+
+
+def encode(form, announcement):
+    return Encoder(Settings(post_format=form, post_topic="origin/a/wis2/x" * (form == "wis2")), "host").encode(
+        announcement
+    )
+
+
+@seed(1)
+@settings(max_examples=200, deadline=None, database=None)
+@given(listed(), st.sampled_from(FORMATS), st.sampled_from(["a/f", "/a b/é#?"]))
+def test_what_the_listing_knew_reaches_the_subscriber(facts, form, path):
+    announcement = Announcement("https://partner.example/", path, listed=facts)
+    assert decode(encode(form, announcement)).listed == facts
+    assert load_announcement(dump_announcement(announcement)) == announcement
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_it_does_not_outlast_a_relay_that_moved_the_file(form):
+    message = encode(form, Announcement("https://partner.example/", "f", listed=Listed(5, True)))
+    moved = decode(message._replace(body=message.body.replace(b"partner.example", b"relay.example")))
+    assert (moved.listed, "sr_poll_listed" in moved.headers) == (None, False)
+
+
+@pytest.mark.parametrize("fraction", [".88758087e-05", "e-05", ".5e-07", ".", ""])
+def test_sarracenias_times_with_an_exponent_are_read(fraction):
+    v03 = f'{{"pubTime": "20270102T115114{fraction}", "baseUrl": "file:", "relPath": "f"}}'
+    for body in (v03, f"20270102115114{fraction} file: f"):
+        assert decode(Message("x", "v03.a", body.encode())).published == pytest.approx(1798890674, abs=1e-4)
