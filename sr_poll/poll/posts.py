@@ -1,6 +1,9 @@
 """A pass made by a `do_poll` plugin. What it posts goes through the same record and outbox as a listing."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
+from itertools import groupby
+from operator import itemgetter
 
 from sr_poll.announcer.relay import as_known, directory_of
 from sr_poll.config.model import Config
@@ -11,6 +14,7 @@ from sr_poll.poll.clock import Clock
 from sr_poll.poll.result import PassResult
 from sr_poll.store.database import Database
 from sr_poll.store.record import Known, Record
+from sr_poll.wire import load_announcement
 
 GROUP = 500
 
@@ -30,7 +34,8 @@ class Posts:
 
     def make_pass(self, stopping: Callable[[], bool], dry: bool = False) -> PassResult:
         result, now = PassResult(), self._clock.now()
-        news: dict[str, dict[str, Known]] = {}
+        news: list[tuple[str, Known]] = []  # in the order in which they were posted
+        latest: dict[tuple[str, str], Known] = {}
         seen: dict[str, set[str]] = {}
 
         def post(announcement: Announcement) -> bool:
@@ -38,21 +43,22 @@ class Posts:
             name = version.name
             seen.setdefault(directory, set()).add(name)
             result.files += 1
-            old = news.get(directory, {}).get(name) or self._record.look_up(directory, [name]).get(name)
-            if old and (old.size, old.mtime, old.tag) == (version.size, version.mtime, version.tag):
+            old = latest.get((directory, name)) or self._record.look_up(directory, [name]).get(name)
+            if old and _is_the_same(old, version):
                 return False
-            news.setdefault(directory, {})[name] = (
-                as_known(announcement._replace(changed=True), now) if old else version
-            )
+            latest[directory, name] = as_known(announcement._replace(changed=True), now) if old else version
+            news.append((directory, latest[directory, name]))
             result.new += 1
             if result.new % GROUP == 0:
                 flush()
             return True
 
         def flush() -> None:
-            for directory, files in news.items():
-                self._save(directory, list(files.values()))
+            with self._database.transaction() if not dry else nullcontext():
+                for directory, files in groupby(news, itemgetter(0)):
+                    self._save(directory, [file for _, file in files])
             news.clear()
+            latest.clear()
 
         try:
             self._hooks.poll(post)
@@ -75,3 +81,12 @@ class Posts:
 
     def look_again(self) -> PassResult:
         return PassResult()
+
+
+def _is_the_same(old: Known, new: Known) -> bool:
+    if (old.size, old.mtime, old.tag) != (new.size, new.mtime, new.tag):
+        return False
+    if old.details == new.details or not (old.details and new.details):
+        return True
+    before, now = load_announcement(old.details), load_announcement(new.details)
+    return (before.operation, before.other_path) == (now.operation, now.other_path)

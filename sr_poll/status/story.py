@@ -9,7 +9,7 @@ from sr_poll.store.database import Database
 from sr_poll.store.jobs import Job, Jobs
 from sr_poll.store.journal import Journal
 from sr_poll.store.outbox import AFTER_ERROR
-from sr_poll.store.receipts import Receipts
+from sr_poll.store.receipts import DOWNLOADED, Receipts
 from sr_poll.store.record import Record, Story
 
 MOST = 20
@@ -48,8 +48,8 @@ def on_record(program: str, database: Database, name_or_url: str, prefix: bool =
     if program != "poll":
         for receipt in Receipts(database).named(name, 10 * MOST, prefix):
             if prefix or fits(receipt.url, wanted) or fits(receipt.target, wanted):
-                stored = receipt.outcome == "Downloaded"
-                text = f"downloaded to {receipt.target}" if stored else receipt.outcome
+                stored = receipt.outcome.startswith(DOWNLOADED)
+                text = receipt.outcome.replace(DOWNLOADED, f"downloaded to {receipt.target}", int(stored))
                 events = [(receipt.published, "announced")] if receipt.published else []
                 state = "downloaded" if stored else "not downloaded"
                 answers.append(
@@ -87,13 +87,19 @@ def announcing(database: Database, story: Story) -> Answer:
 
 
 def _attempts(jobs: Jobs, job: Job) -> Answer:
+    log, when = jobs.log(job.id), f" at {moment(job.not_before)}" if job.not_before else ""
     text = {
-        "pending": f"will be tried again{f' at {moment(job.not_before)}' if job.not_before else ''}: {job.error}",
+        "pending": f"will be tried again{when}: {job.error}",
         "running": "being downloaded",
         "failed": f"set aside: {job.error}",
         "done": "done after a retry",
     }[job.status]
-    events = tuple((line.at, f"{line.event} {line.text}".strip()) for line in jobs.log(job.id))
+    if job.step == "delete" and job.status == "done":
+        text = log[-1].text
+    elif job.step == "delete":
+        waiting = f"will be deleted from the server{when}, if it stays as it is"
+        text = f"not deleted from the server: {text}" if job.attempts and job.status != "running" else waiting
+    events = tuple((line.at, f"{line.event} {line.text}".strip()) for line in log)
     return Answer(job.file or "", job.status, f"job {job.id}: {text}", events)
 
 

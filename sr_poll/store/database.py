@@ -17,6 +17,9 @@ DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 Row = tuple[Any, ...]
 
+_COPYING = threading.Lock()
+_COPIES: dict[Path, tuple[object, sqlite3.Connection]] = {}
+
 
 class Database:
     """A connection that threads share. Every failure is a StateError."""
@@ -30,6 +33,7 @@ class Database:
         self.path = path
         self._lock = threading.RLock()
         self._statements = statements
+        self._shared = False
         with self._translated():
             if not read_only and not path.exists():
                 formats.create(path, format)
@@ -111,7 +115,8 @@ class Database:
 
     def close(self) -> None:
         with self._lock:
-            self._connection.close()
+            if not self._shared:
+                self._connection.close()
 
     def __enter__(self) -> "Database":
         return self
@@ -133,12 +138,13 @@ class Database:
                     f"{self.path} has format {version} and this release reads up to {format.version}: upgrade sr_poll"
                 )
             if version == format.version:
+                _COPIES.pop(self.path, None)
                 unless_current.pop_all()
                 return connection
             if read_only:
-                connection.backup(copy := self._connect(""))  # SQLite's name for a private file that goes at the end
-                formats.migrate(copy, format)
-                return copy
+                self._shared = True
+                with _COPYING:
+                    return _migrated_copy(self.path, format)
         formats.migrate_file(self.path, format)
         return self._connect(self.path)
 
@@ -166,3 +172,17 @@ class Database:
             f"the state file {self.path} is damaged ({why}). Restore it from a backup, or move it and its -wal file "
             "away to start afresh. A fresh poller announces everything again, unless you first run `sr_poll baseline`"
         )
+
+
+def _migrated_copy(path: Path, format: Format) -> sqlite3.Connection:
+    """Kept until the file changes: it takes seconds for a million files, and the status page reads again and again."""
+    written = [each.stat() for each in (path, Path(f"{path}-wal")) if each.exists()]
+    stamp = [(facts.st_ino, facts.st_size, facts.st_mtime_ns) for facts in written if facts.st_size]
+    if path not in _COPIES or _COPIES[path][0] != stamp:
+        # No name makes a private file that goes at the end. Threads must not share prepared statements.
+        copy = sqlite3.connect("", isolation_level=None, check_same_thread=False, cached_statements=0)
+        with closing(sqlite3.connect(path, timeout=30)) as original:
+            original.backup(copy)
+        formats.migrate(copy, format)
+        _COPIES[path] = stamp, copy
+    return _COPIES[path][1]

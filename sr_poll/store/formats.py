@@ -8,7 +8,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,10 +23,11 @@ _HERE = Path(__file__).parent
 class Format(NamedTuple):
     schema: Path
     version: int
+    migrations: Path = _HERE / "migrations"
 
 
 STATE = Format(_HERE / "schema", 2)
-LOCAL_QUEUES = Format(_HERE / "local_schema", 1)
+LOCAL_QUEUES = Format(_HERE / "local_schema", 1, _HERE / "local_migrations")
 
 
 def version_of(connection: sqlite3.Connection) -> int | None:
@@ -59,7 +60,10 @@ def migrate(connection: sqlite3.Connection, format: Format) -> None:
     """In one transaction, so that a crash or a full disk leaves the older format whole."""
     steps = range((version_of(connection) or 0) + 1, format.version + 1)
     if steps:
-        _run(connection, "".join(_script(_HERE / "migrations" / str(step)) for step in steps), format.version)
+        from sr_poll.store import migration_functions
+
+        migration_functions.define_in(connection)
+        _run(connection, "".join(_script(format.migrations / str(step)) for step in steps), format.version)
 
 
 def migrate_file(path: Path, format: Format) -> None:
@@ -77,11 +81,13 @@ def migrate_file(path: Path, format: Format) -> None:
                 f"{path} is still open in an older release of sr_poll, so it cannot be brought up to format "
                 f"{format.version}. Stop the programs that use it, then try again"
             ) from None
+        with suppress(sqlite3.OperationalError):  # on a full disk the file only stays large
+            connection.execute("VACUUM")  # a table that was made anew has doubled its size
 
 
 @contextmanager
 def _one_at_a_time(path: Path) -> Iterator[None]:
-    with path.with_name(f"{path.name}-migrating").open("a") as lock:
+    with open(os.open(f"{path}-migrating", os.O_WRONLY | os.O_CREAT, 0o600), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 

@@ -1,7 +1,7 @@
 """The one job queue, for the retries of a subscriber and the steps of sr_work."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ EXCLUSIVE = "EXCLUSIVE"
 STATUSES = ("pending", "running", "done", "failed")
 LONGEST_TEXT = 8000
 BATCH = 5000
+ALARMING_ATTEMPTS = 3  # as in the index job_ailing
 COLUMNS = "id, step, file, params, headline, resource, status, added, attempts, not_before, error"
 
 LINES = "iif(ordered, file, NULL), resource"  # the two lines that a job may stand in
@@ -128,6 +129,12 @@ class Jobs:
             for row in self._database.query(f"DELETE FROM job WHERE id = ? RETURNING {LINES}", id):
                 self._unblock(*row)
 
+    def supersede(self, id: int, now: float, reason: str) -> None:
+        """End a job that waits or was set aside, as what it was for has come about in another way."""
+        with self._database.transaction():
+            self._database.execute("UPDATE job SET finished = NULL WHERE id = ?", id)
+            self.complete(id, now, reason)
+
     def relocate(self, id: int, file: str) -> None:
         """Point a failed job at the place that its file was moved to, under the same base name."""
         self._database.execute("UPDATE job SET file = ? WHERE id = ? AND status = 'failed'", to_blob(file), id)
@@ -142,18 +149,20 @@ class Jobs:
                 self.requeue(id, now, 0, "its worker died", counts=False, group=group)
         return len(orphans)
 
-    def hasten(self, now: float, group: str | None = None, limit: int | None = None) -> int:
-        """Make jobs that wait for a later time due now, oldest first. Returns how many."""
-        among, values = (
-            ("job WHERE", []) if group is None else ("job INDEXED BY job_label WHERE label = ? AND", [group])
+    def hasten(self, now: float, group: str | None = None) -> int:
+        """Make jobs that wait for a later time due now. Returns how many."""
+        among, values = ("job", []) if group is None else ("job INDEXED BY job_label", [group])
+        wanted = "status = 'pending' AND not_before > ?" + " AND label = ?" * len(values)
+        return self._database.execute(f"UPDATE {among} SET not_before = 0 WHERE {wanted}", now, *values)
+
+    def hasten_next(self, now: float, group: str, after: int) -> int:
+        """Make the group's first waiting job past this id due, going round at the end. Returns its id, or 0."""
+        first = "SELECT min(id) FROM job INDEXED BY job_label WHERE label = ? AND status = 'pending' AND not_before > ?"
+        ((id,),) = self._database.query(
+            f"SELECT coalesce(({first} AND id > ?), ({first}), 0)", group, now, after, group, now
         )
-        return self._database.execute(
-            "UPDATE job SET not_before = 0 WHERE id IN"
-            f" (SELECT id FROM {among} status = 'pending' AND not_before > ? ORDER BY id LIMIT ?)",
-            *values,
-            now,
-            -1 if limit is None else limit,
-        )
+        self._database.execute("UPDATE job SET not_before = 0 WHERE id = ? AND status = 'pending'", id)
+        return int(id)
 
     def groups(self) -> list[str]:
         """Those that have pending jobs."""
@@ -190,6 +199,32 @@ class Jobs:
     def any_open(self, file: str) -> bool:
         """Whether an ordered job on it is pending or running."""
         return bool(self._first_in_line(to_blob(file), None))
+
+    def any_in_group(self, group: str) -> bool:
+        """Whether one is pending or running."""
+        either = (f"SELECT 1 FROM job WHERE label = ?1 AND status = '{status}'" for status in ("pending", "running"))
+        return bool(self._database.query(" UNION ALL ".join(either) + " LIMIT 1", group))
+
+    def unfinished(self, step: str, files: Collection[str]) -> list[Job]:
+        """Those on any of these files that wait or were set aside."""
+        counts = self.counts()
+        names = {(_base_name(to_blob(file)),) for file in files} if counts["pending"] or counts["failed"] else set()
+        rows = self._database.execute_rows(
+            f"SELECT {COLUMNS} FROM job INDEXED BY job_name"
+            " WHERE step = ?1 AND status IN ('pending', 'failed') AND name IN (VALUES {rows})",
+            list(names),
+            step,
+        )
+        return [job for job in map(_job, rows) if job.file in files]
+
+    def in_trouble(self) -> tuple[int, Job | None]:
+        """How many were set aside or keep failing, and the oldest of them."""
+        ((ailing, oldest),) = self._database.query(
+            f"SELECT count(*), min(id) FROM job INDEXED BY job_ailing WHERE attempts >= {ALARMING_ATTEMPTS}"
+            " AND finished IS NULL"
+        )
+        ((failed,),) = self._database.query("SELECT min(id) FROM job WHERE status = 'failed'")
+        return ailing + self.counts()["failed"], self.get(failed or oldest or 0)
 
     def counts(self) -> dict[str, int]:
         counts: dict[str, int] = dict(self._database.query("SELECT status, jobs FROM job_count"))

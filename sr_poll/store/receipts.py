@@ -1,13 +1,19 @@
 """A subscriber's history: what it stored where, which versions it has had, and its unfinished downloads."""
 
+import os
+import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import NamedTuple
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from sr_poll.config.places import state_root
 from sr_poll.errors import StateError
+from sr_poll.identity import canonical
 from sr_poll.model import to_bytes, to_text
 from sr_poll.store.database import Database, Row
+
+DOWNLOADED, MOVED, LINKED = "Downloaded", "moved", "linked"
 
 
 class Receipt(NamedTuple):
@@ -20,11 +26,18 @@ class Receipt(NamedTuple):
     published: float | None = None
     size: int | None = None
     checksum: str | None = None
+    mtime: float | None = None
+    identity: str | None = None
+    displaced: str | None = None
 
     @property
     def source(self) -> str:
         """The same for all versions of one remote file, and for no other file."""
-        return self.url
+        return self.identity or canonical(self.url)
+
+    @property
+    def holds_a_file(self) -> bool:
+        return self.outcome.startswith((DOWNLOADED, MOVED, LINKED))
 
 
 COLUMNS = ", ".join(Receipt._fields)
@@ -35,18 +48,15 @@ class Receipts:
         self._database = database
 
     def add(self, receipts: Sequence[Receipt], review_at: float) -> None:
-        rows = [(*map(to_bytes, receipt[:4]), *receipt[4:], review_at) for receipt in receipts]
-        self._database.execute_rows("REPLACE INTO receipts VALUES {rows}", rows)
+        rows = [(*_converted(receipt, to_bytes), review_at) for receipt in receipts]
+        self._database.execute_rows(f"REPLACE INTO receipts ({COLUMNS}, review_at) VALUES {{rows}}", rows)
+
+    def remove(self, target: str) -> None:
+        self._database.execute("DELETE FROM receipts WHERE target = ?", to_bytes(target))
 
     def at(self, target: str) -> Receipt | None:
         rows = self._database.query(f"SELECT {COLUMNS} FROM receipts WHERE target = ?", to_bytes(target))
         return _receipt(rows[0]) if rows else None
-
-    def owners(self, targets: Sequence[str]) -> dict[str, str]:
-        """The announced path that each target came from."""
-        sql = "SELECT target, path FROM receipts WHERE target IN (VALUES {rows})"
-        rows = self._database.execute_rows(sql, [(to_bytes(target),) for target in targets])
-        return {to_text(target): to_text(path) for target, path in rows}
 
     def named(self, name: str, most: int = 50, prefix: bool = False) -> list[Receipt]:
         low = to_bytes(name)
@@ -59,7 +69,7 @@ class Receipts:
         return sorted(map(_receipt, rows), key=lambda receipt: -receipt.at)[:most]
 
     def review(self, now: float, next_review: float, is_there: Callable[[str], bool], most: int = 2000) -> None:
-        """A receipt lasts as long as its file, as it is what keeps another path from overwriting that."""
+        """A receipt lasts as long as its file, as it is what keeps another file from overwriting that."""
         due = self._database.query("SELECT target FROM receipts WHERE review_at < ? LIMIT ?", now, most)
         kept = {row for row in due if is_there(to_text(row[0]))}
         these = "review_at < ?1 AND target IN (VALUES {rows})"
@@ -91,15 +101,48 @@ class Receipts:
         self._database.execute("DELETE FROM partials WHERE path = ?", to_bytes(path))
 
 
+class AllReceipts:
+    """Those of all of this user's subscribers, since several may share a directory. Safe from any thread."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._opened: dict[Path, tuple[os.stat_result, Database]] = {}
+
+    def latest(self, target: str) -> Receipt | None:
+        found = []
+        with self._lock:
+            for program in ("subscribe", "sarra"):
+                for path in (state_root() / program).glob("*/state.db"):
+                    with suppress(StateError, OSError):
+                        found.append(Receipts(self._database(path)).at(target))
+        return max(filter(None, found), key=lambda receipt: receipt.at, default=None)
+
+    def close(self) -> None:
+        with self._lock:
+            while self._opened:
+                self._opened.popitem()[1][1].close()
+
+    def _database(self, path: Path) -> Database:
+        """Opened again once the file has been written to: it may have been replaced, or migrated."""
+        now = path.stat()
+        if path in self._opened:
+            then, database = self._opened[path]
+            if (then.st_ino, then.st_mtime_ns) == (now.st_ino, now.st_mtime_ns):
+                return database
+            self._opened.pop(path)[1].close()
+        self._opened[path] = now, Database(path, read_only=True)
+        return self._opened[path][1]
+
+
 def latest_anywhere(target: str) -> Receipt | None:
-    """The newest receipt for a local path among all of this user's subscribers. Several may share a directory."""
-    found = []
-    for program in ("subscribe", "sarra"):
-        for path in (state_root() / program).glob("*/state.db"):
-            with suppress(StateError), Database(path, read_only=True) as database:
-                found.append(Receipts(database).at(target))
-    return max(filter(None, found), key=lambda receipt: receipt.at, default=None)
+    with closing(AllReceipts()) as receipts:
+        return receipts.latest(target)
 
 
 def _receipt(row: Row) -> Receipt:
-    return Receipt._make((*map(to_text, row[:4]), *row[4:]))
+    return Receipt._make(_converted(row, to_text))
+
+
+def _converted(row: Row, convert: Callable[[Any], Any]) -> Row:
+    """Names need not be UTF-8, so they are stored as bytes."""
+    return (*map(convert, row[:4]), *row[4:10], row[10] and convert(row[10]), row[11] and convert(row[11]))

@@ -1,10 +1,13 @@
 """Directories: staying inside the root, and making their changes last."""
 
+import errno
 import os
+import secrets
 from contextlib import suppress
 
 from sr_poll.disk import sync_path
 from sr_poll.errors import BadMessage
+from sr_poll.subscribe.partial import MARK
 
 
 def is_inside(path: str, root: str) -> bool:
@@ -34,3 +37,30 @@ def make_directory(path: str, mode: int) -> None:
         os.mkdir(path)
         os.chmod(path, mode | os.stat(path).st_mode & 0o2000)
     sync_path(os.path.dirname(path))
+
+
+def draft_beside(target: str) -> str:
+    return f"{os.path.dirname(target)}/.{MARK}{secrets.token_hex(4)}"
+
+
+def put_in_place(draft: str, target: str) -> None:
+    try:
+        os.replace(draft, target)
+    finally:
+        with suppress(FileNotFoundError):  # a rename between two links to one file leaves both
+            os.unlink(draft)
+
+
+def link_or_move(path: str, target: str) -> None:
+    """Give a file a second name. A symbolic link goes on leading to the same place."""
+    draft = draft_beside(target)
+    if os.path.islink(path):
+        os.symlink(os.path.relpath(os.path.realpath(path), os.path.realpath(os.path.dirname(target))), draft)
+    else:
+        try:
+            os.link(path, draft)
+        except OSError as error:
+            if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.EMLINK):  # this file system has no hard links
+                raise
+            return os.replace(path, target)
+    return put_in_place(draft, target)

@@ -12,10 +12,10 @@ from sr_poll.config.model import Config
 from sr_poll.disk import sync, sync_path
 from sr_poll.errors import Error
 from sr_poll.store.database import Database
-from sr_poll.store.receipts import Receipts
-from sr_poll.subscribe import disk
-from sr_poll.subscribe.fetcher import WrongContent
+from sr_poll.store.receipts import DOWNLOADED, Receipts
+from sr_poll.subscribe.local_names import LocalNames
 from sr_poll.subscribe.task import Task
+from sr_poll.subscribe.verifier import WrongContent
 
 log = logging.getLogger(__name__)
 
@@ -25,10 +25,10 @@ class Lander:
         self,
         config: Config,
         database: Database,
-        is_outdated: Callable[[Task], bool],
+        names: LocalNames,
         done: Callable[[list[Task]], None],
     ) -> None:
-        self._config, self._database, self._is_outdated, self._done = config, database, is_outdated, done
+        self._config, self._database, self._names, self._done = config, database, names, done
         self._receipts = Receipts(database)
         self._queue: SimpleQueue[Task] = SimpleQueue()
         self.take = self._queue.put
@@ -57,20 +57,20 @@ class Lander:
             for task in _sound(tasks):
                 with _failing(task):
                     step(task)
-        if not any(_sound(tasks)):
-            return
-        # Within the transaction, no other instance can take a name between our look at its owner and our rename.
-        with self._database.transaction():
-            owners = self._receipts.owners(
-                [path for task in _sound(tasks) if task.placement.fallback for path in filter(None, task.placement[1:])]
-            )
-            for task in _sound(tasks):
-                with _failing(task):
-                    self._rename(task, owners)
-            for directory in {os.path.dirname(task.stored or "") for task in _sound(tasks)}:
-                sync_path(directory)
-            now = time.time()
-            self._receipts.add([task.receipt(now) for task in _sound(tasks)], now + self._config.settings.history)
+        destinations = {}
+        for task in _sound(tasks):
+            with _failing(task):
+                destinations[task] = self._destination(task)
+        for task in _sound(tasks):
+            with _failing(task):
+                self._rename(task, destinations[task])
+        for directory in {os.path.dirname(task.stored or "") for task in _sound(tasks)}:
+            sync_path(directory)
+        now = time.time()
+        if landed := list(_sound(tasks)):
+            with self._database.transaction():
+                self._receipts.add([task.receipt(now) for task in landed], now + self._config.settings.history)
+            self._names.drop_earlier_versions(landed)
 
     def _dress(self, task: Task) -> None:
         settings, announcement, partial = self._config.settings, task.announcement, task.partial
@@ -78,7 +78,7 @@ class Lander:
         mode = settings.chmod or (settings.preserve_mode and (announcement.mode or 0) & 0o777)
         if mode:
             os.fchmod(partial.descriptor, mode)
-        mtime = (task.fetched and task.fetched.mtime) or announcement.mtime
+        mtime = task.mtime
         if settings.preserve_time and mtime:
             mtime = announcement.mtime if announcement.mtime and abs(announcement.mtime - mtime) < 1 else mtime
             os.utime(partial.descriptor, (announcement.atime or mtime, mtime))
@@ -88,26 +88,19 @@ class Lander:
         assert task.partial
         sync(task.partial.descriptor)
 
-    def _rename(self, task: Task, owners: dict[str, str]) -> None:
-        (root, target, fallback), path = task.placement, task.remote_path
+    def _destination(self, task: Task) -> str:
+        # A download gets the latest content, unless a cache answers. Inline content may always have been overtaken.
+        if task.again or task.announcement.content is not None:
+            later = self._names.later_version(task)
+            if later and (task.fetched is None or (task.mtime or 0) < (later.mtime or 0)):
+                raise WrongContent("a later version has landed")
+        return self._names.make_room(task)
+
+    def _rename(self, task: Task, destination: str) -> None:
         assert task.partial
-        # A download gets the latest content. Inline content may have been overtaken before we had the file's lock.
-        if task.announcement.content is not None and self._is_outdated(task):
-            raise WrongContent("a later version has landed")
-        task.replaced = os.path.lexists(target)
-        if fallback and owners.get(fallback) == path and os.path.lexists(fallback):
-            target, task.replaced = fallback, True
-        elif fallback and task.replaced and (owners.get(target, path) != path or os.path.isdir(target)):
-            log.warning(
-                "%s: %s came from %s, so %s is stored as %s; `mirror False` would overwrite",
-                *(self._config.label, target, owners.get(target, "elsewhere"), path, fallback),
-            )
-            target, task.replaced = fallback, False
-        if target is fallback:
-            disk.make_parent(target, root, self._config.settings.chmod_dir)
-        os.replace(task.partial.path, target)
-        owners[target], task.stored = path, target
-        task.end(201, "Downloaded")
+        os.replace(task.partial.path, destination)
+        task.stored = destination
+        task.end(201, DOWNLOADED)
 
 
 def _sound(tasks: Sequence[Task]) -> Iterator[Task]:

@@ -2,47 +2,43 @@
 
 import errno
 import os
-import secrets
 from contextlib import suppress
 
 from sr_poll.disk import sync_path
 from sr_poll.errors import BadMessage
-from sr_poll.store.receipts import Receipts
+from sr_poll.identity import identity_of
+from sr_poll.store.receipts import LINKED, MOVED
 from sr_poll.subscribe import disk
-from sr_poll.subscribe.partial import MARK
-from sr_poll.subscribe.placement import Placement
+from sr_poll.subscribe.local_names import LocalNames
 from sr_poll.subscribe.task import Task
 
 
-def perform(task: Task, receipts: Receipts, directory_mode: int) -> bool:
+def perform(task: Task, names: LocalNames, directory_mode: int) -> bool:
     """False if the file must be downloaded after all: what it was renamed or linked from is not here."""
     operation, placement = task.announcement.operation, task.placement
-    if operation in ("directory", "remove_directory") and placement.fallback:
+    if operation in ("directory", "remove_directory") and placement.mirror is None:
         task.end(304, "ignored, as directories are not mirrored")
         return True
-    target = _own(placement, task.remote_path, receipts)
     if operation in ("remove", "remove_directory"):
-        _remove(task, target)
+        if own := names.find(placement, task.source, task.remote_path):
+            _remove(task, own)
+        else:
+            task.end(304, "not removed, as the file of that name came from elsewhere")
         return True
-    disk.make_parent(target, placement.root, directory_mode)
+    disk.make_parent(placement.target, placement.root, directory_mode)
     if operation == "directory":
+        target = placement.target
         disk.make_directory(disk.confine(target, placement.root), directory_mode)
         task.end(201, "directory made")
     elif operation == "link":
-        _link(target, task.announcement.other_path or "", placement.root)
-        task.end(201, "linked")
-    elif not _from_other(task, target, receipts):
+        leads_to = _link_end(placement.target, task.announcement.other_path or "", placement.root)
+        _link(target := names.make_room(task), leads_to, placement.root)
+        task.end(201, LINKED)
+    elif not (target := _from_other(task, names)):
         return False
     sync_path(os.path.dirname(target))
     task.stored = target
     return True
-
-
-def _own(placement: Placement, remote_path: str, receipts: Receipts) -> str:
-    """A file that came from another remote path is not this message's to touch."""
-    owner = receipts.at(placement.target) if placement.fallback else None
-    taken = owner and owner.path != remote_path and os.path.lexists(placement.target)
-    return placement.fallback if taken and placement.fallback else placement.target
 
 
 def _remove(task: Task, target: str) -> None:
@@ -59,50 +55,47 @@ def _remove(task: Task, target: str) -> None:
         task.end(304, "not removed, as it is not empty")
 
 
-def _link(target: str, destination: str, root: str) -> None:
+def _link_end(name: str, destination: str, root: str) -> str:
     if not destination or "\0" in destination:
         raise BadMessage("the link leads nowhere")
-    parent = os.path.realpath(os.path.dirname(target))
-    disk.confine(os.path.join(parent, destination), root)
+    end = os.path.join(os.path.realpath(os.path.dirname(name)), destination)
+    disk.confine(end, root)
+    return end
+
+
+def _link(target: str, end: str, root: str) -> None:
     # With `..` only at its start, no link that is made later can bend this one out of the root.
-    relative = os.path.relpath(os.path.join(parent, destination), parent)
+    parent = os.path.realpath(os.path.dirname(target))
+    relative = os.path.relpath(end, parent)
     disk.confine(os.path.join(parent, relative), root)
-    draft = _draft_beside(target)
-    os.symlink(relative, draft)
-    _replace(draft, target)
+    os.symlink(relative, draft := disk.draft_beside(target))
+    disk.put_in_place(draft, target)
 
 
-def _from_other(task: Task, target: str, receipts: Receipts) -> bool:
+def _from_other(task: Task, names: LocalNames) -> str:
+    """Where it is now, or nothing if its other path is not here."""
+    announcement, root = task.announcement, task.placement.root
     if task.other is None:
-        raise BadMessage(f"the {task.announcement.operation} does not name its other path")
-    other = _own(task.other, "/" + (task.announcement.other_path or "").lstrip("/"), receipts)
-    disk.confine(os.path.dirname(other), task.other.root)
-    if not os.path.lexists(other):
-        if task.again and os.path.lexists(target):
-            task.end(201, "moved")
-        return task.outcome is not None
+        raise BadMessage(f"the {announcement.operation} does not name its other path")
+    before = announcement._replace(path=announcement.other_path or "")
+    other = names.find(task.other, identity_of(before), before.path)
+    disk.confine(os.path.dirname(other or task.other.target), task.other.root)
+    if not other or not os.path.lexists(other):
+        own = names.find(task.placement, task.source, task.remote_path) if task.again else None
+        if own and os.path.lexists(own):
+            task.end(201, MOVED)
+            return own
+        return ""
+    target = other if other == task.placement.target else names.make_room(task)
     if os.path.islink(other):
-        _link(target, os.path.realpath(other), task.placement.root)
-        if task.announcement.operation == "rename" and other != target:
+        _link(target, _link_end(target, os.path.realpath(other), root), root)
+        if announcement.operation == "rename" and other != target:
             os.unlink(other)
-    elif task.announcement.operation == "rename":
+    elif announcement.operation == "rename":
         os.replace(other, target)
     else:
-        draft = _draft_beside(target)
-        os.link(other, draft)
-        _replace(draft, target)
+        os.link(other, draft := disk.draft_beside(target))
+        disk.put_in_place(draft, target)
     sync_path(os.path.dirname(other))
-    task.end(201, "moved" if task.announcement.operation == "rename" else "linked")
-    return True
-
-
-def _draft_beside(target: str) -> str:
-    return f"{os.path.dirname(target)}/.{MARK}{secrets.token_hex(4)}"
-
-
-def _replace(draft: str, target: str) -> None:
-    try:
-        os.replace(draft, target)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(draft)
+    task.end(201, MOVED if announcement.operation == "rename" else LINKED)
+    return target

@@ -7,6 +7,7 @@ workers never fetch one path at once, the later one leaves the later content, an
 import fcntl
 import hashlib
 import os
+import stat
 import time
 import zlib
 from collections.abc import Collection
@@ -47,13 +48,14 @@ class Partial:
         while True:
             self.descriptor, writable = _open(path)
             try:
-                fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                # NFS gives an exclusive lock only to a writer.
+                fcntl.flock(self.descriptor, (fcntl.LOCK_EX if writable else fcntl.LOCK_SH) | fcntl.LOCK_NB)
                 opened = os.fstat(self.descriptor)
                 with suppress(FileNotFoundError):
                     if os.path.samestat(opened, os.lstat(path)):  # else its last holder has renamed it meanwhile
                         if writable:
                             break
-                        os.unlink(path)
+                        _make_writable(self.descriptor, path, opened)
             except OSError:
                 os.close(self.descriptor)
                 raise
@@ -93,7 +95,7 @@ class Partial:
         if os.path.samestat(os.fstat(replacement), os.fstat(self.descriptor)):
             os.close(replacement)
         else:
-            fcntl.flock(replacement, fcntl.LOCK_EX)
+            fcntl.flock(replacement, fcntl.LOCK_SH)
             os.close(self.descriptor)
             self.descriptor = replacement
         self._take_in(os.fstat(self.descriptor).st_size)
@@ -156,6 +158,14 @@ def _open(path: str) -> tuple[int, bool]:
         with suppress(FileNotFoundError):
             return os.open(path, os.O_RDONLY | os.O_NOFOLLOW), False
         raise
+
+
+def _make_writable(descriptor: int, path: str, facts: os.stat_result) -> None:
+    """Not by removing it, unless it is another user's: a second worker may be doing the same."""
+    if facts.st_uid == os.geteuid() and not facts.st_mode & stat.S_IWUSR:
+        os.fchmod(descriptor, facts.st_mode | stat.S_IWUSR)
+    else:
+        os.unlink(path)
 
 
 def sweep(root: str, before: float, receipts: Receipts) -> None:

@@ -1,5 +1,6 @@
 """Where an announced file belongs on disk. Pure decisions."""
 
+import hashlib
 import posixpath
 import re
 import time
@@ -11,7 +12,7 @@ from sr_poll.config import patterns
 from sr_poll.config.model import Rule
 from sr_poll.config.settings import Settings
 from sr_poll.errors import BadMessage
-from sr_poll.model import Announcement
+from sr_poll.model import Announcement, to_bytes
 
 Namer = Callable[[str, Announcement, str], str]  # a DESTFNSCRIPT, the announcement and the name so far
 
@@ -19,7 +20,8 @@ Namer = Callable[[str, Announcement, str], str]  # a DESTFNSCRIPT, the announcem
 class Placement(NamedTuple):
     root: str  # nothing may be touched outside it
     target: str
-    fallback: str | None = None  # where it goes if the target came from another remote path
+    keep_under: str | None = None  # the directory for other files that want the same name. None: they overwrite
+    mirror: bool | None = None
 
 
 def place(
@@ -38,10 +40,20 @@ def place(
         name = "/".join(_pieces(_named(name, rule.file_option, announcement, now, namer))) or name
     root, directory = _directory(announcement, rule, match, settings, now)
     target = "/".join([directory, *(directories if rule.mirror else ()), name])
-    if rule.mirror is not None:
-        return Placement(root, target)
-    mirrored = "/".join([directory, *announced])
-    return Placement(root, target, mirrored if mirrored != target else f"{directory}/_/{name}")
+    overwrites = rule.mirror is False or settings.overwrite
+    return Placement(root, target, None if overwrites else directory, rule.mirror)
+
+
+def other_names(placement: Placement, source: str, path: str) -> list[str]:
+    """For a remote file whose name another has: under its path, then its server's too. The last is its very own."""
+    if placement.keep_under is None:
+        return []
+    pieces = _pieces(path)
+    server = source.partition("://")[2].partition("/")[0].rpartition("@")[2] if "://" in source else ""
+    server = re.sub(r"[^\w.-]|^\.", "_", server[:200]) or "_"
+    own = f"{server}_{hashlib.sha256(to_bytes(source)).hexdigest()[:16]}"
+    names = ("/".join([placement.keep_under, *below]) for below in (pieces, [server, *pieces], [own, *pieces[-1:]]))
+    return [name for name in names if name != placement.target]
 
 
 def _pieces(path: str) -> list[str]:

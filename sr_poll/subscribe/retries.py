@@ -4,22 +4,24 @@ import base64
 import errno
 import logging
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 
 from sr_poll import backoff
 from sr_poll.config.model import Config
 from sr_poll.errors import BadMessage, Error, Postponed, Unreachable
 from sr_poll.health import Health
-from sr_poll.model import DAY
-from sr_poll.store.jobs import Job, Jobs
-from sr_poll.subscribe.task import UNREAD, Task
-from sr_poll.wire import dump_message, load_message
+from sr_poll.identity import identity_of
+from sr_poll.model import DAY, Announcement
+from sr_poll.store.jobs import ALARMING_ATTEMPTS, Job, Jobs
+from sr_poll.subscribe.task import DELETE, DOWNLOAD, UNREAD, Task
+from sr_poll.wire import decode, dump_message, load_message, without_logins
 
 log = logging.getLogger(__name__)
 
-STEP = "download"
+WAITING_FOR = "download "  # and a group: the topic of its trouble
 DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
 PROBE_EVERY = 2.0
-ALARMING_ATTEMPTS = 3
 
 
 class Retries:
@@ -32,29 +34,43 @@ class Retries:
         self._config, self._jobs, self._health = config, jobs, health
         self._probe_at, self._clock_lead = 0.0, time.time() - time.monotonic()
         self._groups: set[str] = set()
-        self._troubled: set[str] = set()
+        self._probed: dict[str, int] = {}  # the job last tried of each group
 
     def look_around(self, now: float, probe: bool) -> None:
         if time.monotonic() < self._probe_at:
             return
         self._probe_at = time.monotonic() + PROBE_EVERY
         self._groups = set(self._jobs.groups())
-        self._troubled = {topic for topic in self._health.topics() if topic.startswith(f"{STEP} ")}
         if self._jobs.counts()["running"]:
             self._jobs.recover(now)
         for group in self._groups if probe else ():
-            self._jobs.hasten(now, group, 1)
+            # In turn, as the oldest may be the one address that always answers 502.
+            self._probed[group] = self._jobs.hasten_next(now, group, self._probed.get(group, 0))
         if self._clock_went_back(now):
             self._jobs.hasten(now)
+        self.review()
+
+    def review(self) -> None:
+        """A trouble lasts for as long as the jobs that it is about, whatever else succeeds meanwhile."""
+        for topic in self._health.topics():
+            if topic.startswith(WAITING_FOR) and not self._jobs.any_in_group(topic.removeprefix(WAITING_FOR)):
+                self._health.fine(topic)
+        count, job = self._jobs.in_trouble()
+        if job:
+            what = f"set aside {job.headline}" if job.status == "failed" else f"cannot {job.step} {job.file}"
+            others = f" ({count - 1} more are failing too)" if count > 1 else ""
+            self._health.failing("jobs", f"{what}: {job.error}{others}; see `jobs`, `retry` and `drop`")
+        else:
+            self._health.fine("jobs")
 
     def _clock_went_back(self, now: float) -> bool:
         before, self._clock_lead = self._clock_lead, time.time() - time.monotonic()
         far_off = now + max(2 * self._config.settings.retry_ttl, DAY)  # a step made while we were stopped
         return self._clock_lead < before - PROBE_EVERY or (self._jobs.next_due() or 0) > far_off
 
-    def due(self, now: float, most: int) -> list[Task]:
+    def due(self, now: float, most: int) -> list[Job]:
         due = self._jobs.next_due()
-        return [] if due is None or due > now or most <= 0 else [_task(job) for job in self._jobs.take(now, most)]
+        return [] if due is None or due > now or most <= 0 else self._jobs.take(now, most)
 
     def park(self, task: Task, now: float) -> None:
         """Make a running download durable, so that its message can be acknowledged."""
@@ -63,17 +79,24 @@ class Retries:
     def succeeded(self, task: Task, now: float) -> None:
         if task.job is not None:
             self._jobs.complete(task.job, now, task.stored or task.outcome or "not taken")
-        if (self._groups or self._troubled) and task.code == 201:
+        if self._groups and (task.code == 201 or task.step == DELETE):
             working = {task.server}
             # That a fresh file fits, or may be written, says little about those that wait.
-            if task.job is not None or task.placement.root not in self._groups:
+            if task.job is not None:
                 working.add(task.placement.root)
             for group in working & self._groups:
                 self._groups.discard(group)
                 self._jobs.hasten(now, group)
-            for topic in self._troubled & {f"{STEP} {what}" for what in (*working, "messages")}:
-                self._troubled.discard(topic)
-                self._health.fine(topic)
+
+    def supersede(self, downloads: Sequence[Task], now: float) -> None:
+        """End the jobs for earlier versions of files that are now here."""
+        latest = {task.announcement.url: task for task in downloads}
+        for job in self._jobs.unfinished(DOWNLOAD, latest):
+            task = latest[job.file or ""]
+            with suppress(BadMessage):
+                earlier = decode(retried(job).message)
+                if earlier and job.added <= task.received and _is_superseded(earlier, task):
+                    self._jobs.supersede(job.id, now, f"a later version was stored as {task.stored}")
 
     def failed(self, task: Task, now: float) -> None:
         error, url, settings = task.error, task.announcement.url, self._config.settings
@@ -89,11 +112,9 @@ class Retries:
             return self._wait_for(group, task, now, reason)
         if _is_hopeless(error) or (attempts >= ALARMING_ATTEMPTS and now - task.received > settings.retry_ttl):
             self._set_aside(task, now, reason)
-            return self._trouble("messages", f"set aside {url}: {reason}; see `jobs` and `retry`")
+            return log.error("%s: set aside the %s of %s: %s", self._config.label, task.step, url, reason)
         self._later(task, now, backoff.FILE.delay(attempts), reason)
-        if attempts == ALARMING_ATTEMPTS:  # only once, or each later try of a vanished file would raise an alert
-            return self._trouble(task.server, f"cannot download {url}: {reason}")
-        return log.warning("%s: will try %s again: %s", self._config.label, url, reason)
+        return log.warning("%s: will try to %s %s again: %s", self._config.label, task.step, url, reason)
 
     def _wait_for(self, group: str, task: Task, now: float, reason: str) -> None:
         """An outage is not the file's fault, so it uses up none of the file's tries."""
@@ -101,7 +122,8 @@ class Retries:
         self._later(task, now, delay, reason, counts=task.job is None, group=group)
         self._groups.add(group)
         error = task.error
-        self._trouble(group, f"cannot write in {group}: {error.strerror}" if isinstance(error, OSError) else reason)
+        text = f"cannot write in {group}: {error.strerror}" if isinstance(error, OSError) else reason
+        self._health.failing(WAITING_FOR + group, text)
 
     def _later(
         self, task: Task, now: float, delay: float, reason: str, counts: bool = True, group: str | None = None
@@ -128,9 +150,9 @@ class Retries:
     ) -> int:
         url = None if task.announcement is UNREAD else task.announcement.url
         return self._jobs.add(
-            STEP,
+            DOWNLOAD,
             file=url,
-            params={"message": base64.b64encode(dump_message(task.message)).decode()},
+            params={"message": base64.b64encode(dump_message(without_logins(task.message))).decode()},
             headline=url or f"a message on {task.message.topic}",
             now=now,
             not_before=not_before,
@@ -140,14 +162,16 @@ class Retries:
             ordered=False,
         )
 
-    def _trouble(self, what: str, text: str) -> None:
-        self._troubled.add(f"{STEP} {what}")
-        self._health.failing(f"{STEP} {what}", text)
 
-
-def _task(job: Job) -> Task:
+def retried(job: Job) -> Task:
     message = load_message(base64.b64decode(job.params["message"]))
     return Task(message, job.added, job=job.id, attempts=job.attempts, again=True)
+
+
+def _is_superseded(earlier: Announcement, task: Task) -> bool:
+    is_same_file = earlier.operation == "file" and identity_of(earlier) == task.source
+    is_no_later = (earlier.published or 0) <= (task.announcement.published or 0)
+    return is_same_file and is_no_later and earlier.rename == task.announcement.rename
 
 
 def _group_of(task: Task) -> str | None:

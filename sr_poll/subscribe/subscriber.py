@@ -26,19 +26,22 @@ from sr_poll.remote.pool import Pool
 from sr_poll.store.database import Database
 from sr_poll.store.jobs import Jobs
 from sr_poll.store.journal import Arrival
-from sr_poll.store.receipts import Receipts
+from sr_poll.store.receipts import DOWNLOADED, Receipts
 from sr_poll.store.record import Record
 from sr_poll.subscribe import operations
-from sr_poll.subscribe.fetcher import Fetcher, WrongContent
+from sr_poll.subscribe.deleter import Deleter
+from sr_poll.subscribe.fetcher import Fetcher
 from sr_poll.subscribe.handover import Handover, Offer
 from sr_poll.subscribe.housekeeping import Housekeeping
 from sr_poll.subscribe.inbox import Inbox
 from sr_poll.subscribe.lander import Lander
+from sr_poll.subscribe.local_names import LocalNames
 from sr_poll.subscribe.reporter import Reporter
-from sr_poll.subscribe.retries import Retries
-from sr_poll.subscribe.task import Task
+from sr_poll.subscribe.retries import Retries, retried
+from sr_poll.subscribe.task import DELETE, DOWNLOAD, Task
 from sr_poll.subscribe.triage import Triage
 from sr_poll.subscribe.turns import Turns
+from sr_poll.subscribe.verifier import WrongContent
 
 log = logging.getLogger(__name__)
 
@@ -69,12 +72,16 @@ class Subscriber:
         self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self.jobs, self._receipts = Jobs(database), Receipts(database)
         self._retries = Retries(config, self.jobs, self.health)
-        self._triage = Triage(config, self.hooks, self._receipts)
+        self._names = LocalNames(config, database)
+        self._triage = Triage(config, self.hooks, self._receipts, self._names)
         self._lander = Lander(
-            config, database, self._triage.is_outdated, lambda tasks: self._events.put(partial(self._landed, tasks))
+            config, database, self._names, lambda tasks: self._events.put(partial(self._landed, tasks))
         )
         self._fetcher = Fetcher(settings, pool, self.hooks, self._receipts, config.relays, self._lander.take)
-        self._handover = Handover(config, self.hooks, self._fetcher, offer)
+        self._deleter = Deleter(
+            settings, pool, self.jobs, lambda task: self._events.put(lambda: self._ended.append(task))
+        )
+        self._handover = Handover(config, self.hooks, self._receipts, offer)
         self._housekeeping = Housekeeping(config, control, database, self.jobs, self.hooks)
         self.inbox = Inbox(config, credentials, self.health, control.instance, self._deliver)
         self.reporter = Reporter(config, credentials, self.hooks, control.instance)
@@ -102,6 +109,9 @@ class Subscriber:
             if control.once and self._is_idle() and self.inbox.is_drained() and self._events.empty():
                 break
         self._finish_what_is_in_flight()
+        self._names.close()
+        with suppress(StateError):
+            self._retries.review()
         return not (control.once and self._failures)
 
     def _is_idle(self) -> bool:
@@ -155,8 +165,11 @@ class Subscriber:
 
     def _take_retries(self) -> None:
         room = RETRIES_AT_ONCE - sum(task.job is not None for task in self._open)
-        for task in self._retries.due(self._retries_until or time.time(), room):
-            self._begin(task)
+        for job in self._retries.due(self._retries_until or time.time(), room):
+            if job.step == DELETE:
+                self._open.add(self._deleter.start(job))
+            else:
+                self._begin(retried(job))
 
     def _park_long_downloads(self) -> None:
         for task in self._open:
@@ -190,33 +203,33 @@ class Subscriber:
             elif self._settings.notify_only:
                 log.info("%s: announced: %s", self._config.label, task.announcement.url)
                 task.end(304, "not downloaded, because of notify_only")
-                task.repost = task.announcement._replace(topic=None) if self._config.relays else None
+                task.reposts = [task.announcement._replace(topic=None)] if self._config.relays else []
             elif task.announcement.operation == "file" or not operations.perform(
-                task, self._receipts, self._settings.chmod_dir
+                task, self._names, self._settings.chmod_dir
             ):
                 try:
                     return self._fetcher.start(task)
                 except BlockingIOError:
                     return self._locked_out.append(task)
             elif task.code == 201:
-                self._handover.pass_on(task)
+                self._handover.finish({task: self._handover.pass_on(task)})
             self._ended.append(task)
         return None
 
     def _landed(self, tasks: Sequence[Task]) -> None:
-        for_work = []
+        for_work = {}
         for task in tasks:
             with self._ending_on_error(task):
-                if isinstance(task.error, Missing | WrongContent) and self._triage.is_outdated(task):
+                if isinstance(task.error, Missing | WrongContent) and self._names.later_version(task):
                     task.error = None
                     task.end(304, "outdated by a later announcement")
                 elif isinstance(task.error, Missing) and self._triage.was_fetched(task):
                     task.error = None
-                    task.end(201, "Downloaded")
-                if task.error is None and task.stored and self._handover.pass_on(task):
-                    for_work.append(task)
+                    task.end(201, DOWNLOADED)
+                if task.error is None and task.stored:
+                    for_work[task] = self._handover.pass_on(task)
                 self._ended.append(task)
-        self._handover.finish(tasks, for_work)
+        self._handover.finish(for_work)
 
     @contextmanager
     def _ending_on_error(self, task: Task) -> Iterator[None]:
@@ -238,16 +251,19 @@ class Subscriber:
         stopping, now = self._control.stopping.is_set(), time.time()
         # What a stop cut short is left unacknowledged, and so goes to another worker.
         settled = [task for task in self._ended if not (task.error and stopping)]
-        done = [task for task in settled if task.error is None]
-        downloads = [task for task in done if task.code == 201 and task.size is not None]
+        done = [task for task in settled if task.error is None and task.step == DOWNLOAD]
+        downloads = [task for task in done if task.is_downloaded]
         with self._database.transaction():
             for task in settled:
                 (self._retries.failed if task.error else self._retries.succeeded)(task, now)
-            noted = [task for task in done if task.outcome and not (task.code == 201 and task.size is not None)]
+            self._retries.supersede(downloads, now)
+            for task in downloads:
+                self._deleter.add(task, now)
+            noted = [task for task in done if task.outcome not in (None, DOWNLOADED)]  # the lander has noted those
             self._receipts.add([task.receipt(now) for task in noted], now + self._settings.history)
-            versions = (self._triage.version(task, now) for task in done if task.code == 201 or task.repost)
+            versions = (self._triage.version(task, now) for task in done if task.code == 201 or task.reposts)
             self._receipts.remember_versions(list(filter(None, versions)))
-            for directory, reposts in groupby(filter(None, (task.repost for task in done)), directory_of):
+            for directory, reposts in groupby((repost for task in done for repost in task.reposts), directory_of):
                 Record(self._database).append(directory, [as_known(repost, now) for repost in reposts], now)
             self.health.arrived([_arrival(task, now) for task in downloads])
         self.inbox.acknowledge(settled)
@@ -273,7 +289,7 @@ class Subscriber:
             self.announcer.wake()
         if self._settings.report_back:
             for task in settled:
-                if task.error or task.code:
+                if task.step == DOWNLOAD and (task.error or task.code):
                     self.reporter.add(task, 499 if task.error else task.code or 0, str(task.error or task.outcome))
             self.reporter.send()
 

@@ -9,11 +9,13 @@ from sr_poll.config import patterns
 from sr_poll.config.model import Config, Rule
 from sr_poll.config.rules import Matcher
 from sr_poll.hooks import Hooks
+from sr_poll.identity import identity_of, query_mark
 from sr_poll.model import DAY, MINUTE, Announcement
 from sr_poll.store.receipts import Receipts
 from sr_poll.subscribe.disk import is_inside
+from sr_poll.subscribe.local_names import LocalNames
 from sr_poll.subscribe.placement import Placement, place
-from sr_poll.subscribe.task import PROVING, Task
+from sr_poll.subscribe.task import Task
 from sr_poll.wire import decode
 
 log = logging.getLogger(__name__)
@@ -30,7 +32,8 @@ EVENTS = {
 
 
 class Triage:
-    def __init__(self, config: Config, hooks: Hooks, receipts: Receipts) -> None:
+    def __init__(self, config: Config, hooks: Hooks, receipts: Receipts, names: LocalNames) -> None:
+        self._names = names
         self._config, self._settings, self._hooks, self._receipts = config, config.settings, hooks, receipts
         self._dated = any(patterns.is_dated(rule.pattern) for rule in config.rules)
         self._matcher, self._minute = Matcher(config.rules, time.time()), 0.0
@@ -59,10 +62,11 @@ class Triage:
         )
         if target != placement.target:
             target = os.path.abspath(target)
-            placement = Placement(
-                placement.root if is_inside(target, placement.root) else os.path.dirname(target), target
-            )
-        task.placement = placement
+            if not is_inside(target, placement.root):
+                root = os.path.dirname(target)
+                placement = placement._replace(root=root, keep_under=None if placement.keep_under is None else root)
+            placement = placement._replace(target=target, mirror=bool(placement.mirror))
+        task.placement, task.source = placement, identity_of(task.announcement)
         return True
 
     def rule_for(self, announcement: Announcement) -> tuple[Rule, re.Match[str]] | None:
@@ -83,36 +87,30 @@ class Triage:
             return None
         # Without a real checksum, nothing but being the same announcement shows that it is the same content.
         checksum = announcement.checksum
-        proof = checksum if checksum and checksum.method in PROVING else (checksum, announcement.published)
+        proof = checksum if task.has_digest else (checksum, announcement.published)
         facts = (announcement.operation, announcement.other_path, announcement.rename, announcement.size, proof)
-        return task.remote_path, ascii(facts), now + lifetime
+        return (
+            task.remote_path + query_mark(announcement) if task.has_digest else task.source,
+            ascii(facts),
+            now + lifetime,
+        )
 
     def needless(self, task: Task, now: float) -> str | None:
         """Why there is nothing to do. Asked when all earlier messages about the same target are finished."""
         if (version := self.version(task, now)) and self._receipts.is_duplicate(*version[:2], now):
             return "dropped as a duplicate"
         announcement = task.announcement
-        if (announcement.content is not None or announcement.operation != "file") and self.is_outdated(task):
+        if (announcement.content is not None or announcement.operation != "file") and self._names.later_version(task):
             return "outdated by a later announcement"
-        if announcement.checksum and announcement.checksum.method in PROVING and self._is_here(task):
+        if task.has_digest and self._is_here(task):
             return "already here with that checksum"
         return None
 
-    def is_outdated(self, task: Task) -> bool:
-        published = task.announcement.published
-        for target in filter(None, task.placement[1:]):
-            receipt = self._receipts.at(target)
-            if receipt and receipt.path == task.remote_path and published and (receipt.published or 0) > published:
-                return True
-        return False
-
     def was_fetched(self, task: Task) -> bool:
         """Whether an earlier go at this very announcement stored the file."""
-        receipts = [self._receipts.at(target) for target in filter(None, task.placement[1:])]
-        for receipt in filter(None, receipts):
-            same = (receipt.path, receipt.published) == (task.remote_path, task.announcement.published)
-            if same and os.path.isfile(receipt.target):
-                task.stored, task.size = receipt.target, receipt.size
+        for receipt in self._names.receipts_of(task):
+            if receipt.published == task.announcement.published and os.path.isfile(receipt.target):
+                task.stored, task.size, task.displaced = receipt.target, receipt.size, receipt.displaced
                 return True
         return False
 

@@ -51,6 +51,20 @@ def test_a_reader_sees_the_new_format_and_leaves_the_file_alone(older, tmp_path)
     assert version(older) == 1
 
 
+def test_readers_share_one_copy_until_the_older_file_changes(older, monkeypatch):
+    migrate, copies = formats.migrate, []
+    monkeypatch.setattr(formats, "migrate", lambda *args: copies.append(migrate(*args)))
+
+    def turns():
+        with Database(older, read_only=True) as copy:
+            return Facts(copy).get("turns")
+
+    assert (turns(), turns(), len(copies)) == (7, 7, 1)
+    with Database(older, format=FORMAT_1) as release:
+        Facts(release).set("turns", 8)
+        assert turns() == 8
+
+
 def test_a_file_that_an_older_release_has_open_is_not_migrated(older, monkeypatch):
     monkeypatch.setattr(formats, "PATIENCE", 0.1)
     with Database(older, format=FORMAT_1), pytest.raises(StateError, match="still open in an older release"):

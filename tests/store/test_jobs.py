@@ -115,7 +115,7 @@ def test_random_histories_keep_the_rules_and_strand_nothing(jobs, seed):
 def test_groups_and_hastening(jobs):
     ids = [add(jobs, group=group, not_before=99, error="down") for group in ("b", "a", "a", None)]
     assert (jobs.groups(), jobs.get(ids[0]).attempts, jobs.log(ids[0])[0].text) == (["a", "b"], 1, "down")
-    jobs.hasten(10, "a", limit=1)
+    assert jobs.hasten_next(10, "a", after=ids[2]) == ids[1], "it goes round"
     assert take(jobs) == [ids[1]]
     jobs.hasten(10)
     assert (take(jobs), jobs.groups()) == ([ids[0], *ids[2:]], [])

@@ -51,31 +51,6 @@ def test_a_failure_holds_up_nothing_and_is_retried(source, announce, fetcher, in
 
 
 @only("http")
-def test_a_file_never_overwrites_one_from_another_path(source, announce, fetcher, inbox):
-    fetch = fetcher()
-    for version in (b"1", b"22"):
-        for name in ("a/f", "b/f"):
-            put(source.root, name, name.encode() + version)
-            announce(name)
-            warnings = fetch.run("once").stderr
-        assert tree(inbox) == {"f": b"a/f" + version, f"{source.path[1:]}/b/f": b"b/f" + version}
-        assert ("mirror False" in warnings) == (version == b"1")
-    announce("b/f", operation="remove")
-    fetch.run("once")
-    assert list(tree(inbox)) == ["f"]
-
-
-@only("http")
-def test_mirror_false_overwrites(source, announce, fetcher, inbox):
-    fetch = fetcher("mirror False")
-    for name in ("a/f", "b/f"):
-        put(source.root, name, name.encode())
-        announce(name)
-    fetch.run("once")
-    assert tree(inbox) == {"f": b"b/f"}
-
-
-@only("http")
 def test_checksums_are_verified_and_spare_a_download(source, announce, fetcher, inbox):
     fetch = fetcher()
     put(source.root, "f", b"right")
@@ -202,16 +177,6 @@ def test_file_urls_are_read_only_beneath_base_dir(source, announce, fetcher, inb
     announce(path="sneaky", fetch_path=f"{source.path}/{os.path.relpath(secret, source.root)}")
     fetch.run("once", expect=1)
     assert sorted(tree(inbox)) == ["relative", "whole"]
-
-
-@only("file", "sftp")
-def test_delete_removes_the_original(source, announce, fetcher, inbox):
-    fetch = fetcher("delete on")
-    source.root.chmod(0o777)
-    put(source.root, "f")
-    announce("f")
-    fetch.run("once")
-    assert (tree(inbox), tree(source.root)) == ({"f": b"data"}, {})
 
 
 @only("http")

@@ -23,6 +23,7 @@ CREATE INDEX job_ready ON job (not_before) WHERE status = 'pending' AND NOT bloc
 CREATE INDEX job_label ON job (label) WHERE label IS NOT NULL AND status = 'pending';
 CREATE INDEX job_open_file ON job (file) WHERE ordered AND finished IS NULL;
 CREATE INDEX job_open_resource ON job (resource) WHERE resource IS NOT NULL AND finished IS NULL;
+CREATE INDEX job_ailing ON job (id) WHERE attempts >= 3 AND finished IS NULL;
 CREATE INDEX job_finished ON job (finished) WHERE status = 'done';
 
 CREATE TABLE job_log (

@@ -3,13 +3,16 @@ CREATE TABLE receipts (
     target    BLOB PRIMARY KEY,  -- the local path; for a file that was not stored, its URL
     name      BLOB NOT NULL,     -- the announced name
     url       BLOB NOT NULL,
-    path      BLOB NOT NULL,     -- the announced path, which owns the target
+    path      BLOB NOT NULL,     -- the announced path
     outcome   TEXT NOT NULL,
     at        REAL NOT NULL,
     published REAL,
     size      INTEGER,
     checksum  TEXT,
-    review_at REAL NOT NULL      -- when to see whether it can be forgotten
+    review_at REAL NOT NULL,     -- when to see whether it can be forgotten
+    mtime     REAL,              -- at the source
+    identity  BLOB,              -- of the remote file, where its URL does not tell
+    displaced BLOB               -- where the file that had this name before is kept
 ) WITHOUT ROWID;
 CREATE INDEX receipts_name ON receipts (name);
 CREATE INDEX receipts_review ON receipts (review_at);

@@ -1,0 +1,53 @@
+"""Which remote file an announcement is about: the same for all its versions, and for no other file."""
+
+import hashlib
+import posixpath
+import re
+from functools import lru_cache
+
+from sr_poll.model import Announcement, to_bytes
+
+_SECURED = {"https": "http", "ftps": "ftp"}
+_USUAL_PORTS = {"http": ":80", "https": ":443", "ftp": ":21", "ftps": ":21", "sftp": ":22"}
+# What AWS, CloudFront, Google and Azure add to a link that they sign, and the usual names of a token.
+_SIGNING = re.compile(
+    r"(x-amz-[\w-]+|x-goog-[\w-]+|awsaccesskeyid|googleaccessid|key-pair-id|policy|signature|expires|sig"
+    r"|(access_|auth_)?token|api_?key)=",
+    re.IGNORECASE,
+)
+_AZURE_SIGNING = re.compile(r"(s[eprtv]|spr|sk[a-z]+)=")
+
+
+def identity_of(announcement: Announcement) -> str:
+    """Its URL, in one spelling. A WIS2 product has a name of its own, since each cache serves it at another URL."""
+    if announcement.identifier and not announcement.listed and (data_id := announcement.headers.get("data_id")):
+        return f"wis2:{str(data_id).strip()!a}"
+    return canonical(announcement.url) + query_mark(announcement)
+
+
+def canonical(url: str) -> str:
+    scheme, slashes, rest = url.partition("://")
+    if not slashes:
+        return posixpath.normpath(url)
+    server, _, path = rest.partition("/")
+    return _canonical_server(scheme, server) + posixpath.normpath("/" + path.lstrip("/"))
+
+
+def query_mark(announcement: Announcement) -> str:
+    """Tells `/get?id=1` from `/get?id=2` without showing a query, which may hold a key.
+
+    A file that was listed is known by its path, and its query is only the way to fetch it.
+    """
+    if not announcement.fetch_query or announcement.listed:
+        return ""
+    fields = announcement.fetch_query.split("&")
+    if any(field.startswith("sig=") for field in fields):
+        fields = [field for field in fields if not _AZURE_SIGNING.match(field)]
+    naming = "&".join(field for field in fields if not _SIGNING.match(field))
+    return "?" + hashlib.sha256(to_bytes(naming)).hexdigest()[:16] if naming else ""
+
+
+@lru_cache(maxsize=256)
+def _canonical_server(scheme: str, server: str) -> str:
+    scheme, (user, at, host) = scheme.lower(), server.rpartition("@")
+    return f"{_SECURED.get(scheme, scheme)}://{user}{at}{host.lower().removesuffix(_USUAL_PORTS.get(scheme, ''))}"

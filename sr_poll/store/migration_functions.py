@@ -1,0 +1,41 @@
+"""What the SQL of migrations cannot work out by itself."""
+
+import base64
+import json
+import sqlite3
+from contextlib import suppress
+
+from sr_poll.errors import BadMessage
+from sr_poll.identity import query_mark
+from sr_poll.model import Message
+from sr_poll.wire import decode, dump_message, load_announcement, load_message, without_logins
+
+
+def define_in(connection: sqlite3.Connection) -> None:
+    for function in (mark_of_query, params_without_logins, url_in_params):
+        connection.create_function(function.__name__, 1, function, deterministic=True)
+
+
+def mark_of_query(details: str) -> str:
+    return query_mark(load_announcement(details))
+
+
+def params_without_logins(params: str) -> str:
+    message = _message(params)
+    if message is None:
+        return params
+    return json.dumps({"message": base64.b64encode(dump_message(without_logins(message))).decode()})
+
+
+def url_in_params(params: str) -> bytes | None:
+    with suppress(BadMessage):
+        if (message := _message(params)) and (announcement := decode(message)):
+            return announcement.url.encode("utf-8", "surrogatepass")
+    return None
+
+
+def _message(params: str) -> Message | None:
+    """None for the job of an sr_work step that happens to be named `download`."""
+    with suppress(KeyError, TypeError, ValueError):
+        return load_message(base64.b64decode(json.loads(params)["message"]))
+    return None

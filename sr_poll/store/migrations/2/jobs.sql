@@ -1,0 +1,1 @@
+CREATE INDEX job_ailing ON job (id) WHERE attempts >= 3 AND finished IS NULL;

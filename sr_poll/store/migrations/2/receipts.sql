@@ -1,0 +1,3 @@
+ALTER TABLE receipts ADD mtime REAL;
+ALTER TABLE receipts ADD identity BLOB;
+ALTER TABLE receipts ADD displaced BLOB;

@@ -1,0 +1,197 @@
+"""What is stored is what was announced, or something that the source shows to be newer."""
+
+import os
+import time
+from email.utils import formatdate
+
+import pytest
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
+
+from sr_poll.listing.sizes import read_size
+from sr_poll.model import DAY, HOUR, MINUTE, SECOND, Announcement, Entry, Listed
+from sr_poll.subscribe import agreement
+from sr_poll.subscribe.agreement import Age, Download
+from tests.rig.commands import Program, poller, put, subscriber, tree
+from tests.rig.faulty_sources import Web
+
+only = lambda *kinds: pytest.mark.parametrize("source", kinds, indirect=True)  # noqa: E731
+
+THEN = (time.time() - 3 * DAY) // MINUTE * MINUTE
+DATA = bytes(range(250)) * 200
+PAGE = b"<!DOCTYPE html>\n<html><body>Too many requests</body></html>"
+
+
+class Partner(Web):
+    """Its index tells the truth about `name`, with `size` as shown. A GET of the file gets `instead`, if set."""
+
+    def __init__(self, name="a.grib2", size="50000"):
+        self.name, self.size, self.data, self.mtime, self.instead = name, size, DATA, THEN, None
+        super().__init__(self.respond)
+
+    def respond(self, exchange):
+        if exchange.path == "/":
+            facts = f"{time.strftime('%d-%b-%Y %H:%M', time.gmtime(self.mtime))}  {self.size}" if self.size else ""
+            row = f'<a href="{self.name}">{self.name}</a>  {facts}\n'
+            return exchange.reply(body=f"<title>Index of /</title><pre>{row}</pre>".encode(), Content_Type="text/html")
+        if self.instead and (exchange.command == "GET" or not self.size):
+            body, headers = self.instead
+            return exchange.reply(body=body, **headers)
+        return exchange.reply(body=self.data, Last_Modified=formatdate(self.mtime, usegmt=True))
+
+
+@pytest.fixture
+def chain(local, tmp_path):
+    def make(partner, *lines, form="v02"):
+        lines = subscriber(None, local, tmp_path / "in", "topic_prefix " + form + ".post", *lines)
+        posting = [f"broker {local.url}", f"exchange {local.exchange}", f"post_format {form}", "settle 0"]
+        return Program("poll", "feed", *posting, f"destination {partner.url}/", "directory /"), lines
+
+    return make
+
+
+ERRORS = {
+    "a page": (PAGE, {"Content_Type": "text/html"}),
+    "nothing": (b"", {}),
+    "plain words": (b"too many requests", {"Content_Type": "text/plain"}),
+    "JSON with a later time": (b'{"error": 429}', {"Last_Modified": formatdate(THEN + DAY, usegmt=True)}),
+    "a long page with a later time": (PAGE * 300, {"Last_Modified": formatdate(THEN + DAY, usegmt=True)}),
+}
+
+
+@pytest.mark.parametrize(("size", "form"), [("50000", "v02"), ("49K", "v03")])
+def test_an_error_with_status_200_is_a_failed_try(chain, tmp_path, size, form):
+    with Partner(size=size) as partner:
+        poll, fetch = chain(partner, form=form)
+        poll.run("once")
+        for error, partner.instead in ERRORS.items():
+            fetch.run("once", expect=1)
+            assert not tree(tmp_path / "in"), error
+        assert "were announced" in fetch.json("why", "a.grib2")[0]["text"]
+        assert "a.grib2" in fetch.status()["troubles"][0]["text"]
+        partner.instead = None
+        fetch.run("once")
+    assert tree(tmp_path / "in") == {"a.grib2": DATA}
+    assert not fetch.status()["troubles"]
+
+
+@pytest.mark.parametrize(("name", "stored"), [("a.grib2", False), ("CYUL_0600", False), ("report.html", True)])
+def test_where_nothing_is_known_a_page_needs_the_name_of_one(chain, tmp_path, name, stored):
+    with Partner(name, size="") as partner:
+        partner.instead = PAGE, {"Content_Type": "text/html"}
+        poll, fetch = chain(partner)
+        poll.run("once")
+        fetch.run("once", expect=int(not stored))
+    assert tree(tmp_path / "in") == ({name: PAGE} if stored else {})
+
+
+def test_accept_size_wrong_stores_what_comes(chain, tmp_path):
+    with Partner() as partner:
+        poll, fetch = chain(partner, "acceptSizeWrong True")
+        poll.run("once")
+        partner.instead = b"short", {}
+        fetch.run("once")
+    assert tree(tmp_path / "in") == {"a.grib2": b"short"}
+
+
+def test_a_cache_that_will_not_revalidate_cannot_pass_off_its_old_copy(chain, tmp_path):
+    with Partner() as partner:
+        poll, fetch = chain(partner)
+        poll.run("once")
+        fetch.run("once")
+        partner.instead = DATA, {"Last_Modified": formatdate(THEN, usegmt=True)}
+        partner.data, partner.mtime = DATA[::-1], THEN + 7 * MINUTE
+        poll.run("once")
+        assert "older than the announced" in fetch.run("once", expect=1).stderr
+        partner.instead = None
+        fetch.run("once")
+    assert tree(tmp_path / "in") == {"a.grib2": DATA[::-1]}
+
+
+@only("sftp", "ftp", "http", "file")
+def test_a_file_that_has_changed_since_its_announcement_arrives(source, local, tmp_path):
+    fetch = subscriber(source, local, tmp_path / "in")
+    for name in ("longer", "shorter", "tiny", "emptied", "shorter, with its time kept"):
+        put(source.root, name, DATA)
+    poller(source, local).run("once")
+    put(source.root, "longer", DATA * 2, age=HOUR)
+    put(source.root, "shorter", DATA[:9000], age=HOUR)
+    put(source.root, "tiny", b"x", age=HOUR)
+    put(source.root, "emptied", b"", age=HOUR)
+    kept = (source.root / "shorter, with its time kept").stat().st_mtime
+    os.utime(put(source.root, "shorter, with its time kept", DATA[:9000]), (kept, kept))
+    fetch.run("once")
+    assert tree(tmp_path / "in") == tree(source.root)
+
+
+@only("sftp", "ftp", "http")
+def test_sarracenias_wrong_sizes_still_arrive(source, announce, local, tmp_path):
+    fetch = subscriber(source, local, tmp_path / "in")
+    for name, size, announced in [("rounded", 50000, 50176), ("small", 17, 50000), ("large", 50000, 17), ("0", 9, 0)]:
+        put(source.root, name, DATA[:size])
+        announce(name, size=announced)
+    fetch.run("once")
+    assert tree(tmp_path / "in") == tree(source.root)
+
+
+@only("http")
+@pytest.mark.parametrize("error", ["a page", "nothing", "plain words"])
+def test_an_error_is_no_file_under_sarracenias_announcement_either(announce, local, tmp_path, error):
+    fetch = subscriber(None, local, tmp_path / "in")
+    with Web(lambda exchange: exchange.reply(body=ERRORS[error][0], **ERRORS[error][1])) as server:
+        for number in range(30):
+            announce(path=f"{number}.grib2", base_url=server.url, size=50000)
+        fetch.run("once", expect=1)
+    assert not tree(tmp_path / "in")
+    assert sum(path == "/" for _, path, _ in server.seen) < 15, "they share a listing"
+
+
+def download(listed, size, mtime=None, tag=None, is_page=False):
+    fetched = Entry("f", size=size, size_exact=True, mtime=mtime, tag=tag)
+    return Download(Announcement("https://partner.example/", "f", listed=listed), fetched, is_page)
+
+
+@seed(1)
+@settings(max_examples=300, deadline=None, database=None)
+@given(st.integers(1, 2**42), st.sampled_from([1000, 1024]), st.sampled_from([0, 1]), st.booleans())
+def test_a_true_size_fits_however_it_was_rounded(size, base, decimals, upwards):
+    power = max(1, next(power for power in range(4, -1, -1) if base**power <= size))
+    steps = size / base**power * 10**decimals
+    shown = (-(-steps // 1) if upwards else max(1, round(steps))) / 10**decimals
+    stated, exact = read_size(f"{shown:.{decimals}f}{' KMGT'[power]}")
+    assert not agreement.disagreement(download(Listed(stated, exact), size))
+
+
+@pytest.mark.parametrize(
+    ("listed", "off_by", "age"),
+    [
+        (Listed(mtime=THEN, precision=SECOND, zone_known=True, rewritten=True), -1, Age.OLDER),
+        (Listed(mtime=THEN, precision=SECOND, zone_known=True), -40, Age.UNKNOWN),
+        (Listed(mtime=THEN, precision=SECOND, zone_known=True), 1, Age.NEWER),
+        (Listed(mtime=THEN, precision=MINUTE, zone_known=True, rewritten=True), 59, Age.SAME),
+        (Listed(mtime=THEN, precision=MINUTE, zone_known=True, rewritten=True), -HOUR, Age.OLDER),
+        (Listed(mtime=THEN, precision=MINUTE, rewritten=True), 30 - HOUR, Age.SAME),
+        (Listed(mtime=THEN, precision=MINUTE, rewritten=True), -5 * MINUTE, Age.OLDER),
+        (Listed(mtime=THEN, precision=MINUTE, rewritten=True), -DAY, Age.OLDER),
+        (Listed(mtime=THEN, precision=DAY), 30 * HOUR, Age.SAME),
+    ],
+)
+def test_age(listed, off_by, age):
+    assert download(listed, 5, THEN + off_by).age is age
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "media_type", "is_page"),
+    [
+        ("a.csv", b"\xef\xbb\xbf <!-- x -->\n<HTML lang=en>", "text/plain", True),
+        ("a.xml", b'<?xml version="1.0"?>\n<!DOCTYPE html PUBLIC "">', None, True),
+        ("a.xml", b'<?xml version="1.0"?><alert>', "text/html", False),
+        ("a.csv", b"station,level\n", "text/html", False),
+        ("a.csv", b"<div>Slow down</div>", "text/html", True),
+        ("a.nc", b"Slow down", "text/html", True),
+        ("a.nc", b"CDF\x01\x00", "text/html", False),
+        ("a.HTM", b"<html>", "text/html", False),
+    ],
+)
+def test_is_web_page(name, start, media_type, is_page):
+    assert agreement.is_web_page(name, start, media_type) == is_page
