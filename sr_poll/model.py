@@ -71,6 +71,7 @@ class Page(NamedTuple):
     url: str  # after redirects
     content_type: str
     body: bytes
+    folder: str | None = None  # the path that was asked for, not escaped, if a redirect led away from it
 
 
 class Checksum(NamedTuple):

@@ -23,6 +23,7 @@ _DIRECTORY = re.compile(
     r"|(?<!\S)d[-r][-w][-xs][-r][-w][-xs]"
 )
 _DASH = re.compile(r"(?<![^\s\x03])[-\u2013\u2014]{1,3}(?![^\s\x03])")
+_ARROW = re.compile(r"\0\s*+->")
 _BESIDE = " \t\x1f\xa0\n\0,|;()[]-\u2013\u2014\xb7"
 _STARTS_FIELD = re.compile(r"(?:^|[\t\x1f\0\x03(\[,|]|  )[ \xa0]?$")
 _ENDS_FIELD = re.compile(r"[ \xa0]?(?:$|[\t\x1f\n\0\x03)\],|]|  )")
@@ -34,6 +35,7 @@ class Facts(NamedTuple):
     exact: bool = False
     is_directory: bool = False
     has_dash: bool = False  # where a size might have stood
+    is_symlink: bool = False
 
     @property
     def says_size(self) -> bool:
@@ -71,9 +73,10 @@ def read_facts(row: str, calendar: Calendar, columns: Columns = NO_COLUMNS) -> F
         size = next(
             ((exact, True) for exact in stated_sizes if shown * 0.6 - 1024 <= exact <= shown * 1.5 + 1024), size
         )
+    is_directory, is_symlink = bool(_DIRECTORY.search(row)), "lrwx" in row or ("->" in row and bool(_ARROW.search(row)))
     if size:
-        return Facts(stated_time or when, *size, bool(_DIRECTORY.search(row)))
-    return Facts(stated_time or when, None, False, bool(_DIRECTORY.search(row)), bool(_DASH.search(row)))
+        return Facts(stated_time or when, *size, is_directory, False, is_symlink)
+    return Facts(stated_time or when, None, False, is_directory, bool(_DASH.search(row)), is_symlink)
 
 
 def _cell(row: str, number: int | None) -> str:

@@ -23,7 +23,7 @@ from sr_poll.listing.facts import (
     Facts,
     read_facts,
 )
-from sr_poll.listing.links import UPWARDS, Link, Resolver, is_label_of
+from sr_poll.listing.links import UPWARDS, Leads, Link, Resolver, is_file_name, is_label_of
 
 _ROWS = frozenset({"tr", "li"})
 _BLOCKS = frozenset({"div", "p", "section", "article", "dd", "figure", "center", "form"})
@@ -41,6 +41,14 @@ _SIZE_HEADER = re.compile(
 )
 _TIME_HEADER = re.compile(r"(?i)modif|updated|changed|geändert")
 _FOLDER_ICON = re.compile(r"(?i)\[dir\]|folder|directory|dir")
+_SYMLINK_ICON = re.compile(r"(?i)shortcut|symlink|\[LNK\]")
+_ACTION = re.compile(r"(?i)\s*+(?:\?|#[/!]|#$|javascript:|$|(?!https?:)\w++://)")
+_AFTER_WORD = re.compile(r"(?<![\w.])[^\W\d]{2,}+ $")
+_LOADS = re.compile(r"\bfetch\(|XMLHttpRequest|\.ajax\(|\.getJSON\(")
+_FIELD_END = re.compile(r"[\0-\x1f]|  ")
+INDEX_TITLE = re.compile(
+    r"(?i)\b(?:index (?:of|de|von)|(?:directory|folder|file) (?:listing|index)|directory:|listing (?:of|for))"
+)
 _BLANK = " " + EDGE + LINK
 _DIGIT = re.compile(r"\d")
 _DEEPEST = 500
@@ -52,17 +60,28 @@ class RowScanner:
 
     def __init__(self, resolver: Resolver, calendar: Calendar) -> None:
         self.rows: list[Link] = []
-        self.rows_without_link: list[tuple[str, str]] = []  # the shape and text of those with a date and a size
+        self.rows_without_link: list[tuple[str, str]] = []  # the shape and text of those that look like entries
+        self.unfollowed_names: list[str] = []  # labels of such links as `javascript:`
+        self.shows_unlinked_name = False
+        self.loads_more = False  # by a script or in a frame
+        self.own_shape: str | None = None  # of the row that leads to the parent
         self.headings: list[str] = []
         self.asks_password = False
         self.has_column_names = False
         self.has_pre = False
+        self.own_size: int | None = None  # in the row of this directory, or of its parent
         self._resolver = resolver
         self._calendar = calendar
         self._parts: list[str] = []  # holds one LINK for each of `_waiting`
         self._waiting: list[Link] = []  # links whose row has not ended
         self._open: list[tuple[str, int, int]] = [("", 0, 0)]  # shape; lengths of those two lists at its start
-        self._anchor: tuple[str, bool] | None = None
+        self._anchor: Mapping[str, str] | None = None
+        self._is_symlink = False  # by an icon in that anchor
+        self._is_download = False  # likewise
+        self._unfollowed = -1  # where in `_parts` the last link stands that is for a script or another protocol
+        self._upward = -1  # and the last that leads to this directory or above
+        self._saw_index_heading = False
+        self._is_past_index = False
         self._line: tuple[str, int, int] | None = None  # as in `_open`, for the current line of a `pre`
         self._unseen = 0
         self._columns = NO_COLUMNS
@@ -75,6 +94,9 @@ class RowScanner:
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
         if self._unseen or tag in _UNSEEN:
             self._unseen += 1
+            self.shows_unlinked_name |= tag == "option" and is_file_name(attributes.get("value", ""))
+            if self._anchor and tag in ("svg", "use"):
+                self._is_symlink |= any(map(_SYMLINK_ICON.search, attributes.values()))
             return
         if self._line and tag in ("br", "hr"):
             self._end_line()
@@ -89,6 +111,7 @@ class RowScanner:
 
     def data(self, text: str) -> None:
         if self._unseen:
+            self.loads_more = self.loads_more or bool(_LOADS.search(text))
             return
         if not self._line or self._anchor:
             self._parts.append(text if text.isprintable() else text.translate(_PLAIN_TEXT))
@@ -108,14 +131,19 @@ class RowScanner:
             self._line = None
         shape, start, first = self._open.pop()
         if tag == "a":
-            self._end_anchor(start, first)
+            self._end_anchor(shape, start, first)
         elif tag in _HEADINGS and len(self.headings) < 8:
             self.headings.append(" ".join("".join(self._parts[start : start + _MOST_PARTS]).split()))
+            if tag != "title" and not self._saw_index_heading and INDEX_TITLE.match(self.headings[-1]):
+                self._saw_index_heading = True
+                for link in self.rows + self._waiting:
+                    link.is_in_banner = True
         if tag in _ROWS:
             self._end_row(shape, start, first)
         elif tag in _CONTAINERS:
             self._finish(shape, start, first, is_row=False)
             self._parts.append(WALL)
+            self._is_past_index = self.own_shape is not None
             if tag == "table":
                 self._columns = NO_COLUMNS
         elif tag in _BLOCKS and len(self._waiting) > first:
@@ -128,22 +156,28 @@ class RowScanner:
 
     def _read_attributes(self, tag: str, attributes: Mapping[str, str]) -> None:
         if tag == "a" and "href" in attributes:
-            self._anchor = (attributes["href"], "next" in attributes.get("rel", ""))
+            self._anchor = attributes
+            self._is_symlink = "symlink" in attributes.get("class", "")
+            self._is_download = "download" in attributes
         elif tag == "base" and "href" in attributes:
             self._resolver.set_base(attributes["href"])
         elif tag == "link" and attributes.get("rel") == "next":
             self._resolver.resolve(attributes.get("href", ""), [], is_next=True)
+        elif tag in ("iframe", "frame"):
+            self.loads_more = True
         elif tag == "input":
             self.asks_password |= attributes.get("type", "").lower() == "password"
         elif tag == "img" and _FOLDER_ICON.fullmatch(attributes.get("alt", "")):
             self._parts.append("[dir]" + EDGE)
         for key, value in attributes.items():
-            if key == "datetime" or (key == "title" and tag != "a" and ":" in value and value[:1].isdecimal()):
+            if key in ("alt", "title", "class", "aria-label") and "download" in value.lower():
+                self._is_download = True
+            elif key == "datetime" or (key == "title" and tag != "a" and ":" in value and value[:1].isdecimal()):
                 self._parts.append(EXACT_TIME + value.translate(_PLAIN_TEXT) + EXACT_TIME)
             elif (key == "title" or key.startswith("data-")) and (size := _BYTES.fullmatch(value)):
                 self._parts.append(EXACT_SIZE + size[1].replace(",", "") + EXACT_SIZE)
 
-    def _end_anchor(self, start: int, first: int) -> None:
+    def _end_anchor(self, place: str, start: int, first: int) -> None:
         """Put a LINK in place of the name. Other text stays: an anchor may hold a whole row."""
         anchor, self._anchor = self._anchor, None
         if anchor is None or len(self._waiting) > first:
@@ -151,20 +185,33 @@ class RowScanner:
         pieces = "".join(self._parts[start:]).replace(BREAK, EDGE).split(EDGE)
         texts = [HINT.sub("", piece).strip() if piece != "[dir]" else "" for piece in pieces]
         labels = [text for text in texts if text]
-        link = self._resolver.resolve(anchor[0], labels, anchor[1])
+        href = anchor["href"]
+        if href[:1].isspace() and (href[-1].isspace() or href not in pieces):  # only a careless name keeps its blank
+            href = href.lstrip()
+        link = self._resolver.resolve(href.rstrip(), labels, "next" in anchor.get("rel", ""), self._is_download)
+        is_in_sentence = bool(start and _AFTER_WORD.search(self._parts[start - 1][-40:]))
         if link is None:  # its words may name a column, but its numbers are no facts of this row
-            self._replace(start, EDGE.join(["", *(label for label in labels if not _DIGIT.search(label)), ""]))
+            words = (label for label in labels if not _DIGIT.search(label) or is_file_name(label))
+            self._replace(start, EDGE.join(["", *words, ""]))
+            if self._resolver.led_up:
+                self._upward = start
+            elif _ACTION.match(href):
+                self._unfollowed = start
+                if not is_in_sentence and (name := next(filter(is_file_name, labels), None)):
+                    self.unfollowed_names.append(name)
             return
+        link.place, link.is_in_sentence = sys.intern(place), is_in_sentence
+        link.is_symlink |= self._is_symlink and not link.is_directory
         earlier = self._waiting[-1] if self._waiting else None
-        is_repeat = earlier is not None and earlier.name == link.name and self._is_near(start)
+        is_repeat = earlier is not None and _is_same_file(earlier, link) and self._is_near(start)
         if link.is_named:
             pieces = [piece for piece, text in zip(pieces, texts, strict=True) if not is_label_of(text, link.name)]
         elif labels and not is_repeat:
             del pieces[texts.index(labels[0])]
         if earlier and is_repeat:
-            if (link.url is None, link.rank) > (earlier.url is None, earlier.rank):
-                link.facts, link.is_named = earlier.facts, link.is_named or earlier.is_named
-                self._waiting[-1] = link
+            best = max(earlier, link, key=lambda link: link.preference)
+            best.facts, best.is_named = earlier.facts, link.is_named or earlier.is_named
+            self._waiting[-1] = best
         else:
             self._waiting.append(link)
             pieces.insert(0, LINK)
@@ -188,12 +235,20 @@ class RowScanner:
             self._finish(shape, start, first, is_row=True)
             return
         text = "".join(self._parts[start : start + _MOST_PARTS])
+        if self._upward >= start and UPWARDS.search(text):
+            self.own_shape, self.shows_unlinked_name = self.own_shape or shape, False
+        elif "." in text and not (self.shows_unlinked_name or self._is_past_index):
+            self.shows_unlinked_name = any(" " not in field and is_file_name(field) for field in _fields(text))
         if not _DIGIT.search(text):
             if shape.endswith("/tr"):
                 self._read_header(text)
-        elif WALL not in text and not UPWARDS.search(text):
+        elif WALL not in text:
             facts = read_facts(text, self._calendar)
-            if facts.when and facts.size is not None:
+            is_entry = facts.size is not None or (self._unfollowed >= start and facts.says_size)
+            if self._upward >= start or UPWARDS.search(text):
+                if self.own_size is None and facts.when and facts.exact:
+                    self.own_size = facts.size
+            elif facts.when and is_entry:
                 self.rows_without_link.append((shape, " ".join(HINT.sub("", text).split())[:200]))
         self._parts.append(BREAK)
 
@@ -208,8 +263,8 @@ class RowScanner:
     def _end_block(self, shape: str, start: int, first: int) -> None:
         """A block may be a row, part of one, or a list of rows. The smallest with a date and a size is the row."""
         links = self._waiting[first : first + 8]
-        main = max(links, key=lambda link: link.rank)
-        if len(self._parts) - start > _MOST_PARTS or sum(link.rank == main.rank for link in links) > 1:
+        main = _main(links)
+        if len(self._parts) - start > _MOST_PARTS or sum(_standing(link) == _standing(main) for link in links) > 1:
             self._finish(shape, start, first, is_row=False)
             return
         text = "".join(self._parts[start:])
@@ -230,9 +285,13 @@ class RowScanner:
         text = "".join(self._parts[start:])
         gaps = text.split(LINK)
         if is_row and (len(links) == 1 or self._is_one_row(gaps)):
-            main = max(links, key=lambda link: link.rank)
+            main = _main(links)
             if not main.facts.when:
                 main.facts = self._facts_of_row(text, links.index(main))
+            if main.facts.is_symlink:
+                links = [main]  # the other is its target
+            elif main.url:
+                links = _as_one_file(main, links, text)
         else:
             rows = (row for run in text.split(WALL) if LINK in run for row in self._split(run.split(LINK)))
             for link, row in zip(links, rows, strict=True):
@@ -247,6 +306,10 @@ class RowScanner:
     def _replace(self, start: int, text: str) -> None:
         """Lines and elements may overlap. One that began within the replaced text now begins after it."""
         self._parts[start:] = [text]
+        if self._upward >= start:
+            self._upward = -1
+        if self._unfollowed >= start:
+            self._unfollowed = -1
         here = (start + 1, len(self._waiting))
         if self._line and self._line[1] > start:
             self._line = (self._line[0], *here)
@@ -284,3 +347,41 @@ class RowScanner:
         if find(befores[0]) and not find(afters[-1]):
             return [before + LINK for before in befores]
         return [LINK + after for after in afters]
+
+
+def _fields(text: str) -> list[str]:
+    return [field.strip() for field in _FIELD_END.split(HINT.sub("", text[:4000]))]
+
+
+def _standing(link: Link) -> tuple[bool, int, int]:
+    return not link.is_nameless, link.rank, link.leads
+
+
+def _main(links: list[Link]) -> Link:
+    """The link of a row that names its entry."""
+    return links[0] if len(links) == 1 else max(links, key=_standing)
+
+
+def _is_same_file(one: Link, other: Link) -> bool:
+    """Two links of one name are two files if each shows it, and nothing says how they differ: `00/a.nc`, `12/a.nc`."""
+    if one.name != other.name or one.url == other.url:
+        return one.name == other.name
+    if one.is_nameless or other.is_nameless:
+        return False
+    return not (one.is_named and other.is_named and one.leads == other.leads and one.url and other.url)
+
+
+def _as_one_file(main: Link, links: list[Link], text: str) -> list[Link]:
+    """A row may show a file's name in one place, and the way to download it in another."""
+    if main.is_nameless:
+        label = main.label if main.facts.size is not None and len(main.label.split()) == 1 else None
+        if name := next(filter(is_file_name, _fields(text)), label):
+            main.name, main.is_named, main.is_nameless = name, True, False
+    others = [link for link in links if link is not main and (link.is_nameless or link.name == main.name)]
+    usable = (link for link in others if link.leads == Leads.DOWNLOAD or not link.is_nameless)
+    best = max([main, *usable], key=lambda link: link.preference)
+    if main.leads == Leads.ABOUT:  # a data server offers further views, such as `a.nc.dds`
+        others += [link for link in links if not link.is_named and link.name.startswith(main.name + ".")]
+    if not main.is_directory:
+        main.url, main.leads = best.url, best.leads
+    return [link for link in links if all(link is not other for other in others)]

@@ -186,7 +186,7 @@ def test_a_server_that_pads_every_name():
 
 def test_vms_versions_are_one_file():
     listing = read("A.DAT;3  1/4  9-MAR-2026 10:00:00.12", "A.DAT;2  9/9  8-MAR-2026 10:00", "B.DAT;1  no privilege")
-    assert listing == (
+    assert listing == Listing(
         [Entry("A.DAT", "file", 512, False, instant("2026-03-09T10:00"), SECOND)],
         ["B.DAT;1  no privilege"],
     )

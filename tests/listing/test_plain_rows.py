@@ -44,7 +44,7 @@ def index(layout, content, wrapper="{}"):
         for name, slash, date, size in content
     ]
     listed = wrapper.format(f"<{tag}>\n{''.join(lines)}</{tag}>")
-    return f"<html><body><h1>Index of /obs</h1>{listed}</body></html>".encode()
+    return f"<html><body><h1>Index of /obs</h1><a href=../>../</a>{listed}</body></html>".encode()
 
 
 def outcome(read):
