@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
-from sr_poll.config import values, vocabulary
+from sr_poll.config import patterns, values, vocabulary
 from sr_poll.config.lines import Line, blaming, refuse
 from sr_poll.config.model import Origin, Step
 
@@ -83,7 +83,10 @@ def _value(key: str, words: list[str]) -> Any:
     if key == "after":
         return tuple(dict.fromkeys(name for word in words for name in word.replace(",", " ").split()))
     if key == "files":
-        return tuple(map(values.regex, words))
+        for word in words:
+            patterns.refuse_any(word)
+        # Empty words do not get here. No name is empty, so this matches none, where () would match all.
+        return tuple(map(values.regex, words)) or ("",)
     if not words or not words[0]:
         raise ValueError("the value is missing; write one, or remove the line")
     if key == "run":

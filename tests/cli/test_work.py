@@ -75,3 +75,23 @@ def test_bad_usage_is_explained(stages, sr_work, words, complaint):
 def test_the_examples_load(example):
     config = load("work", str(example))
     assert config.steps and not config.notices
+
+
+def test_the_examples_run_as_their_comments_say(stages):
+    for name in ("unpack", "publish", "compact"):
+        os.rename(stages.script(name, 'echo "$SR_PARAM_days" >> days')["run"], stages.folder("bin") / name)
+    (stages.directory / "imaging.py").write_text("def thumbnail(path, width):\n    assert width == 500\n")
+    configs = []
+    for name in ("decode.yaml", "publish.yaml"):
+        text = (CHECKOUT / "config/work" / name).read_text()
+        text = text.replace("/spool", str(stages.directory)).replace("/opt", str(stages.directory))
+        (stages.directory / name).write_text(f"settle: 0\n{text}".replace("smtp:", "# ").replace("email:", "# "))
+        configs.append(load("work", str(stages.directory / name)))
+    for name in ("a.tar.gz", "notes"):
+        stages.move_in(stages.folder("incoming") / name)
+    assert all(map(stages.once, configs))
+    assert stages.runs() == ["unpack --strict", "publish decoded/a.tar.gz"]
+    assert [os.listdir(stages.directory / name) for name in ("incoming", "published")] == [["notes"], ["a.tar.gz"]]
+    assert main("work", ["add", str(configs[1].path), "compact", "days=30"]) == 0
+    assert stages.once(configs[1]) and stages.runs()[2:] == ["compact"]
+    assert (stages.directory / "days").read_text().split() == ["30"]

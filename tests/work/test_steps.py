@@ -35,6 +35,27 @@ def test_each_matching_step_runs_once_for_each_version(stages):
     assert sorted(os.listdir(stages.inbox)) == ["a.txt", "b.txt.md5"]
 
 
+@pytest.mark.parametrize("files", [[""], [], "", ["", ""]])
+def test_a_step_that_matches_no_file_runs_only_by_hand_as_do_those_after_it(stages, files):
+    config = stages.config(
+        stages.script("compact", files=files),
+        stages.script("report", after="compact"),
+        stages.script("publish", files=r".*\.txt", after="compact"),
+        move_to=stages.folder("out"),
+    )
+    for name in ("a.txt", "b"):
+        stages.move_in(stages.inbox / name)
+    assert stages.once(config) and stages.runs() == ["publish in/a.txt"]
+    assert (os.listdir(stages.inbox), os.listdir(stages.directory / "out")) == (["b"], ["a.txt"])
+    add(config.path, "compact")
+    assert stages.once(config) and stages.runs()[1:] == ["compact", "report"]
+
+
+def test_a_date_in_files_is_refused_as_it_would_match_nothing(stages):
+    with pytest.raises(ConfigError, match="no pattern works here"):
+        stages.config(stages.script("step", files=["${YYYYMMDD}.*"]))
+
+
 @pytest.mark.parametrize("name", ["$(reboot); -rf x", "-n", "two\nlines", os.fsdecode(b"caf\xe9"), "x" * 255])
 def test_an_odd_name_is_just_a_file(stages, name):
     stages.move_in(stages.inbox / name)
