@@ -12,6 +12,7 @@ from sr_poll.store.text import from_blob, to_blob
 
 MOVE = "(move)"  # the job that hands a file to `move_to` or `failed_to`
 THEN = "(then)"  # in the params of a job that was added by hand: the steps that follow it
+FORMER = "\0"  # parts a path from the inode of a file that it used to name. No path has this character
 
 
 class Stamp(NamedTuple):
@@ -25,6 +26,18 @@ class Stamp(NamedTuple):
     is_directory: bool
 
 
+class Origin(NamedTuple):
+    """Where a version entered the first stage of its chain."""
+
+    source: str | None  # the remote file, if a subscriber's receipt shows it
+    path: str
+    at: float
+
+    def follows(self, other: "Origin") -> bool:
+        """Whether it is a later version of the same remote file, or else a later file at the same local path."""
+        return self.source == other.source and bool(self.source or self.path == other.path) and self.at > other.at
+
+
 @dataclass
 class Item:
     """One version of a file, or of a whole directory."""
@@ -34,8 +47,16 @@ class Item:
     stamp: Stamp
     sample: int  # a checksum of its two ends
     done: dict[str, float] = field(default_factory=dict)  # when each step succeeded
-    jobs: dict[str, int] = field(default_factory=dict)  # of the steps that are queued or have failed
+    jobs: dict[str, int] = field(default_factory=dict)  # of the steps that are queued, failed or were dropped
     left: bool = False  # seen to be gone, so whatever comes to its path is new
+    generation: int = 0  # tells it from a later file with its inode, on file systems that say
+    arrived: int = 0  # its ctime when it was first seen
+    first_path: str = ""  # if it was displaced from there. It keeps the steps of that name
+    origin: Origin | None = None  # kept once it is in `failed_to`
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return (self.path, self.first_path) if self.first_path else (self.path,)
 
 
 class Story(NamedTuple):
@@ -65,30 +86,68 @@ class Items:
         )
         return [_item(row) for row in rows]
 
+    def with_inode(self, inode: int, stamp: Stamp | None = None) -> list[Item]:
+        """With `stamp`, only those of its size and time."""
+        sql = "SELECT path, record FROM item WHERE inode = ?1 AND (?2 IS NULL OR mark = ?2) LIMIT 50"
+        return [_item(row) for row in self._database.query(sql, _storable(inode), stamp and _mark(stamp))]
+
     def put(self, item: Item, now: float) -> None:
-        record = json.dumps([item.name, item.stamp, item.sample, item.done, item.jobs, item.left])
+        path, *record = vars(item).values()
         self._database.query(
-            "INSERT INTO item VALUES (?1, ?2, ?3, ?4, ?5, 0) ON CONFLICT DO UPDATE SET mark = ?3, record = ?4",
-            *(to_blob(item.path), to_blob(os.path.basename(item.path)), _mark(item.stamp), record, now),
+            "INSERT INTO item VALUES (?1, ?2, ?3, ?4, ?5, 0, ?6)"
+            " ON CONFLICT (path) DO UPDATE SET mark = ?3, record = ?4, inode = ?6",
+            *(to_blob(path), to_blob(os.path.basename(path)), _mark(item.stamp), json.dumps(record), now),
+            _storable(item.stamp.inode),
         )
+
+    def relocate(self, item: Item, path: str) -> None:
+        """Point an item and its jobs at the place where its file now is. The caller puts it."""
+        old, new, name = to_blob(item.path), to_blob(path), to_blob(os.path.basename(path))
+        item.path = path
+        for id in item.jobs.values():
+            self._database.query("UPDATE job SET file = ?, name = ? WHERE id = ?", new, name, id)
+        # Both lines have changed. `Jobs.take` blocks again those that still have to wait.
+        for file in (old, new):
+            self._database.query("UPDATE job SET blocked = 0 WHERE file = ? AND ordered AND finished IS NULL", file)
 
     def remove(self, path: str) -> None:
         self._database.query("DELETE FROM item WHERE path = ?", to_blob(path))
 
-    def forget(self, before: float, now: float, exists: Callable[[str], bool], limit: int = 500) -> bool:
-        """Look for files last checked before then. Returns whether there may be more.
 
-        A record goes only when its file is absent twice running, so a mount that is away for a while reruns nothing.
-        """
-        sql = "SELECT path, missed FROM item WHERE checked < ? LIMIT ?"
-        rows = [(path, missed, exists(from_blob(path))) for path, missed in self._database.query(sql, before, limit)]
-        with self._database.transaction():
+class Deliveries:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, path: str, version: str, origin: Origin, now: float) -> None:
+        sql = "REPLACE INTO delivery VALUES (?, ?, ?, ?, 0)"
+        self._database.query(sql, to_blob(path), version, json.dumps(origin), now)
+
+    def origin(self, path: str, version: str) -> Origin | None:
+        sql = "SELECT origin FROM delivery WHERE path = ? AND version = ?"
+        rows = self._database.query(sql, to_blob(path), version)
+        return Origin(*json.loads(rows[0][0])) if rows else None
+
+    def keep_only(self, path: str, version: str) -> None:
+        self._database.query("DELETE FROM delivery WHERE path = ? AND version != ?", to_blob(path), version)
+
+
+def forget(database: Database, before: float, now: float, exists: Callable[[str], bool], limit: int = 500) -> bool:
+    """Look for the items and deliveries last checked before then. Returns whether there may be more.
+
+    A record goes only when its file is absent twice running, so a mount that is away for a while reruns nothing.
+    """
+    more = False
+    for table in ("item", "delivery"):
+        sql = f"SELECT path, missed FROM {table} WHERE checked < ? LIMIT ?"
+        rows = [(path, missed, exists(from_blob(path))) for path, missed in database.query(sql, before, limit)]
+        with database.transaction():
             for path, missed, there in rows:
                 if missed and not there:
-                    self._database.query("DELETE FROM item WHERE path = ?", path)
+                    database.query(f"DELETE FROM {table} WHERE path = ?", path)
                 else:
-                    self._database.query("UPDATE item SET checked = ?, missed = ? WHERE path = ?", now, not there, path)
-        return len(rows) == limit
+                    database.query(f"UPDATE {table} SET checked = ?, missed = ? WHERE path = ?", now, not there, path)
+        more |= len(rows) == limit
+    return more
 
 
 def stories(database: Database, name: str, limit: int = 100) -> list[Story]:
@@ -116,6 +175,13 @@ def _mark(stamp: Stamp) -> str:
     return f"{stamp.size} {stamp.mtime}"
 
 
+def _storable(inode: int) -> int:
+    """SQLite's integers are signed."""
+    return inode % (1 << 63)
+
+
 def _item(row: Row) -> Item:
     name, stamp, *rest = json.loads(row[1])
-    return Item(from_blob(row[0]), name, Stamp(*stamp), *rest)
+    item = Item(from_blob(row[0]), name, Stamp(*stamp), *rest)
+    item.origin = item.origin and Origin(*item.origin)
+    return item

@@ -2,8 +2,10 @@
 
 import json
 import math
+import os
 import signal
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -11,10 +13,11 @@ from functools import partial
 
 from sr_poll.config.model import Step
 from sr_poll.lease import Lease
-from sr_poll.store.items import THEN, Item
+from sr_poll.store.items import THEN, Deliveries, Item
 from sr_poll.store.jobs import Job
 from sr_poll.work.claims import Claims
 from sr_poll.work.handover import hand_over
+from sr_poll.work.provenance import Provenance, version
 from sr_poll.work.slot import Ending, Slot
 from sr_poll.work.stamps import look
 
@@ -87,15 +90,24 @@ class Attempt:
 class Move:
     """At handing an item over. In a thread, as a copy to another file system may take long."""
 
-    def __init__(self, job: Job, item: Item, to: str, lease: Lease, claims: Claims, wake: Callable[[], None]) -> None:
-        self.job = job
+    def __init__(self, job: Job, item: Item, wake: Callable[[], None]) -> None:
+        self.job, self.item = job, item
         self.outcome: Future[str] = Future()
         self.outcome.add_done_callback(lambda _: wake())
+
+    def start(self, to: str, lease: Lease, claims: Claims, provenance: Provenance, deliveries: Deliveries) -> None:
+        item = self.item
 
         def may_go() -> bool:
             return lease.alive() and look(item.path) == item.stamp
 
-        move = partial(hand_over, item.path, to, item.name, claims, may_go)
+        def move() -> str:
+            item.origin = origin = provenance.origin(item)
+            # First, so that neither a crash nor the next stage finds the file there without its proof.
+            deliveries.add(os.path.join(to, item.name), version(item.stamp, item.sample), origin, time.time())
+            judge = partial(provenance.judge, item.path, origin)
+            return hand_over(item.path, to, item.name, claims, may_go, judge=judge, is_idle=provenance.awaits_retry)
+
         threading.Thread(target=self._run, args=[move], daemon=True).start()
 
     def _run(self, move: Callable[[], str]) -> None:

@@ -12,6 +12,7 @@ from sr_poll.work.gate import Cleared
 from sr_poll.work.handover import NotMoved
 from sr_poll.work.outcomes import Outcomes
 from sr_poll.work.planner import Planner
+from sr_poll.work.provenance import Provenance
 from sr_poll.work.slot import Slot
 
 
@@ -21,10 +22,11 @@ class Crew:
         planner: Planner,
         claims: Claims,
         outcomes: Outcomes,
+        provenance: Provenance,
         selector: selectors.BaseSelector,
         wake: Callable[[], None],
     ) -> None:
-        self._planner, self._claims, self._outcomes = planner, claims, outcomes
+        self._planner, self._claims, self._outcomes, self._provenance = planner, claims, outcomes, provenance
         self._stage, self._selector, self._wake = planner.stage, selector, wake
         self._slots: list[Slot] = []
         self._idle: list[Slot] = []
@@ -50,7 +52,8 @@ class Crew:
             if to is None:
                 self._outcomes.interrupted(job, "its steps were sent round again", now)
             else:
-                self.moves.append(Move(job, item, to, lease, self._claims, self._wake))
+                self.moves.append(Move(job, item, self._wake))
+                self.moves[-1].start(to, lease, self._claims, self._provenance, self._planner.deliveries)
             return
         self.attempts.append(
             Attempt(job, self._stage.steps[job.step], self._idle.pop() if self._idle else self._new_slot())
@@ -74,7 +77,7 @@ class Crew:
         for move in [move for move in self.moves if move.outcome.done()]:
             self.moves.remove(move)
             try:
-                self._outcomes.moved(move.job, move.outcome.result(), now)
+                self._outcomes.moved(move.job, move.item, move.outcome.result(), now)
             except NotMoved as error:
                 self._outcomes.not_moved(move.job, str(error), now)
             self.release_if_finished(claim_key(move.job))

@@ -1,4 +1,4 @@
-"""Moving a file or directory into a stage: whole, and never over a name that is there."""
+"""Moving a file or directory into a stage: whole, and over a name that is there only with proof that it may go."""
 
 import ctypes
 import errno
@@ -10,17 +10,21 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from enum import Enum, auto
+from itertools import count
 
 from sr_poll.disk import sync_path
 from sr_poll.errors import Error, LockError
 from sr_poll.lease import Lease
-from sr_poll.store.items import real_path
+from sr_poll.store.items import Stamp, real_path
 from sr_poll.work.claims import Claims, remove, scratch_path
+from sr_poll.work.settling import is_local, is_written_to
 from sr_poll.work.stage import LEASES, TEMPORARY
-from sr_poll.work.stamps import contents, look
+from sr_poll.work.stamps import contents, is_being_displaced, look
 
 LIBC = ctypes.CDLL(None, use_errno=True)
-AT_FDCWD, RENAME_NOREPLACE, RENAME_EXCL = -100, 1, 4
+AT_FDCWD, RENAME_EXCHANGE = -100, 2
+RENAME_NOREPLACE = 4 if sys.platform == "darwin" else 1
 UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EPERM)
 
 
@@ -32,6 +36,14 @@ class NameInUse(NotMoved):
     """The next stage has yet to free the name."""
 
 
+class Older(Enum):
+    """What becomes of a file whose name a newer one wants."""
+
+    STAYS = auto()
+    GOES = auto()
+    IS_KEPT = auto()  # as NAME.~1~
+
+
 def hand_over(
     source: str,
     directory: str,
@@ -39,73 +51,122 @@ def hand_over(
     claims: Claims,
     may_go: Callable[[], bool] = lambda: True,
     patience: float = 0,
+    judge: Callable[[str], Older] = lambda _: Older.STAYS,
+    is_idle: Callable[[str], bool] = lambda _: False,
 ) -> str:
-    """Returns its new path. `may_go` is asked at the last moment."""
+    """Returns its new path. `may_go` is asked at the last moment.
+
+    `judge` is asked about a file that has the name. If a worker holds that file, it is replaced only while `is_idle`.
+    """
     target = os.path.join(directory, name)
     try:
         if real_path(target) == source:
             return target
-        hold = claims.take(directory, name, patience)
+        hold, shared = claims.take(directory, name, patience), False
+        if hold is None and os.path.lexists(target) and is_idle(target):
+            hold, shared = claims.take(directory, name + TEMPORARY), True
         if hold is None:
             raise NameInUse(f"another worker holds the name {target}")
         try:
             if "/" in name:
                 os.makedirs(os.path.dirname(target), exist_ok=True)
-            _move(source, target, hold, claims.seconds, may_go)
+            _move(source, target, hold, claims.seconds, lambda: may_go() and (not shared or is_idle(target)), judge)
         finally:
             with suppress(LockError):
                 hold.release()
     except FileExistsError:
-        raise NameInUse(f"{target} is already there, and is not overwritten") from None
+        raise NameInUse(
+            f"{target} is already there, and is not overwritten: nothing shows it to be an older version of {source}"
+        ) from None
     except (OSError, LockError) as error:
         raise NotMoved(f"cannot move {source} to {directory}: {error}") from error
     return target
 
 
-def _move(source: str, target: str, hold: Lease, seconds: float, may_go: Callable[[], bool]) -> None:
-    before = look(source)
+def _move(
+    source: str, target: str, hold: Lease, seconds: float, may_go: Callable[[], bool], judge: Callable[[str], Older]
+) -> None:
+    """Writers and subscribers take no lease, so what was moved is checked afterwards too."""
+    before, identity = look(source), _identity(source)
+    changed = NotMoved(f"{source} changed, or its lease was lost, while it was being moved")
 
     def confirm() -> None:
-        if not may_go() or look(source) != before:
-            raise NotMoved(f"{source} changed, or its lease was lost, while it was being moved")
+        if is_being_displaced(source) or not may_go() or look(source) != before:
+            raise changed
 
     try:
         confirm()
         _rename_unless_there(source, target)
-        return
     except OSError as error:
         if error.errno not in (errno.EXDEV, errno.EEXIST):
             raise
+    else:
+        if _identity(target) != identity:
+            _rename_unless_there(target, source)
+            raise changed
+        return
     with _renewed(hold, seconds):
-        if not os.path.lexists(target):
+        there = look(target)
+        if not (there and _is_copy(source, target)):  # if it is, a crash came between the copy and the removal
+            older = judge(target) if os.path.lexists(target) else None
+            if older is Older.STAYS:
+                raise FileExistsError
             try:
                 _copy_to_disk(source, scratch_path(hold))
                 confirm()
-                if not hold.alive():
-                    raise NotMoved(f"the hold on the name {target} was lost")
-                _rename_unless_there(scratch_path(hold), target)
+                if not hold.alive() or look(target) != there:
+                    raise NotMoved(f"{target} changed, or the hold on its name was lost")
+                _put_in_place(scratch_path(hold), target, older)
             finally:
                 remove(scratch_path(hold))
-        elif not _is_copy(source, target):  # if it is, a crash came between the copy and the removal
-            raise FileExistsError
         # A crash between these lines repeats the file. The other order could lose it.
         sync_path(os.path.dirname(target))
-        confirm()
-        _discard(source, hold.token)
+        if not (before and _discard(source, before, identity, hold.token)):
+            if not there and os.path.lexists(source):
+                remove(target)  # no stage has begun on it, as we hold its name
+            raise changed
+
+
+def _identity(path: str) -> tuple[int, ...]:
+    """What a rename leaves as it is. On some network mounts that is neither the inode nor the count of links."""
+    status = os.lstat(path)
+    if not stat.S_ISREG(status.st_mode):
+        return ()
+    return status.st_size, status.st_mtime_ns, *((status.st_ino, status.st_nlink) if is_local(status.st_dev) else ())
+
+
+def _put_in_place(copy: str, target: str, older: Older | None) -> None:
+    if older is None:
+        _rename_unless_there(copy, target)
+    elif os.path.isdir(target):
+        if not _rename(copy, target, RENAME_EXCHANGE):
+            raise NotMoved(f"{target} is an older version, and this file system cannot replace a directory at once")
+    elif older is Older.GOES:
+        os.replace(copy, target)
+    else:
+        kept = next(path for number in count(1) if not os.path.lexists(path := f"{target}.~{number}~"))
+        os.link(target, kept)
+        os.replace(copy, target)
 
 
 def _rename_unless_there(source: str, target: str) -> None:
+    if not _rename(source, target, RENAME_NOREPLACE):
+        _link_unless_there(source, target)
+
+
+def _rename(source: str, target: str, flag: int) -> bool:
+    """False if this system has no such rename."""
     old, new = os.fsencode(source), os.fsencode(target)
     with suppress(AttributeError):  # a C library that lacks the call
         if sys.platform == "darwin":
-            failed = LIBC.renamex_np(old, new, RENAME_EXCL)
+            failed = LIBC.renamex_np(old, new, flag)
         else:
-            failed = LIBC.renameat2(AT_FDCWD, old, AT_FDCWD, new, RENAME_NOREPLACE)
+            failed = LIBC.renameat2(AT_FDCWD, old, AT_FDCWD, new, flag)
         if not failed:
-            return
+            return True
         if (number := ctypes.get_errno()) not in UNSUPPORTED:
             raise OSError(number, os.strerror(number))
-    _link_unless_there(source, target)
+    return False
 
 
 def _link_unless_there(source: str, target: str) -> None:
@@ -119,7 +180,8 @@ def _link_unless_there(source: str, target: str) -> None:
             raise FileExistsError(errno.EEXIST, target) from None
         os.rename(source, target)
     else:
-        os.unlink(source)
+        if _identity(source) == _identity(target):  # or else the next file has just taken its name
+            os.unlink(source)
 
 
 def _copy_to_disk(source: str, copy: str) -> None:
@@ -149,15 +211,20 @@ def _outline(top: str) -> dict[str, tuple[object, ...]]:
     return outline
 
 
-def _discard(source: str, token: str) -> None:
-    """A directory leaves in one step, so that no stage sees part of it."""
-    if os.path.isdir(source):
-        parent = os.path.dirname(source)
-        swept = os.path.join(parent, LEASES)  # where a crash leaves nothing for long
-        hidden = os.path.join(swept if os.path.isdir(swept) else parent, f"moved{TEMPORARY}{token}")
-        os.rename(source, hidden)
-        source = hidden
-    remove(source)
+def _discard(source: str, copied: Stamp, identity: tuple[int, ...], token: str) -> bool:
+    """Unless it has changed since it was copied. A directory leaves in one step, so that no stage sees part of it."""
+    if is_written_to(source, copied) or look(source) != copied:
+        return False
+    parent = os.path.dirname(source)
+    swept = os.path.join(parent, LEASES)  # where a crash leaves nothing for long
+    hidden = os.path.join(swept if os.path.isdir(swept) else parent, f"moved{TEMPORARY}{token}")
+    os.rename(source, hidden)
+    with suppress(FileNotFoundError):  # it has been swept away
+        if _identity(hidden) != identity:
+            _rename_unless_there(hidden, source)
+            return False
+    remove(hidden)
+    return True
 
 
 @contextmanager

@@ -67,7 +67,7 @@ class Intake:
                 raise ConfigError(f"{name} is not on record, or is no longer where it was processed")
             if len(found) > 1:
                 raise ConfigError(f"give one of these paths: {', '.join(item.path for item in found)}")
-            if self._stage.step(step) not in self._stage.steps_for(found[0].path):
+            if self._stage.step(step) not in self._stage.steps_for(*found[0].paths):
                 raise ConfigError(f"the step {step} does not apply to {name}; `add` runs it all the same")
             self._planner.reset(found[0], step, time.time())
         ring_workers(self._stage.config)

@@ -4,18 +4,21 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from sr_poll.backoff import Backoff
 from sr_poll.config.model import Step
 from sr_poll.health import Health
 from sr_poll.store.database import Database
-from sr_poll.store.items import MOVE, THEN, Item
+from sr_poll.store.items import FORMER, MOVE, THEN, Item, Stamp
 from sr_poll.store.jobs import Job
 from sr_poll.store.journal import Arrival
+from sr_poll.work.failures import Failures
 from sr_poll.work.planner import Planner
+from sr_poll.work.provenance import version
 from sr_poll.work.settling import Settling
 from sr_poll.work.slot import Ending
-from sr_poll.work.stamps import look, sample, unchanged
+from sr_poll.work.stamps import generation, look, sample, unchanged
 
 log = logging.getLogger(__name__)
 
@@ -29,20 +32,30 @@ Post = Callable[[Iterable[str], str, str], None]
 
 
 class Outcomes:
-    def __init__(self, database: Database, planner: Planner, settling: Settling, health: Health, post: Post) -> None:
+    def __init__(
+        self, database: Database, planner: Planner, settling: Settling, health: Health, failures: Failures, post: Post
+    ) -> None:
         self._database, self._planner, self._settling = database, planner, settling
         self._health, self._post, self._stage, self._jobs = health, post, planner.stage, planner.jobs
+        self._failures = failures
         self._restarts: Counter[tuple[str, str]] = Counter()
         self._finished: list[Arrival] = []
-        self._succeeded: set[str] = set()
+        self._succeeded = False
         self.gave_up = False
 
     def ended(self, job: Job, step: Step, ending: Ending, now: float) -> None:
         with self._database.transaction():
+            self.gave_up |= self._failures.note_if_lost(job, now)
             item = self._planner.item_of(job)
-            if item and self._keeps_changing(item, step, now):
-                reason = f"the file changed during each of {MOST_RESTARTS} runs; a step must leave its input as it is"
-                self._give_up(job, step, item, Ending(reason, ending.output), now)
+            if item and (newer := self._changed(item)):
+                self._run_again(job, step, item, newer, ending, now)
+                return
+            if item:
+                for path in item.paths:
+                    self._restarts.pop((path, step.name), None)
+            if ending.failure and not item and THEN not in job.params:
+                log.info("%s: %s, on a version that has since been replaced", job.headline, ending.failure)
+                self._jobs.drop(job.id)
             elif ending.failure:
                 self._failed(job, step, item, ending, now)
             else:
@@ -59,14 +72,16 @@ class Outcomes:
         with self._database.transaction():
             self._failed(job, self._stage.steps[job.step], self._planner.item_of(job), Ending(reason), now)
 
-    def moved(self, job: Job, target: str, now: float) -> None:
+    def moved(self, job: Job, item: Item, target: str, now: float) -> None:
         log.info("%s: moved to %s", job.file, target, extra={"event": "moved"})
         self._jobs.complete(job.id, now, f"moved to {target}")
-        if item := self._planner.item_of(job):
-            self._planner.items.remove(item.path)
-            del item.jobs[MOVE]
-            if item.jobs:
-                self._planner.shelve(item, target, now)
+        self._planner.deliveries.keep_only(target, version(item.stamp, item.sample))
+        # A subscriber may have offered the next file at its path already.
+        on_record = item.path if self._planner.item_of(job) else f"{item.path}{FORMER}{item.stamp.inode}"
+        self._planner.items.remove(on_record)
+        del item.jobs[MOVE]
+        if item.jobs:
+            self._planner.shelve(item, target, now)
 
     def not_moved(self, job: Job, reason: str, now: float) -> None:
         """A move never gives up: the file would stay, finished, where nothing looks at it again."""
@@ -75,23 +90,23 @@ class Outcomes:
             self._health.failing("move", reason)
 
     def report(self) -> None:
-        """Tell `health` what went well since the last call."""
+        """Tell `health` what has happened since the last call."""
+        self._failures.report()
         topics = self._health.topics()
         for topic in topics:
-            kind, _, name = topic.partition(" ")
-            if kind == "step" and (name in self._succeeded or name not in self._stage.steps):
+            if topic.startswith("step "):  # as format 1 noted a failure
                 self._health.fine(topic)
         if "move" in topics and MOVING not in self._jobs.groups():
             self._health.fine("move")
         if self._succeeded:
             self._health.passed()
         self._health.arrived(self._finished)
-        self._finished, self._succeeded = [], set()
+        self._finished, self._succeeded = [], False
 
     def _completed(self, job: Job, item: Item | None, output: str, now: float) -> None:
         log.info("%s: done", job.headline, extra={"event": "job_done"})
         self._jobs.complete(job.id, now, output)
-        self._succeeded.add(job.step)
+        self._succeeded = True
         if THEN in job.params:
             self._planner.follow_up(job, now)
         elif item:
@@ -100,6 +115,7 @@ class Outcomes:
             self._planner.plan(item, now)
             if item.jobs.keys() <= {MOVE}:
                 self._finished.append(Arrival(item.path, item.stamp.size, now - job.added))
+                self._failures.finished(item, now)
 
     def _failed(self, job: Job, step: Step, item: Item | None, ending: Ending, now: float) -> None:
         if job.attempts >= step.retries:
@@ -114,8 +130,8 @@ class Outcomes:
         self._jobs.fail(job.id, now, _account(ending))
         self._hold_back(item, step, now)
         self.gave_up = True
-        self._succeeded.discard(step.name)
-        self._health.failing(f"step {step.name}", f"job {job.id}, {job.headline}, failed: {ending.failure}")
+        log.error("%s: %s; it has given up", job.headline, ending.failure, extra={"event": "job_failed"})
+        self._failures.report()
         if step.email:
             lines = [f"Job {job.id}, step {step.name}, failed on attempt {job.attempts + 1}: {ending.failure}"]
             lines += [f"File: {job.file}"] if job.file else []
@@ -127,25 +143,33 @@ class Outcomes:
             self._planner.hold_back(item, step.name)
             self._planner.plan(item, now)
 
-    def _keeps_changing(self, item: Item, step: Step, now: float) -> bool:
-        """A file that changed under a step is a new version. If the step itself does that, it would never end."""
-        key = item.path, step.name
-        restarts = self._restarts.pop(key, 0) + 1
+    def _changed(self, item: Item) -> Stamp | None:
+        """What is at its path now, if that is another version."""
         try:
             stamp = look(item.path)
         except OSError:
-            return False
+            return None
         if stamp is None:
             item.left = os.path.isdir(os.path.dirname(item.path))
         elif stamp.is_directory:
             item.stamp = stamp  # steps are expected to write in it
         elif not unchanged(item, item.path, stamp):
-            if restarts >= MOST_RESTARTS:
-                item.stamp, item.sample = stamp, sample(item.path, stamp)
-                return True
-            self._restarts[key] = restarts
+            return stamp
+        return None
+
+    def _run_again(self, job: Job, step: Step, item: Item, newer: Stamp, ending: Ending, now: float) -> None:
+        """The ending counts for neither version. If the step itself makes the change, this would never end."""
+        key = item.path, step.name
+        self._restarts[key] += 1
+        if self._restarts[key] < MOST_RESTARTS:
+            self.interrupted(job, "the file changed during the step", now)
             self._settling.note(item.path, now)
-        return False
+            return
+        del self._restarts[key]
+        self._planner.retire(replace(item, jobs={}), newer, now)
+        item.stamp, item.sample, item.generation = newer, sample(item.path, newer), generation(item.path)
+        reason = f"the file changed during each of {MOST_RESTARTS} runs; a step must leave its input as it is"
+        self._give_up(job, step, item, Ending(reason, ending.output), now)
 
 
 def _account(ending: Ending) -> str:

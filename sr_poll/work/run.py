@@ -1,6 +1,7 @@
 """The worker of sr_work: one loop that finds files, starts jobs and records how they end."""
 
 import logging
+import math
 import os
 import selectors
 import time
@@ -14,17 +15,19 @@ from sr_poll.health import Health
 from sr_poll.hooks import Hooks
 from sr_poll.store.database import Database
 from sr_poll.store.facts import Facts
-from sr_poll.store.items import MOVE
+from sr_poll.store.items import MOVE, Stamp, forget
 from sr_poll.store.letters import Letters
 from sr_poll.work.attempt import GRACE, claim_key
 from sr_poll.work.bell import open_bell, ring_workers
 from sr_poll.work.claims import Claims
 from sr_poll.work.crew import Crew
+from sr_poll.work.failures import Failures
 from sr_poll.work.gate import WAITING, Gate
 from sr_poll.work.notices import Notices, open_notices
 from sr_poll.work.outcomes import MOVING, Outcomes, Post
-from sr_poll.work.planner import Planner
-from sr_poll.work.settling import Settling
+from sr_poll.work.planner import LINK_GRACE, Planner
+from sr_poll.work.provenance import Provenance
+from sr_poll.work.settling import LOOK_AGAIN, Settling
 from sr_poll.work.stage import Stage
 from sr_poll.work.watcher import Watcher
 
@@ -70,11 +73,13 @@ class Worker:
         resources.callback(self._claims.close)
         self._settling = Settling(self._settings, patient=not control.once)
         notices = None if control.once or not self._settings.watch else self._open_notices(resources)
-        self._watcher = Watcher(self._stage, notices, self._settling, self._health, time.time)
-        self._outcomes = Outcomes(database, self._planner, self._settling, self._health, post)
+        self._watcher = Watcher(self._stage, notices, self._settling, self._planner.items, self._health, time.time)
+        self._provenance = resources.enter_context(closing(Provenance(self._settings.watch)))
+        self._failures = Failures(self._planner, self._provenance, self._health)
+        self._outcomes = Outcomes(database, self._planner, self._settling, self._health, self._failures, post)
         self._gate = Gate(database, self._planner, self._claims, self._settling, self._outcomes)
         self._crew = resources.enter_context(
-            closing(Crew(self._planner, self._claims, self._outcomes, self._selector, wake))
+            closing(Crew(self._planner, self._claims, self._outcomes, self._provenance, self._selector, wake))
         )
         self._tick_at = self._tidy_at = 0.0
         self._heartbeat_at = time.monotonic() + self._settings.heartbeat
@@ -95,6 +100,8 @@ class Worker:
                 break
             ready = self._wait(0 if more else self._next_due())
         self._wind_down()
+        if not self._control.stopping.is_set():
+            self._failures.review(math.inf)
         self._outcomes.report()
         return not self._control.once or self._went_well()
 
@@ -111,7 +118,7 @@ class Worker:
         with self._database.transaction():
             self._crew.collect(ready, now)
             for path, stamp in settled:
-                self._planner.admit(path, stamp, now)
+                self._admit(path, stamp, now)
             taken = self._jobs.take(now, self._crew.free) if self._crew.free else []
         more = self._watcher.scanning
         for job in taken:
@@ -122,6 +129,12 @@ class Worker:
                 self._crew.release_if_finished(claim_key(job))
                 more = True
         return more
+
+    def _admit(self, path: str, stamp: Stamp, now: float) -> None:
+        if not self._planner.may_be_displaced_soon(path, stamp, now):
+            self._planner.admit(path, stamp, now)
+        elif not self._control.once or abs(now - stamp.ctime / 1e9) < LINK_GRACE:
+            self._settling.note(path, now + LOOK_AGAIN)
 
     def _next_due(self) -> float:
         due = [self._tick_at, self._crew.next_due(), self._settling.next_due()]
@@ -143,6 +156,8 @@ class Worker:
             self._dead = set(Facts(self._database).get("workers", [])) - self._jobs.owners.living()
             if recovered := self._jobs.recover(now):
                 log.warning("taking over %d jobs of a worker that died", recovered, extra={"event": "jobs_recovered"})
+            if not self._watcher.scanning:
+                self._failures.review(now)
             self._outcomes.report()
         if not self._control.once:
             self._watcher.rescan_if_due(now)
@@ -158,7 +173,8 @@ class Worker:
         stage, before = self._stage, now - self._settings.history
         for directory in filter(None, (*stage.roots, stage.move_to, stage.failed_to, str(stage.config.state_dir))):
             self._claims.sweep(directory)
-        more = self._jobs.forget(before, batches=1) | self._planner.items.forget(before, now, os.path.lexists)
+        more = self._jobs.forget(before, batches=1) | forget(self._database, before, now, os.path.lexists)
+        self._provenance.close()
         self._tidy_at = now if more else now + self._settings.rescan
 
     def _drained(self) -> bool:

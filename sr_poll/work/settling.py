@@ -7,7 +7,7 @@ import os
 import signal
 import stat
 import sys
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -80,7 +80,7 @@ class Settling:
             return None
         since = candidate.since if stamp == candidate.stamp else now
         # The clock of a file server may be anywhere, so there only what we saw ourselves counts.
-        still = max(now - since, now - stamp.ctime / 1e9 if _is_local(stamp.device) else 0)
+        still = max(now - since, now - stamp.ctime / 1e9 if is_local(stamp.device) else 0)
         wait = 0 if candidate.whole else self._settings.settle - still
         if wait <= 0 and not self._is_open(path, stamp, still):
             return stamp
@@ -91,18 +91,26 @@ class Settling:
         return None
 
     def _is_open(self, path: str, stamp: Stamp, still: float) -> bool:
-        local, overdue = _is_local(stamp.device), still > self._settings.settle_max
+        overdue = still > self._settings.settle_max
+        certain = is_written_to(path, stamp)
         if stamp.is_directory:
-            files = (inner for inner, facts in contents(path) if stat.S_ISREG(facts.st_mode))
-            return any(
-                (TEMPORARY in inner[len(path) :] and not overdue) or (local and _has_writer(inner)) for inner in files
-            )
-        certain = _has_writer(path) if local else None
+            return certain or (not overdue and any(TEMPORARY in inner[len(path) :] for inner in _files_in(path)))
         return path in self._writing and not overdue if certain is None else certain
 
     def _expect(self, path: str, candidate: Candidate) -> None:
         self._candidates[path] = candidate
         heapq.heappush(self._due, (candidate.due, path))
+
+
+def is_written_to(path: str, stamp: Stamp) -> bool | None:
+    """Whether a process has it, or a file in it, open to write. None if there is no telling."""
+    if not is_local(stamp.device):
+        return None
+    return any(map(_has_writer, _files_in(path))) if stamp.is_directory else _has_writer(path)
+
+
+def _files_in(directory: str) -> Iterator[str]:
+    return (path for path, facts in contents(directory) if stat.S_ISREG(facts.st_mode))
 
 
 def _has_writer(path: str) -> bool | None:
@@ -122,7 +130,7 @@ def _has_writer(path: str) -> bool | None:
 
 
 @lru_cache(256)
-def _is_local(device: int) -> bool:
+def is_local(device: int) -> bool:
     """Read from the table of mounts, as asking each mount would hang on a dead one."""
     try:
         with open("/proc/self/mountinfo", errors="replace") as mounts:

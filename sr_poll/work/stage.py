@@ -34,14 +34,15 @@ class Stage:
             raise ConfigError(f"{self.config.name} has no step {name!r}; it has: {', '.join(self.steps) or 'none'}")
         return self.steps[name]
 
-    def steps_for(self, path: str) -> list[Step]:
-        """Each comes after those that it follows."""
-        return self._steps_by_name(path.rpartition("/")[2])
+    def steps_for(self, *paths: str) -> list[Step]:
+        """For a file that has had these paths. Each comes after those that it follows."""
+        return self._steps_by_name(*(path.rpartition("/")[2] for path in paths))
 
-    def _choose_steps(self, name: str) -> list[Step]:
+    def _choose_steps(self, *names: str) -> list[Step]:
         chosen: dict[str, Step] = {}
         for step in self.steps.values():
-            if self._matches(step, name) if step.files else not step.after or chosen.keys() & step.after:
+            matches = any(self._matches(step, name) for name in names)
+            if matches or (not step.files and (not step.after or chosen.keys() & step.after)):
                 chosen[step.name] = step
         return list(chosen.values())
 

@@ -1,13 +1,19 @@
 """Telling one version of a file from another."""
 
+import fcntl
 import os
 import stat
+import struct
+import sys
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 
 from sr_poll.store.items import Item, Stamp
+from sr_poll.work.stage import TEMPORARY
 
 SAMPLE = 65536
+FS_IOC_GETVERSION = 0x80007601 | struct.calcsize("l") << 16
 
 
 def look(path: str) -> Stamp | None:
@@ -51,6 +57,26 @@ def sample(path: str, stamp: Stamp) -> int:
             os.close(file)
     except OSError:
         return -1  # its steps will say what is wrong with it
+
+
+def generation(path: str) -> int:
+    """It differs each time that an inode is used again. 0 where the file system does not say."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            file = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+            try:
+                return int.from_bytes(fcntl.ioctl(file, FS_IOC_GETVERSION, bytes(8)), "little")
+            finally:
+                os.close(file)
+    return 0
+
+
+def is_being_displaced(path: str) -> bool:
+    """A subscriber links a file to the path where it is kept, and only then renames a download over its name."""
+    directory, name = os.path.split(path)
+    with suppress(OSError):
+        return os.lstat(path).st_nlink > 1 and any(name + TEMPORARY in other for other in os.listdir(directory))
+    return False
 
 
 def unchanged(item: Item, path: str, stamp: Stamp | None) -> bool:

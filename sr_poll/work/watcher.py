@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from sr_poll.health import Health
+from sr_poll.store.items import Items
 from sr_poll.work.notices import Change, Notice, Notices
 from sr_poll.work.settling import Settling
 from sr_poll.work.stage import Stage
@@ -15,9 +16,16 @@ class Watcher:
     """A scan goes a little at a time, so that a large tree holds up neither jobs nor the renewal of leases."""
 
     def __init__(
-        self, stage: Stage, notices: Notices | None, settling: Settling, health: Health, clock: Callable[[], float]
+        self,
+        stage: Stage,
+        notices: Notices | None,
+        settling: Settling,
+        items: Items,
+        health: Health,
+        clock: Callable[[], float],
     ) -> None:
         self._stage, self._notices, self._settling, self._health, self._clock = stage, notices, settling, health, clock
+        self._items = items
         self._scans: deque[Iterator[None]] = deque()
         self._roots: dict[str, tuple[int, int] | None] = {}
         self._rescan_at = 0.0
@@ -68,9 +76,10 @@ class Watcher:
             path = os.path.dirname(path)
         return False
 
-    def _found(self, path: str, whole: bool) -> None:
+    def _found(self, path: str, whole: bool, inode: int | None = None) -> None:
+        """A file that no step matches may be one on record, which a subscriber has kept under another name."""
         item = self._stage.item_path(path)
-        if self._stage.wants(item):
+        if self._stage.wants(item) or (item == path and (self._items.with_inode(inode) if inode else whole)):
             self._settling.note(item, self._clock(), whole and item == path)
         else:
             self._settling.writing(path, False)
@@ -103,7 +112,7 @@ class Watcher:
                 if entry.is_dir(follow_symlinks=False):
                     waiting.append(entry.path)
                 elif entry.is_file(follow_symlinks=False) and not in_item:
-                    self._found(entry.path, whole)
+                    self._found(entry.path, whole, entry.inode())
                 yield
 
     def _list(self, directory: str) -> list[os.DirEntry[str]]:

@@ -3,14 +3,18 @@
 import os
 import signal
 import sys
+import time
 from contextlib import ExitStack
 
 import yaml
 
+from sr_poll.config import places
 from sr_poll.config.load import load
 from sr_poll.control import Control
 from sr_poll.store.database import Database
 from sr_poll.store.jobs import Jobs
+from sr_poll.store.journal import Journal
+from sr_poll.store.receipts import Receipt, Receipts
 from sr_poll.work.run import run
 from tests.rig.processes import Daemon, wait_until
 
@@ -74,6 +78,18 @@ class Stages(ExitStack):
         (self.directory / "draft").write_text(content)
         (self.directory / "draft").rename(path)
         return path
+
+    def download(self, path, content, url):
+        """As a subscriber stores a file."""
+        self.move_in(path, content)
+        receipt = Receipt(str(path), path.name, url, url, "Downloaded", time.time(), size=len(content))
+        with Database(places.state_file("subscribe", "feed")) as database:
+            Receipts(database).add([receipt], time.time() + 3600)
+        return path
+
+    def troubles(self, config):
+        with Database(config.state_file, read_only=True) as database:
+            return [trouble.text for trouble in Journal(database).troubles()]
 
     def until(self, condition, seconds=30):
         def explain():

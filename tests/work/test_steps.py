@@ -73,7 +73,7 @@ def test_a_retry_resumes_at_the_step_that_failed(stages):
     jobs = stages.jobs(config)
     (failed,) = jobs.find("failed")
     assert failed.error == "exit 1\nbroken pipe organ"
-    assert [trouble.topic for trouble in Journal(Database(config.state_file)).troubles()] == ["step two"]
+    assert [trouble.topic for trouble in Journal(Database(config.state_file)).troubles()] == ["jobs"]
     (stages.directory / "mended").touch()
     jobs.retry(None, 0)
     assert stages.once(config)

@@ -59,7 +59,7 @@ def test_a_file_that_is_open_for_writing_is_not_started(stages):
 
 
 def test_on_a_network_mount_only_our_own_observations_count(tmp_path, monkeypatch):
-    monkeypatch.setattr(settling, "_is_local", lambda _: False)
+    monkeypatch.setattr(settling, "is_local", lambda _: False)
     waiting, path, now = Settling(Settings(settle=2), patient=True), tmp_path / "a", time.time() + 5000
     path.write_text("x")
     waiting.note(str(path), now)

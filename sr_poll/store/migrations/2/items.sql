@@ -1,0 +1,12 @@
+ALTER TABLE item ADD COLUMN inode INTEGER;
+UPDATE item SET inode = json_extract(record, '$[1][2]');
+CREATE INDEX item_inode ON item (inode);
+CREATE TABLE delivery (
+    path BLOB NOT NULL,
+    version TEXT NOT NULL,
+    origin TEXT NOT NULL,
+    checked REAL NOT NULL,
+    missed INTEGER NOT NULL DEFAULT 0,
+    PRIMARY KEY (path, version)
+) WITHOUT ROWID;
+CREATE INDEX delivery_checked ON delivery (checked);

@@ -1,0 +1,150 @@
+"""Where a file came from, and so whether it may replace another. The proof is in the state of this user's programs."""
+
+import os
+import stat
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from sr_poll.config import places
+from sr_poll.errors import StateError
+from sr_poll.store.database import Database
+from sr_poll.store.items import MOVE, Deliveries, Item, Items, Origin, Stamp, real_path
+from sr_poll.store.jobs import Job, Jobs
+from sr_poll.store.receipts import Receipt, Receipts
+from sr_poll.work.handover import Older
+from sr_poll.work.stamps import SAMPLE, contents, look, sample, unchanged
+
+T = TypeVar("T")
+
+RETRY_MARGIN = 2  # seconds before a retry in which its file is left alone
+
+
+def version(stamp: Stamp, checksum: int) -> str:
+    """It lasts through a copy to a file system that keeps only whole seconds."""
+    return f"{stamp.size} {stamp.mtime if stamp.is_directory else stamp.mtime // 10**9} {checksum}"
+
+
+class Provenance:
+    """Safe between threads. State files are kept open until `close`, as they are asked about each file that moves."""
+
+    def __init__(self, watched: Iterable[str]) -> None:
+        self._watched = list(watched)
+        self._lock = threading.Lock()
+        self._open: dict[tuple[str, int], Database] = {}
+
+    def origin(self, item: Item) -> Origin:
+        if origin := item.origin or self._delivered(item.path, version(item.stamp, item.sample)):
+            return origin
+        arrived = (item.arrived or item.stamp.ctime) / 1e9
+        receipt = self.receipt(item.path)
+        # A receipt from before the file came is that of an earlier file, and one from after it left, of a later.
+        with suppress(OSError):  # the move says so
+            if receipt and receipt.size == item.stamp.size and receipt.at >= arrived and look(item.path) == item.stamp:
+                return Origin(receipt.source, item.path, receipt.at)
+        return Origin(None, item.path, arrived)
+
+    def receipt(self, path: str) -> Receipt | None:
+        """The newest, as several subscribers may share a directory."""
+        receipts = self._ask(("subscribe", "sarra"), lambda database: self._receipt(Receipts(database), path))
+        return max(receipts, key=lambda receipt: receipt.at, default=None)
+
+    def judge(self, source: str, origin: Origin, target: str) -> Older:
+        """What becomes of `target`, if `source` is to have its name."""
+        stamp = look(target)
+        older = stamp and self._delivered(target, version(stamp, sample(target, stamp)))
+        if not (stamp and older):
+            return Older.STAYS
+        if origin.source and older.source:
+            return Older.GOES if origin.follows(older) else Older.STAYS
+        if origin.path == older.path and _is_part_of(target, source):
+            return Older.GOES
+        # It may be a correction, the next day's file, or what was appended after the first part had left.
+        if origin.follows(older) and not stamp.is_directory and self._is_processed(target, stamp):
+            return Older.IS_KEPT
+        return Older.STAYS
+
+    def awaits_retry(self, path: str) -> bool:
+        """Whether the stage that has it has failed on it, and will not look at it for a while."""
+        soon = time.time() + RETRY_MARGIN
+        jobs = self._ask(["work"], lambda database: _next_job(database, path))
+        return bool(jobs) and all(
+            job.step != MOVE and job.status == "pending" and job.not_before > soon for job in jobs
+        )
+
+    def close(self) -> None:
+        with self._lock:
+            while self._open:
+                self._open.popitem()[1].close()
+
+    def _delivered(self, path: str, version: str) -> Origin | None:
+        origins = self._ask(["work"], lambda database: Deliveries(database).origin(path, version))
+        return max(origins, key=lambda origin: origin.at, default=None)
+
+    def _is_processed(self, path: str, stamp: Stamp) -> bool:
+        items = self._ask(["work"], lambda database: Items(database).get(path))
+        return bool(items) and all(item.done and not item.jobs and unchanged(item, path, stamp) for item in items)
+
+    def _receipt(self, receipts: Receipts, path: str) -> Receipt | None:
+        """A subscriber may reach the directory by a symlink, ours or another."""
+        if receipt := receipts.at(path):
+            return receipt
+        for directory in self._watched:
+            root = os.path.realpath(directory) + "/"
+            if path.startswith(root) and (receipt := receipts.at(os.path.join(directory, path[len(root) :]))):
+                return receipt
+        named = receipts.named(os.path.basename(path), most=5)
+        return next((receipt for receipt in named if real_path(receipt.target) == path), None)
+
+    def _ask(self, programs: Iterable[str], question: Callable[[Database], T | None]) -> list[T]:
+        answers = []
+        with self._lock:
+            for path in _state_files(programs):
+                with suppress(OSError, StateError):
+                    if (key := (path, os.stat(path).st_ino)) not in self._open:
+                        self._open[key] = Database(Path(path), read_only=True, statements=8)
+                    if answer := question(self._open[key]):
+                        answers.append(answer)
+        return answers
+
+
+def _state_files(programs: Iterable[str]) -> list[str]:
+    found = []
+    for program in programs:
+        with suppress(OSError):
+            names = os.listdir(places.state_root() / program)
+            found += [str(places.state_file(program, name)) for name in names]
+    return found
+
+
+def _next_job(database: Database, path: str) -> Job | None:
+    jobs = Jobs(database)
+    found = [job for status in ("running", "pending") for job in jobs.find(status, name=path)[::-1]]
+    return found[0] if found else None
+
+
+def _is_part_of(older: str, newer: str) -> bool:
+    """Whether no byte is lost if `newer` takes its place."""
+    try:
+        for path, facts in ((older, os.lstat(older)), *contents(older)):
+            other = newer + path[len(older) :]
+            if stat.S_IFMT(facts.st_mode) != stat.S_IFMT(os.lstat(other).st_mode):
+                return False
+            if stat.S_ISLNK(facts.st_mode) and os.readlink(path) != os.readlink(other):
+                return False
+            if stat.S_ISREG(facts.st_mode) and not _starts_with(other, path):
+                return False
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def _starts_with(path: str, start: str) -> bool:
+    with open(path, "rb") as whole, open(start, "rb") as part:
+        while block := part.read(SAMPLE):
+            if whole.read(len(block)) != block:
+                return False
+    return True
