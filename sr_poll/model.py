@@ -122,8 +122,9 @@ class Announcement(NamedTuple):
 
     @property
     def url(self) -> str:
-        """For rules, logs and people: not escaped, one slash at the join."""
-        return f"{self.base_url.rstrip('/')}/{self.path.lstrip('/')}"
+        """For rules, logs and people: not escaped, one slash at the join, and no query, which may hold a key."""
+        base_url = self.base_url.partition("?")[0] if self.base_url.startswith("http") else self.base_url
+        return f"{base_url.rstrip('/')}/{self.path.lstrip('/')}"
 
 
 class Message(NamedTuple):
