@@ -138,7 +138,11 @@ class Resolver:
             self._base_is_folder = self._is_here(base) and self._segments(base)[:-1] == self._folder
 
     def is_in_base(self, url: str) -> bool:
-        return self._has_base and url.startswith(urljoin(self._base, "."))
+        return self._has_base and urljoin(url.rstrip("/"), ".") == urljoin(self._base, ".")
+
+    def is_in_folder_above(self, url: str) -> bool:
+        target = urlsplit(url.rstrip("/"))
+        return self._is_here(target) and self._is_above(self._segments(target)[:-1])
 
     def is_on_server(self, url: str) -> bool:
         return self._is_here(urlsplit(url))

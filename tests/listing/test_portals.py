@@ -286,6 +286,15 @@ PAGES = {
         table((a("v1.x", "v1.x"), DATE, ""), (a("a.nc", "a.nc"), DATE, "5")),
         {"v1.x": "link", "a.nc": "file"},
     ),
+    "a base at the top of the site": (
+        f'<base href="/"><ul><li>{a("news/", "news")}<li>{a("get.php?file=a.nc", "a.nc")}</ul>',
+        {"a.nc": "file /get.php?file=a.nc"},
+    ),
+    "folders here, and files elsewhere in another list": (
+        f"<ul><li>{a('sub/', 'sub/')} {DATE}</ul>" + table((a("/x/a.nc", "Download"), DATE, "5")),
+        {"sub": "dir", "a.nc": "file /x/a.nc"},
+    ),
+    "bulletins apart from the parent": (PARENT + a("/x/r1.txt", "r1.txt"), {"r1.txt": "file /x/r1.txt"}),
     "numbered files": (a("/x/gfs.001", "gfs.001"), {"gfs.001": "file /x/gfs.001"}),
     "described bulletins": (a("r1.txt", "March") + "<br>" + a("r2.txt", "April"), {"r1.txt": "file", "r2.txt": "file"}),
     "paths for labels": (a("/x/a.nc", "/x/a.nc"), {"a.nc": "file /x/a.nc"}),
