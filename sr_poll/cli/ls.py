@@ -9,6 +9,7 @@ from sr_poll.cli.progress import progress
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.load import bare_config
 from sr_poll.config.model import Config
+from sr_poll.config.urls import split_url
 from sr_poll.errors import ConfigError, Unsupported
 from sr_poll.model import DAY, MINUTE, SECOND, Entry
 from sr_poll.remote.base import PageReader
@@ -29,7 +30,8 @@ def ls(call: Call) -> int:
         except Unsupported as error:
             raise ConfigError(str(error)) from None
         path = credentials.endpoint(url).path or site.home().result()
-        listing = site.list(path.rstrip("/") or "/", read_page=_page_reader(config, credentials)).result()
+        query = split_url(url).query or None
+        listing = site.list(path.rstrip("/") or "/", query, read_page=_page_reader(config, credentials)).result()
     entries = sorted(listing.entries)
     if call.json:
         print_json(map(_as_json, entries))
@@ -39,7 +41,9 @@ def ls(call: Call) -> int:
         complain(f"cannot read this line: {line}")
     if listing.unreadable:
         complain(f"{len(listing.unreadable)} lines could not be read")
-    return 0
+    if listing.cut_short:
+        complain(f"the server lists only a part of this directory: {listing.cut_short}")
+    return int(bool(listing.cut_short))
 
 
 def _page_reader(config: Config, credentials: Credentials) -> PageReader | None:
@@ -60,6 +64,7 @@ def _as_json(entry: Entry) -> dict[str, object]:
         "mtime": _moment(entry.mtime),
         "mtime_precision": PRECISIONS.get(entry.precision),
         "mode": _mode(entry),
+        **({"other_mtime": _moment(entry.other_mtime)} if entry.other_mtime else {}),
         **({"target": entry.target} if entry.target else {}),
         **({"url": entry.url} if entry.url else {}),
     }

@@ -39,7 +39,10 @@ def _plan(config: Config, as_json: bool) -> int:
     def observe(path: str, verdict: Verdict, reason: str) -> None:
         if verdict in ANNOUNCED:
             files.append((path, verdict))
-        counts[Verdict.NEW if verdict in ANNOUNCED else verdict, "" if verdict is Verdict.NOT_DONE else reason] += 1
+        counts[
+            Verdict.NEW if verdict in ANNOUNCED else verdict,
+            "" if verdict in (Verdict.NOT_DONE, Verdict.TOO_OLD) else reason,
+        ] += 1
 
     for rule in config.rules:
         counts[Verdict.NEW if rule.accept else Verdict.REJECTED, str(rule)] = 0

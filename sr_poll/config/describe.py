@@ -73,6 +73,8 @@ def _setting(config: Config, setting: Setting) -> dict[str, Any]:
         value = [f"{name}={text and _masked(name, text)}" for name, text in value]
     elif setting.name == "alert_url" and value:
         value = re.sub(r"(://[^/?]*)[/?].+", rf"\1/{MASK}", without_password(value))  # a webhook's path is its secret
+    elif setting.name in ("destination", "post_base_url") and value and value.lower().startswith("http"):
+        value = re.sub(r"\?.+", f"?{MASK}", without_password(value))  # a query may hold a key
     elif isinstance(value, tuple | frozenset):
         value = [without_passwords(each) for each in (value if isinstance(value, tuple) else sorted(value))]
     elif isinstance(value, str):

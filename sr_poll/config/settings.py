@@ -99,11 +99,11 @@ class Settings:
     follow_symlinks: bool = _setting("off", v.boolean, POLL, "List linked directories too.")
     prune: tuple[str, ...] = _setting("", v.regex, POLL, "Do not list subdirectories that match, nor anything beneath them.", repeats=True)
     settle: float = _setting("2s", v.duration, POLL + WORK, "How long a fresh file must hold still before it is taken.")
-    settle_max: float = _setting("15m", v.duration, POLL, "Announce a file that never holds still after this long.")
+    settle_max: float = _setting("15m", v.duration, POLL, "Announce a file that never holds still after this long, and one with no fitting `done_file` once it has been still for this long.")
     file_age_min: float = _setting("0", v.duration, POLL, "Hold a file back until it is this old.")
     file_age_max: float | None = _setting(None, v.time_limit, POLL, "Do not announce files older than this.", "file_time_limit nodupe_fileAgeMax")
     done_file: str | None = _setting(None, v.marker_name, POLL, "Hold a file back until this one is beside it and no older, as in `${name}.done`.")
-    linger: float = _setting("1h", v.duration, POLL, "How long a dated directory is still listed, less and less often, after its pattern has moved on.")
+    linger: float = _setting("1d", v.duration, POLL, "How long a dated directory is still listed, less and less often, after its pattern has moved on.")
     failover: bool = _setting("off", v.boolean, POLL, "Run this config on several hosts, with one active at a time.")
     # Subscribing
     broker: tuple[str, ...] = _setting("", v.broker_urls, MOVERS, "An `amqp`, `amqps`, `mqtt` or `mqtts` URL, or several for a cluster; or `local:` for the embedded broker.", "b")

@@ -2,11 +2,12 @@
 
 import posixpath
 from dataclasses import replace
-from urllib.parse import unquote, urlsplit
+from typing import NamedTuple
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.settings import Settings
-from sr_poll.config.urls import WEB
+from sr_poll.config.urls import WEB, split_url
 from sr_poll.model import NOTHING, Announcement, Listed, to_text
 from sr_poll.store.outbox import Pending
 
@@ -27,6 +28,28 @@ def _server(url: str) -> tuple[str, str | None, int | None]:
     return parts.scheme, parts.hostname, parts.port or USUAL_PORTS.get(parts.scheme)
 
 
+class Location(NamedTuple):
+    """What a server is asked for to list a directory."""
+
+    path: str
+    query: str | None
+
+    def __repr__(self) -> str:
+        return f"Location({self.path!r})"  # the query may hold a key
+
+    def parameters(self) -> dict[str, str]:
+        return {name: clean(value) for name, value in parse_qsl(self.query or "", errors="surrogateescape")}
+
+    def spelled_one_way(self) -> tuple[object, ...]:
+        return self.path, *sorted(self.parameters().items())
+
+    def is_at_or_above(self, other: "Location") -> bool:
+        own, others = self.parameters(), other.parameters()
+        if self.path != other.path:
+            return is_under(other.path, self.path) and own.items() <= others.items()
+        return all(is_under(others.get(name, ""), value) for name, value in own.items())
+
+
 class Address:
     def __init__(self, settings: Settings, credentials: Credentials) -> None:
         endpoint = credentials.endpoint(settings.destination)
@@ -37,6 +60,7 @@ class Address:
             endpoint = replace(endpoint, user=None)  # subscribers have logins of their own
         self.origin = endpoint.origin
         self._public_origin = replace(endpoint, user=None).origin
+        self.query = (split_url(settings.destination).query if self.on_the_web else None) or None
         self._encoding = settings.encoding
         # A path in the base URL is honoured by all subscribers on the web, and by only some elsewhere.
         self._hidden = clean(settings.post_base_dir or "") or (self.root if self.on_the_web else "")
@@ -60,6 +84,17 @@ class Address:
             return None
         link = urlsplit(url)
         return unquote(link.path, errors="surrogateescape"), link.query or None
+
+    def directory_at(self, url: str) -> Location | None:
+        """Where to list a directory that has a link of its own, if that is on the polled server."""
+        link = urlsplit(url)
+        # Behind a proxy, a server's links may have another scheme or port.
+        if link.hostname != urlsplit(self.origin).hostname:
+            return None
+        named = {part.partition("=")[0] for part in link.query.split("&")}
+        inherited = [part for part in (self.query or "").split("&") if part.partition("=")[0] not in named]
+        query = "&".join(filter(None, [link.query, *inherited]))
+        return Location(clean(unquote(link.path, errors="surrogateescape")), query or None)
 
     def announcement(self, file: Pending) -> Announcement:
         path, base_url, listed = file.path, self._base_url, file.listed

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from sr_poll.model import DAY, SECOND, Entry
 from sr_poll.poll import change
-from sr_poll.store.record import Known
 
 PAGE_TYPES = ("text/html", "application/xhtml+xml")
 PAGE_ENDINGS = (".html", ".htm", ".xhtml", ".shtml", ".php", ".asp", ".aspx", ".jsp")
@@ -18,9 +17,9 @@ class Time(NamedTuple):
     zone_known: bool = False
 
 
-def is_about_something_else(entry: Entry, answer: Entry) -> bool:
+def is_a_notice(entry: Entry, answer: Entry) -> bool:
     """Such as a "too many requests" page that came with status 200."""
-    return answer.kind == "dir" or (answer.mtime is None and _is_a_stray_page(entry, answer))
+    return _is_a_stray_page(entry, answer) and (answer.mtime is None or entry.size is not None)
 
 
 def _is_a_stray_page(entry: Entry, answer: Entry) -> bool:
@@ -45,6 +44,11 @@ def agrees(entry: Entry, answer: Entry) -> bool:
     return change.zone_shift(entry, answer) is not None
 
 
+def as_target(link: Entry, answer: Entry) -> Entry:
+    """A link with its target's facts; with none, if a page has answered in the target's place."""
+    return (Entry("", "link") if _is_a_stray_page(link, answer) else answer)._replace(name=link.name, url=link.url)
+
+
 def listed_time(entry: Entry, shift: int | None, zone_known: bool) -> Time:
     """`shift` is None until an answer has shown that listed times are the server's own."""
     if entry.mtime is None or entry.other_mtime is not None or shift is None:
@@ -54,9 +58,3 @@ def listed_time(entry: Entry, shift: int | None, zone_known: bool) -> Time:
 
 def answered_time(answer: Entry) -> Time:
     return Time() if answer.mtime is None else Time(answer.mtime, SECOND, True)
-
-
-def is_the_earlier_version(known: Known, entry: Entry, answer: Entry) -> bool:
-    """Whether the listing has moved on from the record, and the answer has not: as from a cache."""
-    moved = change.compare(known, entry) is not change.Change.NONE
-    return moved and change.only_shown_otherwise(known, answer)

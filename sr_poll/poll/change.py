@@ -4,10 +4,13 @@ from enum import Enum
 
 from sr_poll.model import DAY, HOUR, MINUTE, SECOND, Entry
 from sr_poll.store.record import LONGEST_RECHECK, Known
+from sr_poll.store.sightings import Sighting
 
 ZONE_STEP = 15 * MINUTE  # every zone's offset is a multiple
 WIDEST_ZONE = 15 * HOUR
 CLOCK_SLACK = 2 * MINUTE
+
+Version = Known | Sighting | Entry
 
 
 class Change(Enum):
@@ -17,7 +20,7 @@ class Change(Enum):
     MAYBE = "maybe"
 
 
-def compare(known: Known, entry: Entry) -> Change:
+def compare(known: Version, entry: Entry) -> Change:
     """Facts are compared at the coarser of their two precisions. A fact that one side lacks says nothing."""
     if not same_size(known, entry):  # even behind an equal tag, which may be made from the time alone
         return Change.SURE
@@ -25,14 +28,14 @@ def compare(known: Known, entry: Entry) -> Change:
         return Change.NONE if known.tag == entry.tag else Change.SURE
     if known.mtime is None or entry.mtime is None or _overlap(known.mtime, known.precision, entry):
         return Change.NONE
-    if entry.other_mtime is not None and _overlap(known.mtime, known.precision, _the_other_way(entry)):
+    if any(_overlap(old, known.precision, entry._replace(mtime=new)) for old, new in _flips(known, entry)):
         return Change.NONE
     if DAY in (known.precision, entry.precision) or (entry.mtime - known.mtime) % ZONE_STEP == 0:
         return Change.MAYBE
     return Change.SURE
 
 
-def same_size(one: Known | Entry, other: Entry) -> bool:
+def same_size(one: Version, other: Entry) -> bool:
     if one.size is None or other.size is None:
         return True
     if bool(one.size_exact) == other.size_exact:
@@ -47,9 +50,15 @@ def _rounding(size: int) -> float:
     return (unit / 10 if size % unit and size > unit else unit) + size / 10
 
 
-def readings(entry: Entry) -> list[float]:
+def readings(entry: Version) -> list[float]:
     """The times that its listed date may stand for."""
     return [mtime for mtime in (entry.mtime, entry.other_mtime) if mtime is not None]
+
+
+def _flips(known: Version, entry: Entry) -> list[tuple[float, float]]:
+    """The two times, with day and month taken the other way in one of them."""
+    pairs = ((known.other_mtime, entry.mtime), (known.mtime, entry.other_mtime))
+    return [(old, new) for old, new in pairs if old is not None and new is not None]
 
 
 def _the_other_way(entry: Entry) -> Entry:

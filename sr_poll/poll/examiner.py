@@ -1,29 +1,35 @@
 """Compares a directory with the record, and decides what is to be announced."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from itertools import chain
 from typing import NamedTuple
 
 from sr_poll.config.settings import Settings
-from sr_poll.errors import RemoteError, Unreachable
 from sr_poll.model import DAY, SECOND, Entry, Listed
 from sr_poll.poll import answers, change
+from sr_poll.poll.address import is_under
+from sr_poll.poll.ages import Ages
 from sr_poll.poll.change import Change
 from sr_poll.poll.clock import Clock
+from sr_poll.poll.markers import Markers, Ruling
+from sr_poll.poll.questions import NOT_ASKED, Questions, Reply, Worth
 from sr_poll.poll.reader import Look, Reader
 from sr_poll.poll.settling import Settling, Still
 from sr_poll.poll.suspects import Suspects
 from sr_poll.poll.targets import Choice
+from sr_poll.poll.unannounced import Unannounced
+from sr_poll.store.database import Database
 from sr_poll.store.record import Known, Record
+from sr_poll.store.sightings import Sighting, Sightings
 from sr_poll.wire import dump_announcement
 
 CHUNK = 2000
 FEWEST_ROTATED = 20
-OWN_TIMES = ("sftp", "file", "s3")  # their listings and their downloads tell the same times
 ROTATION = 60  # passes in which every file of a listing with no times comes up
+CAME_OLD = "it came while we watched, but with an old time, as when a copy keeps its original's"
+NO_MARKER = Ruling()
 
 
 class Verdict(Enum):
@@ -38,6 +44,7 @@ class Verdict(Enum):
     TOO_OLD = "older than file_age_max"
     TOO_YOUNG = "younger than file_age_min"
     NOT_DONE = "waiting for its done_file"
+    BEFORE_THE_FEED = "from a period that had ended before this feed began"
 
 
 Observer = Callable[[str, Verdict, str], None]  # path, verdict, and the rule, plugin or name behind it
@@ -49,6 +56,8 @@ class Findings:
     news: list[Known] = field(default_factory=list)
     refreshed: list[Known] = field(default_factory=list)
     vanished: Sequence[str] = ()
+    passed_over: list[Known] = field(default_factory=list)
+    sightings: Mapping[str, Sighting | None] = field(default_factory=dict)
 
 
 class _Candidate(NamedTuple):
@@ -59,55 +68,50 @@ class _Candidate(NamedTuple):
     still: Still | None  # how it looked last time, if it is settling
 
 
-class Worth(Enum):
-    """Of the server's answer about a file, beside the listing."""
-
-    NOT_ASKED = "not asked"
-    REFUSED = "refused"
-    AGREES = "agrees"
-    AT_ODDS = "at odds"
-    STALE = "about the version before"
-
-
-class _Reply(NamedTuple):
-    worth: Worth
-    answer: Entry | None = None
-
-
-NOT_ASKED = _Reply(Worth.NOT_ASKED)
-
-
 class Examiner:
     """Reads the record and asks the server, but writes nothing: `plan` and `why` use it as a pass does."""
 
     def __init__(
-        self, reader: Reader, record: Record, settings: Settings, clock: Clock, suspects: Suspects, settling: Settling
+        self,
+        reader: Reader,
+        database: Database,
+        settings: Settings,
+        clock: Clock,
+        suspects: Suspects,
+        settling: Settling,
+        ages: Ages,
     ) -> None:
-        self._reader, self._record, self._settings, self._clock = reader, record, settings, clock
+        self._reader, self._settings, self._clock, self._ages = reader, settings, clock, ages
+        self._record, self._sightings = Record(database), Sightings(database)
+        self._markers = Markers(settings.done_file, settings.settle_max) if settings.done_file else None
         self.suspects, self.settling = suspects, settling
         self.observer: Observer | None = None
+        self.polled_before: Collection[str] = ()  # directories, while a first pass sorts out earlier periods
 
     def examine(self, look: Look, only: Collection[str] | None = None) -> Iterator[Findings]:
         """A little at a time, so that announcing starts at once. `only` limits it to some names."""
-        path, files = look.visit.path, look.files
+        path, files, settings = look.visit.path, look.files, self._settings
         if self.observer:
             for reasons, verdict in ((look.vetoed, Verdict.VETOED), (look.failed, Verdict.FAILED)):
                 for name, reason in reasons.items():
                     self._tell(look, name, verdict, reason)
         if only is None:
             names, due, vanished = self._sort_out(look)
-            if vanished and not look.unreadable:  # a line that we could not read may be one of them
+            if vanished and look.is_whole:
                 yield Findings(path, vanished=vanished)
         else:
             names = [name for name in only if name in files]
             due = set(names)
         names.sort()
-        chosen = self._choose(look, names)
         settling_before = self.settling.take(path)
-        entries = [entry for entry, _ in chosen]
-        newest = self.suspects.newest(entries, self._clock.now())
-        if self._reader.address.scheme not in OWN_TIMES:
-            newest |= self.suspects.witness([entry for entry in entries if entry.name not in look.resolved])
+        if not (chosen := self._choose(look, names, settling_before)):
+            return
+        entries, now = [entry for entry, _ in chosen], self._clock.now()
+        newest = self.suspects.newest(entries, now)
+        witness = set[str]() if look.own_times else self.suspects.witness(entries, look.resolved)
+        all_moved = only is None and 1 < len(names) == len(files)
+        sightings = self._sightings.within(path) if self._markers or settings.file_age_max else {}
+        unannounced = Unannounced(sightings, now)
         for start in range(0, len(chosen), CHUNK):
             chunk = chosen[start : start + CHUNK]
             known = self._record.look_up(path, [entry.name for entry, _ in chunk])
@@ -116,7 +120,10 @@ class Examiner:
                 for entry, choice in chunk
                 for old, still in [(known.get(entry.name), settling_before.get(entry.name))]
             ]
-            yield self._judge(look, candidates, due, newest, all_moved=1 < len(names) == len(look.files))
+            questions = Questions(self._reader, self.suspects, look, self._clock.now(), settings.sleep, all_moved)
+            if witness:
+                questions.ask((each.entry, each.known) for each in candidates if each.entry.name in witness)
+            yield self._judge(look, candidates, due, newest, questions, unannounced)
 
     def _sort_out(self, look: Look) -> tuple[list[str], set[str], list[str]]:
         """The names that need a closer look, those of them that are only due for a recheck, and those that went.
@@ -143,14 +150,24 @@ class Examiner:
                 self._tell(look, name, Verdict.UNCHANGED)
         return [*strange, *(name for name in due if name not in strange)], due, vanished
 
-    def _choose(self, look: Look, names: Sequence[str]) -> list[tuple[Entry, Choice]]:
+    def _choose(self, look: Look, names: Sequence[str], settling: Mapping[str, Still]) -> list[tuple[Entry, Choice]]:
         url, choose, chosen = f"{self._reader.address.origin}{look.visit.path}/", look.visit.choose, []
         for name in names:
-            choice = choose(url + name, name)
-            if choice and choice.rule.accept:
-                chosen.append((Entry(*look.files[name]), choice))
-            elif self.observer:
-                self._tell(look, name, *((Verdict.REJECTED, str(choice.rule)) if choice else (Verdict.UNMATCHED, "")))
+            # The rule that took a settling file may be one of an earlier hour, which is not tried in every pass.
+            choice = settling[name].choice if name in settling else choose(url + name, name)
+            if not (choice and choice.rule.accept):
+                if self.observer:
+                    verdict = (Verdict.REJECTED, str(choice.rule)) if choice else (Verdict.UNMATCHED, "")
+                    self._tell(look, name, *verdict)
+            elif self._markers and self._markers.is_only_a_marker(look, name):
+                self._tell(
+                    look,
+                    name,
+                    Verdict.NOT_DONE,
+                    f"it is a marker itself, and there is no {self._markers.name_for(name)}",
+                )
+            else:
+                chosen.append((look.files[name], choice))
         return chosen
 
     def _judge(
@@ -159,115 +176,102 @@ class Examiner:
         candidates: Sequence[_Candidate],
         due: Collection[str],
         newest: Collection[str],
-        all_moved: bool,
+        questions: Questions,
+        unannounced: Unannounced,
     ) -> Findings:
-        findings, now = Findings(look.visit.path), self._clock.now()
-        settings = self._settings
-        if settings.done_file or settings.file_age_min or settings.file_age_max:
-            candidates = [each for each in candidates if each.change is Change.NONE or self._is_ripe(look, each, now)]
-        replies = self._ask(look, [each for each in candidates if each.entry.name in newest], {}, all_moved)
-        replies |= self._ask(
-            look, [each for each in candidates if self._needs_asking(each, due, now)], replies, all_moved
-        )
-        seen = self._clock.steady()
+        findings, now, settings = Findings(look.visit.path), self._clock.now(), self._settings
+        if any(each.choice.ours_from for each in candidates):
+            candidates = self._ours(look, candidates, findings, now)
+        if settings.file_age_min or settings.file_age_max:
+            candidates = self._of_age(look, candidates, questions, unannounced, now)
+        questions.ask((each.entry, each.known) for each in candidates if each.entry.name in newest)
+        questions.ask((each.entry, each.known) for each in candidates if self._needs_asking(each, due, now))
+        news = []
         for candidate in candidates:
             entry, known = candidate.entry, candidate.known
-            reply = replies.get(entry.name, NOT_ASKED)
-            if known and not self._has_changed(candidate, reply):
+            if not known or self._has_changed(candidate, reply := questions.reply(entry.name)):
+                news.append(candidate)
+                continue
+            is_unanswered_link = entry.kind == "link" and entry.mtime is None and known.mtime is not None
+            if not is_unanswered_link:
                 findings.refreshed.append(self._refreshed(known, entry, reply, look.asked))
-                self._tell(look, entry.name, Verdict.UNCHANGED)
+            unannounced.forget(entry.name)
+            self._tell(look, entry.name, Verdict.UNCHANGED)
+        rulings = {}
+        if self._markers:
+            backlog_before = None if self.suspects.watching else now + self.suspects.shift - settings.settle_max
+            subjects = [(each.entry, each.known) for each in news]
+            rulings = self._markers.rule_on(look, subjects, questions, unannounced, now, backlog_before)
+        seen, replies = self._clock.steady(), questions.replies
+        for candidate in news:
+            entry, choice = candidate.entry, candidate.choice
+            ruling, reply = rulings.get(entry.name, NO_MARKER), replies.get(entry.name, NOT_ASKED)
+            if ruling.held:
+                self._tell(look, entry.name, Verdict.NOT_DONE, ruling.held)
                 continue
             still, answer = None, reply.answer
             if settings.settle and (candidate.still or self.suspects.is_fresh(entry, answer, now)):
-                still = self.settling.see(look, entry, answer.stamp if answer else None, candidate.still, seen)
+                still = self.settling.see(look, entry, choice, answer.stamp if answer else None, candidate.still, seen)
                 if still is None:
-                    self._tell(look, entry.name, Verdict.SETTLING, str(candidate.choice.rule))
+                    self._tell(look, entry.name, Verdict.SETTLING, str(choice.rule))
                     continue
-            findings.news.append(self._version(look, candidate, reply, still, seen, now))
+            findings.news.append(self._version(look, candidate, reply, ruling, still, seen, now))
+            if unannounced.sightings:
+                unannounced.forget(entry.name)
             if self.observer:
-                self._tell(look, entry.name, Verdict.CHANGED if known else Verdict.NEW, str(candidate.choice.rule))
+                self._tell(look, entry.name, Verdict.CHANGED if candidate.known else Verdict.NEW, str(choice.rule))
+        findings.sightings = unannounced.take_changes()
         return findings
 
-    def _is_ripe(self, look: Look, candidate: _Candidate, now: float) -> bool:
-        settings, entry = self._settings, candidate.entry
-        if entry.mtime is not None:
-            age = now - (entry.mtime - self.suspects.shift)
-            if settings.file_age_max and age - entry.precision > settings.file_age_max:
-                return self._tell(look, entry.name, Verdict.TOO_OLD)
-            if settings.file_age_min and age - (entry.precision - SECOND) < settings.file_age_min:
-                return self._tell(look, entry.name, Verdict.TOO_YOUNG)
-        if settings.done_file:
-            stem = entry.name.rpartition(".")[0] or entry.name
-            marker = settings.done_file.replace("${stem}", stem).replace("${name}", entry.name)
-            if marker not in look.files and marker not in look.vetoed:
-                return self._tell(look, entry.name, Verdict.NOT_DONE, marker)
-        return True
+    def _ours(self, look: Look, candidates: Sequence[_Candidate], findings: Findings, now: float) -> list[_Candidate]:
+        """Without what an earlier period already held when the feed began. What is written there later is news."""
+        root = look.visit.path.rsplit("/", look.visit.scopes[0][1])[0]
+        if any(is_under(path, root) for path in self.polled_before):
+            return list(candidates)
+        ours = []
+        for each in candidates:
+            entry, since = each.entry, each.choice.ours_from
+            if since is None or each.known or (entry.mtime is not None and self._ages.latest(look, entry, now) > since):
+                ours.append(each)
+            else:
+                findings.passed_over.append(self._version(look, each, NOT_ASKED, NO_MARKER, None, 0, now))
+                self._tell(look, entry.name, Verdict.BEFORE_THE_FEED)
+        return ours
+
+    def _of_age(
+        self, look: Look, candidates: Sequence[_Candidate], questions: Questions, unannounced: Unannounced, now: float
+    ) -> list[_Candidate]:
+        subjects = [(each.entry, each.known) for each in candidates if each.change is not Change.NONE]
+        left_out = set()
+        for name, arrived in self._ages.too_old(look, subjects, questions, unannounced, now).items():
+            left_out.add(name)
+            self._tell(look, name, Verdict.TOO_OLD, CAME_OLD * arrived)
+        for entry, _ in subjects:
+            if entry.name not in left_out and self._ages.is_too_young(look, entry, now):
+                left_out.add(entry.name)
+                self._tell(look, entry.name, Verdict.TOO_YOUNG)
+        return [each for each in candidates if each.entry.name not in left_out]
 
     def _needs_asking(self, candidate: _Candidate, due: Collection[str], now: float) -> bool:
         entry, _, known, kind, still = candidate
         if not change.is_blunt(entry):
-            return False
+            return kind is Change.MAYBE and self._reader.address.on_the_web  # the download must know the zone
         if kind is Change.MAYBE or (still and still.stamp):
             return True
         if known and kind is Change.NONE:
             return known.watch_from is not None and (entry.name in due or entry.mtime != known.mtime)
         return entry.mtime is None or self.suspects.looks_live(entry, now)
 
-    def _ask(
-        self, look: Look, candidates: Sequence[_Candidate], had: Collection[str], all_moved: bool
-    ) -> dict[str, _Reply]:
-        """The server's own word on each file. The listing stands where it gives none."""
-        site, address = self._reader.site, self._reader.address
-        futures: list[tuple[_Candidate, Future[Entry]]] = []
-        for candidate in candidates:
-            entry = candidate.entry
-            if entry.name in had:
-                continue
-            if entry.url is None:
-                ask = site.mtime if entry.size_exact else site.stat
-                futures.append((candidate, ask(f"{look.visit.path}/{entry.name}")))
-            elif request := address.request_for(entry.url):
-                futures.append((candidate, site.stat(*request)))
-        replies: dict[str, _Reply] = {}
-        try:
-            for candidate, future in futures:
-                try:
-                    replies[candidate.entry.name] = self._weigh(candidate, future.result(), all_moved)
-                except Unreachable:
-                    raise
-                except RemoteError:
-                    replies[candidate.entry.name] = _Reply(Worth.REFUSED)
-        finally:
-            for _, future in futures:
-                future.cancel()
-        return replies
-
-    def _weigh(self, candidate: _Candidate, answer: Entry, all_moved: bool) -> _Reply:
-        entry, known = candidate.entry, candidate.known
-        if answers.is_about_something_else(entry, answer):
-            return _Reply(Worth.AT_ODDS)
-        if known and self._reader.address.on_the_web and answers.is_the_earlier_version(known, entry, answer):
-            # A change of time zone looks the same as a cache in front of an hourly product, but moves every file.
-            shift, now = change.zone_shift(entry, answer), self._clock.now()
-            just_written = change.looks_live(entry, now + known.shift, self._settings.sleep)
-            rezoned = (all_moved and not just_written) or known.shift != shift == self.suspects.seen_shift
-            if candidate.change is Change.SURE or not (rezoned or DAY in (known.precision, entry.precision)):
-                return _Reply(Worth.STALE, answer)
-        if not answers.agrees(entry, answer):
-            return _Reply(Worth.AT_ODDS, answer)
-        self.suspects.learn(entry, answer)
-        return _Reply(Worth.AGREES, answer)
-
-    def _has_changed(self, candidate: _Candidate, reply: _Reply) -> bool:
+    def _has_changed(self, candidate: _Candidate, reply: Reply) -> bool:
         known, answer = candidate.known, reply.answer
         assert known
         if candidate.change is Change.MAYBE:
-            return not (answer and reply.worth is Worth.AGREES and change.only_shown_otherwise(known, answer))
+            return not (reply.agreed and change.only_shown_otherwise(known, reply.agreed))
         if candidate.change is Change.NONE:
             return answer is not None and known.watch_from is not None and answer.stamp != known.stamp
         return True
 
-    def _refreshed(self, known: Known, entry: Entry, reply: _Reply, asked: float) -> Known:
+    def _refreshed(self, known: Known, entry: Entry, reply: Reply, asked: float) -> Known:
         watch_from, recheck_at, answer = known.watch_from, known.recheck_at, reply.answer
         if watch_from is not None and (reply is not NOT_ASKED or not change.is_blunt(entry)):
             recheck_at = self._recheck_at(entry, reply, watch_from, asked)
@@ -280,32 +284,41 @@ class Examiner:
             mtime=entry.mtime,
             precision=entry.precision,
             tag=entry.tag,
-            shift=self.suspects.shift if reply.worth is Worth.AGREES else known.shift,
+            other_mtime=entry.other_mtime,
+            shift=self.suspects.shift if reply.agreed else known.shift,
             stamp=answer.stamp if answer else known.stamp,
             watch_from=None if recheck_at is None else watch_from,
             recheck_at=recheck_at,
         )
 
-    def _recheck_at(self, entry: Entry, reply: _Reply, watch_from: float, asked: float) -> float | None:
+    def _recheck_at(self, entry: Entry, reply: Reply, watch_from: float, asked: float) -> float | None:
         doubted = reply.worth in (Worth.AT_ODDS, Worth.STALE) and change.is_blunt(entry)
         return change.next_recheck(entry, watch_from, asked, doubted)
 
     def _version(
-        self, look: Look, candidate: _Candidate, reply: _Reply, still: Still | None, seen: float, now: float
+        self,
+        look: Look,
+        candidate: _Candidate,
+        reply: Reply,
+        ruling: Ruling,
+        still: Still | None,
+        seen: float,
+        now: float,
     ) -> Known:
         entry, rename, shift = candidate.entry, candidate.choice.rename, self.suspects.shift
         if rename and rename.endswith("/"):
             rename += entry.name
         changed, restless = candidate.known is not None, still is not None and still.changes > 0
-        agreed = reply.answer if reply.worth is Worth.AGREES else None
+        agreed = reply.agreed
         size = entry.size if entry.size_exact else agreed.size if agreed and agreed.size_exact else None
         time = answers.answered_time(agreed) if agreed else self._listed_time(look, candidate, reply)
         is_etag = entry.tag and (self._reader.address.scheme == "s3" or entry.media_type)
         tag = agreed.tag if agreed else entry.tag if is_etag else None
+        whole = ruling.whole and reply.worth not in (Worth.AT_ODDS, Worth.STALE)
         details = None
         if entry.url:
             exact = size is not None
-            listed = Listed(size if exact else entry.size, exact, *time, tag, changed or restless)
+            listed = Listed(size if exact else entry.size, exact, *time, tag, changed or restless, whole)
             path = f"{look.visit.path}/{entry.name}"
             linked = self._reader.address.linked_announcement(path, entry.url, listed, rename)
             details = dump_announcement(linked._replace(changed=changed))
@@ -332,11 +345,14 @@ class Examiner:
             tag,
             time.zone_known,
             restless,
+            whole,
+            ruling.marker,
+            entry.other_mtime,
         )
 
-    def _listed_time(self, look: Look, candidate: _Candidate, reply: _Reply) -> answers.Time:
+    def _listed_time(self, look: Look, candidate: _Candidate, reply: Reply) -> answers.Time:
         entry, known, address = candidate.entry, candidate.known, self._reader.address
-        if entry.precision == SECOND and (address.scheme in OWN_TIMES or entry.name in look.resolved):
+        if look.has_own_time(entry):
             return answers.listed_time(entry, 0, zone_known=True)
         if known and reply.worth is Worth.STALE and known.mtime is not None:
             # That answer shows the zone of the version before, and so of one from the same day.
@@ -345,7 +361,6 @@ class Examiner:
         shift = self.suspects.seen_shift
         return answers.listed_time(entry, shift, not address.on_the_web and entry.precision == SECOND and shift == 0)
 
-    def _tell(self, look: Look, name: str, verdict: Verdict, reason: str = "") -> bool:
+    def _tell(self, look: Look, name: str, verdict: Verdict, reason: str = "") -> None:
         if self.observer:
             self.observer(f"{look.visit.path}/{name}", verdict, reason)
-        return False

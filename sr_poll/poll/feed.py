@@ -71,6 +71,7 @@ class Feed:
         self._scheduled_at = self._next_on_schedule()
         self._heartbeat_at = time.monotonic() + settings.heartbeat
         self._asked_now = self._facts.get("now", 0)
+        self._asked_while_resting = False
         self._hooks.notify("on_start")
         control.listen(self._wake)
 
@@ -94,8 +95,8 @@ class Feed:
             log.info("%s: no pass, as this feed is paused or on standby", self._config.label)
             return True
         fine = self._guarded_pass()
-        while (due := self._source.next_look()) is not None:
-            if self._control.stopping.wait(due - time.monotonic()):
+        while (due := self._next_look()) is not None:
+            if self._control.stopping.wait(min(due - time.monotonic(), LONGEST_WAIT)):
                 return False
             fine &= self._look_again()
         self._expectations.check(time.time())
@@ -121,16 +122,17 @@ class Feed:
             self._scheduled_at = min(self._scheduled_at, coming)  # the clock may have been set back
         on_schedule = self._scheduled_at is not None and time.time() >= self._scheduled_at
         if asked_now != self._asked_now or (not resting and (on_schedule or time.monotonic() >= self._pass_at)):
-            self._asked_now = asked_now
+            if asked_now != self._asked_now and isinstance(self._source, Lister):
+                self._source.thorough = True
+            self._asked_now, self._asked_while_resting = asked_now, resting
             self._guarded_pass()
-        if (due := self._source.next_look()) is not None and due <= time.monotonic():
-            self._look_again()
+        self._look_again()
         if not resting:
             self._expectations.check(time.time())
         if time.monotonic() >= self._heartbeat_at:
             self._heartbeat_at = time.monotonic() + self._config.settings.heartbeat
             self._hooks.notify("on_heartbeat")
-        times = [self._heartbeat_at, self._source.next_look()]
+        times = [self._heartbeat_at, self._next_look()]
         if not resting:
             times += [self._pass_at, self._scheduled_at and self._scheduled_at - time.time() + time.monotonic()]
         return min(1 if resting else LONGEST_WAIT, *(at - time.monotonic() for at in times if at is not None))
@@ -139,11 +141,23 @@ class Feed:
         standby = self._failover is not None and not self._failover.may_poll()
         return standby or self._facts.get("paused_until", 0) > time.time()
 
+    def _must_stop(self) -> bool:
+        return self._control.stopping.is_set() or self._is_held_back()
+
+    def _is_held_back(self) -> bool:
+        """A pass that `now` asked of a resting feed is seen through."""
+        return not self._asked_while_resting and self._is_resting()
+
+    def _next_look(self) -> float | None:
+        """Files that were settling when the feed was paused wait until it is resumed."""
+        due = self._source.next_look()
+        return None if due is None or self._is_held_back() else due
+
     def _guarded_pass(self) -> bool:
         started, result = time.monotonic(), PassResult(unreachable=True)
         try:
             self._facts.set("pass_started_at", time.time())
-            result = self._source.make_pass(self._control.stopping.is_set)
+            result = self._source.make_pass(self._must_stop)
             self._facts.set("pass_started_at", None)
             self._report(result, time.monotonic() - started)
             self._database.rest()
@@ -154,6 +168,9 @@ class Feed:
         return result.complete and not result.problems
 
     def _look_again(self) -> bool:
+        """If it is time to."""
+        if (due := self._next_look()) is None or due > time.monotonic():
+            return True
         result = self._source.look_again()
         if result.problems:
             self._health.failing("pass", result.problems[0])
@@ -165,6 +182,8 @@ class Feed:
         self._scheduled_at = self._next_on_schedule()
         on_schedule = self._scheduled_at is not None
         self._pass_at = float("inf") if on_schedule else started + max(self._config.settings.sleep, SHORTEST_SLEEP)
+        if not result.complete:  # paused midway: the rest is due as soon as it is resumed
+            self._pass_at = started
         self._failures = self._failures + 1 if result.problems else 0
         if result.unreachable or (result.problems and on_schedule):
             retry = UNREACHABLE if result.unreachable else backoff.FILE

@@ -1,19 +1,21 @@
 """Looking at a feed's server as a pass would, without being the poller: for `plan`, `baseline` and `why`."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
-from sr_poll.errors import Missing
+from sr_poll.errors import Missing, RemoteError
 from sr_poll.hooks import Hooks
-from sr_poll.poll.address import Address
+from sr_poll.poll import change
+from sr_poll.poll.address import Address, is_under
 from sr_poll.poll.clock import Clock
 from sr_poll.poll.examiner import Findings, Observer, Verdict
 from sr_poll.poll.posts import Posts
-from sr_poll.poll.result import PassResult
+from sr_poll.poll.result import PassResult, cut_short
 from sr_poll.poll.survey import Survey
 from sr_poll.remote.pool import Pool
 from sr_poll.store.database import Database
@@ -45,7 +47,7 @@ class Inspection:
             return Posts(self._config, self._database, self._hooks, Clock(), posted).make_pass(lambda: False, dry=True)
         self._survey.examiner.observer = observer
         result = PassResult()
-        for findings in filter(None, self._survey.findings(self._survey.walk(), result)):
+        for findings in filter(None, self._survey.findings(self._survey.walk(everything=True), result)):
             take(findings)
         return result
 
@@ -54,24 +56,29 @@ class Inspection:
         if self._survey is None:
             return "this feed's files are found by a do_poll plugin"
         directory, _, name = path.rpartition("/")
-        walk, reader = self._survey.walk(), self._survey.reader
+        walk, reader = self._survey.walk(everything=True), self._survey.reader
         roots = [root.path for root in walk.roots()]
-        visit = walk.visit_to(directory)
-        if not visit.scopes:
+        if not walk.visit_to(directory).scopes:
             listed = ", ".join(f"{root}/" for root in roots[:10])
             return f"{directory}/ is not listed: a pass starts at {listed}, and obeys prune, recursive and max_depth"
-        parent = directory
+        visit = walk.visit_to(max((root for root in roots if is_under(directory, root)), key=len))
         try:
-            while parent not in roots:
-                parent, _, below = parent.rpartition("/")
-                look = reader.read(walk.visit_to(parent), time.monotonic(), reader.ask(parent).result())
+            look = reader.read(visit, time.monotonic(), reader.ask(visit).result())
+            for below in directory[len(visit.path) :].split("/")[1:]:
                 if below in look.vetoed:
-                    return f"the directory {parent}/{below} is refused by the plugin {look.vetoed[below]}"
+                    return f"the directory {visit.path}/{below} is refused by the plugin {look.vetoed[below]}"
                 if below in look.linked_directories and not self._config.settings.follow_symlinks:
-                    return f"{parent}/{below} is a link, and follow_symlinks is off"
-            look = reader.read(visit, time.monotonic(), reader.ask(directory).result())
+                    return f"{visit.path}/{below} is a link, and follow_symlinks is off"
+                if look.cut_short and below not in (*look.subdirectories, *look.linked_directories):
+                    return cut_short(visit.path, look.cut_short)
+                visit = walk.into(look, below)
+                if not visit.scopes:
+                    return f"{visit.path}/ leads to another server, or back up"
+                look = reader.read(visit, time.monotonic(), reader.ask(visit).result())
         except Missing:
             return None
+        if look.cut_short and not any(name in names for names in (look.files, look.vetoed, look.failed)):
+            return cut_short(directory, look.cut_short)
         self._survey.examiner.observer = observer
         for _ in self._survey.examiner.examine(look, [name]):
             pass
@@ -81,12 +88,19 @@ class Inspection:
         """A file that may be from `before` or later is left for the poller: a repeat is better than a gap."""
         record, recorded = Record(self._database), 0
 
-        def is_old(file: Known) -> bool:
-            return before is None or (file.mtime is not None and file.mtime - file.shift + file.precision <= before)
+        def is_old(directory: str, file: Known) -> bool:
+            if before is None or file.mtime is None:
+                return before is None
+            if file.other_mtime is None:
+                # Some FTP servers answer in local time, and then it is `timezone` that is right.
+                zone_stands = "timezone" in self._config.origins and not self.address.on_the_web
+                return file.mtime - (min(file.shift, 0) if zone_stands else file.shift) + file.precision <= before
+            old = [mtime - file.shift + file.precision <= before for mtime in change.readings(file)]
+            return all(old) or (any(old) and self._answered_time(directory, file) < before)
 
         def take(findings: Findings) -> None:
             nonlocal recorded
-            if old := list(filter(is_old, findings.news)):
+            if old := [*findings.passed_over, *(file for file in findings.news if is_old(findings.directory, file))]:
                 record.take_as_done(findings.directory, old, BASELINE, time.time(), listed=self._survey is not None)
                 recorded += len(old)
 
@@ -97,6 +111,13 @@ class Inspection:
         result.new = recorded
         facts.set("shared_at", 0)  # standby nodes need it too
         return result
+
+    def _answered_time(self, directory: str, file: Known) -> float:
+        """Infinity if the server does not tell."""
+        if file.post_mtime is None and self._survey and not file.details:
+            with suppress(RemoteError):
+                return self._survey.reader.site.stat(f"{directory}/{file.name}").result().mtime or math.inf
+        return file.post_mtime or math.inf
 
 
 @contextmanager

@@ -10,10 +10,12 @@ from sr_poll.poll.examiner import CHUNK, Findings, Verdict
 from sr_poll.poll.result import PassResult
 from sr_poll.poll.survey import Survey
 from sr_poll.poll.targets import memory
+from sr_poll.poll.unannounced import RENEWED_EVERY
 from sr_poll.poll.walk import Walk
 from sr_poll.store.database import Database
 from sr_poll.store.facts import Facts
 from sr_poll.store.record import Record
+from sr_poll.store.sightings import Sightings
 
 log = logging.getLogger(__name__)
 
@@ -27,15 +29,17 @@ class Lister:
         self._config, self._database, self._survey, self._clock = config, database, survey, clock
         self._on_queued = on_queued
         self._record, self._facts = Record(database), Facts(database)
+        self._sightings, self._sightings_swept_at = Sightings(database), 0.0
         self._unsaved: list[Findings] = []
         self._unsaved_rows = 0
+        self.thorough = True  # the next pass lists lingering directories whether or not they are due
         if config.settings.log_reject:
             survey.examiner.observer = self._log_rejection
 
     def make_pass(self, stopping: Callable[[], bool]) -> PassResult:
         started, result = self._clock.now(), PassResult()
         self._unsaved, self._unsaved_rows = [], 0
-        walk = self._survey.walk()
+        walk, self.thorough = self._survey.walk(self.thorough), False
         for findings in self._survey.findings(walk, result):
             if stopping():
                 result.complete = False
@@ -63,7 +67,8 @@ class Lister:
 
     def _keep(self, found: Iterable[Findings], result: PassResult) -> None:
         for findings in found:
-            if rows := len(findings.news) + len(findings.refreshed) + len(findings.vanished):
+            parts = (findings.news, findings.refreshed, findings.vanished, findings.passed_over, findings.sightings)
+            if rows := sum(map(len, parts)):
                 result.new += len(findings.news)
                 self._unsaved.append(findings)
                 self._unsaved_rows += rows
@@ -83,6 +88,11 @@ class Lister:
                     self._record.refresh(findings.directory, findings.refreshed)
                 if findings.vanished:
                     self._record.mark_gone(findings.directory, findings.vanished, self._clock.now())
+                if findings.passed_over:
+                    note = f"not announced: {Verdict.BEFORE_THE_FEED.value}; recorded"
+                    self._record.take_as_done(findings.directory, findings.passed_over, note, self._clock.now())
+                if findings.sightings:
+                    self._sightings.save(findings.directory, findings.sightings)
         self._on_queued()
 
     def _finish(self, walk: Walk, started: float, result: PassResult) -> None:
@@ -99,8 +109,15 @@ class Lister:
                 unsettled = self._config.settings.settle_max if self.next_look() is not None else 0
                 covered = max(min(covered, started), started - unsettled)
             self._facts.set("covered", covered)
-            unproven = [path for path in here if path not in walk.listed and _reached(walk, path)]
+            unproven = [
+                path for path in here if path in walk.unproven or (path not in walk.listed and _reached(walk, path))
+            ]
             self._record.forget(now - memory(self._config), spare=unproven)
+            self._survey.lingering.save(walk, started, not result.problems)
+            self._survey.ages.save(not result.problems)
+            if not result.problems and abs(now - self._sightings_swept_at) > RENEWED_EVERY:
+                self._sightings.forget(now - memory(self._config) - RENEWED_EVERY)
+                self._sightings_swept_at = now
 
     def _log_rejection(self, path: str, verdict: Verdict, reason: str) -> None:
         if verdict in REJECTIONS:

@@ -9,11 +9,12 @@ from urllib.parse import urlsplit
 
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.settings import Settings
-from sr_poll.config.urls import without_password
+from sr_poll.config.urls import split_url, without_password
 from sr_poll.errors import LoginRefused, Missing, NotAListing, RemoteError, Unreachable, Untrusted
 from sr_poll.model import HOUR, MINUTE, Entry, Listing, Page
 from sr_poll.poll import change, starter
 from sr_poll.poll.address import clean
+from sr_poll.poll.result import cut_short
 from sr_poll.remote.base import Site
 from sr_poll.remote.pool import Pool
 
@@ -40,9 +41,10 @@ def probe(url: str, settings: Settings, credentials: Credentials) -> Findings:
         if bucket := starter.aws_bucket(url):
             return _bucket(url, *bucket, own_server=False)
         endpoint, site = credentials.endpoint(url), pool.site(url, settings)
+        query = split_url(url).query or None
         try:
             path = clean(endpoint.path or site.home().result())
-            listing = site.list(path or "/").result()
+            listing = site.list(path or "/", query).result()
         except RemoteError as error:
             bucket = starter.bucket_in_path(endpoint.path) if endpoint.scheme.startswith("http") else None
             if bucket and not isinstance(error, Unreachable) and _is_bucket(site, bucket[0]):
@@ -50,22 +52,28 @@ def probe(url: str, settings: Settings, credentials: Credentials) -> Findings:
             return Findings(_failed(error, url, credentials))
         found = Findings(_passed(STAGES[:-1], url, credentials))
         found.checks.append(_listed(path, listing))
+        hidden = _is_all_hidden(listing, settings.chmod)
         with suppress(RemoteError):
             while name := starter.newest_dated(
-                [entry.name for entry in listing.entries if entry.kind == "dir"],
+                [entry.name for entry in listing.entries if entry.kind == "dir" and not entry.url],
                 starter.path_pattern(path).rpartition("/")[2],
             ):
-                path, listing = f"{path}/{name}", site.list(f"{path}/{name}").result()
+                path, listing = f"{path}/{name}", site.list(f"{path}/{name}", query).result()
+                hidden = hidden or _is_all_hidden(listing, settings.chmod)
                 if path.count("/") > 20:
                     break
         zone_check, zone = _time_zone(site, path, listing, settings)
     found.checks.append(zone_check)
+    if hidden:
+        text = f"`chmod {settings.chmod:03o}` would hide every file, so the config has `chmod 0`"
+        found.checks.append(Check("modes", True, text))
     extras = {
+        "chmod": "0" if hidden else None,
         "timezone": zone,
         "encoding": settings.encoding if settings.encoding != "utf-8" else None,
         "ca_file": settings.ca_file,
     }
-    found.config = _config(endpoint.origin + "/" * bool(endpoint.host), path, extras)
+    found.config = _config(endpoint.origin + "/" * bool(endpoint.host) + f"?{query}" * bool(query), path, extras)
     return found
 
 
@@ -107,10 +115,18 @@ def _failed(error: RemoteError, url: str, credentials: Credentials) -> list[Chec
 def _listed(path: str, listing: Listing) -> Check:
     directories = sum(entry.kind == "dir" for entry in listing.entries)
     text = f"{path}/ has {len(listing.entries) - directories} files and {directories} directories"
+    if listing.cut_short:
+        advice = "have the partner raise the limit (Pure-FTPd's LimitRecursion), or spread the files over directories"
+        return Check("listing", False, cut_short(path, listing.cut_short), advice)
     if listing.unreadable:
         text += f", and {len(listing.unreadable)} lines that cannot be read, such as: {listing.unreadable[0]}"
         return Check("listing", False, text, "try -encoding or -ls_file_index, or rewrite them in an on_line plugin")
     return Check("listing", True, text)
+
+
+def _is_all_hidden(listing: Listing, chmod: int) -> bool:
+    judged = [entry for entry in listing.entries if entry.kind == "file"] or listing.entries
+    return bool(judged) and all(entry.mode is not None and entry.mode & chmod != chmod for entry in judged)
 
 
 def _time_zone(site: Site, path: str, listing: Listing, settings: Settings) -> tuple[Check, str | None]:
@@ -165,12 +181,20 @@ def _bucket(url: str, bucket: str, path: str, own_server: bool) -> Findings:
 
 def _config(destination: str, path: str, extras: dict[str, str | None]) -> list[str]:
     directory = starter.path_pattern(path)
+    name = starter.feed_name(destination, directory)
     return [
         "# Or amqp://USER@HOST/, with the password in credentials.conf.",
         "broker local:",
+        f"exchange_suffix {name}",
         f"destination {destination}",
         *(f"{name} {value}" for name, value in extras.items() if value),
         "sleep 60",
         f'directory "{directory}"' if " " in directory else f"directory {directory}",
         "accept .*",
+        "",
+        "# A subscriber to this feed alone has these lines.",
+        f"# If it logs in as another user than the poller, `exchange xs_POLLER_{name}` replaces the second.",
+        "#   broker local:",
+        f"#   exchange_suffix {name}",
+        f"#   directory ~/{name}",
     ]

@@ -5,6 +5,12 @@ from dataclasses import dataclass, field
 from sr_poll.errors import RemoteError, Unreachable
 from sr_poll.poll.reader import Look
 
+LINE_MODE = "line_mode"
+
+
+def cut_short(path: str, words: str) -> str:
+    return f"the server lists only a part of {path}/, so other files there cannot be found: {words}"
+
 
 @dataclass
 class PassResult:
@@ -14,10 +20,14 @@ class PassResult:
     problems: list[str] = field(default_factory=list)
     unreachable: bool = False
     complete: bool = True  # False: it was stopped
+    hidden_modes: set[int | None] = field(default_factory=set)  # of what `chmod` left out
 
     def note_look(self, look: Look) -> None:
         self.directories += 1
         self.files += len(look.files)
+        self.hidden_modes.update(entry.mode for name, entry in look.hidden.items() if look.vetoed[name] == LINE_MODE)
+        if look.cut_short:
+            self.problems.append(cut_short(look.visit.path, look.cut_short))
         if look.unreadable:
             self.problems.append(
                 f"{len(look.unreadable)} lines in the listing of {look.visit.path}/ cannot be read, "

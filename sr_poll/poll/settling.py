@@ -4,6 +4,10 @@ from typing import NamedTuple
 
 from sr_poll.model import Entry
 from sr_poll.poll.reader import Look, Visit
+from sr_poll.poll.targets import Choice
+
+# How many times `settle` a file must hold still, by how often it has been seen to change: a writer may pause.
+PATIENCE = (1, 5, 10, 20, 30)
 
 
 class Still(NamedTuple):
@@ -12,6 +16,7 @@ class Still(NamedTuple):
     since: float  # when it was first seen with these facts
     first_seen: float
     changes: int  # how often it was seen to change
+    choice: Choice
 
 
 class Settling:
@@ -30,16 +35,20 @@ class Settling:
         self._due.pop(path, None)
         return self._directories.pop(path)[1] if path in self._directories else {}
 
-    def see(self, look: Look, entry: Entry, stamp: str | None, before: Still | None, seen: float) -> Still | None:
+    def see(
+        self, look: Look, entry: Entry, choice: Choice, stamp: str | None, before: Still | None, seen: float
+    ) -> Still | None:
         """How the file has been, if it may be announced. The facts date from `look.asked` to `seen`."""
         facts = (entry.size, entry.mtime, entry.tag)
         if before is None:
-            still = Still(facts, stamp, seen, seen, 0)
+            still = Still(facts, stamp, seen, seen, 0, choice)
         elif (before.facts, before.stamp) == (facts, stamp):
             still = before
         else:
-            still = Still(facts, stamp, seen, before.first_seen, before.changes + 1)
-        ready_at = min(still.since + self._settle, still.first_seen + self._settle_max)
+            changed = before.facts != facts or None not in (before.stamp, stamp)
+            still = Still(facts, stamp, seen, before.first_seen, before.changes + changed, choice)
+        wait = self._settle * PATIENCE[min(still.changes, len(PATIENCE) - 1)]
+        ready_at = min(still.since + wait, still.first_seen + self._settle_max)
         if look.asked >= ready_at:
             return still
         path = look.visit.path

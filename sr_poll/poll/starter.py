@@ -1,11 +1,13 @@
 """Guesses for a new partner's config. Pure decisions."""
 
 import re
+import zlib
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo, available_timezones
 
+from sr_poll.config import patterns
 from sr_poll.model import HOUR
 
 _DATE = re.compile(
@@ -39,6 +41,13 @@ def path_pattern(path: str) -> str:
     for name in filter(None, path.split("/")):
         pieces.append(as_pattern(name, pieces[-1]))
     return "/".join(pieces) or "/"
+
+
+def feed_name(destination: str, directory: str) -> str:
+    """For an exchange. Two partners may both have a /data, so a checksum of the whole address follows."""
+    last = patterns.fixed_part(directory).rstrip("/").rpartition("/")[2] or urlsplit(destination).hostname or ""
+    word = re.sub("[^a-z0-9]+", "_", last.lower()).strip("_")[:40] or "feed"
+    return f"{word}_{zlib.crc32(ascii((destination, directory)).encode()) >> 8:06x}"
 
 
 def newest_dated(subdirectories: Sequence[str], above: str) -> str | None:

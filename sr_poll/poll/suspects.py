@@ -1,7 +1,7 @@
 """Which files may still be written to, given that the server's clock and time zone may both be off."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import islice
 
 from sr_poll.model import MINUTE, SECOND, Entry
@@ -25,11 +25,12 @@ class Suspects:
     def shift(self) -> int:
         return self.seen_shift or 0
 
-    def witness(self, entries: Sequence[Entry]) -> set[str]:
+    def witness(self, entries: Sequence[Entry], resolved: Collection[str]) -> set[str]:
         """A file whose answer will show the time zone, until one has. A few tries, as the server may never tell."""
         if self.seen_shift is not None or not self._witness_allowance:
             return set()
-        names = set(islice((entry.name for entry in entries if entry.precision in (SECOND, MINUTE)), 1))
+        timed = (entry.name for entry in entries if entry.precision in (SECOND, MINUTE) and entry.name not in resolved)
+        names = set(islice(timed, 1))
         self._witness_allowance -= len(names)
         return names
 

@@ -1,6 +1,5 @@
 """One walk over the polled directories, with many listings under way at once."""
 
-import posixpath
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -25,8 +24,9 @@ TICK = 0.1
 
 
 class _Ancestor(NamedTuple):
-    path: str
+    visit: Visit
     subdirectories: list[str]
+    links: int | None
 
 
 class _Step(NamedTuple):
@@ -41,30 +41,47 @@ class Walk:
     def __init__(self, reader: Reader, settings: Settings, targets: Sequence[Target], clock: Clock) -> None:
         self._reader, self._settings, self._targets, self._clock = reader, settings, targets, clock
         self._prune = Matcher([Rule(False, pattern, Origin("prune")) for pattern in settings.prune], clock.now())
-        self._roots: dict[str, list[Target]] = {}
+        self.targets_at: dict[str, list[Target]] = {}
         self._waiting: deque[_Step] = deque()
         self._links: list[_Step] = []
         self._followed: set[str] = set()
+        self._located: list[_Step] = []
+        self._locations: set[tuple[object, ...]] = set()
+        self._starts: set[str] = set()
         self.listed: set[str] = set()
+        self.missing: set[str] = set()  # dated directories that were not there
         self.unproven: set[str] = set()  # nothing is known of these paths, nor of what is below them
         self.failures: dict[str, RemoteError] = {}
 
     def roots(self) -> list[Visit]:
+        """Those that are due."""
         address = self._reader.address
-        if not self._roots:
+        if not self.targets_at:
             relative = any(address.needs_home(target.expanded) for target in self._targets)
             home = self._reader.site.home().result() if relative else ""
             for target in self._targets:
                 path = address.path_of(target.expanded, home if address.needs_home(target.expanded) else "")
-                self._roots.setdefault(path, []).append(target)
-        return [self.visit_to(path) for path in self._roots]
+                self.targets_at.setdefault(path, []).append(target)
+        self._starts = {path for path, reaching in self.targets_at.items() if any(each.is_due for each in reaching)}
+        self.unproven.update(self.targets_at.keys() - self._starts)
+        return [self.visit_to(path) for path in self.targets_at if path in self._starts]
 
     def visit_to(self, path: str) -> Visit:
         """With no scopes if no pass would list it."""
-        visit = Visit("", tuple((target, 0) for target in self._roots.get("", ())))
+        visit = Visit("", tuple((target, 0) for target in self.targets_at.get("", ())))
         for name in path.split("/")[1:]:
             visit = self._below(visit, name)
         return visit
+
+    def into(self, look: Look, name: str) -> Visit:
+        """A subdirectory, with no scopes if it is not to be listed."""
+        visit, url = self._below(look.visit, name), look.elsewhere.get(name)
+        if url is None:
+            return visit
+        location = self._reader.address.directory_at(url)
+        if location is None or location.is_at_or_above(self._reader.location(look.visit)):
+            return visit._replace(scopes=())
+        return visit if location == self._reader.location(visit) else visit._replace(location=location)
 
     def looks(self) -> Iterator[Look | None]:
         """Yields None now and then while it waits, so that the caller can see to other things."""
@@ -72,11 +89,11 @@ class Walk:
         done: SimpleQueue[Future[Listing]] = SimpleQueue()
         under_way: dict[Future[Listing], tuple[_Step, float]] = {}
         try:
-            while self._waiting or under_way or self._follow_links():
+            while self._waiting or under_way or self._follow_links() or self._follow_locations():
                 while self._waiting and len(under_way) < UNDER_WAY:
                     step = self._waiting.pop() if len(self._waiting) > 10 * UNDER_WAY else self._waiting.popleft()
                     asked = self._clock.steady()
-                    future = self._reader.ask(step.visit.path)
+                    future = self._reader.ask(step.visit)
                     under_way[future] = step, asked
                     future.add_done_callback(done.put)
                 if done.empty():
@@ -101,6 +118,9 @@ class Walk:
                 listing = Listing([])
             except Missing:
                 if self._may_be_missing(step):
+                    if not step.ancestors:
+                        self.missing.add(path)
+                        self.unproven.add(path)
                     return None
                 raise
             look = self._reader.read(step.visit, asked, listing)
@@ -111,16 +131,19 @@ class Walk:
             self.fail(path, error)
             return None
         self.listed.add(path)
+        if not look.is_whole:
+            self.unproven.add(path)
         self.unproven.update(f"{path}/{name}" for name in (*look.vetoed, *look.failed))
         return look
 
     def _may_be_missing(self, step: _Step) -> bool:
         """A dated directory may not exist yet, and a subdirectory may have gone since its parent was listed."""
         if not step.ancestors:
-            return all(target.dated for target in self._roots[step.visit.path])
-        parent, name = posixpath.split(step.visit.path)
+            return all(target.dated for target in self.targets_at[step.visit.path])
+        name = step.visit.path.rpartition("/")[2]
         with suppress(Missing):
-            return all(entry.name != name for entry in self._reader.ask(parent).result().entries)
+            parent = self._reader.ask(step.ancestors[-1].visit).result()
+            return not parent.cut_short and all(entry.name != name for entry in parent.entries)
         return True
 
     def _below(self, visit: Visit, name: str) -> Visit:
@@ -131,19 +154,24 @@ class Walk:
             url = self._reader.address.origin + path
             if self._prune.match(url, name) or self._prune.match(url + "/", name):
                 scopes = ()
-        return Visit(path, (*((target, 0) for target in self._roots.get(path, ())), *scopes))
+        return Visit(path, (*((target, 0) for target in self.targets_at.get(path, ())), *scopes))
 
     def _descend(self, step: _Step, look: Look) -> None:
-        ancestors = (*step.ancestors, _Ancestor(step.visit.path, look.subdirectories))
+        ancestors = (
+            *step.ancestors,
+            _Ancestor(step.visit, look.subdirectories, _links_on(look) if look.elsewhere else None),
+        )
         links = look.linked_directories if self._settings.follow_symlinks else []
         for names, queue, linked in ((look.subdirectories, self._waiting, step.linked), (links, self._links, True)):
             for name in names:
-                visit = self._below(step.visit, name)
-                if not visit.scopes or visit.path in self._roots:
+                visit = self.into(look, name)
+                if not visit.scopes or visit.path in self._starts:
                     continue
                 if len(ancestors) > DEEPEST or len(self.listed) + len(self._waiting) > MOST_DIRECTORIES:
                     limit = f"{DEEPEST} levels or {MOST_DIRECTORIES:,} directories"
                     self.fail(visit.path, RemoteError(f"the tree has more than {limit}: use prune or max_depth"))
+                elif visit.location:
+                    self._located.append(_Step(visit, ancestors, linked))
                 else:
                     # Below a link, even a plain directory may be one that has been listed under its real path.
                     (self._links if linked else queue).append(_Step(visit, ancestors, linked))
@@ -154,7 +182,7 @@ class Walk:
             return False
         site = self._reader.site
         if not self._followed:
-            for root in self._roots:
+            for root in self._starts:
                 with suppress(RemoteError):
                     real = clean(site.real_path(root or "/").result())
                     self._followed.update(real + path[len(root) :] for path in self.listed if is_under(path, root))
@@ -172,16 +200,29 @@ class Walk:
                 self._waiting.append(step)
         return bool(self._waiting)
 
+    def _follow_locations(self) -> bool:
+        """Directories with a link of their own wait as links do, and each address is listed once."""
+        if self._located and not self._locations:
+            self._locations.update(self._reader.location(Visit(path, ())).spelled_one_way() for path in self.listed)
+        steps, self._located = sorted(self._located, key=lambda step: step.visit.path), []
+        for step in steps:
+            if (location := self._reader.location(step.visit).spelled_one_way()) not in self._locations:
+                self._locations.add(location)
+                self._waiting.append(step)
+        return bool(self._waiting)
+
     def _is_loop(self, step: _Step, look: Look) -> bool:
         """For servers that show a link as a directory.
 
         Looking like an ancestor proves nothing: 2027/ and 2027/01/ may both hold just 01/. Going on for ever does.
         """
         path = step.visit.path
+        if step.visit.location:  # the same page under another query, such as one that sorts it
+            return any(ancestor.links == _links_on(look) for ancestor in step.ancestors)
         for ancestor in step.ancestors:
             if ancestor.subdirectories == look.subdirectories:
                 try:
-                    further = self._reader.ask(path + path[len(ancestor.path) :] * 4).result()
+                    further = self._reader.ask(Visit(path + path[len(ancestor.visit.path) :] * 4, ())).result()
                 except Unreachable:
                     raise
                 except RemoteError:
@@ -189,3 +230,7 @@ class Walk:
                 if {entry.name for entry in further.entries} >= set(look.subdirectories):
                     return True
         return False
+
+
+def _links_on(look: Look) -> int:
+    return hash(frozenset([*look.elsewhere.items(), *((name, entry.url) for name, entry in look.files.items())]))

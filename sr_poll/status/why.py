@@ -6,13 +6,17 @@ import time
 from sr_poll.config.model import Config
 from sr_poll.config.rules import Matcher
 from sr_poll.status.story import MOST, Answer, fits, on_record, path_in
+from sr_poll.status.words import moment
 from sr_poll.store.database import Database
 from sr_poll.store.journal import Journal
+from sr_poll.store.sightings import Sightings
 
 
 def why(config: Config, name_or_url: str) -> list[Answer]:
     with Database(config.state_file, read_only=True) as database:
         answers = on_record(config.program, database, name_or_url)
+        if config.program == "poll":
+            answers = [_with_later_version(config, database, answer) for answer in answers]
         troubles = [trouble.text for trouble in Journal(database).troubles()]
     if answers:
         return answers
@@ -20,6 +24,21 @@ def why(config: Config, name_or_url: str) -> list[Answer]:
         return _from_the_server(config, path_in(name_or_url))
     text = _by_steps(config, name_or_url) if config.program == "work" else _by_rules(config, name_or_url)
     return [Answer(name_or_url, "unknown", "; ".join([text, *troubles]))]
+
+
+def _with_later_version(config: Config, database: Database, answer: Answer) -> Answer:
+    directory, _, name = answer.file.rpartition("/")
+    later = Sightings(database).within(directory).get(name)
+    if later is None:
+        return answer
+    settings = config.settings
+    if settings.file_age_max and later.written is not None and later.written < time.time() - settings.file_age_max:
+        state = "older than file_age_max"
+    elif settings.done_file:
+        state = "waiting for its done_file"
+    else:
+        return answer
+    return answer._replace(text=f"{answer.text}; the version seen at {moment(later.since)} is {state}")
 
 
 def _from_the_server(config: Config, wanted: str) -> list[Answer]:
@@ -37,6 +56,7 @@ def _from_the_server(config: Config, wanted: str) -> list[Answer]:
                 text = f"on the server, and the next pass will announce it: {reason}"
             elif verdict is Verdict.SETTLING:
                 text = f"still settling: a pass must see it hold still for {config.settings.settle:g} s"
+                text += ", or longer if it has been seen to grow"
             else:
                 text = f"{verdict.value}: {reason}" if reason else verdict.value
             answers.append(Answer(path, verdict.name.lower().replace("_", " "), text))

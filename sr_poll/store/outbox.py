@@ -29,8 +29,9 @@ class Outbox:
 
     def ready(self, after: int, most: int) -> list[Pending]:
         rows = self._database.query(
-            f"""SELECT turn, path, name, post_size, mtime - shift, rename, changed, details, prepared,
-                       size, post_mtime, post_precision, zone_known, post_tag, restless, whole
+            f"""SELECT turn, path, name, post_size, iif(other_mtime IS NULL, mtime - shift, post_mtime), rename,
+                       changed, details, prepared, size, post_mtime, post_precision, zone_known, post_tag, restless,
+                       whole
                 FROM files CROSS JOIN directories ON directory = id
                 WHERE {READY} AND turn > ? ORDER BY turn LIMIT ?""",
             after,

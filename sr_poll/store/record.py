@@ -40,6 +40,7 @@ class Known(NamedTuple):
     restless: bool = False  # it changed while it settled
     whole: bool = False
     marker: str | None = None  # the stamp of its `done_file` when it was announced
+    other_mtime: float | None = None  # as the listing showed it
 
 
 class Story(NamedTuple):
@@ -169,6 +170,18 @@ class Record:
         return {
             to_text(path): here for path, here in self._database.query("SELECT path, gone_at IS NULL FROM directories")
         }
+
+    def lists_files_under(self, directory: str) -> bool:
+        return bool(
+            self._database.query(
+                """SELECT 1 FROM directories CROSS JOIN files ON directory = id
+                   WHERE (path = ? OR path BETWEEN ? AND ?) AND coalesce(directories.gone_at, files.gone_at) IS NULL
+                   LIMIT 1""",
+                path := to_bytes(directory),
+                path + b"/",
+                path + b"/\xff",
+            )
+        )
 
     def mark_directories(self, paths: Collection[str], gone_at: float | None) -> None:
         self._database.execute_rows(

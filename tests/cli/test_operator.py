@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -11,9 +12,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from sr_poll.config import places
-from tests.rig.commands import Program, poller, put, run, subscriber
+from tests.rig.commands import Program, poller, put, run, subscriber, tree
 from tests.rig.mail import MailServer
-from tests.rig.processes import free_port
+from tests.rig.processes import free_port, program
 
 only = lambda *kinds: pytest.mark.parametrize("source", kinds, indirect=True)  # noqa: E731
 
@@ -207,6 +208,78 @@ def test_now_pause_and_resume(source):
     feed.wait(lambda: "/two" in feed.log())
     feed.run("pause", "1s")
     feed.wait(lambda: feed.status()["health"] == "ok")
+
+
+def waiting_plugin(tmp_path):
+    """Holds up each listing of a file named `gate`, once `closed` exists and until it goes."""
+    (tmp_path / "gate.py").write_text(
+        "import os, time\n"
+        "def on_line(parent):\n"
+        f"    while parent.entry.name == 'gate' and os.path.exists('{tmp_path}/closed'):\n"
+        f"        open('{tmp_path}/reached', 'w').close()\n"
+        "        time.sleep(0.02)\n"
+        "    return True\n"
+    )
+    (tmp_path / "closed").touch()
+    return f"on_line {tmp_path}/gate.py"
+
+
+@only("file")
+def test_pause_does_not_end_a_running_baseline(source, tmp_path):
+    put(source.root, "gate")
+    feed = poller(source, None, waiting_plugin(tmp_path))
+    with subprocess.Popen([program("sr_poll"), "baseline", feed.name], stdout=subprocess.PIPE, text=True) as baseline:
+        try:
+            feed.wait((tmp_path / "reached").exists)
+            feed.run("pause")
+        finally:
+            (tmp_path / "closed").unlink()
+        assert "recorded 1 of 1" in baseline.communicate()[0]
+
+
+@only("file")
+def test_a_pass_ends_at_a_pause_and_goes_on_at_resume(source, tmp_path):
+    put(source.root, "gate")
+    put(source.root, "sub/f")
+    feed = poller(source, None, "sleep 1h", "loglevel debug", waiting_plugin(tmp_path))
+    feed.run("start")
+    feed.wait((tmp_path / "reached").exists)
+    feed.run("pause")
+    (tmp_path / "closed").unlink()
+    feed.wait(lambda: "pass over" in feed.log())
+    assert "0 to announce" in feed.log()
+    feed.run("resume")
+    feed.wait(lambda: "/sub/f" in feed.log())
+
+
+@only("file")
+def test_why_tells_of_a_correction_that_waits_for_its_marker(source):
+    put(source.root, "f")
+    put(source.root, "f.done")
+    feed = poller(source, None, "done_file ${name}.done")
+    assert announced(feed.run("once")) == ["f"]
+    put(source.root, "f", b"half", age=None)
+    assert announced(feed.run("once")) == []
+    assert "is waiting for its done_file" in feed.json("why", "f")[0]["text"]
+
+
+@only("file")
+def test_each_probed_feed_reaches_only_its_own_subscriber(source, home):
+    feeds = {}
+    for name in ("one", "two"):
+        put(source.root, f"{name}/data/{name}.nc")
+        output = run("sr_poll", "probe", f"{source.url.rstrip('/')}{source.path}/{name}/data").stdout
+        lines = [line[4:] for line in output.splitlines() if re.match(r"#   \w", line)]
+        fetch = Program("subscribe", name, *lines, f"base_dir {source.root}")
+        feed = Program("poll", name, output)
+        feed.run("declare")
+        fetch.run("setup")
+        feeds[name] = feed, fetch, home / lines[-1].rpartition("/")[2]
+    for feed, _, _ in feeds.values():
+        feed.run("once")
+    for name, (_, fetch, directory) in feeds.items():
+        fetch.run("once")
+        assert list(tree(directory)) == [f"{name}.nc"]
 
 
 @only("file")

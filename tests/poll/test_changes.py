@@ -111,6 +111,23 @@ def test_a_file_that_never_holds_still_is_announced_after_settle_max(source, pas
 
 
 @only("file")
+def test_a_file_that_was_seen_to_grow_outwaits_a_pause_of_its_writer(source, passes):
+    feed, path = passes(), put(source.root, "f", bytes(100), age=None)
+    started = feed.steady
+    feed.while_settling = lambda: os.truncate(path, 200 if feed.steady - started < 10 else 300)
+    assert [(file.size, file.listed.rewritten) for file in feed.announcements()] == [(300, True)]
+
+
+@only("file")
+def test_a_growing_log_is_looked_at_less_and_less_often(source, passes):
+    feed, path, looks = passes(), put(source.root, "log", age=None), []
+    feed.while_settling = lambda: (looks.append(feed.steady - 1000), os.truncate(path, 10 + len(looks)))
+    assert feed.new() == ["log"]
+    assert len([at for at in looks if at <= 60]) <= 3
+    assert len(looks) <= 20
+
+
+@only("file")
 def test_ages_and_done_files(source, passes):
     for name, age in (("young", 60), ("ripe", HOUR), ("ancient", 9 * DAY)):
         put(source.root, name, age=age)

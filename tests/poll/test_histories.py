@@ -45,7 +45,7 @@ class Server:
         self.files[path] = (size, int(self.now() - age), self.versions)
 
     @answer
-    def list(self, path, **_):
+    def list(self, path, query=None, **_):
         if self.failure in ("down", "cut"):
             raise (Unreachable if self.failure == "down" else NotAListing)(self.failure)
         if path == "/":

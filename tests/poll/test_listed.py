@@ -1,13 +1,20 @@
 """What an announcement tells its download."""
 
+import json
+import math
 import os
+import random
 
 import pytest
 
 from sr_poll.config.credentials import Credentials
-from sr_poll.model import DAY, MINUTE, SECOND, Listed
+from sr_poll.model import DAY, MINUTE, SECOND, Announcement, Entry, Listed
 from sr_poll.poll.address import Address
+from sr_poll.poll.change import Change, compare, same_size
+from sr_poll.poll.failover import _as_row, _from_row
 from sr_poll.store.outbox import Outbox
+from sr_poll.store.record import Known, Story
+from sr_poll.wire import dump_announcement
 from tests.rig.commands import put
 
 only = lambda *kinds: pytest.mark.parametrize("source", kinds, indirect=True)  # noqa: E731
@@ -61,3 +68,33 @@ def test_another_servers_copy_is_held_to_less(source, passes):
     assert listed(feed) == {"f": Listed(4, True)}
     mtime = int(os.stat(put(source.root, "f", b"longer")).st_mtime)
     assert listed(feed) == {"f": Listed(6, True, mtime, SECOND, rewritten=True)}
+
+
+def test_failover_rows_suit_both_releases():
+    linked = Announcement("https://h/", "/f", listed=Listed(5, whole=True))
+    known = Known(
+        "f", 5, False, 60.0, MINUTE, None, 1.0, details=dump_announcement(linked), post_mtime=61.0, whole=True
+    )
+    row = json.loads(json.dumps(_as_row(Story("/d", known, False, None, None, None, None))))
+    assert _from_row(row) == known
+    assert len(row[1]) == 15
+    assert json.loads(row[1][9]) == {"base_url": "https://h/", "path": "/f"}
+    assert _from_row(row[:2])[:9] == known[:9]
+
+
+def test_a_size_that_differs_is_a_change_even_behind_an_equal_tag():
+    known = Known("f", 5, True, 60.0, SECOND, "tag", 1.0)
+    assert compare(known, Entry("f", "file", 6, True, 60.0, SECOND, tag="tag")) is Change.SURE
+    assert compare(known, Entry("f", "file", 5, True, 99.0, SECOND, tag="tag")) is Change.NONE
+
+
+def test_a_rounded_size_fits_the_size_that_it_was_made_from():
+    dice = random.Random(1)
+    for _ in range(5000):
+        size, base = int(10 ** dice.uniform(3, 12)), dice.choice([1000, 1024])
+        power = int(math.log(size, base))
+        digits = 10 ** dice.choice([0, 1])
+        number = dice.choice([math.floor, math.ceil, round])(size / base**power * digits) / digits
+        shown = Entry("f", size=round(number * 1024**power))
+        assert same_size(shown, Entry("f", size=size, size_exact=True)), (size, number)
+        assert not same_size(shown, Entry("f", size=4 * size, size_exact=True)), (size, number)

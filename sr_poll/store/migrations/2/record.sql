@@ -24,6 +24,7 @@ CREATE TABLE files (
     restless   INTEGER NOT NULL DEFAULT 0,
     whole      INTEGER NOT NULL DEFAULT 0,
     marker     TEXT,
+    other_mtime REAL,
     turn       INTEGER,
     hold       TEXT,
     prepared   TEXT,
@@ -40,3 +41,20 @@ DROP TABLE files_1;
 CREATE INDEX files_ready ON files (turn, hold) WHERE turn IS NOT NULL AND hold IS NULL;
 CREATE INDEX files_held ON files (hold, turn) WHERE hold IS NOT NULL;
 CREATE INDEX files_gone ON files (gone_at) WHERE gone_at IS NOT NULL;
+CREATE TABLE sightings (
+    directory   BLOB NOT NULL,
+    name        BLOB NOT NULL,
+    size        INTEGER,
+    size_exact  INTEGER NOT NULL,
+    mtime       REAL,
+    precision   INTEGER NOT NULL,
+    tag         TEXT,
+    other_mtime REAL,
+    since       REAL NOT NULL,
+    seen_at     REAL NOT NULL,
+    stamp       TEXT,
+    written     REAL,
+    arrived     INTEGER NOT NULL,
+    unmarked    INTEGER NOT NULL,
+    PRIMARY KEY (directory, name)
+) WITHOUT ROWID;

@@ -1,0 +1,170 @@
+"""`file_age_max` and `file_age_min`, where a date's order, its zone and the server's clock may all be in doubt."""
+
+import posixpath
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+
+from sr_poll.config.model import Config
+from sr_poll.errors import RemoteError, Unreachable, Unsupported
+from sr_poll.model import HOUR, SECOND, Entry
+from sr_poll.poll import change
+from sr_poll.poll.change import Change
+from sr_poll.poll.questions import Questions, Subject
+from sr_poll.poll.reader import Look, Reader, Visit
+from sr_poll.poll.suspects import Suspects
+from sr_poll.poll.unannounced import Unannounced
+from sr_poll.store.facts import Facts
+
+FARTHEST_WEST = 12 * HOUR
+
+
+class Ages:
+    """A file is too old only if it is so by every reading that the server has not ruled out."""
+
+    def __init__(self, config: Config, reader: Reader, suspects: Suspects, facts: Facts) -> None:
+        self._reader, self._suspects, self._facts, settings = reader, suspects, facts, config.settings
+        self._oldest, self._youngest = settings.file_age_max, settings.file_age_min
+        self._zone_is_written = "timezone" in config.origins
+        # Some FTP servers answer MDTM in local time, so there an answer does not overrule `timezone`.
+        self._zone_stands = self._zone_is_written and not reader.address.on_the_web
+        self._lag: float = facts.get("lag", 0)  # the server's clock has been seen to be at least this far behind
+        chosen = [(each.pattern, [(rule.accept, rule.pattern) for rule in each.rules]) for each in config.directories]
+        reach = (settings.destination, settings.chmod, settings.prune, settings.recursive, settings.max_depth)
+        self._selection = zlib.crc32(ascii((chosen, reach)).encode()) if self._oldest else None
+
+    def save(self, covered: bool) -> None:
+        """After a pass. Once one has covered these rules, an old file with no sighting is one that has just come."""
+        if self._oldest or self._facts.get("sighted") is not None:
+            self._facts.set("lag", self._lag)
+            if covered or not self._oldest:
+                self._facts.set("sighted", self._selection)
+
+    def latest(self, look: Look, entry: Entry, now: float, ahead: float = HOUR) -> float:
+        """When it may have been written, going by the listing. A reading over `ahead` of now yields to another."""
+        times = self._readings(look, entry)
+        return max([time for time in times if time <= now + ahead] or times) + entry.precision
+
+    def is_too_young(self, look: Look, entry: Entry, now: float) -> bool:
+        if not self._youngest or entry.mtime is None:
+            return False
+        return now - (self.latest(look, entry, now, change.CLOCK_SLACK) + self._lag - SECOND) < self._youngest
+
+    def too_old(
+        self, look: Look, subjects: Sequence[Subject], questions: Questions, unannounced: Unannounced, now: float
+    ) -> dict[str, bool]:
+        """The names, each with whether it came while we watched. The server is asked about a version only once."""
+        if not self._oldest:
+            return {}
+        limit, old, open_cases = now - self._oldest, {}, []
+        for entry, known in subjects:
+            if entry.mtime is None:
+                continue
+            sighting = unannounced.of(entry)
+            if sighting.written is not None:
+                if sighting.written + self._lag < limit:
+                    old[entry.name] = bool(sighting.arrived)
+                continue
+            latest = self.latest(look, entry, now)
+            if entry.other_mtime is None:
+                self._lag = min(self._lag, max(0, now - latest + entry.precision))
+            elif min(self._readings(look, entry)) + entry.precision < limit:
+                open_cases.append((entry, known))
+                continue
+            if latest + self._lag < limit:
+                open_cases.append((entry, known))
+        if open_cases:
+            old |= self._look_into(look, open_cases, questions, unannounced, now, limit)
+        return old
+
+    def _look_into(
+        self,
+        look: Look,
+        cases: Sequence[Subject],
+        questions: Questions,
+        unannounced: Unannounced,
+        now: float,
+        limit: float,
+    ) -> dict[str, bool]:
+        covered: float = self._facts.get("covered", 0) if self._facts.get("sighted") == self._selection else 0
+        arrivals = {
+            entry.name
+            for entry, known in cases
+            if covered and _is_another_version(unannounced.sightings.get(entry.name) or known, entry, limit)
+        }
+        questions.ask(
+            (entry, known)
+            for entry, known in cases
+            if self.latest(look, entry, now) + self._doubt(look, entry, entry.name in arrivals) >= limit
+        )
+        directory_time, old = cache(lambda: self._directory_time(look)), {}
+        for entry, known in cases:
+            written, arrived = self._written(look, entry, questions, now), entry.name in arrivals
+            changed_at = (
+                self._came_at(written, directory_time(), now) if arrived and written + self._lag < limit else None
+            )
+            # The server dated its directory when the file came. If that is before our last pass, it is behind.
+            if changed_at is not None and changed_at < covered:
+                if known is None and covered - changed_at < change.WIDEST_ZONE:
+                    self._lag = max(self._lag, covered - changed_at)
+                written += now - changed_at
+            unannounced.note(entry.name, unannounced.of(entry)._replace(written=written, arrived=arrived))
+            if written + self._lag < limit:
+                old[entry.name] = arrived
+        return old
+
+    def _readings(self, look: Look, entry: Entry) -> list[float]:
+        shift, listed = 0 if look.has_own_time(entry) else self._suspects.shift, change.readings(entry)
+        return [time - shift for time in listed] + (listed if shift and self._zone_stands else [])
+
+    def _doubt(self, look: Look, entry: Entry, arrived: bool) -> float:
+        """By how much a mistaken zone could make it look older."""
+        if look.has_own_time(entry):
+            return 0
+        if arrived or self._suspects.seen_shift is None:
+            return change.WIDEST_ZONE
+        return HOUR if self._suspects.shift or self._zone_is_written else 0  # the witness may be from the summer
+
+    def _written(self, look: Look, entry: Entry, questions: Questions, now: float) -> float:
+        answer, latest = questions.reply(entry.name).agreed, self.latest(look, entry, now)
+        if answer and answer.mtime is not None:
+            answered = answer.mtime + SECOND
+            return max(answered, latest) if self._zone_stands and entry.other_mtime is None else answered
+        zone_unknown = self._suspects.seen_shift is None and not (self._zone_is_written or look.has_own_time(entry))
+        return latest + FARTHEST_WEST * zone_unknown
+
+    def _came_at(self, written: float, directory_time: float | None, now: float) -> float | None:
+        """The server's time when the file came, as far as it shows. Without it, an FTP server may be in any zone."""
+        if directory_time is not None:
+            return max(written, directory_time)
+        in_any_zone = self._reader.address.scheme in ("ftp", "ftps")
+        return written if in_any_zone and now - written < FARTHEST_WEST + HOUR else None
+
+    def _directory_time(self, look: Look) -> float | None:
+        """The latest that the directory can have changed, by the server's clock."""
+        (parent, name), reader = posixpath.split(look.visit.path), self._reader
+        if look.visit.location or reader.address.scheme == "s3":
+            return None
+        try:
+            if not reader.address.on_the_web:
+                with suppress(Unsupported):
+                    if (mtime := reader.site.stat(look.visit.path or "/").result().mtime) is not None:
+                        return mtime + SECOND
+            beside = reader.ask(Visit(parent, ())).result().entries if name else []
+        except Unreachable:
+            raise
+        except RemoteError:
+            return None
+        own = next((entry for entry in beside if entry.name == name and entry.kind == "dir"), None)
+        return max(self._readings(look, own)) + own.precision if own and own.mtime is not None else None
+
+
+def _is_another_version(before: change.Version | None, entry: Entry, limit: float) -> bool:
+    """An old file whose time is only shown otherwise has not just come."""
+    if before is None:
+        return True
+    moved = change.compare(before, entry)
+    if moved is Change.MAYBE and before.precision == entry.precision:
+        return (entry.mtime or 0) > max(before.mtime or 0, limit - change.WIDEST_ZONE)
+    return moved is Change.SURE

@@ -1,0 +1,120 @@
+"""`done_file`: whether a marker is about this version of its file."""
+
+import re
+from collections.abc import Sequence
+from enum import Enum
+from typing import NamedTuple
+
+from sr_poll.model import MINUTE, SECOND, Entry
+from sr_poll.poll.questions import Questions, Subject
+from sr_poll.poll.reader import Look
+from sr_poll.poll.unannounced import Unannounced
+from sr_poll.store.record import Known
+
+ABSENT = "absent"
+_FIELD = re.compile(r"\$\{(?:name|stem)\}")
+
+
+class Order(Enum):
+    """Of a marker, beside its file."""
+
+    LATER = "later"
+    SAME_SECOND = "in the same second"
+    OLDER = "older"
+    UNKNOWN = "unknown"
+
+
+class Ruling(NamedTuple):
+    held: str | None = None  # why
+    whole: bool = False
+    marker: str | None = None  # its stamp
+
+
+class Markers:
+    def __init__(self, pattern: str, settle_max: float) -> None:
+        self._pattern, self._settle_max = pattern, settle_max
+        self._is_shared = not _FIELD.search(pattern)
+        self._any_marker = re.compile(".+".join(map(re.escape, _FIELD.split(pattern))), re.DOTALL)
+
+    def name_for(self, name: str) -> str:
+        return self._pattern.replace("${stem}", name.rpartition(".")[0] or name).replace("${name}", name)
+
+    def is_only_a_marker(self, look: Look, name: str) -> bool:
+        """It has no marker of its own, and never will."""
+        return bool(self._any_marker.fullmatch(name)) and self._marker(look, name) is None
+
+    def rule_on(
+        self,
+        look: Look,
+        subjects: Sequence[Subject],
+        questions: Questions,
+        unannounced: Unannounced,
+        now: float,
+        backlog_before: float | None,
+    ) -> dict[str, Ruling]:
+        """Files from before `backlog_before` are long finished, and are not worth a question each."""
+        pairs = [(entry, known, self._marker(look, entry.name)) for entry, known in subjects]
+        doubtful: list[Subject] = []
+        for entry, known, marker in pairs:
+            is_backlog = backlog_before is not None and not known and (entry.mtime or now) < backlog_before
+            if marker and marker.name != entry.name and _order(entry, marker) is Order.UNKNOWN and not is_backlog:
+                doubtful += [(entry, known), (marker, None)]
+            elif entry.precision not in (SECOND, MINUTE) and not (marker and is_backlog):  # it may grow unseen
+                doubtful.append((entry, known))
+        questions.ask(doubtful)
+        return {
+            entry.name: self._ruling(entry, known, marker, questions, unannounced, now)
+            for entry, known, marker in pairs
+        }
+
+    def _marker(self, look: Look, name: str) -> Entry | None:
+        marker = self.name_for(name)
+        return look.files.get(marker) or look.hidden.get(marker)
+
+    def _ruling(
+        self,
+        entry: Entry,
+        known: Known | None,
+        marker: Entry | None,
+        questions: Questions,
+        unannounced: Unannounced,
+        now: float,
+    ) -> Ruling:
+        if marker and marker.name == entry.name:
+            return Ruling()
+        answer, sighting = questions.reply(entry.name).answer, unannounced.of(entry)
+        if answer and sighting.stamp != answer.stamp:
+            sighting = sighting._replace(stamp=answer.stamp, since=now if sighting.stamp else sighting.since)
+        stamp, why = ABSENT, "is not there"
+        if marker:
+            order, stamp = _order(entry, marker), marker.stamp
+            file_answer, marker_answer = questions.reply(entry.name).agreed, questions.reply(marker.name).agreed
+            if order is Order.UNKNOWN and file_answer and marker_answer:
+                order, stamp = _order(file_answer, marker_answer), marker_answer.stamp
+            # The record of an earlier release has no stamp, so there only the times can tell.
+            is_another = known is None or known.marker not in (None, stamp)
+            was_spent = known is not None and known.marker == stamp
+            if order is Order.LATER and not was_spent:
+                return Ruling(whole=is_another, marker=stamp)
+            if order is Order.SAME_SECOND and not was_spent:
+                return Ruling(whole=known is None and not self._is_shared, marker=stamp)
+            if order is Order.UNKNOWN and (is_another or sighting.unmarked):
+                return Ruling(marker=stamp)
+            why = "is older than it" if order is Order.OLDER else "may be from its last version"
+        unannounced.note(entry.name, sighting._replace(unmarked=sighting.unmarked or marker is None))
+        if now - sighting.since >= self._settle_max:
+            return Ruling(marker=stamp)
+        anyway = f"it goes anyway once it has been still for {self._settle_max:g} s"
+        return Ruling(f"{self.name_for(entry.name)} {why}; {anyway}")
+
+
+def _order(file: Entry, marker: Entry) -> Order:
+    if file.mtime is None or marker.mtime is None or "link" in (file.kind, marker.kind):
+        return Order.UNKNOWN
+    if file.other_mtime is not None or marker.other_mtime is not None:
+        return Order.UNKNOWN
+    if marker.mtime >= file.mtime + file.precision:
+        return Order.LATER
+    if marker.mtime + marker.precision <= file.mtime:
+        return Order.OLDER
+    return Order.SAME_SECOND if file.precision == marker.precision == SECOND else Order.UNKNOWN

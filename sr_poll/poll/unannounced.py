@@ -1,0 +1,34 @@
+"""One directory's sightings during one look at it."""
+
+from sr_poll.model import DAY, Entry
+from sr_poll.store.sightings import Sighting
+
+RENEWED_EVERY = DAY
+
+
+class Unannounced:
+    def __init__(self, sightings: dict[str, Sighting], now: float) -> None:
+        self.sightings, self._now = sightings, now
+        self._changes: dict[str, Sighting | None] = {}
+
+    def of(self, entry: Entry) -> Sighting:
+        """A new one, unless the file is listed as it was."""
+        old, now = self.sightings.get(entry.name), self._now
+        if old is None or (old.size, old.mtime, old.tag) != (entry.size, entry.mtime, entry.tag):
+            facts = (entry.size, entry.size_exact, entry.mtime, entry.precision, entry.tag, entry.other_mtime)
+            return Sighting(*facts, now, now)
+        if not 0 <= now - old.seen_at < RENEWED_EVERY:
+            self.note(entry.name, old := old._replace(since=min(old.since, now), seen_at=now))
+        return old
+
+    def note(self, name: str, sighting: Sighting) -> None:
+        if sighting != self.sightings.get(name):
+            self.sightings[name] = self._changes[name] = sighting
+
+    def forget(self, name: str) -> None:
+        if self.sightings.pop(name, None):
+            self._changes[name] = None
+
+    def take_changes(self) -> dict[str, Sighting | None]:
+        changes, self._changes = self._changes, {}
+        return changes
