@@ -3,7 +3,6 @@
 import re
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
-from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from sr_poll.listing.months import month_number
@@ -57,12 +56,8 @@ _AHEAD_NEXT_YEAR = timedelta(days=2)
 _AHEAD_PERHAPS = timedelta(days=31)
 _NEARER = 4  # how many times nearer to now the unusual order must come, to be the likelier one
 
-
-class _Day(NamedTuple):
-    which: date
-    midnight: float
-    is_plain: bool  # it has one reading, and the clocks do not change on it
-    other: date | None
+# A day, its midnight, whether it has one reading and no change of the clocks, and its other reading.
+_Day = tuple[date, float, bool, date | None]
 
 
 class Calendar:
@@ -151,7 +146,7 @@ class Calendar:
             return None
         midnight = datetime(which.year, which.month, which.day, tzinfo=self._zone)
         is_steady = midnight.utcoffset() == (midnight + timedelta(days=1)).utcoffset()
-        return _Day(which, midnight.timestamp(), is_steady and not other, other)
+        return which, midnight.timestamp(), is_steady and not other, other
 
     def _readings(self, text: str) -> tuple[date | None, date | None]:
         if len(text) == 8 and text.isdecimal():
