@@ -25,10 +25,14 @@ def _task(text: str) -> str:
     return text
 
 
+def _resource(text: str) -> str:
+    return text.upper() if text.lower() == "exclusive" else values.word(text)
+
+
 _SINGLE: dict[str, Callable[[str], Any]] = {
     "name": values.safe_name,
     "task": _task,
-    "resource": values.word,
+    "resource": _resource,
     "timeout": values.time_limit,
     "retries": values.count,
     "retry_delay": values.duration,

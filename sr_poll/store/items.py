@@ -92,10 +92,11 @@ class Items:
         return [_item(row) for row in self._database.query(sql, _storable(inode), stamp and _mark(stamp))]
 
     def put(self, item: Item, now: float) -> None:
+        """It keeps the inode that is on record, so remove that of another file first."""
         path, *record = vars(item).values()
         self._database.query(
             "INSERT INTO item VALUES (?1, ?2, ?3, ?4, ?5, 0, ?6)"
-            " ON CONFLICT (path) DO UPDATE SET mark = ?3, record = ?4, inode = ?6",
+            " ON CONFLICT (path) DO UPDATE SET mark = ?3, record = ?4",
             *(to_blob(path), to_blob(os.path.basename(path)), _mark(item.stamp), json.dumps(record), now),
             _storable(item.stamp.inode),
         )

@@ -40,7 +40,7 @@ class Failures:
         if not path or THEN in job.params or now <= since or os.path.lexists(path):
             return False
         receipt = self._provenance.receipt(path)
-        if not (receipt and receipt.outcome == "Downloaded" and receipt.at > since) or os.path.lexists(path):
+        if not (receipt and receipt.at > since) or os.path.lexists(path):
             return False
         reason = f"a later download took the name during job {job.id}, and was removed unprocessed; fetch it again"
         self._jobs.add(job.step, file=path, headline=job.headline, now=now, status="failed", error=reason)

@@ -7,13 +7,13 @@ from typing import NamedTuple
 from sr_poll.errors import LockError
 from sr_poll.lease import Lease
 from sr_poll.store.database import Database
-from sr_poll.store.items import MOVE, THEN, Item
+from sr_poll.store.items import MOVE, THEN, Item, Stamp
 from sr_poll.store.jobs import Job
 from sr_poll.work.attempt import claim_key
 from sr_poll.work.claims import Claims
 from sr_poll.work.outcomes import Outcomes
-from sr_poll.work.planner import Planner
-from sr_poll.work.settling import Settling
+from sr_poll.work.planner import LINK_GRACE, Planner
+from sr_poll.work.settling import LOOK_AGAIN, Settling
 from sr_poll.work.stamps import look, unchanged
 
 log = logging.getLogger(__name__)
@@ -66,6 +66,9 @@ class Gate:
             self._settling.note(item.path, now)
             self._put_off(job, now, 2 * self._stage.settings.settle + 1, "the file has changed")
             return None
+        if job.step == MOVE and _was_just_linked(item, stamp, now):
+            self._planner.jobs.requeue(job.id, now, now + LOOK_AGAIN, "it may be being displaced", counts=False)
+            return None
         item.stamp = stamp
         return Cleared(lease, item)
 
@@ -103,3 +106,9 @@ class Gate:
             if current := self._planner.item_of(job):
                 del current.jobs[job.step]
                 self._planner.leave(current, now)
+
+
+def _was_just_linked(item: Item, stamp: Stamp, now: float) -> bool:
+    """As by a subscriber whose download is not beside the name, where the move would see it."""
+    fresh = stamp.ctime != item.arrived and abs(now - stamp.ctime / 1e9) < LINK_GRACE
+    return fresh and not stamp.is_directory and os.lstat(item.path).st_nlink > 1

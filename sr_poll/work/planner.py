@@ -117,6 +117,7 @@ class Planner:
         if stamp := look(path):
             if replaced := self.items.get(path):
                 self._drop_failed(replaced)
+                self.items.remove(path)
             self.items.relocate(item, path)
             item.stamp, item.generation = stamp, generation(path)
             self.items.put(item, now)

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -33,7 +34,7 @@ class Provenance:
 
     def __init__(self, watched: Iterable[str]) -> None:
         self._watched = list(watched)
-        self._lock = threading.Lock()
+        self._root, self._lock = str(places.state_root()), threading.Lock()
         self._open: dict[tuple[str, int], Database] = {}
 
     def origin(self, item: Item) -> Origin:
@@ -48,9 +49,10 @@ class Provenance:
         return Origin(None, item.path, arrived)
 
     def receipt(self, path: str) -> Receipt | None:
-        """The newest, as several subscribers may share a directory."""
+        """That of the last file that was stored there, as several subscribers may share a directory."""
         receipts = self._ask(("subscribe", "sarra"), lambda database: self._receipt(Receipts(database), path))
-        return max(receipts, key=lambda receipt: receipt.at, default=None)
+        newest = max(receipts, key=lambda receipt: receipt.at, default=None)
+        return newest if newest and newest.holds_a_file else None
 
     def judge(self, source: str, origin: Origin, target: str) -> Older:
         """What becomes of `target`, if `source` is to have its name."""
@@ -102,7 +104,7 @@ class Provenance:
     def _ask(self, programs: Iterable[str], question: Callable[[Database], T | None]) -> list[T]:
         answers = []
         with self._lock:
-            for path in _state_files(programs):
+            for path in self._state_files(programs):
                 with suppress(OSError, StateError):
                     if (key := (path, os.stat(path).st_ino)) not in self._open:
                         self._open[key] = Database(Path(path), read_only=True, statements=8)
@@ -110,14 +112,18 @@ class Provenance:
                         answers.append(answer)
         return answers
 
+    def _state_files(self, programs: Iterable[str]) -> list[str]:
+        """Listed afresh, as a program that has just started may have stored this very file."""
+        found = []
+        for program in programs:
+            with suppress(OSError):
+                found += [_state_file(self._root, program, name) for name in os.listdir(f"{self._root}/{program}")]
+        return found
 
-def _state_files(programs: Iterable[str]) -> list[str]:
-    found = []
-    for program in programs:
-        with suppress(OSError):
-            names = os.listdir(places.state_root() / program)
-            found += [str(places.state_file(program, name)) for name in names]
-    return found
+
+@lru_cache(1024)
+def _state_file(root: str, program: str, name: str) -> str:
+    return os.path.join(root, program, name, places.state_file(program, name).name)
 
 
 def _next_job(database: Database, path: str) -> Job | None:

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from sr_poll.work import handover, planner
+from sr_poll.work import gate, handover, planner
 from sr_poll.work.intake import Intake
 from sr_poll.work.stamps import generation
 
@@ -122,6 +122,22 @@ def test_a_subscriber_that_stops_between_its_link_and_its_rename(stages, monkeyp
     download.rename(stages.inbox / "level.csv")
     assert stages.once(config)
     assert (seen(stages), tree(out)) == (["day1", "day2"], {"1/level.csv": "day1", "level.csv": "day2"})
+
+
+def test_a_move_waits_a_little_after_a_link_as_the_download_may_be_elsewhere(stages, monkeypatch):
+    def put_off(*facts):
+        if (waits := real(*facts)) and download.exists():
+            download.rename(stages.inbox / "level.csv")
+        return waits
+
+    real, download = gate._was_just_linked, stages.move_in(stages.directory / "download", "day2")
+    monkeypatch.setattr(gate, "_was_just_linked", put_off)
+    monkeypatch.setattr(gate, "LINK_GRACE", 3600)
+    link = 'test -e download && sleep 0.02 && ln "$1" in/kept'
+    config = stages.config(stages.script("step", f"{READ}; {link}; true"), move_to=(out := stages.folder("out")))
+    first(stages)
+    assert stages.once(config) and stages.once(config)
+    assert (seen(stages), tree(out)) == (["day1", "day2"], {"kept": "day1", "level.csv": "day2"})
 
 
 @pytest.mark.parametrize("across", [False, True])

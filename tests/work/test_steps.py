@@ -51,6 +51,10 @@ def test_a_step_that_matches_no_file_runs_only_by_hand_as_do_those_after_it(stag
     assert stages.once(config) and stages.runs()[1:] == ["compact", "report"]
 
 
+def test_exclusive_may_be_written_in_any_case(stages):
+    assert stages.config(stages.script("step", resource="Exclusive")).steps[0].resource == "EXCLUSIVE"
+
+
 def test_a_date_in_files_is_refused_as_it_would_match_nothing(stages):
     with pytest.raises(ConfigError, match="no pattern works here"):
         stages.config(stages.script("step", files=["${YYYYMMDD}.*"]))
