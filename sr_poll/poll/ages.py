@@ -1,5 +1,6 @@
 """`file_age_max` and `file_age_min`, where a date's order, its zone and the server's clock may all be in doubt."""
 
+import math
 import posixpath
 import zlib
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from contextlib import suppress
 from functools import cache
 
 from sr_poll.config.model import Config
-from sr_poll.errors import RemoteError, Unreachable, Unsupported
+from sr_poll.errors import RemoteError, Unsupported, stops_everything
 from sr_poll.model import HOUR, SECOND, Entry
 from sr_poll.poll import change
 from sr_poll.poll.change import Change
@@ -51,6 +52,11 @@ class Ages:
             return False
         return now - (self.latest(look, entry, now, change.CLOCK_SLACK) + self._lag - SECOND) < self._youngest
 
+    def is_still_too_old(self, entry: Entry, unannounced: Unannounced, now: float) -> bool:
+        """This is all that an old file costs after its first pass."""
+        written = unannounced.of(entry).written
+        return written is not None and now - written - self._lag > (self._oldest or math.inf)
+
     def too_old(
         self, look: Look, subjects: Sequence[Subject], questions: Questions, unannounced: Unannounced, now: float
     ) -> dict[str, bool]:
@@ -63,7 +69,7 @@ class Ages:
                 continue
             sighting = unannounced.of(entry)
             if sighting.written is not None:
-                if sighting.written + self._lag < limit:
+                if self.is_still_too_old(entry, unannounced, now):
                     old[entry.name] = bool(sighting.arrived)
                 continue
             latest = self.latest(look, entry, now)
@@ -152,9 +158,9 @@ class Ages:
                     if (mtime := reader.site.stat(look.visit.path or "/").result().mtime) is not None:
                         return mtime + SECOND
             beside = reader.ask(Visit(parent, ())).result().entries if name else []
-        except Unreachable:
-            raise
-        except RemoteError:
+        except RemoteError as error:
+            if stops_everything(error):
+                raise
             return None
         own = next((entry for entry in beside if entry.name == name and entry.kind == "dir"), None)
         return max(self._readings(look, own)) + own.precision if own and own.mtime is not None else None

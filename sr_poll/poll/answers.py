@@ -1,20 +1,13 @@
 """What the server's own answer about a file is worth, and what a download can be held to. Pure decisions."""
 
-from typing import NamedTuple
-
 from sr_poll.model import DAY, SECOND, Entry
 from sr_poll.poll import change
 
 PAGE_TYPES = ("text/html", "application/xhtml+xml")
 PAGE_ENDINGS = (".html", ".htm", ".xhtml", ".shtml", ".php", ".asp", ".aspx", ".jsp")
 
-
-class Time(NamedTuple):
-    """As a download will show it."""
-
-    mtime: float | None = None
-    precision: int = 0
-    zone_known: bool = False
+Time = tuple[float | None, int, bool]  # the mtime, precision and zone_known of `Listed`
+NO_TIME = (None, 0, False)
 
 
 def is_a_notice(entry: Entry, answer: Entry) -> bool:
@@ -52,9 +45,9 @@ def as_target(link: Entry, answer: Entry) -> Entry:
 def listed_time(entry: Entry, shift: int | None, zone_known: bool) -> Time:
     """`shift` is None until an answer has shown that listed times are the server's own."""
     if entry.mtime is None or entry.other_mtime is not None or shift is None:
-        return Time()
-    return Time(entry.mtime - shift, entry.precision, zone_known and entry.precision != DAY)
+        return NO_TIME
+    return entry.mtime - shift, entry.precision, zone_known and entry.precision != DAY
 
 
 def answered_time(answer: Entry) -> Time:
-    return Time() if answer.mtime is None else Time(answer.mtime, SECOND, True)
+    return NO_TIME if answer.mtime is None else (answer.mtime, SECOND, True)

@@ -102,16 +102,19 @@ class Examiner:
         else:
             names = [name for name in only if name in files]
             due = set(names)
+        now, all_moved = self._clock.now(), only is None and 1 < len(names) == len(files)
+        has_sightings = names and (self._markers or settings.file_age_max)
+        unannounced = Unannounced(self._sightings.within(path) if has_sightings else {}, now)
+        if unannounced.sightings and not self.observer:
+            names = [name for name in names if not self._ages.is_still_too_old(files[name], unannounced, now)]
+            yield Findings(path, sightings=unannounced.take_changes())
         names.sort()
         settling_before = self.settling.take(path)
         if not (chosen := self._choose(look, names, settling_before)):
             return
-        entries, now = [entry for entry, _ in chosen], self._clock.now()
+        entries = [entry for entry, _ in chosen]
         newest = self.suspects.newest(entries, now)
         witness = set[str]() if look.own_times else self.suspects.witness(entries, look.resolved)
-        all_moved = only is None and 1 < len(names) == len(files)
-        sightings = self._sightings.within(path) if self._markers or settings.file_age_max else {}
-        unannounced = Unannounced(sightings, now)
         for start in range(0, len(chosen), CHUNK):
             chunk = chosen[start : start + CHUNK]
             known = self._record.look_up(path, [entry.name for entry, _ in chunk])
@@ -180,7 +183,7 @@ class Examiner:
         unannounced: Unannounced,
     ) -> Findings:
         findings, now, settings = Findings(look.visit.path), self._clock.now(), self._settings
-        if any(each.choice.ours_from for each in candidates):
+        if any(target.is_older_than_the_feed for target, _ in look.visit.scopes):
             candidates = self._ours(look, candidates, findings, now)
         if settings.file_age_min or settings.file_age_max:
             candidates = self._of_age(look, candidates, questions, unannounced, now)
@@ -292,8 +295,7 @@ class Examiner:
         )
 
     def _recheck_at(self, entry: Entry, reply: Reply, watch_from: float, asked: float) -> float | None:
-        doubted = reply.worth in (Worth.AT_ODDS, Worth.STALE) and change.is_blunt(entry)
-        return change.next_recheck(entry, watch_from, asked, doubted)
+        return change.next_recheck(entry, watch_from, asked, reply.is_doubted and change.is_blunt(entry))
 
     def _version(
         self,
@@ -309,16 +311,20 @@ class Examiner:
         if rename and rename.endswith("/"):
             rename += entry.name
         changed, restless = candidate.known is not None, still is not None and still.changes > 0
-        agreed = reply.agreed
+        agreed = None if reply is NOT_ASKED else reply.agreed
         size = entry.size if entry.size_exact else agreed.size if agreed and agreed.size_exact else None
-        time = answers.answered_time(agreed) if agreed else self._listed_time(look, candidate, reply)
+        mtime, precision, zone_known = (
+            answers.answered_time(agreed) if agreed else self._listed_time(look, candidate, reply)
+        )
         is_etag = entry.tag and (self._reader.address.scheme == "s3" or entry.media_type)
         tag = agreed.tag if agreed else entry.tag if is_etag else None
-        whole = ruling.whole and reply.worth not in (Worth.AT_ODDS, Worth.STALE)
+        whole = ruling.whole and not reply.is_doubted
         details = None
         if entry.url:
             exact = size is not None
-            listed = Listed(size if exact else entry.size, exact, *time, tag, changed or restless, whole)
+            listed = Listed(
+                size if exact else entry.size, exact, mtime, precision, zone_known, tag, changed or restless, whole
+            )
             path = f"{look.visit.path}/{entry.name}"
             linked = self._reader.address.linked_announcement(path, entry.url, listed, rename)
             details = dump_announcement(linked._replace(changed=changed))
@@ -340,10 +346,10 @@ class Examiner:
             reply.answer.stamp if reply.answer else None,
             None if recheck_at is None else since,
             recheck_at,
-            time.mtime,
-            time.precision,
+            mtime,
+            precision,
             tag,
-            time.zone_known,
+            zone_known,
             restless,
             whole,
             ruling.marker,
@@ -353,7 +359,7 @@ class Examiner:
     def _listed_time(self, look: Look, candidate: _Candidate, reply: Reply) -> answers.Time:
         entry, known, address = candidate.entry, candidate.known, self._reader.address
         if look.has_own_time(entry):
-            return answers.listed_time(entry, 0, zone_known=True)
+            return entry.mtime, SECOND, True
         if known and reply.worth is Worth.STALE and known.mtime is not None:
             # That answer shows the zone of the version before, and so of one from the same day.
             return answers.listed_time(entry, known.shift, zone_known=abs((entry.mtime or 0) - known.mtime) < DAY)

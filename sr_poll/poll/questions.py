@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from enum import Enum
 from typing import NamedTuple
 
-from sr_poll.errors import RemoteError, Unreachable
+from sr_poll.errors import RemoteError, stops_everything
 from sr_poll.model import DAY, Entry
 from sr_poll.poll import answers, change
 from sr_poll.poll.change import Change
@@ -30,6 +30,10 @@ class Reply(NamedTuple):
     @property
     def agreed(self) -> Entry | None:
         return self.answer if self.worth is Worth.AGREES else None
+
+    @property
+    def is_doubted(self) -> bool:
+        return self.worth in (Worth.AT_ODDS, Worth.STALE)
 
 
 NOT_ASKED = Reply(Worth.NOT_ASKED)
@@ -63,9 +67,9 @@ class Questions:
             for entry, known, future in futures:
                 try:
                     self.replies[entry.name] = self._weigh(entry, known, future.result())
-                except Unreachable:
-                    raise
-                except RemoteError:
+                except RemoteError as error:
+                    if stops_everything(error):
+                        raise
                     self.replies[entry.name] = Reply(Worth.REFUSED)
         finally:
             for *_, future in futures:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from sr_poll.config.settings import Settings
-from sr_poll.errors import Missing, RemoteError, Unreachable, Unsupported
+from sr_poll.errors import Missing, RemoteError, Unsupported, stops_everything
 from sr_poll.hooks import Hooks
 from sr_poll.model import SECOND, Entry, Listing, to_bytes
 from sr_poll.poll import answers
@@ -140,9 +140,9 @@ class Reader:
                 dangling.add(link.name)
             except Unsupported:
                 pass  # it is announced with no size
-            except Unreachable:
-                raise
             except RemoteError as error:
+                if stops_everything(error):
+                    raise
                 # A file that no rule wants is no trouble for being closed to us.
                 if accepted(link.name) or "." not in link.name or not self.address.on_the_web:
                     failed[link.name] = str(error)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from sr_poll.errors import RemoteError, Unreachable
+from sr_poll.errors import RemoteError, Unreachable, stops_everything
 from sr_poll.poll.reader import Look
 
 LINE_MODE = "line_mode"
@@ -41,7 +41,7 @@ class PassResult:
 
     def note_failures(self, origin: str, failures: dict[str, RemoteError]) -> None:
         for path, error in sorted(failures.items()):
-            if not isinstance(error, Unreachable):
+            if not (stops_everything(error) if self.directories else isinstance(error, Unreachable)):
                 self.problems.append(f"cannot list {origin}{path}/: {error}")
             elif not self.unreachable:
                 self.unreachable = True

@@ -61,6 +61,7 @@ class Target:
         self._timing, self._past = timing, past
         self.dated = patterns.is_dated(directory.pattern)
         self.is_current = instants[0] == timing.now
+        self.is_older_than_the_feed = not past.sorted_out and instants[-1] < past.ours_from  # in part, at least
         self.is_due = timing.is_due(instants[0], rank, expanded)
 
     @property

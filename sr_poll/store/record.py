@@ -56,11 +56,21 @@ class Story(NamedTuple):
 
 
 KNOWN = ", ".join(Known._fields)
+FLAGS = [field for field, kind in Known.__annotations__.items() if kind is bool]
 STORY = f"path, {KNOWN}, turn IS NOT NULL, hold, left_at, note, files.gone_at"
 
 
 def known_row(known: Known) -> Row:
     return (to_bytes(known.name), *known[1:8], known.rename and to_bytes(known.rename), *known[9:])
+
+
+def _columns_in_use(files: Sequence[Known]) -> dict[str, Sequence[object]]:
+    """Python is slow to bind None and bool, and most of a first pass's values are one or the other."""
+    return {
+        field: bytes(values) if field in FLAGS else values
+        for field, values in zip(Known._fields, zip(*map(known_row, files), strict=True), strict=False)
+        if values.count(None) < len(values)
+    }
 
 
 def known_from(row: Row) -> Known:
@@ -104,9 +114,11 @@ class Record:
         """Record new versions and put them in the outbox, in place of any older version that still waits."""
         with self._database.transaction():
             first = Facts(self._database).add("turns", len(files)) - len(files) + 1
+            columns = _columns_in_use(files)
             self._database.execute_rows(
-                f"REPLACE INTO files ({KNOWN}, turn, directory, gone_at) SELECT *, ?1, ?2 FROM (VALUES {{rows}})",
-                [(*known_row(known), turn) for turn, known in enumerate(files, first)],
+                f"REPLACE INTO files ({', '.join(columns)}, turn, directory, gone_at) "
+                "SELECT *, ?1, ?2 FROM (VALUES {rows})",
+                list(zip(*columns.values(), range(first, first + len(files)), strict=True)),
                 self._made_id(directory),
                 gone_at,
             )

@@ -289,3 +289,12 @@ def test_a_web_link_is_resolved_and_entered_if_it_is_a_directory(stack):
     for size, expected in ((7, [("/sub/a.nc", 7)]), (0, []), (9, [("/sub/a.nc", 9)])):
         facts["size"] = size
         assert [(file.path, file.size) for file in feed.announcements()] == expected
+
+
+def test_one_file_that_answers_502_does_not_hold_up_its_neighbours(stack):
+    site = Site(stack)
+    site.files = {"a": (1, NOW), "b": (1, NOW)}
+    site.server.answer = lambda exchange: exchange.reply(502) if exchange.path == "/b" else site.answer(exchange)
+    feed = passes_of(stack, site.server.url, "settle 0")
+    assert feed.names() == ["a", "b"]
+    assert not feed.result.problems
