@@ -60,7 +60,7 @@ services:
 
   subscriber:
     <<: *program
-    # The replicas share a queue and a volume, but each needs a state directory to itself.
+    # The replicas share a queue (`queue_name` in the config) and a volume. Each needs its own state directory.
     entrypoint: [python, /config/sarra/claim_state.py, /state]
     command: [sr_subscribe, foreground, sample]
     environment:

@@ -1,5 +1,6 @@
 """RabbitMQ, through AMQP 0-9-1."""
 
+import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -10,17 +11,22 @@ from pika.channel import Channel
 from sr_poll.broker.amqp_consumer import Consumer
 from sr_poll.broker.amqp_publisher import Publisher, milliseconds
 from sr_poll.broker.amqp_session import Refused, Session
-from sr_poll.broker.base import Delivery, Outcome, Queue
+from sr_poll.broker.base import Delivery, Outcome, Queue, Retention, Usage
 from sr_poll.config.endpoint import Endpoint
+from sr_poll.config.model import Binding
 from sr_poll.config.settings import Settings
 from sr_poll.errors import BrokerError
 from sr_poll.model import Message, to_bytes
+
+log = logging.getLogger(__name__)
 
 FORBIDDEN, NOT_FOUND, LOCKED, CONFLICT = 403, 404, 405, 406
 LONGEST_NAME = 255
 
 
 class AmqpBroker:
+    retention = Retention()
+
     def __init__(self, endpoint: Endpoint, settings: Settings, name: str) -> None:
         self._session = _open_vhost(endpoint, settings, name)
         self._requests: Channel | None = None
@@ -51,13 +57,21 @@ class AmqpBroker:
                 )
         return created
 
+    def unbind(self, queue: str, bindings: Sequence[Binding]) -> None:
+        for exchange, topic in bindings:
+            if not self._try(Channel.queue_unbind, queue, exchange, topic, unless=(NOT_FOUND, FORBIDDEN)):
+                log.warning("%s: it refused to unbind %s from %s on %s", self._session.origin, queue, topic, exchange)
+
+    def usage(self, queue: str) -> Usage | None:
+        found = self._try(Channel.queue_declare, queue, passive=True, unless=(NOT_FOUND, FORBIDDEN))
+        return Usage(bool(found.message_count), bool(found.consumer_count)) if found else None
+
     def delete_exchange(self, name: str, force: bool) -> bool:
         return bool(self._try(Channel.exchange_delete, name, if_unused=not force, unless=(CONFLICT,)))
 
     def delete_queue(self, name: str, force: bool) -> bool:
         # A quorum queue answers `if_empty` by closing the connection. A consumer may hold messages, uncounted.
-        found = self._try(Channel.queue_declare, name, passive=True, unless=(NOT_FOUND,))
-        if found and not force and (found.message_count or found.consumer_count):
+        if not force and any(self.usage(name) or ()):
             return False
         self._try(Channel.queue_delete, name)
         return True
@@ -84,7 +98,10 @@ class AmqpBroker:
     def take_lock(self, name: str) -> bool:
         """The lock is an exclusive queue, so its name must be one that the user may declare."""
         self.check()
-        if name not in self._locks and self._try(Channel.queue_declare, name, exclusive=True, unless=(LOCKED,)):
+        arguments = self._arguments(Queue(name))
+        if name not in self._locks and self._try(
+            Channel.queue_declare, name, exclusive=True, arguments=arguments, unless=(LOCKED,)
+        ):
             Consumer(self._session, name, lambda _delivery: None).start(1)  # so that we hear if somebody deletes it
             self._locks.add(name)
         return name in self._locks
@@ -114,16 +131,15 @@ class AmqpBroker:
             return None
 
     def _arguments(self, queue: Queue) -> dict[str, Any]:
-        arguments: dict[str, Any] = {}
+        # The type is always named: a virtual host's default may be quorum, with a limit on deliveries.
+        arguments: dict[str, Any] = {"x-queue-type": "quorum" if queue.quorum else "classic"}
         if queue.expire:
             arguments["x-expires"] = milliseconds(queue.expire)
         if queue.message_ttl:
             arguments["x-message-ttl"] = milliseconds(queue.message_ttl)
-        if queue.quorum:
-            arguments["x-queue-type"] = "quorum"
-            # From version 4 on, a message is dropped at its 21st delivery unless the limit is lifted.
-            if not str((self._session.connection.server_properties or {}).get("version")).startswith("3."):
-                arguments["x-delivery-limit"] = -1
+        # From version 4 on, a message is dropped at its 21st delivery unless the limit is lifted.
+        if queue.quorum and not str((self._session.connection.server_properties or {}).get("version")).startswith("3."):
+            arguments["x-delivery-limit"] = -1
         return arguments
 
 

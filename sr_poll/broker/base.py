@@ -31,6 +31,18 @@ class Delivery(NamedTuple):
     redelivered: bool
 
 
+class Usage(NamedTuple):
+    waiting: bool  # it holds messages
+    read: bool  # it has a consumer
+
+
+class Retention(NamedTuple):
+    """What a broker has told us of the consumed queue, where it does not keep that as we asked."""
+
+    lost: bool = False  # a part that we had was gone
+    shortened_to: int | None = None  # seconds for which it is kept while we are away
+
+
 class Broker(Protocol):
     """One connection. It never reconnects: after a BrokerError, close it and open another.
 
@@ -42,6 +54,12 @@ class Broker(Protocol):
 
     def declare_queue(self, queue: Queue) -> bool:
         """Declare and bind. An existing queue is used whatever its arguments. True if it was created."""
+
+    def unbind(self, queue: str, bindings: Sequence[Binding]) -> None:
+        """One that is not there is no error."""
+
+    def usage(self, queue: str) -> Usage | None:
+        """None if there is no such queue."""
 
     def delete_exchange(self, name: str, force: bool) -> bool:
         """False if it was spared because it is in use."""
@@ -73,6 +91,10 @@ class Broker(Protocol):
     @property
     def blocked(self) -> str | None:
         """The broker's reason, while it holds publishers back. Publishing goes on when it lets go."""
+
+    @property
+    def retention(self) -> Retention:
+        """No round trip."""
 
     def close(self) -> None:
         """Send the acknowledgements given so far, then end. Never raises, and never waits long."""

@@ -8,13 +8,14 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from sr_poll.broker.base import Delivery, Outcome, Queue
+from sr_poll.broker.base import Delivery, Outcome, Queue, Retention, Usage
 from sr_poll.broker.confirms import Batch
 from sr_poll.broker.local_consumer import Consumer, call_on, pack
 from sr_poll.broker.locks import FileLocks, file_name
 from sr_poll.broker.promises import Promises
 from sr_poll.broker.topics import matches
 from sr_poll.config.endpoint import Endpoint
+from sr_poll.config.model import Binding
 from sr_poll.config.places import make_private_dir, state_root
 from sr_poll.errors import BrokerError, StateError
 from sr_poll.model import Message
@@ -23,6 +24,7 @@ from sr_poll.store.local_queues import LocalQueues
 
 class LocalBroker:
     blocked = None
+    retention = Retention()
 
     def __init__(self, endpoint: Endpoint, timeout: float) -> None:
         named = endpoint.path.strip("/")
@@ -50,6 +52,18 @@ class LocalBroker:
                 self._queues.bind(queue.name, exchange, topic)
             return created
 
+    def unbind(self, queue: str, bindings: Sequence[Binding]) -> None:
+        with self._transaction():
+            for exchange, topic in bindings:
+                self._queues.unbind(queue, exchange, topic)
+
+    def usage(self, queue: str) -> Usage | None:
+        with self._transaction():
+            self._bury_consumers(queue)
+            if not self._queues.has_queue(queue):
+                return None
+            return Usage(self._queues.has_waiting(queue), bool(self._queues.consumers([queue])))
+
     def delete_exchange(self, name: str, force: bool) -> bool:
         with self._transaction():
             if not force and self._queues.bindings(name):
@@ -59,8 +73,7 @@ class LocalBroker:
 
     def delete_queue(self, name: str, force: bool) -> bool:
         with self._transaction():
-            self._bury_consumers(name)
-            if not force and (self._queues.has_waiting(name) or self._queues.consumers([name])):
+            if not force and any(self.usage(name) or ()):
                 return False
             self._queues.remove_queue(name)
             return True

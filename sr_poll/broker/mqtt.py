@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import closing
 
-from sr_poll.broker.base import Delivery, Outcome, Queue
+from sr_poll.broker.base import Delivery, Outcome, Queue, Retention, Usage
 from sr_poll.broker.mqtt_consumer import Consumer
 from sr_poll.broker.mqtt_publisher import Publisher
 from sr_poll.broker.mqtt_seats import Seats
 from sr_poll.broker.mqtt_session import Identity, Session
 from sr_poll.config.endpoint import Endpoint
+from sr_poll.config.model import Binding
 from sr_poll.config.settings import Settings
 from sr_poll.errors import BrokerError
 from sr_poll.model import Message
@@ -22,6 +23,7 @@ class MqttBroker:
     """A session is chosen when its connection opens, so each of a queue's sessions has a connection of its own."""
 
     blocked = None
+    retention = Retention()
 
     def __init__(self, endpoint: Endpoint, settings: Settings) -> None:
         self._endpoint, self._settings = endpoint, settings
@@ -43,10 +45,24 @@ class MqttBroker:
                 return False
             with closing(self._consumer(seats, 1, queue).open()) as visitor:
                 if queue.declare or visitor.session.resumed:
-                    visitor.subscribe()
+                    self._subscribe(visitor, seats, 1)
                     return not visitor.session.resumed
             self._end_session(seats, 1)
             raise BrokerError(f"{self._endpoint.origin}: there is no session {seats.client_id(1)}")
+
+    def unbind(self, queue: str, bindings: Sequence[Binding]) -> None:
+        """Each session has subscriptions of its own, and gives up the stale ones when it is next opened."""
+        self.check()
+
+    def usage(self, queue: str) -> Usage | None:
+        """Of the sessions of this state directory."""
+        self.check()
+        with closing(Seats(queue)) as seats:
+            if not (known := seats.known()):
+                return None
+            if not all(map(seats.take, known)):
+                return Usage(waiting=False, read=True)
+            return Usage(not all(self._is_empty(seats, seat, queue) for seat in known), read=False)
 
     def delete_exchange(self, name: str, force: bool) -> bool:
         self.check()
@@ -55,9 +71,9 @@ class MqttBroker:
     def delete_queue(self, name: str, force: bool) -> bool:
         """Ends the sessions of this state directory. Those of other hosts stay."""
         self.check()
+        if not force and any(self.usage(name) or ()):
+            return False
         with closing(Seats(name)) as seats:
-            if not force and not all(seats.take(seat) and self._is_empty(seats, seat, name) for seat in seats.known()):
-                return False
             for seat in seats.known():
                 self._end_session(seats, seat)
         return True
@@ -111,7 +127,19 @@ class MqttBroker:
             if seat not in self._consumers and seats.take(seat):
                 consumer = self._consumers[seat] = self._consumer(seats, seat, queue, prefetch)
                 consumer.deliver_to(on_delivery, tags_from=seat * TAGS_PER_SEAT)
-                consumer.open().subscribe()
+                self._subscribe(consumer.open(), seats, seat)
+                self.retention = self.retention._replace(shortened_to=consumer.shortened_to)
+
+    def _subscribe(self, consumer: Consumer, seats: Seats, seat: int) -> None:
+        had, wanted = seats.subscriptions(seat), consumer.filters()
+        if had is not None and not consumer.session.resumed:
+            self.retention = self.retention._replace(lost=True)
+        stale = [each for each in had or () if each not in wanted]
+        seats.note_subscriptions(seat, [*wanted, *stale])
+        consumer.subscribe()
+        if stale and wanted:  # with no filter the queue is not ours to bind, nor to unbind
+            consumer.unsubscribe(stale)
+            seats.note_subscriptions(seat, wanted)
 
     def _consumer(self, seats: Seats, seat: int, queue: Queue, prefetch: int = 1) -> Consumer:
         return Consumer(self._endpoint, self._settings, seats.client_id(seat), queue, prefetch)

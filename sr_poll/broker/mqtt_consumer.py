@@ -25,8 +25,8 @@ class Consumer:
         self._delivered = self._released = 0  # the last tag of each kind
         self._packets: dict[int, tuple[int, int]] = {}  # number and QoS, by tag
         self._done: set[int] = set()
-        kept_for = seconds(queue.expire or (FOREVER if queue.durable else KEPT_IF_NOT_DURABLE))
-        self.session = Session(endpoint, settings, Identity(client_id, kept_for, prefetch))
+        self._kept_for = seconds(queue.expire or (FOREVER if queue.durable else KEPT_IF_NOT_DURABLE))
+        self.session = Session(endpoint, settings, Identity(client_id, self._kept_for, prefetch))
         self.session.client.on_message = self._on_message
 
     def deliver_to(self, on_delivery: Callable[[Delivery], None], tags_from: int) -> None:
@@ -40,11 +40,23 @@ class Consumer:
     def close(self) -> None:
         self.session.close()
 
-    def subscribe(self) -> None:
+    @property
+    def shortened_to(self) -> int | None:
+        """For how many seconds the broker keeps the session, if for fewer than we asked."""
+        granted = getattr(self.session.limits, "SessionExpiryInterval", self._kept_for)
+        return granted if granted < self._kept_for else None
+
+    def filters(self) -> list[str]:
         shared = getattr(self.session.limits, "SharedSubscriptionAvailable", True)
         group = f"$share/{one_level(self._queue.name)}/" if shared else ""
+        return [group + filter_of(binding) for binding in self._queue.bindings]
+
+    def unsubscribe(self, filters: list[str]) -> None:
+        self.session.ask(lambda: self.session.client.unsubscribe(filters))
+
+    def subscribe(self) -> None:
         options = SubscribeOptions(qos=1, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
-        wanted = [(group + filter_of(binding), options) for binding in self._queue.bindings]
+        wanted = [(each, options) for each in self.filters()]
         reasons = self.session.ask(lambda: self.session.client.subscribe(wanted)) if wanted else ()
         for (topic, _), reason in zip(wanted, reasons, strict=False):
             if reason.value != 1:
@@ -63,7 +75,7 @@ class Consumer:
         return released == self._delivered
 
     def _round_trip(self) -> None:
-        self.session.ask(lambda: self.session.client.unsubscribe("sr_poll/nothing"))
+        self.unsubscribe(["sr_poll/nothing"])
 
     def _release(self, tags: list[int]) -> None:
         """MQTT wants acknowledgements in the order of arrival, so a later one waits for those before it."""

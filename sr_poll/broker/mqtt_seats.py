@@ -5,6 +5,7 @@ comes back to swallows its share. Sessions are therefore numbered seats, recorde
 """
 
 import itertools
+import json
 import secrets
 import socket
 from collections.abc import Iterator
@@ -41,6 +42,17 @@ class Seats:
 
     def take_first_free(self) -> int:
         return next(filter(self.take, itertools.count(1)))
+
+    def subscriptions(self, seat: int) -> list[str] | None:
+        """What its session was given, since a broker cannot be asked. None if it is not known to have had one."""
+        with self._translated(), suppress(FileNotFoundError, ValueError):
+            return list(json.loads((self._folder / str(seat)).read_text()))
+        return None
+
+    def note_subscriptions(self, seat: int, filters: list[str]) -> None:
+        if filters != self.subscriptions(seat):
+            with self._translated():
+                (self._folder / str(seat)).write_text(json.dumps(filters))  # in place: the file is the seat's lock
 
     def remove(self, seat: int) -> None:
         with self._translated():

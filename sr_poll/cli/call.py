@@ -1,14 +1,17 @@
 """One command line, taken apart."""
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from sr_poll.cli.output import complain
-from sr_poll.config import places, search
+from sr_poll.config import owner, places, search
 from sr_poll.errors import ConfigError, Error
 
 if TYPE_CHECKING:
     from sr_poll.config.model import Config
+
+READ_ONLY = ("plan", "why", "jobs", "now", "trust", "send")  # these leave a state to whichever config comes first
 
 
 class Call(NamedTuple):
@@ -25,13 +28,18 @@ class Call(NamedTuple):
     def config(self, name: str | None = None) -> "Config":
         from sr_poll.config.load import load
 
-        return load(self.program, name or self.words[0], self.flags)
+        return load(self.program, name or self.words[0], self.flags, writing=self.action not in READ_ONLY)
 
     def known_name(self, word: str) -> str:
         """The name that its state is under, without reading it. A misspelt name is not a stopped service."""
         name = search.config_name(word)
-        if not places.state_dir(self.program, name).exists():
+        state_dir = places.state_dir(self.program, name)
+        if not state_dir.exists():
             search.find_config(self.program, word)
+        elif word in self.words:  # else it is one of all the states, whoever's it is
+            found = search.configs_at(self.program, word)
+            if found or str(Path(word).parent) not in (".", self.program):
+                owner.refuse_another(state_dir, *found or [Path(word)])
         return name
 
     def for_each(self, act: "Callable[[Call, str], None]", every: Sequence[str] | None = None) -> int:

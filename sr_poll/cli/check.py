@@ -20,7 +20,7 @@ def check(call: Call) -> int:
 
 
 def _check(call: Call, name: str) -> None:
-    config = load_plan(call.program, name, call.flags).config
+    config = load_plan(call.program, name, call.flags, writing=False).config
     for member in config.members:
         _load_plugins(member)
     described = describe(config, time.time())

@@ -73,8 +73,8 @@ def _start(call: Call, name: str) -> None:
         say(f"{config.name}: started as pid {presence.pid()}; the log is {presence.notes().get('log')}")
     except AlreadyRunning as error:
         other = presence.notes().get("config", config.path)
-        if other != config.path:
-            raise Error(f"{error}, from {other}; give one of the two configs another name") from None
+        if other != config.path and not os.path.exists(other):
+            raise Error(f"{error}, from {other}, which is gone; `restart` runs it from {config.path}") from None
         say(str(error))
 
 
@@ -97,6 +97,6 @@ def _plan(call: Call, name: str) -> worker.Plan:
 def _clear_queue_if_asked(plan: worker.Plan) -> None:
     """Here, and not in the worker: one that replaces a dead one must find the queue as it was."""
     if plan.config.settings.reset and Presence(plan.config.state_dir).pid() in (None, os.getpid()):
-        from sr_poll.cli.resources import delete_queue
+        from sr_poll.cli.resources import reset_queue
 
-        delete_queue(plan.config, force=True)
+        reset_queue(plan.config)

@@ -8,7 +8,7 @@ from sr_poll.cli.output import print_json, print_table, say
 from sr_poll.config import places, search
 from sr_poll.errors import ConfigError, Error
 from sr_poll.presence import Presence
-from sr_poll.status.summary import Summary, known_names, summaries
+from sr_poll.status.summary import Summary, abandoned_names, known_names, summaries
 from sr_poll.status.words import ago, moment
 
 EXIT_STATUS = {"ok": 0, "paused": 0, "failing": 1, "late": 1, "stopped": 3}
@@ -16,7 +16,8 @@ TAIL = 50
 
 
 def status(call: Call) -> int:
-    names = [call.known_name(word) for word in call.words] or known_names(call.program)
+    names = [call.known_name(word) for word in call.words]
+    names = names or sorted({*known_names(call.program), *abandoned_names(call.program)})
     found, now = [summary for name in names for summary in summaries(call.program, name)], time.time()
     if call.json:
         print_json(summary.as_json() for summary in found)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sr_poll.config import search, values
+from sr_poll.config import owner, places, queues, search, values
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.draft import Draft, Rank
 from sr_poll.config.lines import COMMAND_LINE, Group, Line, blaming, given, read_conf, refuse
@@ -29,8 +29,17 @@ def name_of(name_or_path: str | Path) -> str:
     return search.config_name(str(name_or_path))
 
 
-def load(program: str, name_or_path: str | Path, flags: Flags = ()) -> Config:
+def load(program: str, name_or_path: str | Path, flags: Flags = (), writing: bool = False) -> Config:
+    """It is refused if its state is another config's. Say `writing` before a change to that state: it is then ours."""
     path = search.find_config(program, str(name_or_path))
+    config = _read(program, path, flags)
+    owner.refuse_another(config.state_dir, path)
+    if writing:
+        owner.record(config.state_dir, path)
+    return queues.with_queue(config, writing) if program in places.READERS else config
+
+
+def _read(program: str, path: Path, flags: Flags) -> Config:
     start = _Start(program, name_of(path), flags)
     if path.suffix.lower() not in search.YAML_SUFFIXES:
         return resolve(start.draft(read_conf(path)), str(path))

@@ -101,6 +101,8 @@ class Config:
     directories: tuple[Directory, ...] = ()  # poll
     rules: tuple[Rule, ...] = ()  # all, in order. A subscriber's `accept_unmatch` adds a last `accept .*`
     bindings: tuple[Binding, ...] = ()
+    broker_user: str = ""  # a subscriber's
+    shares_queue: bool = False  # other hosts may read its queue
     expectations: tuple[Expectation, ...] = ()
     steps: tuple[Step, ...] = ()
     plugins: tuple[PluginLine, ...] = ()  # the defaults first

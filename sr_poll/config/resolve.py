@@ -8,6 +8,7 @@ from sr_poll.config import patterns, selection, values
 from sr_poll.config.draft import Draft, Rank
 from sr_poll.config.lines import blaming, refuse
 from sr_poll.config.model import Config, Origin, Rule
+from sr_poll.config.queues import common_name
 from sr_poll.config.settings import FIELDS, Settings
 from sr_poll.config.steps import WrittenStep, build_steps
 from sr_poll.config.urls import split_url, without_password
@@ -104,9 +105,9 @@ def _subscribing(draft: Draft, found: Values, file: Origin) -> Values:
     if not found.get("broker"):
         raise refuse(file, _NO_BROKER)
     user = draft.broker_user(posting=False)
-    suffix = f".{draft.value('queue_suffix')}" if draft.value("queue_suffix") else ""
-    with blaming(file, "queue_name"):
-        found.setdefault("queue_name", values.broker_name(f"q_{user}.sr_{draft.program}.{draft.name}{suffix}"))
+    if (suffix := draft.value("queue_suffix")) and not found.get("queue_name"):
+        with blaming(file, "queue_name"):
+            found["queue_name"] = values.broker_name(f"{common_name(user, draft.program, draft.name)}.{suffix}")
     found.setdefault("report_exchange", f"xs_{user}")
     if found.get("queue_type") == "quorum" and found.get("durable") is False:
         raise refuse(draft.current["durable"].origin, "a quorum queue is always durable; remove `durable`")
@@ -122,7 +123,7 @@ def _subscribing(draft: Draft, found: Values, file: Origin) -> Values:
     else:
         found["post_broker"] = ()
         found.setdefault("post_exchange", f"xs_{user}")
-    return {"rules": rules, "bindings": bindings}
+    return {"rules": rules, "bindings": bindings, "broker_user": user}
 
 
 def _is_told_to_announce(draft: Draft) -> bool:

@@ -26,7 +26,8 @@ def config_names(program: str) -> list[str]:
     return sorted({file.stem for file in files if file.suffix in CONFIG_SUFFIXES and file.is_file()})
 
 
-def find_config(program: str, name_or_path: str) -> Path:
+def configs_at(program: str, name_or_path: str) -> list[Path]:
+    """Several only if they differ in their suffix."""
     wanted = Path(os.path.expanduser(name_or_path))
     has_suffix = wanted.suffix.lower() in CONFIG_SUFFIXES
     homes = [wanted.parent]
@@ -34,12 +35,16 @@ def find_config(program: str, name_or_path: str) -> Path:
         homes += [places.config_root() / program, SITE_ROOT / program]
     for home in homes:
         names = [wanted.name] if has_suffix else [wanted.name + suffix for suffix in CONFIG_SUFFIXES]
-        found = _existing(home / name for name in names)
-        if found[1:]:
-            raise ConfigError(f"{found[0]} and {found[1].name} would share one state; rename one of them")
-        if found:
-            return found[0]
-    if found := _existing([wanted]):
+        if found := _existing(home / name for name in names):
+            return found
+    return _existing([wanted])
+
+
+def find_config(program: str, name_or_path: str) -> Path:
+    found = configs_at(program, name_or_path)
+    if found[1:]:
+        raise ConfigError(f"{found[0]} and {found[1].name} would share one state; rename one of them")
+    if found:
         return found[0]
     guess = vocabulary.closest(config_name(name_or_path), config_names(program))
     advice = f"did you mean '{guess}'?" if guess else f"give a path, or put it in {places.config_root() / program}"

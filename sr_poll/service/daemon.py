@@ -16,9 +16,9 @@ from sr_poll.service.worker import Plan
 Flags = Sequence[tuple[str, str]]
 
 
-def load_plan(program: str, name: str, flags: Flags) -> Plan:
-    config = load(program, name, flags)
-    return Plan(config, load("work", config.settings.work) if config.settings.work else None)
+def load_plan(program: str, name: str, flags: Flags, writing: bool = True) -> Plan:
+    config = load(program, name, flags, writing)
+    return Plan(config, load("work", config.settings.work, writing=writing) if config.settings.work else None)
 
 
 def start(program: str, path: str, flags: Flags) -> None:

@@ -1,9 +1,10 @@
 """How each feed and worker is doing, read from its state. It reads no config and imports no network library."""
 
 import time
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from sr_poll.config import places, search
+from sr_poll.config import places, queues, search
 from sr_poll.errors import StateError
 from sr_poll.model import HOUR
 from sr_poll.presence import Presence
@@ -51,19 +52,25 @@ def known_names(program: str) -> list[str]:
     return sorted({*search.config_names(program), *(state.name for state in states if Presence(state).pid())})
 
 
+def abandoned_names(program: str) -> list[str]:
+    """Of states whose config is gone, and whose queue is not."""
+    return [state.name for state in (places.state_root() / program).glob("*") if _left_behind(state)]
+
+
 def everything() -> list[Summary]:
     """Of all programs. A config that was run from some other path stays until its state is removed."""
     found = []
     for program in places.PROGRAMS:
         states = (state.parent.name for state in (places.state_root() / program).glob("*/service.json"))
-        for name in sorted({*search.config_names(program), *states}):
+        for name in sorted({*search.config_names(program), *states, *abandoned_names(program)}):
             found += summaries(program, name)
     return found
 
 
 def summaries(program: str, name: str) -> list[Summary]:
     """One for each feed."""
-    presence = Presence(places.state_dir(program, name))
+    state_dir = places.state_dir(program, name)
+    presence = Presence(state_dir)
     pid, notes = presence.pid(), presence.notes()
     found = []
     for feed in notes.get("feeds") or [""]:
@@ -77,8 +84,30 @@ def summaries(program: str, name: str) -> list[Summary]:
             if not troubles:
                 troubles.append(Trouble("state", "failing", str(error), time.time()))
         health = overall(summary.troubles) if pid else "stopped"
+        if not pid and (left := _left_behind(state_dir)):
+            summary, health = summary._replace(troubles=[left, *summary.troubles]), "failing"
         found.append(summary._replace(health="paused" if pid and summary.paused_until else health))
     return found
+
+
+def _left_behind(state_dir: Path) -> Trouble | None:
+    program, name = state_dir.parent.name, state_dir.name
+    if program not in places.READERS or not queues.is_abandoned(state_dir):
+        return None
+    try:
+        known = queues.recall(state_dir).queues
+        left = [str(queue) for queue in known if queue.seen and not queues.is_read_by_another(state_dir, queue)]
+        since = state_dir.stat().st_mtime
+    except (StateError, OSError):
+        left, since = ["that it had"], time.time()
+    if not left and not queues.is_format_1(state_dir):
+        return None
+    text = (
+        f"its config is gone, and nothing reads the queue {', '.join(left) or 'that it had'}. If the config was "
+        f"renamed, give {state_dir} the new name too. Else `sr_{program} cleanup {name}` deletes the queue, and "
+        f"`sr_{program} dismiss {name}` leaves it to other hosts"
+    )
+    return Trouble("config", "failing", text, since)
 
 
 def _with_state(summary: Summary) -> Summary:

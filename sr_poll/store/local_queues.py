@@ -50,6 +50,9 @@ class LocalQueues:
     def bind(self, queue: str, exchange: str, topic: str) -> None:
         self._db.execute("INSERT OR IGNORE INTO binding VALUES (?, ?, ?)", exchange, topic, queue)
 
+    def unbind(self, queue: str, exchange: str, topic: str) -> None:
+        self._db.execute("DELETE FROM binding WHERE (exchange, topic, queue) = (?, ?, ?)", exchange, topic, queue)
+
     def bindings(self, exchange: str) -> list[tuple[str, str, float | None]]:
         """The topic, the queue and that queue's message_ttl."""
         return self._db.query(

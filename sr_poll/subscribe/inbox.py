@@ -3,32 +3,37 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 
 from sr_poll.broker import Link
-from sr_poll.broker.base import Broker, Delivery, Queue
+from sr_poll.broker.base import Broker, Delivery, Queue, Retention
+from sr_poll.config import queues
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
+from sr_poll.config.queues import KnownQueue
 from sr_poll.errors import BrokerError
 from sr_poll.health import Health
+from sr_poll.model import MINUTE
+from sr_poll.subscribe import former_queues, subscription
 from sr_poll.subscribe.task import Task
 from sr_poll.vip import has_address
 
 log = logging.getLogger(__name__)
 
 MOST_ORPHANS = 10_000
+LOOK_AT_FORMER_EVERY = MINUTE
+SHORTENED = "session expiry"
 
 
-def queue_of(config: Config) -> Queue:
-    settings = config.settings
-    return Queue(
-        settings.queue_name,
-        config.bindings if settings.bind_queue else (),
-        settings.durable,
-        settings.expire,
-        settings.message_ttl,
-        settings.queue_type == "quorum",
-        settings.declare_queue,
-    )
+@dataclass
+class Emptying:
+    """A former queue that is read before the config's own."""
+
+    queue: KnownQueue
+    passed_on: int = 0  # deliveries, counted by the broker's thread
+    received: int = 0
+    reached_end: bool = False
 
 
 class Inbox:
@@ -49,19 +54,30 @@ class Inbox:
         self._unacked: set[Task] = set()
         self._orphans: dict[tuple[str, bytes, str], Task | None] = {}  # None once it is finished
         self._vip_checked_at, self._has_vip = 0.0, True
+        self._credentials, self._is_first = credentials, instance <= 1
+        self._queue = subscription.queue_of(config)
+        self._retention: Retention | None = None  # as last heeded
+        self._emptying: Emptying | None = None
+        self._emptied: KnownQueue | None = None
+        self._looker = ThreadPoolExecutor(1)  # a former queue's broker may be far, or gone
+        self._look: Future[list[str]] | None = None
+        self._look_at = 0.0
         self.failures = 0
+        self.may_have_missed = False
 
     def keep_connected(self) -> None:
         if not self._is_our_turn():
             return self._disconnect()
         try:
-            broker, queue = self._link.get(), queue_of(self._config)
-            self._link.keep_declared(lambda: broker.declare_queue(queue))
+            broker = self._link.get()
             if broker is not self._broker:
-                broker.consume(queue, self._settings.prefetch, lambda delivery: self._on_delivery(broker, delivery))
-                self._broker, self.failures = broker, 0
-                log.info("%s: taking messages from %s", self._config.label, queue.name)
-                self._health.fine("broker")
+                self._begin(broker)
+            self._link.keep_declared(lambda: self._declare_again(broker))
+            self._heed(broker.retention)
+            if self._emptying:
+                self._finish_emptying(broker, self._emptying)
+            elif self._is_first:
+                self._look_at_former_queues()
         except BrokerError as error:
             self._lost(error)
         return None
@@ -70,6 +86,8 @@ class Inbox:
         """None if there is nothing new to do for it."""
         if broker is not self._broker:
             return None
+        if self._emptying:
+            self._emptying.received += 1
         task = Task(delivery.message, time.time(), delivery.tag, again=delivery.redelivered)
         self._unacked.add(task)
         if not (delivery.redelivered and task.identity in self._orphans):
@@ -97,13 +115,87 @@ class Inbox:
 
     def is_drained(self) -> bool:
         try:
-            return not self._has_vip or (self._broker is not None and self._broker.drained())
+            if not self._has_vip:
+                return True
+            if self._broker is None or self._emptying or (self._is_first and (self._look or not self._look_at)):
+                return False
+            drained = self._broker.drained()
+            self._heed(self._broker.retention)
+            return drained
         except BrokerError as error:
             self._lost(error)
             return False
 
     def close(self) -> None:
         self._link.close()
+        self._looker.shutdown(wait=False)
+
+    def _begin(self, broker: Broker) -> None:
+        config, queue = self._config, self._queue
+        subscription.establish(config, broker, self._note_loss)
+        if self._emptied:
+            former_queues.retire(config, broker, self._emptied)
+            self._emptied = None
+        former = former_queues.next_to_empty(config, broker) if self._is_first else None
+        emptying = self._emptying = Emptying(former) if former else None
+
+        def deliver(delivery: Delivery) -> None:
+            if emptying:
+                if emptying.reached_end:  # it came after the new queue was bound
+                    return
+                emptying.passed_on += 1
+            self._on_delivery(broker, delivery)
+
+        if former:
+            queue = Queue(former.name, tuple(former.bindings))
+        broker.consume(queue, self._settings.prefetch, deliver)
+        self._broker, self.failures, self._retention = broker, 0, None
+        log.info("%s: taking messages from %s", config.label, queue.name)
+        self._health.fine("broker")
+
+    def _declare_again(self, broker: Broker) -> None:
+        if broker.declare_queue(self._queue):
+            self._note_loss(subscription.gone(self._config))
+
+    def _heed(self, retention: Retention) -> None:
+        if retention == self._retention or self._emptying:
+            return None
+        if retention.lost and not (self._retention and self._retention.lost):
+            self._note_loss(subscription.gone(self._config))
+        self._retention = retention
+        if (seconds := retention.shortened_to) is None:
+            return self._health.fine(SHORTENED)
+        advice = f"Write `expire {seconds}s` to accept that" if seconds else "Use a broker that keeps sessions"
+        return self._health.failing(
+            SHORTENED,
+            f"the broker keeps our session for only {seconds} s, less than we asked. "
+            f"After a longer absence, the poller must `replay`. {advice}",
+        )
+
+    def _note_loss(self, text: str) -> None:
+        self.may_have_missed = True
+        self._health.failing(subscription.LOST, text)
+
+    def _finish_emptying(self, broker: Broker, emptying: Emptying) -> None:
+        emptying.reached_end = emptying.reached_end or broker.drained()
+        if emptying.reached_end and emptying.received >= emptying.passed_on and not self._unacked:
+            self._emptied = emptying.queue
+            self._disconnect()
+
+    def _look_at_former_queues(self) -> None:
+        if self._look is None and time.monotonic() >= self._look_at:
+            self._look_at = time.monotonic() + LOOK_AT_FORMER_EVERY
+            if queues.former(self._config):
+                self._look = self._looker.submit(former_queues.stranded, self._config, self._credentials)
+            else:
+                self._health.fine(former_queues.STRANDED)
+        elif self._look and self._look.done():
+            look, self._look = self._look, None
+            if found := look.result():
+                self.may_have_missed = True
+                self._health.failing(former_queues.STRANDED, "; ".join(found))
+            else:
+                self._health.fine(former_queues.STRANDED)
 
     def _is_our_turn(self) -> bool:
         if self._settings.vip and time.monotonic() > self._vip_checked_at + 1:
@@ -118,7 +210,7 @@ class Inbox:
 
     def _disconnect(self) -> None:
         self._link.close()
-        self._broker = None
+        self._broker = self._emptying = None
         for task in self._unacked:
             task.tag = None
             self._orphans[task.identity] = task

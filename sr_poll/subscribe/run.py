@@ -32,4 +32,4 @@ def run(config: Config, control: Control, offer: Offer | None = None) -> bool:
         control.ready()
         fine = subscriber.run()
         sent = not announcer or announcer.finish(config.settings.timeout if control.once else 10, control.stopping)
-        return fine and (sent or not control.once)
+        return fine and (not control.once or (sent and not subscriber.inbox.may_have_missed))

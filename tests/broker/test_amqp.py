@@ -109,6 +109,15 @@ def test_a_consumer_timeout_is_reported_and_the_message_comes_again(chain, amqp)
     assert chain.inbox().wait(1)[0].redelivered
 
 
+def test_a_classic_queue_is_asked_for_by_name(amqp):
+    connection = amqp.connect(amqp.url_at(amqp.port, "/quorum"))
+    assert connection.declare_queue(Queue(amqp.queue, expire=600))
+    assert connection.take_lock(f"{amqp.queue}.active")
+    listed = amqp.server.ctl("list_queues", "-p", "quorum", "name", "type", "arguments").splitlines()
+    ours = [line for line in listed if line.startswith(amqp.queue)]
+    assert len(ours) == 2 and all("\tclassic\t" in line and '"x-queue-type","classic"' in line for line in ours)
+
+
 def test_a_quorum_queue(chain, amqp, stranger):
     assert chain.declare(quorum=True, expire=600, message_ttl=600)
     with pytest.raises(pika.exceptions.ChannelClosedByBroker, match="inequivalent"):

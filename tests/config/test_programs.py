@@ -83,8 +83,8 @@ def test_where_a_poll_announces(conf, text, expected):
 
 
 def test_the_brokers_user_may_come_from_the_credentials(conf, write):
-    assert conf("broker amqp://localhost/", "subscribe").settings.queue_name == "q_local.sr_subscribe.t"
-    assert conf("broker amqps://pump.example/", "subscribe").settings.queue_name == "q_anonymous.sr_subscribe.t"
+    for url, user in (("amqp://localhost/", "local"), ("amqps://pump.example/", "anonymous")):
+        assert conf(f"broker {url}", "subscribe").settings.queue_name.startswith(f"q_{user}.sr_subscribe.t.")
     write("credentials.conf", "amqp://bob@localhost/ password=env:NOT_SET_YET")
     assert conf("broker amqp://localhost/").settings.post_exchange == "xs_bob"
 
@@ -162,7 +162,7 @@ def test_the_defaults_of_a_relay(conf):
     config = conf("post_base_url http://me/\ndirectory /srv/data/${YYYYMMDD}/${SOURCE}\nreject x", "sarra")
     found = config.settings
     assert (found.post_exchange, found.sum, found.post_base_dir) == ("xpublic", "s", "/srv/data")
-    assert (found.post_broker, found.queue_name) == (found.broker, "q_relay.sr_sarra.t")
+    assert (found.post_broker, found.queue_name.rpartition(".")[0]) == (found.broker, "q_relay.sr_sarra.t")
     assert [(rule.accept, rule.mirror) for rule in config.rules] == [(False, True), (True, True)]
     assert conf("post_base_url file:\ndirectory /srv", "sarra").settings.post_base_dir == "/"
 

@@ -79,6 +79,8 @@ def queue_deleted(chain):
     assert chain.catch_up()
     assert chain.broker.connect().delete_queue(chain.broker.queue, force=True)
     chain.traffic.resume()
+    chain.subscriber.says("replay")
+    chain.subscriber.run("dismiss")
 
 
 def full_queue_deleted(chain):
@@ -88,7 +90,9 @@ def full_queue_deleted(chain):
     chain.wait(lambda: broker.backlog(chain.broker.queue) >= 10)
     assert broker.delete_queue(chain.broker.queue, force=True)
     chain.subscriber.start()
+    chain.subscriber.says("replay")
     chain.poller.run("replay", "--since", "1h")
+    chain.subscriber.run("dismiss")
 
 
 def slow_download(chain):

@@ -15,12 +15,14 @@ import trustme
 from tests.rig.processes import SEARCH_PATH, Daemon, free_port, port_is_open, program, wait_for_port, wait_until
 
 USER, PASSWORD = "feed", "br0ker-s3cret"  # every user has this password
-ROLES = {"source": "src", "subscriber": "sub"}
-VHOSTS = ("/", "test", "/legacy")
+ROLES = {"source": "src", "subscriber": "sub", "anonymous": "anonymous"}
+VHOSTS = ("/", "test", "/legacy", "quorum")
+DEFAULT_QUEUE_TYPES = {"quorum": "quorum"}  # by virtual host; RabbitMQ 3.10 has no such setting
 # Configure, write and read, as Sarracenia grants them.
 PERMISSIONS = {
     USER: (".*", ".*", ".*"),
     "src": ("^q_src.*|^xs_src.*", "^q_src.*|^xs_src.*", "^q_src.*|^x[lrs]_src.*|^x.*public$"),
+    "anonymous": ("^q_anonymous.*", "^q_anonymous.*|^xs_anonymous$", "^q_anonymous.*|^x.*public$"),
     "sub": ("^q_sub.*", "^q_sub.*|^xs_sub$", "^q_sub.*|^x[lrs]_sub.*|^x.*public$"),
 }
 
@@ -243,7 +245,10 @@ def _definitions():
             {"name": user, "password_hash": digest, "tags": "", "hashing_algorithm": "rabbit_password_hashing_sha256"}
             for user in PERMISSIONS
         ],
-        "vhosts": [{"name": vhost} for vhost in VHOSTS],
+        "vhosts": [
+            {"name": vhost, "metadata": {"default_queue_type": DEFAULT_QUEUE_TYPES.get(vhost, "classic")}}
+            for vhost in VHOSTS
+        ],
         "permissions": [
             {"user": user, "vhost": vhost, "configure": configure, "write": write, "read": read}
             for user, (configure, write, read) in PERMISSIONS.items()

@@ -86,7 +86,7 @@ class Access:
         A subscriber may neither declare an exchange nor read a source's, so its `exchange` is a public one that exists.
         """
         access = Access(self.kind, self.server, self._cleanup, ROLES[role], owner=self)
-        if role == "subscriber":
+        if role != "source":
             access.exchange = f"x{access._unique}_public"
             self.connect().declare_exchange(access.exchange)
         return access

@@ -1,0 +1,47 @@
+"""Whose a state directory is. It is named after a config's file name, which two configs can have in common."""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from sr_poll.config import places, search
+from sr_poll.errors import ConfigError
+
+FILE = "config-path"
+
+
+def owner(state_dir: Path) -> Path | None:
+    """The config that last used the state, if it is still there. Its suffix may have changed."""
+    recorded = _recorded(state_dir)
+    if recorded is None:
+        return None
+    others = (recorded.with_name(state_dir.name + suffix) for suffix in search.CONFIG_SUFFIXES)
+    return next(filter(os.path.isfile, (recorded, *others)), None)
+
+
+def refuse_another(state_dir: Path, path: Path, *others: Path) -> None:
+    """`others` are files that the user may have meant instead."""
+    first = owner(state_dir)
+    if first and not any(os.path.exists(each) and os.path.samefile(first, each) for each in (path, *others)):
+        raise ConfigError(
+            f"{path} would share the state {state_dir} with {first}. Give one of the two configs another name, "
+            "or another XDG_STATE_HOME. If it is to take that config's place, remove that config, or write the new "
+            f"path into {state_dir / FILE}"
+        )
+
+
+def record(state_dir: Path, path: Path) -> None:
+    """The path is kept as given: behind a link, the file itself may be a new one at each deployment."""
+    if not (state_dir / FILE).exists() or _recorded(state_dir) != path:
+        with places.changing(state_dir):
+            refuse_another(state_dir, path)
+            places.write_whole(state_dir / FILE, os.fsencode(path) + b"\n")
+
+
+def _recorded(state_dir: Path) -> Path | None:
+    with suppress(OSError):
+        return Path(os.fsdecode((state_dir / FILE).read_bytes().removesuffix(b"\n")) or os.devnull)
+    with suppress(OSError, ValueError, LookupError, TypeError):  # format 1 has only what its supervisor noted
+        return Path(json.loads((state_dir / "service.json").read_text())["config"])
+    return None

@@ -1,0 +1,176 @@
+"""The name of a subscriber's default queue, and what its state remembers of the queues that it has used."""
+
+import json
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
+from enum import StrEnum
+from pathlib import Path
+
+from sr_poll.config import owner, places, search, values
+from sr_poll.config.lines import COMMAND_LINE, blaming
+from sr_poll.config.model import Binding, Config, Origin
+from sr_poll.config.urls import without_password
+from sr_poll.errors import StateError
+from sr_poll.model import DAY
+
+FILE = "queues.json"
+PUBLIC_USERS = ("anonymous", "everyone")
+NOT_CHOSEN_YET = "RANDOM"
+
+
+class Use(StrEnum):
+    OWN = "own"  # once it is no longer the config's queue, it may be emptied and deleted
+    SHARED = "shared"  # others may count on what it holds
+    UNKNOWN = "unknown"  # format 1's `setup` may have made it for this config, and left no state
+
+
+@dataclass
+class KnownQueue:
+    name: str
+    brokers: list[str]  # without passwords
+    ca_file: str | None
+    use: Use
+    bindings: list[Binding] = field(default_factory=list)  # those that we made
+    seen: bool = False  # we have had it, so if it is missing, messages went with it
+
+    def is_same(self, other: "KnownQueue") -> bool:
+        return self.name == other.name and self.is_beside(other)
+
+    def is_beside(self, other: "KnownQueue") -> bool:
+        return not set(self.brokers).isdisjoint(other.brokers)
+
+    def __str__(self) -> str:
+        return f"{self.name} at {self.brokers[0]}"
+
+
+@dataclass
+class Memory:
+    defaults: dict[str, str] = field(default_factory=dict)  # the default queue, for each broker user
+    queues: list[KnownQueue] = field(default_factory=list)
+
+    def find(self, queue: KnownQueue) -> KnownQueue | None:
+        return next(filter(queue.is_same, self.queues), None)
+
+
+def recall(state_dir: Path) -> Memory:
+    try:
+        stored = json.loads((state_dir / FILE).read_text())
+        queues = [KnownQueue(**each) for each in stored["queues"]]
+        for queue in queues:
+            queue.use, queue.bindings = Use(queue.use), [Binding(*each) for each in queue.bindings]
+        return Memory(dict(stored["defaults"]), queues)
+    except (FileNotFoundError, NotADirectoryError):
+        return Memory()
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise StateError(f"cannot read {state_dir / FILE} ({error}). Restore it from a backup") from error
+
+
+@contextmanager
+def remembering(state_dir: Path) -> Iterator[Memory]:
+    """What the block changes is on disk when it ends. Without a change nothing is written, as a disk may be full."""
+    with places.changing(state_dir):
+        memory = recall(state_dir)
+        before = asdict(memory)
+        yield memory
+        if asdict(memory) != before or not (state_dir / FILE).exists():
+            places.write_whole(state_dir / FILE, json.dumps(asdict(memory), indent=1).encode())
+
+
+def forget(state_dir: Path, queue: KnownQueue) -> None:
+    with remembering(state_dir) as memory:
+        memory.queues = [each for each in memory.queues if not each.is_same(queue)]
+
+
+def is_format_1(state_dir: Path) -> bool:
+    """Later formats write our file before the state file, whether that has been migrated since or not."""
+    return os.path.exists(state_dir / places.STATE_FILE) and not os.path.exists(state_dir / FILE)
+
+
+def is_abandoned(state_dir: Path) -> bool:
+    return not owner.owner(state_dir) and state_dir.name not in search.config_names(state_dir.parent.name)
+
+
+def is_read_by_another(state_dir: Path, queue: KnownQueue) -> bool:
+    """By another config of this host: one that was renamed takes a written `queue_name` along."""
+    for other in (file.parent for file in places.state_root().glob(f"*/*/{FILE}")):
+        with suppress(StateError):
+            if other != state_dir and (known := recall(other).find(queue)) and known.seen and not is_abandoned(other):
+                return True
+    return False
+
+
+def current(config: Config) -> KnownQueue:
+    settings = config.settings
+    brokers = [without_password(url) for url in settings.broker]
+    # On MQTT, what we empty, unbind or delete is only this host's sessions.
+    use = Use.SHARED if config.shares_queue and not _is_mqtt(config) else Use.OWN
+    return KnownQueue(settings.queue_name, brokers, settings.ca_file, use)
+
+
+def former(config: Config) -> list[KnownQueue]:
+    """A queue that a flag names is one run's, and does not make a former one of the config's own."""
+    now = current(config)
+    return [] if is_named_by_flag(config) else [q for q in recall(config.state_dir).queues if not q.is_same(now)]
+
+
+def is_named_by_flag(config: Config) -> bool:
+    return COMMAND_LINE in (config.origins.get("queue_name"), config.origins.get("queue_suffix"))
+
+
+def common_name(user: str, program: str, name: str) -> str:
+    """What every name starts with, as Sarracenia's permissions ask. It was the whole name in format 1."""
+    return f"q_{user}.sr_{program}.{name}"
+
+
+def with_queue(config: Config, writing: bool) -> Config:
+    """Fill in the default queue. Unless `writing`, a name that is yet to be chosen at random is only shown."""
+    if not writing:
+        return _with_queue(config, recall(config.state_dir), NOT_CHOSEN_YET)
+    with remembering(config.state_dir) as memory:
+        return _with_queue(config, memory, os.urandom(8).hex())
+
+
+def _with_queue(config: Config, memory: Memory, random: str) -> Config:
+    user, settings = config.broker_user, config.settings
+    common, public = common_name(user, config.program, config.name), user in PUBLIC_USERS
+    if not os.path.exists(config.state_dir / FILE):
+        _inherit(config, memory, common)
+    if settings.queue_name:
+        return replace(config, shares_queue=True)
+    if user not in memory.defaults:
+        with blaming(Origin(config.path), "queue_name"):
+            memory.defaults[user] = values.broker_name(f"{common}.{random if public else _place(config.state_dir)}")
+    expire = DAY if public and "expire" not in config.origins else settings.expire
+    settings = replace(settings, queue_name=memory.defaults[user], expire=expire)
+    return replace(config, settings=settings, shares_queue=settings.queue_name == common)
+
+
+def _inherit(config: Config, memory: Memory, common: str) -> None:
+    """Note what may wait under format 1's name. Strangers have that too if the user is public, so it is not kept."""
+    had_state, public = is_format_1(config.state_dir), config.broker_user in PUBLIC_USERS
+    by_default = not config.settings.queue_name or is_named_by_flag(config)
+    if had_state and by_default and not public:
+        memory.defaults[config.broker_user] = common
+    if by_default and (_is_mqtt(config) or (had_state and public)):
+        use = Use.OWN
+    elif public or not (had_state or by_default):
+        return
+    else:
+        use = Use.SHARED if had_state else Use.UNKNOWN
+    memory.queues.append(replace(current(config), name=common, use=use, bindings=list(config.bindings)))
+
+
+def _place(state_dir: Path) -> str:
+    """The same when a state is lost and made again. Hosts may have one name, so the machine's id counts too."""
+    host, machine = os.uname().nodename, b""
+    with suppress(OSError):
+        machine = Path("/etc/machine-id").read_bytes()
+    number = zlib.crc32(machine + os.fsencode(f"{host} {os.path.realpath(state_dir)}"))
+    return f"{''.join(filter(str.isalnum, host.partition('.')[0]))[:30]}_{number:08x}"
+
+
+def _is_mqtt(config: Config) -> bool:
+    return config.settings.broker[0].startswith("mqtt")
