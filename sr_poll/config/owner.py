@@ -20,6 +20,10 @@ def owner(state_dir: Path) -> Path | None:
     return next(filter(os.path.isfile, (recorded, *others)), None)
 
 
+def is_abandoned(state_dir: Path) -> bool:
+    return not owner(state_dir) and state_dir.name not in search.config_names(state_dir.parent.name)
+
+
 def refuse_another(state_dir: Path, path: Path, *others: Path) -> None:
     """`others` are files that the user may have meant instead."""
     first = owner(state_dir)

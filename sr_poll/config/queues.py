@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 
-from sr_poll.config import owner, places, search, values
+from sr_poll.config import owner, places, values
 from sr_poll.config.lines import COMMAND_LINE, blaming
 from sr_poll.config.model import Binding, Config, Origin
 from sr_poll.config.urls import without_password
@@ -89,15 +89,12 @@ def is_format_1(state_dir: Path) -> bool:
     return os.path.exists(state_dir / places.STATE_FILE) and not os.path.exists(state_dir / FILE)
 
 
-def is_abandoned(state_dir: Path) -> bool:
-    return not owner.owner(state_dir) and state_dir.name not in search.config_names(state_dir.parent.name)
-
-
 def is_read_by_another(state_dir: Path, queue: KnownQueue) -> bool:
     """By another config of this host: one that was renamed takes a written `queue_name` along."""
     for other in (file.parent for file in places.state_root().glob(f"*/*/{FILE}")):
         with suppress(StateError):
-            if other != state_dir and (known := recall(other).find(queue)) and known.seen and not is_abandoned(other):
+            known = recall(other).find(queue)
+            if other != state_dir and known and known.seen and not owner.is_abandoned(other):
                 return True
     return False
 

@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sr_poll.config import places, queues, search
+from sr_poll.config import owner, places, search
 from sr_poll.errors import StateError
 from sr_poll.model import HOUR
 from sr_poll.presence import Presence
@@ -92,8 +92,10 @@ def summaries(program: str, name: str) -> list[Summary]:
 
 def _left_behind(state_dir: Path) -> Trouble | None:
     program, name = state_dir.parent.name, state_dir.name
-    if program not in places.READERS or not queues.is_abandoned(state_dir):
+    if program not in places.READERS or not owner.is_abandoned(state_dir):
         return None
+    from sr_poll.config import queues  # which would double the time that `status` takes
+
     try:
         known = queues.recall(state_dir).queues
         left = [str(queue) for queue in known if queue.seen and not queues.is_read_by_another(state_dir, queue)]
