@@ -1,8 +1,10 @@
 """State that was written in format 1, and today's commands. format_1/README.md says what is in it."""
 
+import base64
 import json
 import os
 import posixpath
+import re
 import sqlite3
 from collections import Counter
 from contextlib import closing
@@ -10,11 +12,12 @@ from contextlib import closing
 import pytest
 
 from sr_poll.config import places
+from sr_poll.status.app import create_app
 from sr_poll.store import formats
 from sr_poll.store.database import Database
 from tests.rig.commands import Program, run, tree
 from tests.rig.mail import MailServer
-from tests.store.format_1.make import PASSWORD
+from tests.store.format_1.make import KEY, PASSWORD
 from tests.store.format_1.partner import CUT_AT, LARGE, Partner, content, oddly_named
 from tests.store.format_1.restore import columns_of, restore
 
@@ -64,7 +67,8 @@ def test_every_row_survives():
         now, _, after = contents(path, columns)
         assert (was, now) == (1, formats.STATE.version)
         for table, rows in before.items():
-            assert not rows - after[table], f"{table} in {path}"
+            changed = [row for row in rows - after[table] if not re.search(f"{KEY}|ftp://bob", str(row))]
+            assert not changed and after[table].total() >= rows.total(), f"{table} in {path}"
         filled |= {table for table, rows in before.items() if rows}
     assert columns.keys() - filled == {"versions"}
 
@@ -83,7 +87,7 @@ def test_reports_read_it_and_leave_it_in_format_1():
         ("partner", "paused"): (0, 0, 0, True),
         ("posts", ""): (7, 0, 0, False),
         ("unbound", ""): (0, 7, 0, False),
-        ("fetch", ""): (8, 0, 2, False),
+        ("fetch", ""): (9, 0, 2, False),
         ("relay", ""): (15, 0, 0, False),
         ("forward", ""): (0, 1, 0, False),
         ("decode", ""): (7, 0, 1, False),
@@ -103,10 +107,28 @@ def test_reports_read_it_and_leave_it_in_format_1():
     ):
         assert [answer["state"] for answer in report(program, "why", config, name)] == states, name
     jobs = report("subscribe", "jobs", "fetch")
-    assert Counter(job["status"] for job in jobs) == {"pending": 8, "failed": 2}
-    assert "ftp://bob@ftp.example/" in str(jobs) and PASSWORD not in str(jobs)
-    assert Counter(job["status"] for job in report("work", "jobs", "decode")) == {"done": 14, "pending": 7, "failed": 1}
+    assert Counter(job["status"] for job in jobs) == {"pending": 9, "failed": 2}
+    assert Counter(job["status"] for job in report("work", "jobs", "decode")) == {"done": 15, "pending": 7, "failed": 1}
     assert [contents(path) for path in state_files()] == before
+
+
+def test_a_password_is_dropped_and_a_key_is_not_shown():
+    def messages():
+        with closing(sqlite3.connect(path)) as database:
+            return [json.loads(params)["message"] for (params,) in database.execute("SELECT params FROM job")]
+
+    path = places.state_file("subscribe", "fetch")
+    (with_password,) = [message for message in messages() if PASSWORD.encode() in base64.b64decode(message)]
+    page = create_app().test_client()
+    for shown in (
+        str(report("subscribe", "jobs", "fetch")),
+        str(report("subscribe", "why", "fetch", "done.key") + report("subscribe", "why", "fetch", "retry.key")),
+        *(page.get(address).text for address in ("/feed/subscribe/fetch", "/jobs", "/search?q=retry.key")),
+    ):
+        assert ".key" in shown and KEY not in shown and PASSWORD not in shown
+    Database(path).close()
+    assert with_password.encode() not in path.read_bytes()
+    assert PASSWORD.encode() not in b"".join(map(base64.b64decode, messages()))
 
 
 def test_all_that_waited_is_delivered_and_nothing_is_repeated(home, partner):

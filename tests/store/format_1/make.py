@@ -5,10 +5,12 @@ import os
 import re
 import shutil
 import socket
+import sqlite3
 import subprocess
 import sys
 import tarfile
 import time
+from contextlib import closing
 from pathlib import Path
 
 from tests.rig.faulty_sources import Scripted
@@ -16,7 +18,7 @@ from tests.store.format_1.partner import LARGE, Partner, oddly_named
 
 HOME = Path("/tmp/format-1-home")
 ARCHIVE = Path(__file__).with_name("home.tar.xz")
-PASSWORD = "bobs-Password"
+PASSWORD, KEY = "bobs-Password", "partners-Key"
 NO_BROKER = ("-post_broker", "local:/dev/null/away.db")
 
 CONFIGS = {
@@ -51,12 +53,6 @@ def do_poll(parent):
     for path in json.load(open("{HOME}/files.json")):
         if path.startswith("/posts/"):
             parent.post(None, parent.destination, path)
-    return True
-
-
-def on_post(parent):
-    if parent.msg.relpath.endswith("unsafe.dat"):
-        parent.msg.set_notice("ftp://bob:{PASSWORD}@ftp.example/", "/../../unsafe.dat")
     return True
 """,
     "subscribe/fetch.conf": f"""
@@ -102,6 +98,14 @@ steps:
 }
 
 
+def announce(base_url, path):
+    """As another publisher would. Ours leave a password out."""
+    notice = f"{time.strftime('%Y%m%d%H%M%S.0', time.gmtime())} {base_url} {path}"
+    fields = json.dumps(["xs_local", "v02.post.other", notice, {"sum": "0,0"}, "text/plain"])
+    with closing(sqlite3.connect(HOME / ".local/state/sr_poll/local-broker.db")) as broker, broker:
+        broker.execute("INSERT INTO message (queue, fields) VALUES ('q_local.sr_subscribe.fetch', ?)", [fields])
+
+
 def live(run, partner):
     """Each round takes its files one stage less far than the round before."""
 
@@ -120,7 +124,9 @@ def live(run, partner):
     partner.missing.add("/files/aside.dat")
     others = [f"{directory}/done.{directory[1:4]}" for directory in (today, "/pinned", "/paused", "/posts")]
     offer(*oddly_named("/files/done"), *oddly_named("/unbound/held"), *others, "/a/level.csv", "/files/bad.dat")
-    offer("/files/aside.dat", "/posts/unsafe.dat")
+    offer("/files/aside.dat", "/keyed/done.key")
+    announce(f"ftp://bob:{PASSWORD}@ftp.example/", "/../../unsafe.dat")  # set aside without a connection
+    announce(f"http://source.example/?key={KEY}", "/keyed/done.key")
     for _ in range(3):
         run("subscribe", "once", "fetch", "-retry_ttl", "0.001")
     run("sarra", "once", "relay")
@@ -129,9 +135,10 @@ def live(run, partner):
     run("subscribe", "once", "fetch")
     run("work", "once", "decode")
 
-    partner.missing.update(oddly_named("/files/retry"))
+    partner.missing.update(oddly_named("/files/retry"), ["/keyed/retry.key"])
     partner.cuts = True
-    offer(*oddly_named("/files/stored"), *oddly_named("/files/retry"), LARGE)
+    offer(*oddly_named("/files/stored"), *oddly_named("/files/retry"), LARGE, "/keyed/retry.key")
+    announce(f"http://source.example/?key={KEY}", "/keyed/retry.key")
     run("subscribe", "once", "fetch")
     run("sarra", "once", "relay", *NO_BROKER)
 
