@@ -11,6 +11,7 @@ from sr_poll.config.urls import WEB, split_url
 from sr_poll.model import NOTHING, Announcement, Listed, to_text
 from sr_poll.store.outbox import Pending
 
+INDEX_PAGES = ("index.html", "index.htm", "index.php")
 USUAL_PORTS = {"http": 80, "https": 443, "ftp": 21, "sftp": 22}
 
 
@@ -61,7 +62,7 @@ class Address:
         self.origin = endpoint.origin
         self._public_origin = replace(endpoint, user=None).origin
         self.query = (split_url(settings.destination).query if self.on_the_web else None) or None
-        self._encoding = settings.encoding
+        self._encoding, self._index_page = settings.encoding, settings.index_page
         # A path in the base URL is honoured by all subscribers on the web, and by only some elsewhere.
         self._hidden = clean(settings.post_base_dir or "") or (self.root if self.on_the_web else "")
         self._base_url = settings.post_base_url or (
@@ -94,7 +95,10 @@ class Address:
         named = {part.partition("=")[0] for part in link.query.split("&")}
         inherited = [part for part in (self.query or "").split("&") if part.partition("=")[0] not in named]
         query = "&".join(filter(None, [link.query, *inherited]))
-        return Location(clean(unquote(link.path, errors="surrogateescape")), query or None)
+        path = clean(unquote(link.path, errors="surrogateescape"))
+        directory, _, page = path.rpartition("/")
+        is_its_index = page == self._index_page or (not link.query and page in INDEX_PAGES)
+        return Location(directory if is_its_index else path, query or None)
 
     def announcement(self, file: Pending) -> Announcement:
         path, base_url, listed = file.path, self._base_url, file.listed
