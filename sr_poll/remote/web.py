@@ -121,7 +121,8 @@ class WebConnection(HttpConnection):
             raise NotAListing(f"{asked} redirects to {reached}, which is not that directory: perhaps a login page")
         if failed:
             raise self.failure(reached, response)
-        return Page(reached.url, response.headers.get("Content-Type", ""), self.read_body(request, response))
+        folder = None if reached.path in (page.path, asked.path) else request.decode(unquote_to_bytes(asked.path))
+        return Page(reached.url, response.headers.get("Content-Type", ""), self.read_body(request, response), folder)
 
     def _look(self, asked: Address) -> tuple[Address, Response]:
         """The headers of a successful reply."""

@@ -66,3 +66,11 @@ def test_folders_in_a_query():
         put(server.root, "pages/d/sub/index.html", index(("?dir=d", "Up"), ("b.nc", "b.nc"), facts=date))
         feed = Program("poll", "feed", "outlet url", f"destination {server.url}/?dir=d", "recursive on", "accept .*")
         assert fetched_from(feed) == ["/b.nc", "/store/a.nc"]
+
+
+def test_a_directory_that_redirects():
+    with Nginx(extra="location = /latest/ { return 302 /run7/; }") as server:
+        for name in ("a.nc", "sub/b.nc"):
+            put(server.root, f"run7/{name}")
+        feed = poller(server, None, "recursive on", "directory /latest", "accept .*")
+        assert fetched_from(feed) == ["/run7/a.nc", "/run7/sub/b.nc"]
