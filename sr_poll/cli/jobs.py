@@ -45,17 +45,15 @@ def drop(call: Call) -> int:
     if bool(ids) == ("failed" in call.options):
         raise ConfigError(f"usage: sr_{call.program} drop CONFIG ID..., or sr_{call.program} drop CONFIG --failed")
     config = call.config()
-    # sr_work queues a step that waits again at its next scan.
-    droppable = ("failed",) if call.program == "work" else ("failed", "pending")
     with Database(config.state_file) as database, database.transaction():
         queue = Jobs(database)
         found = {id: queue.get(id) for id in ids} or {job.id: job for job in queue.find("failed", limit=None)}
-        refused = {id: job for id, job in found.items() if job is None or job.status not in droppable}
+        refused = {id: job for id, job in found.items() if job is None or job.status not in ("failed", "pending")}
         for id in found.keys() - refused.keys():
             queue.drop(id)
     Presence(config.state_dir).signal(signal.SIGUSR1)
     for id, job in refused.items():
-        complain(f"job {id} is {job.status}, not {' or '.join(droppable)}" if job else f"there is no job {id}")
+        complain(f"job {id} is {job.status}" if job else f"there is no job {id}")
     count = len(found) - len(refused)
     say(f"{count} {'job' if count == 1 else 'jobs'} dropped")
     return 1 if refused else 0

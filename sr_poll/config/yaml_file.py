@@ -218,6 +218,10 @@ def _step(node: Node) -> WrittenStep:
     params = _pairs(pairs.pop("params")[1], fold_case=False) if "params" in pairs else {}
     lines = []
     for name, (origin, value) in pairs.items():
+        if name.lower() == "files" and (value.tag.endswith(":null") or _is_character_class(value)):
+            raise refuse(
+                origin, "files: write each pattern in single quotes, or [] for a step that is run only by hand"
+            )
         if name.lower() != "run":
             lines.append(_one_line(name, origin, value))
         elif isinstance(value, SequenceNode):

@@ -104,8 +104,10 @@ def _attempts(jobs: Jobs, job: Job) -> Answer:
 
 
 def _processing(story: items.Story) -> Answer:
-    newest = {job.step: job.status for job, _ in sorted(story.jobs)}
-    state = next((status for status in ("failed", "running", "pending") if status in newest.values()), "done")
+    newest = {job.step: job.status for job, _ in sorted(story.jobs)} | dict.fromkeys(story.dropped, "dropped")
+    state = next(
+        (status for status in ("failed", "running", "pending", "dropped") if status in newest.values()), "done"
+    )
     steps = ", ".join(f"{step} {status}" for step, status in newest.items())
     events = [(line.at, f"{job.step}: {line.event} {line.text}".strip()) for job, log in story.jobs for line in log]
     return Answer(story.path, state, steps or "no step is left to run on it", tuple(sorted(events, key=lambda e: e[0])))

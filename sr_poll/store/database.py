@@ -33,7 +33,7 @@ class Database:
         self.path = path
         self._lock = threading.RLock()
         self._statements = statements
-        self._shared = False
+        self.is_a_copy = False  # of an older format, migrated for readers to share
         with self._translated():
             if not read_only and not path.exists():
                 formats.create(path, format)
@@ -115,7 +115,7 @@ class Database:
 
     def close(self) -> None:
         with self._lock:
-            if not self._shared:
+            if not self.is_a_copy:
                 self._connection.close()
 
     def __enter__(self) -> "Database":
@@ -142,7 +142,7 @@ class Database:
                 unless_current.pop_all()
                 return connection
             if read_only:
-                self._shared = True
+                self.is_a_copy = True
                 with _COPYING:
                     return _migrated_copy(self.path, format)
         formats.migrate_file(self.path, format)

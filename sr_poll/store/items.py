@@ -63,6 +63,7 @@ class Story(NamedTuple):
     path: str
     done: dict[str, float]  # when each step succeeded on the version that is on record
     jobs: list[tuple[Job, list[LogLine]]]  # oldest first
+    dropped: list[str]  # the steps that an operator gave up on
 
 
 class Items:
@@ -159,10 +160,13 @@ def stories(database: Database, name: str, limit: int = 100) -> list[Story]:
         known = [item] if (item := items.get(name)) else []
     else:
         known = items.named(name, limit)
-    found = {item.path: Story(item.path, item.done, []) for item in known}
+    found = {
+        item.path: Story(item.path, item.done, [], [step for step, id in item.jobs.items() if not jobs.get(id)])
+        for item in known
+    }
     for job in reversed(jobs.find(name=name, limit=limit)):
         path = job.file or ""
-        found.setdefault(path, Story(path, {}, [])).jobs.append((job, jobs.log(job.id)))
+        found.setdefault(path, Story(path, {}, [], [])).jobs.append((job, jobs.log(job.id)))
     return list(found.values())
 
 

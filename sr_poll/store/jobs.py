@@ -135,10 +135,6 @@ class Jobs:
             self._database.execute("UPDATE job SET finished = NULL WHERE id = ?", id)
             self.complete(id, now, reason)
 
-    def relocate(self, id: int, file: str) -> None:
-        """Point a failed job at the place that its file was moved to, under the same base name."""
-        self._database.execute("UPDATE job SET file = ? WHERE id = ? AND status = 'failed'", to_blob(file), id)
-
     def recover(self, now: float) -> int:
         """Requeue the running jobs of owners that have died. Returns how many."""
         with self._database.transaction():

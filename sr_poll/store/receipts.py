@@ -1,14 +1,8 @@
 """A subscriber's history: what it stored where, which versions it has had, and its unfinished downloads."""
 
-import os
-import threading
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from sr_poll.config.places import state_root
-from sr_poll.errors import StateError
 from sr_poll.identity import canonical
 from sr_poll.model import to_bytes, to_text
 from sr_poll.store.database import Database, Row
@@ -99,44 +93,6 @@ class Receipts:
 
     def drop_partial(self, path: str) -> None:
         self._database.execute("DELETE FROM partials WHERE path = ?", to_bytes(path))
-
-
-class AllReceipts:
-    """Those of all of this user's subscribers, since several may share a directory. Safe from any thread."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._opened: dict[Path, tuple[os.stat_result, Database]] = {}
-
-    def latest(self, target: str) -> Receipt | None:
-        found = []
-        with self._lock:
-            for program in ("subscribe", "sarra"):
-                for path in (state_root() / program).glob("*/state.db"):
-                    with suppress(StateError, OSError):
-                        found.append(Receipts(self._database(path)).at(target))
-        return max(filter(None, found), key=lambda receipt: receipt.at, default=None)
-
-    def close(self) -> None:
-        with self._lock:
-            while self._opened:
-                self._opened.popitem()[1][1].close()
-
-    def _database(self, path: Path) -> Database:
-        """Opened again once the file has been written to: it may have been replaced, or migrated."""
-        now = path.stat()
-        if path in self._opened:
-            then, database = self._opened[path]
-            if (then.st_ino, then.st_mtime_ns) == (now.st_ino, now.st_mtime_ns):
-                return database
-            self._opened.pop(path)[1].close()
-        self._opened[path] = now, Database(path, read_only=True)
-        return self._opened[path][1]
-
-
-def latest_anywhere(target: str) -> Receipt | None:
-    with closing(AllReceipts()) as receipts:
-        return receipts.latest(target)
 
 
 def _receipt(row: Row) -> Receipt:

@@ -13,7 +13,8 @@ from sr_poll.config.model import Config
 from sr_poll.disk import sync_path
 from sr_poll.errors import BadMessage
 from sr_poll.store.database import Database
-from sr_poll.store.receipts import AllReceipts, Receipt, Receipts
+from sr_poll.store.other_states import STORING, OtherStates
+from sr_poll.store.receipts import Receipt, Receipts
 from sr_poll.subscribe import disk
 from sr_poll.subscribe.placement import Placement, other_names
 from sr_poll.subscribe.task import Task
@@ -28,7 +29,7 @@ class LocalNames:
 
     def __init__(self, config: Config, database: Database) -> None:
         self._config, self._database = config, database
-        self._receipts, self._everywhere = Receipts(database), AllReceipts()
+        self._receipts, self._states = Receipts(database), OtherStates()
 
     def find(self, placement: Placement, source: str, path: str) -> str | None:
         """Where that remote file is, or would be. None if its name is another's, and it is nowhere else."""
@@ -72,8 +73,11 @@ class LocalNames:
         return target
 
     def drop_earlier_versions(self, tasks: Sequence[Task]) -> None:
-        """Of files that have taken their name back, so that no stale copy stays where they were kept."""
-        for task in tasks:
+        """Of files that have taken their name back, so that no stale copy stays where they were kept.
+
+        Not where that copy was passed on: whoever was told of it may yet come for it.
+        """
+        for task in () if self._config.settings.work or self._config.relays else tasks:
             if task.displaced:
                 for name in other_names(task.placement, task.source, task.remote_path):
                     if (kept := self._holder(name)) and kept.source == task.source:
@@ -82,7 +86,7 @@ class LocalNames:
                             self._receipts.remove(name)
 
     def close(self) -> None:
-        self._everywhere.close()
+        self._states.close()
 
     def _displace(self, holder: Receipt, task: Task) -> None:
         """A second link, so that the name is never absent. It is on record before the name changes hands: a crash in
@@ -120,7 +124,8 @@ class LocalNames:
         receipt = self._receipts.at(name)
         if not (receipt and _is_untouched(name, receipt)):
             _await_its_receipt(name)
-            receipt = self._everywhere.latest(name)
+            found = self._states.ask(STORING, lambda database: Receipts(database).at(name))
+            receipt = max(found, key=lambda each: each.at, default=None)
         return receipt if receipt and receipt.holds_a_file else None
 
 

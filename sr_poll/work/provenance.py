@@ -2,24 +2,17 @@
 
 import os
 import stat
-import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from functools import lru_cache
-from pathlib import Path
-from typing import TypeVar
 
-from sr_poll.config import places
-from sr_poll.errors import StateError
 from sr_poll.store.database import Database
 from sr_poll.store.items import MOVE, Deliveries, Item, Items, Origin, Stamp, real_path
 from sr_poll.store.jobs import Job, Jobs
+from sr_poll.store.other_states import STORING, OtherStates
 from sr_poll.store.receipts import Receipt, Receipts
 from sr_poll.work.handover import Older
 from sr_poll.work.stamps import SAMPLE, contents, look, sample, unchanged
-
-T = TypeVar("T")
 
 RETRY_MARGIN = 2  # seconds before a retry in which its file is left alone
 
@@ -30,12 +23,11 @@ def version(stamp: Stamp, checksum: int) -> str:
 
 
 class Provenance:
-    """Safe between threads. State files are kept open until `close`, as they are asked about each file that moves."""
+    """Safe between threads."""
 
     def __init__(self, watched: Iterable[str]) -> None:
         self._watched = list(watched)
-        self._root, self._lock = str(places.state_root()), threading.Lock()
-        self._open: dict[tuple[str, int], Database] = {}
+        self._states = OtherStates()
 
     def origin(self, item: Item) -> Origin:
         if origin := item.origin or self._delivered(item.path, version(item.stamp, item.sample)):
@@ -50,7 +42,7 @@ class Provenance:
 
     def receipt(self, path: str) -> Receipt | None:
         """That of the last file that was stored there, as several subscribers may share a directory."""
-        receipts = self._ask(("subscribe", "sarra"), lambda database: self._receipt(Receipts(database), path))
+        receipts = self._states.ask(STORING, lambda database: self._receipt(Receipts(database), path))
         newest = max(receipts, key=lambda receipt: receipt.at, default=None)
         return newest if newest and newest.holds_a_file else None
 
@@ -72,22 +64,20 @@ class Provenance:
     def awaits_retry(self, path: str) -> bool:
         """Whether the stage that has it has failed on it, and will not look at it for a while."""
         soon = time.time() + RETRY_MARGIN
-        jobs = self._ask(["work"], lambda database: _next_job(database, path))
+        jobs = self._states.ask(["work"], lambda database: _next_job(database, path))
         return bool(jobs) and all(
             job.step != MOVE and job.status == "pending" and job.not_before > soon for job in jobs
         )
 
     def close(self) -> None:
-        with self._lock:
-            while self._open:
-                self._open.popitem()[1].close()
+        self._states.close()
 
     def _delivered(self, path: str, version: str) -> Origin | None:
-        origins = self._ask(["work"], lambda database: Deliveries(database).origin(path, version))
+        origins = self._states.ask(["work"], lambda database: Deliveries(database).origin(path, version))
         return max(origins, key=lambda origin: origin.at, default=None)
 
     def _is_processed(self, path: str, stamp: Stamp) -> bool:
-        items = self._ask(["work"], lambda database: Items(database).get(path))
+        items = self._states.ask(["work"], lambda database: Items(database).get(path))
         return bool(items) and all(item.done and not item.jobs and unchanged(item, path, stamp) for item in items)
 
     def _receipt(self, receipts: Receipts, path: str) -> Receipt | None:
@@ -100,30 +90,6 @@ class Provenance:
                 return receipt
         named = receipts.named(os.path.basename(path), most=5)
         return next((receipt for receipt in named if real_path(receipt.target) == path), None)
-
-    def _ask(self, programs: Iterable[str], question: Callable[[Database], T | None]) -> list[T]:
-        answers = []
-        with self._lock:
-            for path in self._state_files(programs):
-                with suppress(OSError, StateError):
-                    if (key := (path, os.stat(path).st_ino)) not in self._open:
-                        self._open[key] = Database(Path(path), read_only=True, statements=8)
-                    if answer := question(self._open[key]):
-                        answers.append(answer)
-        return answers
-
-    def _state_files(self, programs: Iterable[str]) -> list[str]:
-        """Listed afresh, as a program that has just started may have stored this very file."""
-        found = []
-        for program in programs:
-            with suppress(OSError):
-                found += [_state_file(self._root, program, name) for name in os.listdir(f"{self._root}/{program}")]
-        return found
-
-
-@lru_cache(1024)
-def _state_file(root: str, program: str, name: str) -> str:
-    return os.path.join(root, program, name, places.state_file(program, name).name)
 
 
 def _next_job(database: Database, path: str) -> Job | None:

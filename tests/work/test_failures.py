@@ -23,13 +23,15 @@ def test_other_files_that_succeed_do_not_clear_a_failure(stages, capsys):
 
 
 @pytest.mark.parametrize("failed_to", [[], "failed"])
-def test_a_dropped_job_is_not_queued_again(stages, failed_to):
+def test_a_dropped_job_is_not_queued_again(stages, failed_to, capsys):
     steps = stages.script("check", CHECK), stages.script("next", after="check")
     out, failed_to = stages.folder("out"), failed_to and stages.directory / failed_to
     config = stages.config(*steps, retries=0, move_to=out, failed_to=failed_to)
     stages.move_in(stages.inbox / "a", "bad")
     assert not stages.once(config)
-    stages.jobs(config).drop(1)
+    assert main("work", ["drop", str(config.path), "--failed"]) == 0
+    main("work", ["why", str(config.path), "a"])
+    assert "check dropped" in capsys.readouterr().out
     assert stages.once(config) and stages.once(config)
     assert (stages.runs(), stages.troubles(config), os.listdir(out)) == (["check in/a"], [], [])
     stages.move_in(stages.inbox / "a", "good")

@@ -55,6 +55,11 @@ def test_exclusive_may_be_written_in_any_case(stages):
     assert stages.config(stages.script("step", resource="Exclusive")).steps[0].resource == "EXCLUSIVE"
 
 
+def test_files_with_no_value_is_refused(stages):
+    with pytest.raises(ConfigError, match="only by hand"):
+        stages.config(stages.script("step", files=None))
+
+
 def test_a_date_in_files_is_refused_as_it_would_match_nothing(stages):
     with pytest.raises(ConfigError, match="no pattern works here"):
         stages.config(stages.script("step", files=["${YYYYMMDD}.*"]))
@@ -164,7 +169,7 @@ def test_completion_outlives_the_job_while_the_file_is_there(stages):
     for _ in range(3):
         stages.once(config)
     database = stages.enter_context(Database(config.state_file, read_only=True))
-    ((path, done, jobs),) = stories(database, "a")
+    ((path, done, jobs, _),) = stories(database, "a")
     assert (path, list(done), jobs, len(stages.runs())) == (str(file), ["step"], [], 1)
     file.unlink()
     stages.once(config)
