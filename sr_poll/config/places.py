@@ -46,7 +46,7 @@ def changing(state_dir: Path) -> Iterator[None]:
     """One process at a time changes the small files of a state."""
     try:
         make_private_dir(state_dir)
-        with (state_dir / "changing").open("a") as lock:
+        with open(state_dir / "changing", "a", opener=lambda path, flags: os.open(path, flags, 0o600)) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
     except OSError as error:

@@ -94,7 +94,7 @@ def _left_behind(state_dir: Path) -> Trouble | None:
     program, name = state_dir.parent.name, state_dir.name
     if program not in places.READERS or not owner.is_abandoned(state_dir):
         return None
-    from sr_poll.config import queues  # which would double the time that `status` takes
+    from sr_poll.config import queues  # seldom needed, and `status` should start quickly
 
     try:
         known = queues.recall(state_dir).queues
