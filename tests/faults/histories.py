@@ -1,0 +1,206 @@
+"""Random histories of files, with random misbehaviour, through poll, broker, subscribe and work.
+
+The rule: each file's last content is at the destination, or `status` is not ok and `why` names the file. And nothing
+is ever stored that its source did not hold. Once the misbehaviour ends, all must arrive with no help.
+"""
+
+import hashlib
+import os
+import random
+import re
+import signal
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from sr_poll.config.load import load
+from sr_poll.presence import Presence
+from sr_poll.service import daemon
+from sr_poll.status.summary import summaries
+from sr_poll.status.why import why
+from tests.faults.partners import STYLES, TOKEN, FtpBox, SftpBox, Vault, WebSite
+from tests.rig.commands import Program, tree
+from tests.rig.processes import wait_until
+
+WITNESS = Path(__file__).with_name("shim") / "witness.py"
+PATIENCE = 150
+SAYS_ALL_IS_WELL = r"announced at \S+"
+FOLDERS = ("20270101", "20270102", "20270103")
+NAMES = ("level.csv", "a.grib2", "CYUL_0600", "b c.nc")
+
+
+class History:
+    def __init__(self, folder, broker, seed):
+        self.folder, self.broker, self.random = Path(folder), broker, random.Random(seed)
+        self.cleanup, self.events, self.collected = ExitStack(), [], set()
+        self._clock = (time.time() - 30 * 3600) // 60 * 60
+        self._paused = []
+
+    def __enter__(self):
+        with ExitStack() as cleanup:
+            self.vault = cleanup.enter_context(Vault())
+            styles = self.random.sample(sorted(STYLES), 2)
+            self.events.append(f"indexes: {styles}")
+            self.sites = [WebSite(f"web{n}", cleanup, self.folder, style, self.vault) for n, style in enumerate(styles)]
+            self.boxes = [FtpBox("ftp", cleanup), SftpBox("sftp", cleanup)]
+            self.partners = [*self.sites, *self.boxes]
+            self.programs = self._programs()
+            for program in self.programs:
+                cleanup.callback(daemon.stop, Presence(program.state))
+                program.run("start")
+            self.cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self.cleanup.close()
+
+    def play(self, rounds):
+        for _ in range(rounds):
+            for partner in self.partners:
+                offered = partner.faults_on_offer
+                partner.misbehave(self.random.sample(offered, min(len(offered), self.random.choice((0, 1, 1, 2)))))
+                self.events.append(f"{partner.name}: {sorted(partner.faults)}")
+            for _ in range(14):
+                self.random.choices((self._write, self._pause_an_upload, self._wait, self._kill), (16, 3, 4, 1))[0]()
+            self._until(lambda: not self._unexplained(), "neither delivered nor explained", self._unexplained)
+            self._finish_uploads()
+            self._until(lambda: not self._unexplained(), "neither delivered nor explained", self._unexplained)
+            for partner in self.partners:
+                partner.misbehave(())
+            self.events.append("all behave")
+            self._until(lambda: not self._undelivered(), "not delivered", self._undelivered)
+        self._until(lambda: not self._troubles(), "not ok", self._troubles)
+        assert not [seen for seen in self.vault.seen if TOKEN in str(seen[2])], "a token leaked"
+        assert "Traceback" not in "".join(program.log() for program in self.programs), self._story()
+
+    def _programs(self):
+        broker, inbox = [f"broker {self.broker.url}", f"exchange {self.broker.exchange}"], self.folder / "in"
+        for name in ("in", "done"):
+            (self.folder / name).mkdir()
+        (self.folder / "landings").touch()
+        steps = ["steps:", "  - name: read", "    run: cksum"]
+        work = Program("work", "stage", f"watch: [{inbox}]", f"move_to: {self.folder}/done", *steps, suffix=".yaml")
+        self.broker.connect().declare_exchange(self.broker.exchange)
+        self.fetchers, environment = {}, {"FAULT_LANDINGS": str(self.folder / "landings")}
+        common = [*broker, "work stage", f"plugin {WITNESS}", f"directory {inbox}"]
+        for name, partners, lines in (
+            ("sites", self.sites, ["instances 2", "accept http.*"]),
+            ("boxes", self.boxes, ["delete on", "delete_after 1h", "accept s?ftp.*"]),
+        ):
+            fetcher = Program("subscribe", name, *common, *lines, environment=environment)
+            fetcher.run("setup")
+            self.fetchers |= dict.fromkeys(partners, fetcher)
+        feeds = [line.replace(" ", ": ", 1) for line in (*broker, "sleep 0.3", "settle 0.2")] + ["feeds:"]
+        for partner in self.partners:
+            lines = [f"destination: {partner.url}", *partner.lines, f"directory: {partner.path}/pub"]
+            feeds += [
+                f"  - name: {partner.name}",
+                *(f"    {line}" for line in lines),
+                "    reject: '.*done'",
+                "    accept: '.*'",
+            ]
+        return [work, *dict.fromkeys(self.fetchers.values()), Program("poll", "partners", *feeds, suffix=".yaml")]
+
+    def _version(self):
+        partner, path = self.random.choice(self.partners), "/".join(map(self.random.choice, (FOLDERS, NAMES)))
+        if partner.latest and self.random.random() < 0.4:
+            path = self.random.choice(sorted(partner.latest))
+        before = partner.latest.get(path)
+        size = len(before) if before and self.random.random() < 0.5 else int(2 ** self.random.uniform(7, 16))
+        label = f"{partner.name} {path} {len(self.events)}\n".encode()
+        return partner, path, label + self.random.randbytes(size - len(label))
+
+    def _later(self):
+        self._clock += self.random.choice((60, 67, 133, 900))
+        return self._clock
+
+    def _write(self):
+        partner, path, data = self._version()
+        if partner.may_write(path):
+            self.events.append(f"{partner.name}: {path} has {len(data)} bytes")
+            partner.write(path, data, self._later())
+
+    def _pause_an_upload(self):
+        partner, path, data = self._version()
+        if partner.may_write(path):
+            self.events.append(f"{partner.name}: {path} has half of {len(data)} bytes")
+            partner.write(path, data[: len(data) // 2], self._later(), is_whole=False)
+            self._paused.append((partner, path, data))
+
+    def _finish_uploads(self):
+        while self._paused:
+            partner, path, data = self._paused.pop()
+            self.events.append(f"{partner.name}: {path} is whole")
+            partner.write(path, data, self._later())
+
+    def _wait(self):
+        time.sleep(self.random.uniform(0.1, 0.8))
+
+    def _kill(self):
+        program = self.random.choice(self.programs)
+        self.events.append(f"a worker of {program.name} is killed")
+        with suppress(ProcessLookupError):
+            os.kill(Presence(program.state).notes()["workers"][0], signal.SIGKILL)
+
+    def _collect(self):
+        """As the next stage does."""
+        for file in filter(Path.is_file, sorted((self.folder / "done").rglob("*"))):
+            if ".sr_work" not in file.parts and ".srpart-" not in file.name:
+                taken = file.replace(self.folder / "taken")
+                self.collected.add((file.name, hashlib.sha256(taken.read_bytes()).hexdigest()))
+
+    def _check_nothing_is_invented(self):
+        held = {
+            (path.rpartition("/")[2], hashlib.sha256(data).hexdigest())
+            for partner in self.partners
+            for data, path in partner.held.items()
+        }
+        landed = {tuple(line.rsplit(" ", 1)) for line in (self.folder / "landings").read_text().splitlines()}
+        assert landed | self.collected <= held, f"stored: {(landed | self.collected) - held}\n{self._story()}"
+
+    def _undelivered(self):
+        return [
+            (partner, path)
+            for partner in self.partners
+            for path, data in partner.latest.items()
+            if data and (path.rpartition("/")[2], hashlib.sha256(data).hexdigest()) not in self.collected
+        ]
+
+    def _unexplained(self):
+        return [(partner, path) for partner, path in self._undelivered() if not self._is_explained(partner, path)]
+
+    def _is_explained(self, partner, path):
+        """By a job that waits, or by a pass that fails."""
+        url, fetcher = f"{partner.url}{partner.path}/pub/{path}", self.fetchers[partner]
+        if summaries("subscribe", fetcher.name)[0].health != "ok" and any(
+            answer.file == url and answer.state in ("pending", "failed") and "delete" not in answer.text
+            for answer in why(load("subscribe", fetcher.name), url)
+        ):
+            return True
+        (feed,) = (feed for feed in summaries("poll", "partners") if feed.feed == partner.name)
+        (config,) = (config for config in load("poll", "partners").members if config.feed == partner.name)
+        return feed.health != "ok" and any(
+            answer.file.endswith(path) and answer.state != "absent" and not re.fullmatch(SAYS_ALL_IS_WELL, answer.text)
+            for answer in why(config, url)
+        )
+
+    def _troubles(self):
+        feeds = [feed for program in self.programs for feed in summaries(program.kind, program.name)]
+        return [(feed.label, feed.health, feed.troubles) for feed in feeds if feed.health != "ok"]
+
+    def _until(self, condition, complaint, culprits):
+        def holds():
+            time.sleep(0.2)
+            self._collect()
+            self._check_nothing_is_invented()
+            return condition()
+
+        def explain():
+            named = [(getattr(who, "name", who), *rest) for who, *rest in culprits()]
+            return f"{complaint}: {named}\nleft in the inbox: {sorted(tree(self.folder / 'in'))}\n{self._story()}"
+
+        wait_until(holds, PATIENCE, explain)
+
+    def _story(self):
+        logs = (f"--- {program.name}\n{program.log()[-3000:]}" for program in self.programs)
+        return "\n".join([*self.events, *logs])
