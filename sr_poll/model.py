@@ -9,6 +9,10 @@ from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 SECOND, MINUTE, HOUR, DAY = 1, 60, 3600, 86400
+ZONE_STEP = 15 * MINUTE  # every zone's offset is a multiple
+WIDEST_ZONE = 15 * HOUR
+PAGE_TYPES = ("text/html", "application/xhtml+xml")
+PAGE_ENDINGS = (".html", ".htm", ".xhtml", ".shtml", ".php", ".asp", ".aspx", ".jsp", ".cfm", ".cgi")
 NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 Kind = Literal["file", "dir", "link"]
@@ -32,6 +36,12 @@ def printable(text: str) -> str:
 
 def _escaped(char: str) -> str:
     return f"\\x{ord(char) - 0xDC00:02x}" if "\udc80" <= char <= "\udcff" else ascii(char)[1:-1]
+
+
+def rounding(size: int) -> float:
+    """How far off a rounded size may be. `1M` may be anything up to 2 MiB, and its M may be a million."""
+    unit = 1 << 10 * max(1, (size.bit_length() - 1) // 10)
+    return (unit / 10 if size % unit and size > unit else unit) + size / 10
 
 
 class Entry(NamedTuple):

@@ -9,7 +9,7 @@ from functools import cache
 
 from sr_poll.config.model import Config
 from sr_poll.errors import RemoteError, Unsupported, stops_everything
-from sr_poll.model import HOUR, SECOND, Entry
+from sr_poll.model import HOUR, SECOND, WIDEST_ZONE, Entry
 from sr_poll.poll import change
 from sr_poll.poll.change import Change
 from sr_poll.poll.questions import Questions, Subject
@@ -112,7 +112,7 @@ class Ages:
             )
             # The server dated its directory when the file came. If that is before our last pass, it is behind.
             if changed_at is not None and changed_at < covered:
-                if known is None and covered - changed_at < change.WIDEST_ZONE:
+                if known is None and covered - changed_at < WIDEST_ZONE:
                     self._lag = max(self._lag, covered - changed_at)
                 written += now - changed_at
             unannounced.note(entry.name, unannounced.of(entry)._replace(written=written, arrived=arrived))
@@ -129,7 +129,7 @@ class Ages:
         if look.has_own_time(entry):
             return 0
         if arrived or self._suspects.seen_shift is None:
-            return change.WIDEST_ZONE
+            return WIDEST_ZONE
         return HOUR if self._suspects.shift or self._zone_is_written else 0  # the witness may be from the summer
 
     def _written(self, look: Look, entry: Entry, questions: Questions, now: float) -> float:
@@ -172,5 +172,5 @@ def _is_another_version(before: change.Version | None, entry: Entry, limit: floa
         return True
     moved = change.compare(before, entry)
     if moved is Change.MAYBE and before.precision == entry.precision:
-        return (entry.mtime or 0) > max(before.mtime or 0, limit - change.WIDEST_ZONE)
+        return (entry.mtime or 0) > max(before.mtime or 0, limit - WIDEST_ZONE)
     return moved is Change.SURE

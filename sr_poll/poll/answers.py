@@ -1,10 +1,7 @@
 """What the server's own answer about a file is worth, and what a download can be held to. Pure decisions."""
 
-from sr_poll.model import DAY, SECOND, Entry
+from sr_poll.model import DAY, PAGE_ENDINGS, PAGE_TYPES, SECOND, WIDEST_ZONE, Entry
 from sr_poll.poll import change
-
-PAGE_TYPES = ("text/html", "application/xhtml+xml")
-PAGE_ENDINGS = (".html", ".htm", ".xhtml", ".shtml", ".php", ".asp", ".aspx", ".jsp")
 
 Time = tuple[float | None, int, bool]  # the mtime, precision and zone_known of `Listed`
 NO_TIME = (None, 0, False)
@@ -31,9 +28,7 @@ def agrees(entry: Entry, answer: Entry) -> bool:
     if entry.mtime is None or answer.mtime is None:
         return True
     if entry.precision == DAY:
-        return any(
-            -change.WIDEST_ZONE <= answer.mtime - mtime <= DAY + change.WIDEST_ZONE for mtime in change.readings(entry)
-        )
+        return any(-WIDEST_ZONE <= answer.mtime - mtime <= DAY + WIDEST_ZONE for mtime in change.readings(entry))
     return change.zone_shift(entry, answer) is not None
 
 

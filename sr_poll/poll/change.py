@@ -2,12 +2,10 @@
 
 from enum import Enum
 
-from sr_poll.model import DAY, HOUR, MINUTE, SECOND, Entry
+from sr_poll.model import DAY, HOUR, MINUTE, SECOND, WIDEST_ZONE, ZONE_STEP, Entry, rounding
 from sr_poll.store.record import LONGEST_RECHECK, Known
 from sr_poll.store.sightings import Sighting
 
-ZONE_STEP = 15 * MINUTE  # every zone's offset is a multiple
-WIDEST_ZONE = 15 * HOUR
 CLOCK_SLACK = 2 * MINUTE
 
 Version = Known | Sighting | Entry
@@ -41,13 +39,7 @@ def same_size(one: Version, other: Entry) -> bool:
     if bool(one.size_exact) == other.size_exact:
         return one.size == other.size
     rounded = other.size if one.size_exact else one.size
-    return abs(one.size - other.size) <= _rounding(rounded)
-
-
-def _rounding(size: int) -> float:
-    """How far off a rounded size may be. `1M` may be anything up to 2 MiB, and its M may be a million."""
-    unit = 1 << 10 * max(1, (size.bit_length() - 1) // 10)
-    return (unit / 10 if size % unit and size > unit else unit) + size / 10
+    return abs(one.size - other.size) <= rounding(rounded)
 
 
 def readings(entry: Version) -> list[float]:

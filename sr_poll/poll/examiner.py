@@ -58,6 +58,7 @@ class Findings:
     vanished: Sequence[str] = ()
     passed_over: list[Known] = field(default_factory=list)
     sightings: Mapping[str, Sighting | None] = field(default_factory=dict)
+    unanswered: dict[str, str] = field(default_factory=dict)  # why it cannot be told whether these have changed
 
 
 class _Candidate(NamedTuple):
@@ -195,6 +196,8 @@ class Examiner:
             if not known or self._has_changed(candidate, reply := questions.reply(entry.name)):
                 news.append(candidate)
                 continue
+            if reply.trouble and entry.mtime is None and known.stamp is not None:
+                findings.unanswered[entry.name] = reply.trouble
             is_unanswered_link = entry.kind == "link" and entry.mtime is None and known.mtime is not None
             if not is_unanswered_link:
                 findings.refreshed.append(self._refreshed(known, entry, reply, look.asked))

@@ -62,6 +62,7 @@ class Inspection:
             listed = ", ".join(f"{root}/" for root in roots[:10])
             return f"{directory}/ is not listed: a pass starts at {listed}, and obeys prune, recursive and max_depth"
         visit = walk.visit_to(max((root for root in roots if is_under(directory, root)), key=len))
+        look = None
         try:
             look = reader.read(visit, time.monotonic(), reader.ask(visit).result())
             for below in directory[len(visit.path) :].split("/")[1:]:
@@ -76,6 +77,10 @@ class Inspection:
                     return f"{visit.path}/ leads to another server, or back up"
                 look = reader.read(visit, time.monotonic(), reader.ask(visit).result())
         except Missing:
+            # A dated directory may not exist yet. For any other that should be there, a pass fails too.
+            dated = all(target.dated for target, _ in visit.scopes)
+            if (visit.path.rpartition("/")[2] in look.subdirectories) if look else not dated:
+                raise
             return None
         if look.cut_short and not any(name in names for names in (look.files, look.vetoed, look.failed)):
             return cut_short(directory, look.cut_short)

@@ -11,7 +11,7 @@ from sr_poll.config.credentials import Credentials
 from sr_poll.config.settings import Settings
 from sr_poll.config.urls import split_url, without_password
 from sr_poll.errors import LoginRefused, Missing, NotAListing, RemoteError, Unreachable, Untrusted
-from sr_poll.model import HOUR, MINUTE, Entry, Listing, Page
+from sr_poll.model import HOUR, MINUTE, WIDEST_ZONE, ZONE_STEP, Entry, Listing, Page
 from sr_poll.poll import change, starter
 from sr_poll.poll.address import clean
 from sr_poll.poll.result import cut_short
@@ -139,7 +139,7 @@ def _time_zone(site: Site, path: str, listing: Listing, settings: Settings) -> t
     with suppress(RemoteError):
         shift = change.zone_shift(newest, site.stat(f"{path}/{newest.name}").result())
     ahead = _mtime(newest) - time.time()
-    if not shift and change.ZONE_STEP < ahead < change.WIDEST_ZONE:
+    if not shift and ZONE_STEP < ahead < WIDEST_ZONE:
         shift, how = int(-(-ahead // HOUR)) * HOUR, "at least "  # some servers answer in local time too
     else:
         how = ""

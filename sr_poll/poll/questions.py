@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from enum import Enum
 from typing import NamedTuple
 
-from sr_poll.errors import RemoteError, stops_everything
+from sr_poll.errors import Missing, RemoteError, stops_everything
 from sr_poll.model import DAY, Entry
 from sr_poll.poll import answers, change
 from sr_poll.poll.change import Change
@@ -26,6 +26,7 @@ class Worth(Enum):
 class Reply(NamedTuple):
     worth: Worth
     answer: Entry | None = None
+    trouble: str | None = None  # why there is no answer, unless that is because the file has gone
 
     @property
     def agreed(self) -> Entry | None:
@@ -70,14 +71,16 @@ class Questions:
                 except RemoteError as error:
                     if stops_everything(error):
                         raise
-                    self.replies[entry.name] = Reply(Worth.REFUSED)
+                    self.replies[entry.name] = Reply(
+                        Worth.REFUSED, trouble=None if isinstance(error, Missing) else str(error)
+                    )
         finally:
             for *_, future in futures:
                 future.cancel()
 
     def _weigh(self, entry: Entry, known: Known | None, answer: Entry) -> Reply:
         if answer.kind == "dir" or answers.is_a_notice(entry, answer):
-            return Reply(Worth.AT_ODDS)
+            return Reply(Worth.AT_ODDS, trouble=None if answer.kind == "dir" else "a web page came in its place")
         if known and self._reader.address.on_the_web and self._is_stale(entry, known, answer):
             return Reply(Worth.STALE, answer)
         if not answers.agrees(entry, answer):

@@ -39,6 +39,13 @@ class PassResult:
                 f"{len(look.failed)} in {look.visit.path}/ wait for the next pass, such as {name}: {reason}"
             )
 
+    def note_unanswered(self, path: str, reasons: dict[str, str]) -> None:
+        if reasons:
+            name, reason = next(iter(reasons.items()))
+            self.problems.append(
+                f"cannot tell whether {len(reasons)} in {path}/ have changed, such as {name}: {reason}"
+            )
+
     def note_failures(self, origin: str, failures: dict[str, RemoteError]) -> None:
         for path, error in sorted(failures.items()):
             if not (stops_everything(error) if self.directories else isinstance(error, Unreachable)):

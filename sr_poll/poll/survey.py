@@ -51,7 +51,9 @@ class Survey:
                     continue
                 result.note_look(look)
                 try:
-                    yield from self.examiner.examine(look)
+                    for findings in self.examiner.examine(look):
+                        result.note_unanswered(look.visit.path, findings.unanswered)
+                        yield findings
                 except RemoteError as error:
                     walk.fail(look.visit.path, error)
                 yield Findings(look.visit.path)  # so that the caller can stop between directories

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Collection, Sequence
 from itertools import islice
 
-from sr_poll.model import MINUTE, SECOND, Entry
+from sr_poll.model import MINUTE, SECOND, WIDEST_ZONE, Entry
 from sr_poll.poll import change
 
 # How many of a directory's newest files are asked about although our clock calls them old.
@@ -53,9 +53,9 @@ class Suspects:
         if not stamped:
             return set()
         # A file dated far ahead must not hide the others.
-        plausible = [mtime for mtime, _ in stamped if mtime <= now + change.WIDEST_ZONE]
+        plausible = [mtime for mtime, _ in stamped if mtime <= now + WIDEST_ZONE]
         stamps = {max(stamped)[0], max(plausible, default=None)}
-        recent = bool(plausible) and max(plausible) >= now - change.WIDEST_ZONE
+        recent = bool(plausible) and max(plausible) >= now - WIDEST_ZONE
         if self.watching:
             most = WATCHED_RECENT if recent else WATCHED_OLD
         else:

@@ -7,12 +7,23 @@ import re
 from enum import Enum
 from typing import NamedTuple
 
-from sr_poll.model import DAY, HOUR, MINUTE, SECOND, Announcement, Entry, Listed
+from sr_poll.model import (
+    DAY,
+    HOUR,
+    MINUTE,
+    PAGE_ENDINGS,
+    PAGE_TYPES,
+    SECOND,
+    WIDEST_ZONE,
+    ZONE_STEP,
+    Announcement,
+    Entry,
+    Listed,
+    rounding,
+)
 
 SHORT = 4096  # an error that is no web page fits in this
-ZONE_STEP, WIDEST_ZONE = 15 * MINUTE, 15 * HOUR
 BACK_ENDS_DIFFER = 5 * MINUTE  # in the time that they give one version of a file
-_PAGE_NAME = re.compile(r"\.([sx]?html?|xht|php\d?|aspx?|jsp|cfm|cgi)$", re.IGNORECASE)
 _PAGE_START = re.compile(
     rb"(\xef\xbb\xbf)?(\s|<\?xml[^>]*>|<!--.*?-->)*+<(!doctype\s+html|html|head|body|title|h1|script|meta)[\s>]",
     re.IGNORECASE | re.DOTALL,
@@ -72,11 +83,11 @@ class Download(NamedTuple):
 
 def is_web_page(name: str, start: bytes, media_type: str | None) -> bool:
     """`start` is its first bytes. Scripts call all that they send HTML, so that alone shows little."""
-    if _PAGE_NAME.search(name):
+    if name.lower().endswith(PAGE_ENDINGS):
         return False
     if _PAGE_START.match(start):
         return True
-    if media_type not in ("text/html", "application/xhtml+xml") or not _TEXT.fullmatch(start):
+    if media_type not in PAGE_TYPES or not _TEXT.fullmatch(start):
         return False
     return bool(_BINARY_NAME.search(name)) or (start.lstrip().startswith(b"<") and b"<?xml" not in start)
 
@@ -140,10 +151,7 @@ def _is_newer(download: Download) -> bool:
 def _fits(size: int, stated: int | None, exact: bool) -> bool:
     if stated is None or size == stated:
         return True
-    if exact or not size:
-        return False
-    unit = 1 << 10 * max(1, (stated.bit_length() - 1) // 10)
-    return abs(size - stated) <= (unit / 10 if stated % unit and stated > unit else unit) + stated / 10
+    return not exact and size > 0 and abs(size - stated) <= rounding(stated)
 
 
 def _looks_rounded(size: int) -> bool:

@@ -61,15 +61,18 @@ class LocalNames:
         holder = self._holder(target)
         if task.again and (ours := self._receipts.at(target)) and ours.source == task.source:
             task.displaced = ours.displaced  # we may have ended before it was passed on
-        in_the_way = task.partial and not placement.mirror and os.path.isdir(target)
-        if not in_the_way and (not holder or holder.source == task.source or _is_a_mirrors_copy(task, holder)):
-            return target
-        if not holder or in_the_way or _is_older(task, holder):
-            name = self._other_name(placement, task.source, task.remote_path)
-            task.replaced = os.path.lexists(name)
-            log.info("%s: %s is stored as %s, as %s is taken", self._config.label, task.announcement.url, name, target)
-            return name
-        self._displace(holder, task)
+        if task.partial and not placement.mirror and os.path.isdir(target):
+            return self._beside(task)
+        if holder and holder.source != task.source:
+            try:
+                if _is_a_mirrors_copy(task, holder):
+                    return target
+                if _is_older(task, holder):
+                    return self._beside(task)
+                self._displace(holder, task)
+            except FileNotFoundError:
+                if os.path.lexists(target):  # else whoever it was stored for has just taken it
+                    raise
         return target
 
     def drop_earlier_versions(self, tasks: Sequence[Task]) -> None:
@@ -87,6 +90,12 @@ class LocalNames:
 
     def close(self) -> None:
         self._states.close()
+
+    def _beside(self, task: Task) -> str:
+        name = self._other_name(task.placement, task.source, task.remote_path)
+        task.replaced = os.path.lexists(name)
+        log.info("%s: %s is stored as %s, as its name is taken", self._config.label, task.announcement.url, name)
+        return name
 
     def _displace(self, holder: Receipt, task: Task) -> None:
         """A second link, so that the name is never absent. It is on record before the name changes hands: a crash in
