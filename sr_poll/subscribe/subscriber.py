@@ -49,6 +49,7 @@ TICK = 0.2
 LONGEST_ROUND = 0.25
 RETRIES_AT_ONCE = 100
 PARK_AFTER = 10 * MINUTE  # well within RabbitMQ's consumer_timeout
+PARK_AFTER_RETURNS = 2
 CONNECTION_TRIES = 12  # for `once`; most fail at once, within the link's wait
 
 
@@ -183,6 +184,11 @@ class Subscriber:
 
     def _receive(self, broker: Broker, delivery: Delivery) -> None:
         if not self._control.stopping.is_set() and (task := self.inbox.receive(broker, delivery)):
+            # A quorum queue may have a limit that we cannot see, at which it drops what keeps coming back.
+            returns = delivery.redelivered and delivery.message.headers.get("x-delivery-count")
+            if isinstance(returns, int) and returns >= PARK_AFTER_RETURNS:
+                self._retries.park(task, time.time())
+                self.inbox.acknowledge([task])
             self._begin(task)
 
     def _begin(self, task: Task) -> None:

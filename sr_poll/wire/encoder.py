@@ -35,7 +35,9 @@ class Encoder:
         """With what the settings decide filled in, as an on_post plugin must see it."""
         file, settings = list(announcement), self._settings  # a list, as `_replace` would double the cost of encoding
         if announcement.checksum is None:
-            file[_CHECKSUM] = self._checksum or self._varying_checksum(announcement.path)
+            # Sarracenia's duplicate cache drops a change that comes with the sum of the version before.
+            varies = announcement.changed and self._checksum == checksums.NO_CHECKSUM
+            file[_CHECKSUM] = (None if varies else self._checksum) or self._varying_checksum(announcement.path)
         if announcement.checksum is None or announcement.changed:
             # Sarracenia v2 skips a changed file whose mtime is no newer than that of its copy.
             file[_MTIME] = file[_ATIME] = None

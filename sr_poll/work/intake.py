@@ -81,5 +81,5 @@ def add(config: AnyPath, step: str, /, file: AnyPath | None = None, **params: An
     """Queue a job for the config of that name or path. Returns its id."""
     from sr_poll.config.load import load
 
-    with closing(Intake(load("work", os.fspath(config)))) as intake:
+    with closing(Intake(load("work", os.fspath(config), writing=True))) as intake:
         return intake.add(step, file, params)

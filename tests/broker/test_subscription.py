@@ -342,3 +342,19 @@ def test_format_1_state_without_its_config_is_cleaned_up_given_the_broker(site):
     host.run("cleanup", "--broker", "local:")
     assert site.broker.usage(site.format_1_queue) is None
     run("sr_subscribe", "status", expect=3)
+
+
+def test_a_message_that_keeps_coming_back_becomes_a_job_before_a_delivery_limit_drops_it(amqp, tmp_path):
+    site, armed = Site(amqp, tmp_path), tmp_path / "armed"
+    armed.touch()
+    (tmp_path / "crash.py").write_text(
+        f"import os\ndef on_message(parent):\n    if os.path.exists('{armed}'):\n        os._exit(9)\n    return True\n"
+    )
+    host = site.host(f"queue_name {amqp.queue}", "queue_type quorum", f"plugin {tmp_path}/crash.py")
+    amqp.server.ctl("set_policy", amqp.queue, f"^{re.escape(amqp.queue)}$", '{"delivery-limit": 3}')
+    host.run("setup")
+    site.announce("1")
+    for _ in range(5):
+        host.run("once", expect=None)
+    armed.unlink()
+    assert taken(host.run("once")) == ["1"]

@@ -107,6 +107,7 @@ def test_on_post_and_the_header_options_shape_the_message(source, amqp):
     feed.run("once")
     feed.run("once")
     (message,) = tap.drain()
+    assert "size=4 " in message.headers.pop("sr_poll_listed")
     added = {"site": "north", "k": "v", "to_clusters": "A,B", "source": "radar", "from_cluster": "here"}
     assert (message.topic, message.headers) == ("v02.post.elsewhere", added | {"parts": "1,4,1,0,0", "sum": "0,0"})
 

@@ -51,3 +51,10 @@ def test_sarracenias_times_with_an_exponent_are_read(fraction):
     v03 = f'{{"pubTime": "20270102T115114{fraction}", "baseUrl": "file:", "relPath": "f"}}'
     for body in (v03, f"20270102115114{fraction} file: f"):
         assert decode(Message("x", "v03.a", body.encode())).published == pytest.approx(1798890674, abs=1e-4)
+
+
+@pytest.mark.parametrize("form", ["v02", "v03"])
+def test_each_change_has_a_sum_of_its_own(form):
+    file = Announcement("https://partner.example/", "f")
+    sums = [decode(encode(form, file._replace(changed=changed))).checksum for changed in (False, True, True)]
+    assert (sums[0], len(set(sums))) == (("random", "0"), 3)
