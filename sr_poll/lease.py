@@ -188,7 +188,7 @@ def configured(directory: str | None = None, marker: str | None = None, patience
         elif inherited := os.environ.get(f"tlock_{name}"):
             chosen[name] = inherited
     if "dir" not in chosen:
-        from sr_poll.config.places import make_private_dir, state_root
+        from sr_poll.system.places import make_private_dir, state_root
 
         make_private_dir(own := state_root() / "locks")
         chosen["dir"] = str(own)

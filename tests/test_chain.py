@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from sr_poll.config import places
+from sr_poll.system import places
 from tests.rig.commands import Program, poller, put, run, subscriber, tree
 from tests.rig.processes import free_port
 

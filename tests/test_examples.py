@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from sr_poll.cli.main import main
-from sr_poll.config.places import config_root
+from sr_poll.system.places import config_root
 from tests.rig.commands import put
 from tests.rig.peers import SARRA2
 from tests.rig.processes import CHECKOUT

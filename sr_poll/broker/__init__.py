@@ -1,5 +1,5 @@
 """RabbitMQ, MQTT and the embedded broker, behind one interface."""
 
-from sr_poll.broker.link import Link, connect
+from sr_poll.broker.link import BrokerLink, connect
 
-__all__ = ["Link", "connect"]
+__all__ = ["BrokerLink", "connect"]

@@ -23,7 +23,7 @@ def connect(urls: Sequence[str], settings: Settings, credentials: Credentials, *
     return _first_that_opens(urls, settings, credentials, name)[1]
 
 
-class Link:
+class BrokerLink:
     """A connection that is opened on demand, with a growing wait after each failure. One thread uses it."""
 
     def __init__(self, urls: Sequence[str], settings: Settings, credentials: Credentials, name: str = "") -> None:
@@ -112,7 +112,7 @@ def _first_that_opens(
 
 def _open(endpoint: Endpoint, settings: Settings, name: str) -> Broker:
     if endpoint.scheme in ("amqp", "amqps"):
-        from sr_poll.broker.amqp import AmqpBroker
+        from sr_poll.broker.amqp.broker import AmqpBroker
 
         return AmqpBroker(endpoint, settings, name)
     if endpoint.scheme == "local":
@@ -122,7 +122,7 @@ def _open(endpoint: Endpoint, settings: Settings, name: str) -> Broker:
     if endpoint.scheme in ("mqtt", "mqtts"):
         if not find_spec("paho"):
             raise ConfigError(f"{endpoint.origin} needs paho-mqtt. In sr_poll's checkout, run: pip install '.[mqtt]'")
-        from sr_poll.broker.mqtt import MqttBroker
+        from sr_poll.broker.mqtt.broker import MqttBroker
 
         return MqttBroker(endpoint, settings)
     raise ConfigError(f"{endpoint.origin} is not a broker: use amqp://, amqps://, mqtt://, mqtts:// or local:")

@@ -1,25 +1,148 @@
 """The embedded broker: durable queues in an SQLite file, shared by the processes of one machine."""
 
+import json
+import logging
 import os
+import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
 from sr_poll.broker.base import Delivery, Outcome, Queue, Retention, Usage
-from sr_poll.broker.confirms import Batch
-from sr_poll.broker.local_consumer import Consumer, call_on, pack
 from sr_poll.broker.locks import FileLocks, file_name
-from sr_poll.broker.promises import Promises
-from sr_poll.broker.topics import matches
+from sr_poll.broker.network import CLOSING, PendingReplies, PublishedBatch
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.config.model import Binding
-from sr_poll.config.places import make_private_dir, state_root
 from sr_poll.errors import BrokerError, StateError
-from sr_poll.model import Message
+from sr_poll.model import Message, to_bytes, to_text
 from sr_poll.store.local_queues import LocalQueues
+from sr_poll.system.places import make_private_dir, state_root
+from sr_poll.system.wakeup import WakeupPipe, wake_reader
+
+log = logging.getLogger(__name__)
+
+LOOK_AROUND = 1  # seconds between looks for dead consumers
+
+
+def matches(pattern: str, topic: str) -> bool:
+    """Words are separated by dots. `*` stands for one word, and `#` for any number, none included."""
+    words = topic.split(".") if topic else []
+    reached = {0}  # how many words the pattern so far can have used
+    for part in pattern.split(".") if pattern else []:
+        if part == "#":
+            reached = set(range(min(reached), len(words) + 1))
+        else:
+            reached = {used + 1 for used in reached if used < len(words) and part in ("*", words[used])}
+        if not reached:
+            return False
+    return len(words) in reached
+
+
+def pack(message: Message) -> str:
+    fields = message.exchange, message.topic, to_text(message.body), dict(message.headers), message.content_type
+    return json.dumps(fields)
+
+
+def _unpack(exchange: str, topic: str, body: str, headers: dict[str, object], content_type: str) -> Message:
+    return Message(exchange, topic, to_bytes(body), headers, content_type)
+
+
+def call_on(consumers: Iterable[str], queues: LocalQueues, folder: Path, sound: bytes = b"!") -> None:
+    """Wake these consumers, and put back in the queue what the dead among them held."""
+    for consumer in consumers:
+        if not wake_reader(folder / consumer, sound):
+            queues.remove_consumer(consumer, time.time())
+            (folder / consumer).unlink(missing_ok=True)
+
+
+class LocalConsumer:
+    def __init__(
+        self,
+        path: Path,
+        folder: Path,
+        queue: str,
+        prefetch: int,
+        on_delivery: Callable[[Delivery], None],
+        replies: PendingReplies,
+    ) -> None:
+        self._folder, self._queue, self._on_delivery, self._promises = folder, queue, on_delivery, replies
+        self._prefetch = prefetch or 2**31
+        self._name = uuid.uuid4().hex
+        self._held: set[int] = set()
+        self._acks: deque[int] = deque()
+        self._handing_over = threading.Lock()
+        self._closing = False
+        # A claim or an ack that a power cut undoes only repeats a message.
+        self._queues = LocalQueues(path, synced=False)
+        self._bell = WakeupPipe(folder / self._name)
+        self._queues.add_consumer(self._name, queue)
+        self._thread = threading.Thread(target=self._run, name="local-broker", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def ack(self, tags: Sequence[int]) -> None:
+        self._acks.extend(tags)
+        wake_reader(self._folder / self._name)
+
+    def drained(self) -> bool:
+        with self._handing_over:
+            self._look_around()
+            return not self._queues.has_waiting(self._queue)
+
+    def close(self) -> None:
+        self._closing = True
+        with suppress(OSError):
+            wake_reader(self._folder / self._name)
+        self._thread.join(CLOSING)
+
+    def _run(self) -> None:
+        try:
+            self._serve()
+        except Exception as error:
+            log.debug("the consumer's thread failed", exc_info=True)
+            self._promises.fail(str(error))
+        with self._handing_over, suppress(StateError, OSError):
+            self._bell.close()
+            self._settle()
+            self._queues.remove_consumer(self._name, time.time())
+            call_on(self._queues.consumers([self._queue]), self._queues, self._folder)
+        self._queues.close()
+
+    def _serve(self) -> None:
+        next_look = 0.0
+        while not self._closing:
+            with self._handing_over:
+                if time.monotonic() >= next_look:
+                    self._look_around()
+                    next_look = time.monotonic() + LOOK_AROUND
+                self._settle()
+                self._deliver()
+            self._bell.wait(LOOK_AROUND)
+
+    def _look_around(self) -> None:
+        consumers = self._queues.consumers([self._queue])
+        if self._name not in consumers:
+            raise BrokerError(f"the queue {self._queue} was deleted")
+        call_on(consumers, self._queues, self._folder, sound=b"")
+
+    def _settle(self) -> None:
+        done = self._held.intersection([self._acks.popleft() for _ in range(len(self._acks))])
+        if done:
+            self._queues.remove_messages(done)
+            self._held -= done
+
+    def _deliver(self) -> None:
+        room = self._prefetch - len(self._held)
+        if room and self._queues.has_waiting(self._queue):
+            for tag, redelivered, fields in self._queues.claim(self._queue, self._name, room, time.time()):
+                self._held.add(tag)
+                self._on_delivery(Delivery(tag, _unpack(*fields), bool(redelivered)))
 
 
 class LocalBroker:
@@ -30,8 +153,8 @@ class LocalBroker:
         named = endpoint.path.strip("/")
         self._path = Path(endpoint.path).resolve() if named else state_root().resolve() / "local-broker.db"
         self._folder = self._path.with_name(f"{self._path.name}-live")  # doorbells and locks
-        self._promises = Promises(f"local:{self._path}", timeout)
-        self._consumer: Consumer | None = None
+        self._promises = PendingReplies(f"local:{self._path}", timeout)
+        self._consumer: LocalConsumer | None = None
         self._locks = FileLocks()
         with self._translated():
             self._queues = LocalQueues(self._path)
@@ -81,13 +204,13 @@ class LocalBroker:
     def publish(self, messages: Sequence[Message]) -> Future[list[Outcome]]:
         future = self._promises.new()
         with suppress(BrokerError):  # the future has it
-            self._store(messages, Batch(len(messages), future))
+            self._store(messages, PublishedBatch(len(messages), future))
         return future
 
     def consume(self, queue: Queue, prefetch: int, on_delivery: Callable[[Delivery], None]) -> None:
         with self._translated():
             self._need_queue(queue.name)
-            self._consumer = Consumer(self._path, self._folder, queue.name, prefetch, on_delivery, self._promises)
+            self._consumer = LocalConsumer(self._path, self._folder, queue.name, prefetch, on_delivery, self._promises)
             self._consumer.start()
 
     def ack(self, tags: Sequence[int]) -> None:
@@ -121,7 +244,7 @@ class LocalBroker:
         self._locks.close()
         self._queues.close()
 
-    def _store(self, messages: Sequence[Message], batch: Batch) -> None:
+    def _store(self, messages: Sequence[Message], batch: PublishedBatch) -> None:
         rows, outcomes, now = [], {}, time.time()
         bindings = cache(self._bindings)
 

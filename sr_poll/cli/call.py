@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from sr_poll.cli.output import complain
-from sr_poll.config import owner, places, search
+from sr_poll.config import owner, search
 from sr_poll.errors import ConfigError, Error
+from sr_poll.system import places
 
 if TYPE_CHECKING:
     from sr_poll.config.model import Config

@@ -6,12 +6,12 @@ import time
 from sr_poll.cli.call import Call
 from sr_poll.cli.output import complain, print_json, print_table, say
 from sr_poll.errors import ConfigError, Error
-from sr_poll.presence import Presence
-from sr_poll.status.job_view import job_as_json
-from sr_poll.status.words import moment
+from sr_poll.operations.jobs import job_as_json
+from sr_poll.operations.words import moment
 from sr_poll.store.database import Database
 from sr_poll.store.items import real_path
 from sr_poll.store.jobs import STATUSES, Job, Jobs
+from sr_poll.system.pidfile import Pidfile
 
 LIMIT = 50
 
@@ -33,7 +33,7 @@ def retry(call: Call) -> int:
         found = {id: queue.get(id) for id in ids}
         refused = {id: job for id, job in found.items() if job is None or job.status != "failed"}
         count = queue.retry(ids or None, time.time())
-    Presence(config.state_dir).signal(signal.SIGUSR1)
+    Pidfile(config.state_dir).signal(signal.SIGUSR1)
     for id, job in refused.items():
         complain(f"job {id} is {job.status}, not failed" if job else f"there is no job {id}")
     say(f"{count} failed {'job' if count == 1 else 'jobs'} queued again")
@@ -51,7 +51,7 @@ def drop(call: Call) -> int:
         refused = {id: job for id, job in found.items() if job is None or job.status not in ("failed", "pending")}
         for id in found.keys() - refused.keys():
             queue.drop(id)
-    Presence(config.state_dir).signal(signal.SIGUSR1)
+    Pidfile(config.state_dir).signal(signal.SIGUSR1)
     for id, job in refused.items():
         complain(f"job {id} is {job.status}" if job else f"there is no job {id}")
     count = len(found) - len(refused)

@@ -6,12 +6,13 @@ import os
 from sr_poll.cli.call import Call
 from sr_poll.cli.output import say
 from sr_poll.cli.progress import progress
-from sr_poll.config import places, search
-from sr_poll.control import Control
+from sr_poll.config import search
 from sr_poll.errors import Error
-from sr_poll.presence import AlreadyRunning, Presence
+from sr_poll.operations.status import known_names
+from sr_poll.runtime.control import Control
 from sr_poll.service import daemon, logs, worker
-from sr_poll.status.summary import known_names
+from sr_poll.system import places
+from sr_poll.system.pidfile import AlreadyRunning, Pidfile
 
 
 def foreground(call: Call) -> int:
@@ -26,9 +27,9 @@ def foreground(call: Call) -> int:
 def once(call: Call) -> int:
     plan = _plan(call, call.words[0])
     config, control = plan.config, Control(once=True)
-    presence = Presence(config.state_dir)
-    presence.claim()
-    presence.write_notes({"feeds": [feed.feed for feed in config.feeds], "config": config.path})
+    pidfile = Pidfile(config.state_dir)
+    pidfile.claim()
+    pidfile.write_notes({"feeds": [feed.feed for feed in config.feeds], "config": config.path})
     logs.set_up(config.settings)
     for notice in config.notices:
         logging.getLogger(__name__).warning("%s", notice)
@@ -56,7 +57,7 @@ def restart(call: Call) -> int:
 
 def reload(call: Call) -> int:
     def reload_one(call: Call, name: str) -> None:
-        if daemon.reload(_presence(call, name)):
+        if daemon.reload(_pidfile(call, name)):
             say(f"{search.config_name(name)}: reloaded")
         elif call.words:
             raise Error(f"{name} is not running as a service")
@@ -66,25 +67,25 @@ def reload(call: Call) -> int:
 
 def _start(call: Call, name: str) -> None:
     plan = _plan(call, name)
-    config, presence = plan.config, Presence(plan.config.state_dir)
+    config, pidfile = plan.config, Pidfile(plan.config.state_dir)
     try:
         _clear_queue_if_asked(plan)
         daemon.start(call.program, config.path, call.flags)
-        say(f"{config.name}: started as pid {presence.pid()}; the log is {presence.notes().get('log')}")
+        say(f"{config.name}: started as pid {pidfile.pid()}; the log is {pidfile.notes().get('log')}")
     except AlreadyRunning as error:
-        other = presence.notes().get("config", config.path)
+        other = pidfile.notes().get("config", config.path)
         if other != config.path and not os.path.exists(other):
             raise Error(f"{error}, from {other}, which is gone; `restart` runs it from {config.path}") from None
         say(str(error))
 
 
 def _stop(call: Call, name: str) -> None:
-    was_running = daemon.stop(_presence(call, name))
+    was_running = daemon.stop(_pidfile(call, name))
     say(f"{search.config_name(name)}: {'stopped' if was_running else 'was not running'}")
 
 
-def _presence(call: Call, name: str) -> Presence:
-    return Presence(places.state_dir(call.program, call.known_name(name)))
+def _pidfile(call: Call, name: str) -> Pidfile:
+    return Pidfile(places.state_dir(call.program, call.known_name(name)))
 
 
 def _plan(call: Call, name: str) -> worker.Plan:
@@ -96,7 +97,7 @@ def _plan(call: Call, name: str) -> worker.Plan:
 
 def _clear_queue_if_asked(plan: worker.Plan) -> None:
     """Here, and not in the worker: one that replaces a dead one must find the queue as it was."""
-    if plan.config.settings.reset and Presence(plan.config.state_dir).pid() in (None, os.getpid()):
+    if plan.config.settings.reset and Pidfile(plan.config.state_dir).pid() in (None, os.getpid()):
         from sr_poll.cli.resources import reset_queue
 
         reset_queue(plan.config)

@@ -12,9 +12,9 @@ from sr_poll.config.model import Config
 from sr_poll.config.urls import split_url
 from sr_poll.errors import ConfigError, Unsupported
 from sr_poll.model import DAY, MINUTE, SECOND, Entry
-from sr_poll.remote.base import PageReader
+from sr_poll.operations.words import moment
 from sr_poll.remote.pool import Pool
-from sr_poll.status.words import moment
+from sr_poll.remote.site import PageReader
 
 PRECISIONS = {SECOND: "second", MINUTE: "minute", DAY: "day"}
 SHOWN_OF_A_TIME = {SECOND: 19, MINUTE: 16, DAY: 10}

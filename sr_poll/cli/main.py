@@ -64,7 +64,7 @@ def _parse(program: str, actions: dict[str, Action], argv: list[str]) -> Call:
     options, words = _take_options(actions, argv[:end])
     flags: list[tuple[str, str]] = []
     if any(word.startswith("-") for word in words):
-        from sr_poll.config.flags import split
+        from sr_poll.config.read.flags import split
 
         found, rest = split(program, words)
         flags, words = list(found), list(rest)

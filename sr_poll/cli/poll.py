@@ -15,14 +15,14 @@ from sr_poll.config import patterns, values
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
 from sr_poll.errors import ConfigError, Error
-from sr_poll.poll import orders
-from sr_poll.poll.address import Address
-from sr_poll.poll.examiner import Verdict
+from sr_poll.operations import control
+from sr_poll.operations.words import moment
+from sr_poll.poll.address import FeedAddress
+from sr_poll.poll.detect import Verdict
 from sr_poll.poll.inspection import inspecting
-from sr_poll.presence import AlreadyRunning, Presence
 from sr_poll.service import logs
 from sr_poll.service.worker import prepare_process
-from sr_poll.status.words import moment
+from sr_poll.system.pidfile import AlreadyRunning, Pidfile
 
 ANNOUNCED = (Verdict.NEW, Verdict.CHANGED, Verdict.SETTLING)
 NAMES_SHOWN = 50
@@ -70,7 +70,7 @@ def baseline(call: Call) -> int:
     before = _instant(call.options["before"], "--before") if "before" in call.options else None
     members, status = _prepared(call), 0
     try:
-        lock = Presence(members[0].state_dir).claim()
+        lock = Pidfile(members[0].state_dir).claim()
     except AlreadyRunning as error:
         raise Error(f"{error}; stop it first") from None
     for member in members:
@@ -93,18 +93,18 @@ def replay(call: Call) -> int:
     except re.error as error:
         raise ConfigError(f"--match: {error}") from None
     for member in call.members():
-        origin = Address(member.settings, Credentials()).origin
-        count = orders.replay(member.name, member.feed, origin, since, until, pattern)
-        when = "" if Presence(member.state_dir).pid() or not count else "; they go out at the next `start` or `once`"
+        origin = FeedAddress(member.settings, Credentials()).origin
+        count = control.replay(member.name, member.feed, origin, since, until, pattern)
+        when = "" if Pidfile(member.state_dir).pid() or not count else "; they go out at the next `start` or `once`"
         say(f"{member.label}: {count} files queued to be announced again{when}")
     return 0
 
 
 def now(call: Call) -> int:
     for member in call.members():
-        if not Presence(member.state_dir).pid():
+        if not Pidfile(member.state_dir).pid():
             raise Error(f"{member.name} is not running; `sr_poll once {member.name}` makes one pass")
-        orders.poll_now(member.name, member.feed)
+        control.poll_now(member.name, member.feed)
         say(f"{member.label}: polling now")
     return 0
 
@@ -115,14 +115,14 @@ def pause(call: Call) -> int:
     except ValueError as error:
         raise ConfigError(f"pause: {error}") from None
     for member in call.members():
-        until = orders.pause(member.name, member.feed, seconds)
+        until = control.pause(member.name, member.feed, seconds)
         say(f"{member.label}: paused until {moment(until) if seconds else '`resume`'}")
     return 0
 
 
 def resume(call: Call) -> int:
     for member in call.members():
-        orders.pause(member.name, member.feed, 0)
+        control.pause(member.name, member.feed, 0)
         say(f"{member.label}: resumed")
     return 0
 

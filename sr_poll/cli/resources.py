@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 
-from sr_poll.announcer.announcer import post_exchanges
 from sr_poll.broker import connect
 from sr_poll.broker.base import Broker
 from sr_poll.cli.call import Call
 from sr_poll.cli.output import say
-from sr_poll.config import owner, places, queues, search
+from sr_poll.config import owner, queues, search
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.load import bare_config
 from sr_poll.config.model import Config
@@ -19,14 +18,16 @@ from sr_poll.config.queues import KnownQueue, Use
 from sr_poll.config.settings import Settings
 from sr_poll.config.urls import without_password
 from sr_poll.errors import BrokerError, ConfigError, Error
-from sr_poll.health import Health
 from sr_poll.poll.failover import node_queue
-from sr_poll.presence import AlreadyRunning, Presence
 from sr_poll.remote.trust import pin
+from sr_poll.runtime.announcer import post_exchanges
+from sr_poll.runtime.health import Health
 from sr_poll.service import logs
 from sr_poll.store.database import Database
 from sr_poll.store.facts import Facts
 from sr_poll.subscribe import former_queues, subscription
+from sr_poll.system import places
+from sr_poll.system.pidfile import AlreadyRunning, Pidfile
 
 SHARED_EXCHANGES = ("xpublic", "xreport", "xwinnow")
 
@@ -60,7 +61,7 @@ def cleanup(call: Call) -> int:
     name, force = call.known_name(call.words[0]), "force" in call.options
     config, state_dir = _config_unless_gone(call), places.state_dir(call.program, name)
     try:
-        lock = Presence(state_dir).claim()
+        lock = Pidfile(state_dir).claim()
     except AlreadyRunning as error:
         raise Error(f"{error}; stop it first") from None
     settled = _delete_queues(call, name, config) if call.program in places.READERS else True

@@ -5,11 +5,12 @@ import time
 
 from sr_poll.cli.call import Call
 from sr_poll.cli.output import print_json, print_table, say
-from sr_poll.config import places, search
+from sr_poll.config import search
 from sr_poll.errors import ConfigError, Error
-from sr_poll.presence import Presence
-from sr_poll.status.summary import Summary, abandoned_names, known_names, summaries
-from sr_poll.status.words import ago, moment
+from sr_poll.operations.status import Summary, abandoned_names, known_names, summaries
+from sr_poll.operations.words import ago, moment
+from sr_poll.system import places
+from sr_poll.system.pidfile import Pidfile
 
 EXIT_STATUS = {"ok": 0, "paused": 0, "failing": 1, "late": 1, "stopped": 3}
 TAIL = 50
@@ -53,9 +54,9 @@ def _row(summary: Summary, now: float) -> tuple[object, ...]:
 def list_configs(call: Call) -> int:
     rows = []
     for name in known_names(call.program):
-        presence = Presence(places.state_dir(call.program, name))
-        running = presence.pid() is not None
-        path = presence.notes().get("config") if running else str(search.find_config(call.program, name))
+        pidfile = Pidfile(places.state_dir(call.program, name))
+        running = pidfile.pid() is not None
+        path = pidfile.notes().get("config") if running else str(search.find_config(call.program, name))
         rows.append({"name": name, "running": running, "path": path})
     if call.json:
         print_json(rows)
@@ -67,8 +68,8 @@ def list_configs(call: Call) -> int:
 
 
 def log(call: Call) -> int:
-    presence = Presence(places.state_dir(call.program, call.known_name(call.words[0])))
-    path, lines = presence.notes().get("log", str(presence.log_file)), call.options.get("lines", str(TAIL))
+    pidfile = Pidfile(places.state_dir(call.program, call.known_name(call.words[0])))
+    path, lines = pidfile.notes().get("log", str(pidfile.log_file)), call.options.get("lines", str(TAIL))
     if not lines.isdecimal():
         raise ConfigError("--lines takes a number")
     if not os.path.exists(path):

@@ -15,9 +15,9 @@ from sr_poll.cli.output import say
 from sr_poll.config.settings import Settings
 from sr_poll.errors import ConfigError, Error
 from sr_poll.service import logs
-from sr_poll.status import tokens
-from sr_poll.status.app import create_app
-from sr_poll.status.guard import is_loopback
+from sr_poll.web import access
+from sr_poll.web.access import is_loopback
+from sr_poll.web.app import create_app
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +34,12 @@ def web(call: Call) -> int:
     if "token-file" in call.options:
         if "no-token" in call.options:
             raise ConfigError("give --token-file or --no-token, not both")
-        app = create_app(tokens.given_token(Path(call.options["token-file"])))
+        app = create_app(access.given_token(Path(call.options["token-file"])))
     elif is_loopback(address["v6"] or address["host"]):
-        own_token = None if "no-token" in call.options else tokens.own_token()
+        own_token = None if "no-token" in call.options else access.own_token()
         app = create_app(own_token, open_monitoring=True)
     else:
-        advice = f"make one: {tokens.MAKE_TOKEN}"
+        advice = f"make one: {access.MAKE_TOKEN}"
         raise ConfigError(f"other machines can reach {listen}, so it needs --token-file FILE; {advice}")
     logs.set_up(Settings())
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns whenever a request has to wait
@@ -60,7 +60,7 @@ def web(call: Call) -> int:
 def _say_how_to_log_in(listen: str, token: str) -> None:
     # As a password, since a browser sends that to this port alone. A cookie would go to every port of the host.
     if _others_can_read_output():
-        say(f"Open http://{listen}/ and give the token in {tokens.own_token_file()} as the password")
+        say(f"Open http://{listen}/ and give the token in {access.own_token_file()} as the password")
     else:
         say(f"To log in, open http://sr_poll:{token}@{listen}/")
 

@@ -3,10 +3,10 @@
 from sr_poll.cli.call import Call
 from sr_poll.cli.output import print_json, say
 from sr_poll.config.model import Config
+from sr_poll.operations import inspect as answers
+from sr_poll.operations.history import on_record
+from sr_poll.operations.words import moment
 from sr_poll.service.worker import prepare_process
-from sr_poll.status import why as answers
-from sr_poll.status.story import on_record
-from sr_poll.status.words import moment
 from sr_poll.store.database import Database
 
 

@@ -9,11 +9,11 @@ from sr_poll.cli.output import complain, say
 from sr_poll.errors import ConfigError
 from sr_poll.lease import PATIENCE
 from sr_poll.store.items import real_path
+from sr_poll.watch.stamps import look
 from sr_poll.work.claims import Claims
-from sr_poll.work.handover import NotMoved, hand_over
 from sr_poll.work.intake import Intake
+from sr_poll.work.move import NotMoved, hand_over
 from sr_poll.work.stage import Stage
-from sr_poll.work.stamps import look
 
 PARAMETER = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 

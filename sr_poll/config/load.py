@@ -5,16 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sr_poll.config import owner, places, queues, search, values
+from sr_poll.config import owner, queues, search, values
 from sr_poll.config.credentials import Credentials
-from sr_poll.config.draft import Draft, Rank
-from sr_poll.config.lines import COMMAND_LINE, Group, Line, blaming, given, read_conf, refuse
 from sr_poll.config.model import Config, Origin
-from sr_poll.config.resolve import resolve, written_settings
+from sr_poll.config.read.conf import COMMAND_LINE, Group, Line, blaming, given, read_conf, refuse
+from sr_poll.config.read.draft import Draft, Rank
+from sr_poll.config.read.resolve import resolve, written_settings
 from sr_poll.config.settings import Settings
+from sr_poll.system import places
 
 if TYPE_CHECKING:
-    from sr_poll.config.yaml_file import Document
+    from sr_poll.config.read.yaml import Document
 
 Flags = Iterable[tuple[str, str]]
 
@@ -43,7 +44,7 @@ def _read(program: str, path: Path, flags: Flags) -> Config:
     start = _Start(program, name_of(path), flags)
     if path.suffix.lower() not in search.YAML_SUFFIXES:
         return resolve(start.draft(read_conf(path)), str(path))
-    from sr_poll.config.yaml_file import read_yaml
+    from sr_poll.config.read.yaml import read_yaml
 
     document = read_yaml(path)
     if document.steps and program != "work":

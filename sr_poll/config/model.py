@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sr_poll.config import places
 from sr_poll.config.settings import Settings
+from sr_poll.system import places
 
 
 class Origin(NamedTuple):

@@ -5,8 +5,9 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from sr_poll.config import places, search
+from sr_poll.config import search
 from sr_poll.errors import ConfigError
+from sr_poll.system import places
 
 FILE = "config-path"
 

@@ -9,12 +9,13 @@ from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 
-from sr_poll.config import owner, places, values
-from sr_poll.config.lines import COMMAND_LINE, blaming
+from sr_poll.config import owner, values
 from sr_poll.config.model import Binding, Config, Origin
+from sr_poll.config.read.conf import COMMAND_LINE, blaming
 from sr_poll.config.urls import without_password
 from sr_poll.errors import StateError
 from sr_poll.model import DAY
+from sr_poll.system import places
 
 FILE = "queues.json"
 PUBLIC_USERS = ("anonymous", "everyone")

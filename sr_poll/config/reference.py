@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from sr_poll.config import vocabulary
-from sr_poll.config.places import PROGRAMS
 from sr_poll.config.settings import FIELDS, HOOKS, PROGRAM_DEFAULTS, TABLE, Setting
+from sr_poll.system.places import PROGRAMS
 
 _INTRODUCTION = """\
 # Settings

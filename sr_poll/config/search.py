@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 
-from sr_poll.config import places, vocabulary
+from sr_poll.config import vocabulary
 from sr_poll.errors import ConfigError
+from sr_poll.system import places
 
 YAML_SUFFIXES = (".yaml", ".yml")
 CONFIG_SUFFIXES = (".conf", *YAML_SUFFIXES)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 from sr_poll.config import values as v
-from sr_poll.config.places import PROGRAMS as ALL
+from sr_poll.system.places import PROGRAMS as ALL
 
 POLL, SARRA, WORK = ("poll",), ("sarra",), ("work",)
 READERS, MOVERS = ("subscribe", "sarra"), ("poll", "subscribe", "sarra")

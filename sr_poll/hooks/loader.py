@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 from sr_poll.config.model import PluginLine
 from sr_poll.config.urls import without_passwords
 from sr_poll.errors import ConfigError
-from sr_poll.hooks.namespace import new_module
-from sr_poll.hooks.parent import Parent
+from sr_poll.hooks.sarra2.namespace import new_module
+from sr_poll.hooks.sarra2.parent import Parent
 
 _LIFECYCLE = ("on_start", "on_stop", "on_heartbeat")
 HOOKS = (

@@ -4,7 +4,7 @@ import json
 import time
 from pathlib import Path
 
-from sr_poll.hooks.parent import Parent
+from sr_poll.hooks.sarra2.parent import Parent
 
 
 class Totals:

@@ -1,15 +1,16 @@
-"""Turns the dates that listings print into instants."""
+"""Turns the dates that listings print into instants, with month names in any language."""
 
 import re
 from datetime import UTC, date, datetime, timedelta
-from functools import lru_cache
+from functools import cache, lru_cache
 from zoneinfo import ZoneInfo
 
-from sr_poll.listing.months import month_number
 from sr_poll.model import DAY, HOUR, MINUTE, SECOND, Entry, Listing
 
+ENGLISH = "January February March April May June July August September October November December".split()  # noqa: SIM905
+# Where two languages use one word for different months, the earlier wins.
+_LANGUAGES = "fr de es pt it nl ru sv da nb fi pl cs tr uk hu ro el ca sk bg hr sl sr et lv lt is id ga eu gl af he ar"
 When = tuple[float, int, float | None]  # an instant, its precision, and the other instant that the text may mean
-
 _MONTH = r"[^\W\d_]{3,12}+"
 _YEAR = r"(?:19|2[01])\d\d"
 _NTH = r"\d\d?(?:st|nd|rd|th|er|\.)?"
@@ -48,16 +49,49 @@ _TIME = re.compile(r"(\d\d?)[:h](\d\d)(?::(\d\d))?(?:[.,]\d+)?\s*([AaPp])?")
 _HALF_OF_DAY = {"上午": "a", "午前": "a", "오전": "a", "下午": "p", "午後": "p", "오후": "p"}
 _OFFSET = re.compile(r"([+-])(\d\d?):?(\d\d)?$")
 _EPOCH = date(1970, 1, 1).toordinal()
-
 # A date with no year is at most about six months old, so one that would be older comes from a clock that is ahead.
 # But some servers leave the year out for all of the calendar year, so next year is believed only when it is near.
 _AHEAD_THIS_YEAR = timedelta(days=150)
 _AHEAD_NEXT_YEAR = timedelta(days=2)
 _AHEAD_PERHAPS = timedelta(days=31)
 _NEARER = 4  # how many times nearer to now the unusual order must come, to be the likelier one
-
 # A day, its midnight, whether it has one reading and no change of the clocks, and its other reading.
 _Day = tuple[date, float, bool, date | None]
+
+
+def month_number(word: str) -> int | None:
+    return _month_number(word.rstrip(".").casefold())
+
+
+@lru_cache(maxsize=1024)
+def _month_number(word: str) -> int | None:
+    if numbered := re.fullmatch(r"(\d\d?)[月월]?", word):
+        return int(numbered[1])
+    tables = (_names(language) for language in ("en", *_LANGUAGES.split()))
+    return next((table[word] for table in tables if word in table), None)
+
+
+@cache
+def _names(language: str) -> dict[str, int]:
+    """Each name, and each way of cutting it short that fits one month only."""
+    names = {name.casefold(): number for number, name in enumerate(ENGLISH, 1)} if language == "en" else _load(language)
+    months_of: dict[str, set[int]] = {}
+    for name, number in names.items():
+        for length in range(3, len(name)):
+            months_of.setdefault(name[:length], set()).add(number)
+    return {start: min(months) for start, months in months_of.items() if len(months) == 1} | names
+
+
+def _load(language: str) -> dict[str, int]:
+    from babel import Locale
+
+    months = Locale(language).months
+    return {
+        name.split()[-1].rstrip(".").casefold(): number
+        for context in ("format", "stand-alone")
+        for width in ("abbreviated", "wide")
+        for number, name in months[context][width].items()
+    }
 
 
 class Calendar:

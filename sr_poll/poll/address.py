@@ -51,7 +51,7 @@ class Location(NamedTuple):
         return all(is_under(others.get(name, ""), value) for name, value in own.items())
 
 
-class Address:
+class FeedAddress:
     def __init__(self, settings: Settings, credentials: Credentials) -> None:
         endpoint = credentials.endpoint(settings.destination)
         self.scheme = endpoint.scheme

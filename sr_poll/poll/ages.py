@@ -13,8 +13,8 @@ from sr_poll.model import HOUR, SECOND, WIDEST_ZONE, Entry
 from sr_poll.poll import change
 from sr_poll.poll.change import Change
 from sr_poll.poll.questions import Questions, Subject
-from sr_poll.poll.reader import Look, Reader, Visit
-from sr_poll.poll.suspects import Suspects
+from sr_poll.poll.reader import DirectoryView, Reader, Visit
+from sr_poll.poll.rechecks import RecheckPolicy
 from sr_poll.poll.unannounced import Unannounced
 from sr_poll.store.facts import Facts
 
@@ -24,8 +24,8 @@ FARTHEST_WEST = 12 * HOUR
 class Ages:
     """A file is too old only if it is so by every reading that the server has not ruled out."""
 
-    def __init__(self, config: Config, reader: Reader, suspects: Suspects, facts: Facts) -> None:
-        self._reader, self._suspects, self._facts, settings = reader, suspects, facts, config.settings
+    def __init__(self, config: Config, reader: Reader, rechecks: RecheckPolicy, facts: Facts) -> None:
+        self._reader, self._rechecks, self._facts, settings = reader, rechecks, facts, config.settings
         self._oldest, self._youngest = settings.file_age_max, settings.file_age_min
         self._zone_is_written = "timezone" in config.origins
         # Some FTP servers answer MDTM in local time, so there an answer does not overrule `timezone`.
@@ -42,15 +42,15 @@ class Ages:
             if covered or not self._oldest:
                 self._facts.set("sighted", self._selection)
 
-    def latest(self, look: Look, entry: Entry, now: float, ahead: float = HOUR) -> float:
+    def latest(self, view: DirectoryView, entry: Entry, now: float, ahead: float = HOUR) -> float:
         """When it may have been written, going by the listing. A reading over `ahead` of now yields to another."""
-        times = self._readings(look, entry)
+        times = self._readings(view, entry)
         return max([time for time in times if time <= now + ahead] or times) + entry.precision
 
-    def is_too_young(self, look: Look, entry: Entry, now: float) -> bool:
+    def is_too_young(self, view: DirectoryView, entry: Entry, now: float) -> bool:
         if not self._youngest or entry.mtime is None:
             return False
-        return now - (self.latest(look, entry, now, change.CLOCK_SLACK) + self._lag - SECOND) < self._youngest
+        return now - (self.latest(view, entry, now, change.CLOCK_SLACK) + self._lag - SECOND) < self._youngest
 
     def is_still_too_old(self, entry: Entry, unannounced: Unannounced, now: float) -> bool:
         """This is all that an old file costs after its first pass."""
@@ -58,7 +58,12 @@ class Ages:
         return written is not None and now - written - self._lag > (self._oldest or math.inf)
 
     def too_old(
-        self, look: Look, subjects: Sequence[Subject], questions: Questions, unannounced: Unannounced, now: float
+        self,
+        view: DirectoryView,
+        subjects: Sequence[Subject],
+        questions: Questions,
+        unannounced: Unannounced,
+        now: float,
     ) -> dict[str, bool]:
         """The names, each with whether it came while we watched. The server is asked about a version only once."""
         if not self._oldest:
@@ -72,21 +77,21 @@ class Ages:
                 if self.is_still_too_old(entry, unannounced, now):
                     old[entry.name] = bool(sighting.arrived)
                 continue
-            latest = self.latest(look, entry, now)
+            latest = self.latest(view, entry, now)
             if entry.other_mtime is None:
                 self._lag = min(self._lag, max(0, now - latest + entry.precision))
-            elif min(self._readings(look, entry)) + entry.precision < limit:
+            elif min(self._readings(view, entry)) + entry.precision < limit:
                 open_cases.append((entry, known))
                 continue
             if latest + self._lag < limit:
                 open_cases.append((entry, known))
         if open_cases:
-            old |= self._look_into(look, open_cases, questions, unannounced, now, limit)
+            old |= self._look_into(view, open_cases, questions, unannounced, now, limit)
         return old
 
     def _look_into(
         self,
-        look: Look,
+        view: DirectoryView,
         cases: Sequence[Subject],
         questions: Questions,
         unannounced: Unannounced,
@@ -102,11 +107,11 @@ class Ages:
         questions.ask(
             (entry, known)
             for entry, known in cases
-            if self.latest(look, entry, now) + self._doubt(look, entry, entry.name in arrivals) >= limit
+            if self.latest(view, entry, now) + self._doubt(view, entry, entry.name in arrivals) >= limit
         )
-        directory_time, old = cache(lambda: self._directory_time(look)), {}
+        directory_time, old = cache(lambda: self._directory_time(view)), {}
         for entry, known in cases:
-            written, arrived = self._written(look, entry, questions, now), entry.name in arrivals
+            written, arrived = self._written(view, entry, questions, now), entry.name in arrivals
             changed_at = (
                 self._came_at(written, directory_time(), now) if arrived and written + self._lag < limit else None
             )
@@ -120,24 +125,24 @@ class Ages:
                 old[entry.name] = arrived
         return old
 
-    def _readings(self, look: Look, entry: Entry) -> list[float]:
-        shift, listed = 0 if look.has_own_time(entry) else self._suspects.shift, change.readings(entry)
+    def _readings(self, view: DirectoryView, entry: Entry) -> list[float]:
+        shift, listed = 0 if view.has_own_time(entry) else self._rechecks.shift, change.readings(entry)
         return [time - shift for time in listed] + (listed if shift and self._zone_stands else [])
 
-    def _doubt(self, look: Look, entry: Entry, arrived: bool) -> float:
+    def _doubt(self, view: DirectoryView, entry: Entry, arrived: bool) -> float:
         """By how much a mistaken zone could make it look older."""
-        if look.has_own_time(entry):
+        if view.has_own_time(entry):
             return 0
-        if arrived or self._suspects.seen_shift is None:
+        if arrived or self._rechecks.seen_shift is None:
             return WIDEST_ZONE
-        return HOUR if self._suspects.shift or self._zone_is_written else 0  # the witness may be from the summer
+        return HOUR if self._rechecks.shift or self._zone_is_written else 0  # the sample may be from the summer
 
-    def _written(self, look: Look, entry: Entry, questions: Questions, now: float) -> float:
-        answer, latest = questions.reply(entry.name).agreed, self.latest(look, entry, now)
+    def _written(self, view: DirectoryView, entry: Entry, questions: Questions, now: float) -> float:
+        answer, latest = questions.reply(entry.name).agreed, self.latest(view, entry, now)
         if answer and answer.mtime is not None:
             answered = answer.mtime + SECOND
             return max(answered, latest) if self._zone_stands and entry.other_mtime is None else answered
-        zone_unknown = self._suspects.seen_shift is None and not (self._zone_is_written or look.has_own_time(entry))
+        zone_unknown = self._rechecks.seen_shift is None and not (self._zone_is_written or view.has_own_time(entry))
         return latest + FARTHEST_WEST * zone_unknown
 
     def _came_at(self, written: float, directory_time: float | None, now: float) -> float | None:
@@ -147,15 +152,15 @@ class Ages:
         in_any_zone = self._reader.address.scheme in ("ftp", "ftps")
         return written if in_any_zone and now - written < FARTHEST_WEST + HOUR else None
 
-    def _directory_time(self, look: Look) -> float | None:
+    def _directory_time(self, view: DirectoryView) -> float | None:
         """The latest that the directory can have changed, by the server's clock."""
-        (parent, name), reader = posixpath.split(look.visit.path), self._reader
-        if look.visit.location or reader.address.scheme == "s3":
+        (parent, name), reader = posixpath.split(view.visit.path), self._reader
+        if view.visit.location or reader.address.scheme == "s3":
             return None
         try:
             if not reader.address.on_the_web:
                 with suppress(Unsupported):
-                    if (mtime := reader.site.stat(look.visit.path or "/").result().mtime) is not None:
+                    if (mtime := reader.site.stat(view.visit.path or "/").result().mtime) is not None:
                         return mtime + SECOND
             beside = reader.ask(Visit(parent, ())).result().entries if name else []
         except RemoteError as error:
@@ -163,7 +168,7 @@ class Ages:
                 raise
             return None
         own = next((entry for entry in beside if entry.name == name and entry.kind == "dir"), None)
-        return max(self._readings(look, own)) + own.precision if own and own.mtime is not None else None
+        return max(self._readings(view, own)) + own.precision if own and own.mtime is not None else None
 
 
 def _is_another_version(before: change.Version | None, entry: Entry, limit: float) -> bool:

@@ -87,7 +87,7 @@ def zone_shift(entry: Entry, answer: Entry) -> int | None:
     return None if entry.other_mtime is None else zone_shift(_the_other_way(entry), answer)
 
 
-def is_blunt(entry: Entry) -> bool:
+def is_imprecise(entry: Entry) -> bool:
     """Whether the listing can hide a change that a question about the file would show."""
     return entry.tag is None and (entry.precision != SECOND or not entry.size_exact)
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from sr_poll.config import patterns
 from sr_poll.config.model import Config, Expectation
-from sr_poll.health import Health
 from sr_poll.hooks import Hooks
 from sr_poll.model import DAY, HOUR
+from sr_poll.runtime.health import Health
 from sr_poll.store.database import Database
 from sr_poll.store.facts import Facts
 from sr_poll.store.record import Record

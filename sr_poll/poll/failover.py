@@ -19,19 +19,19 @@ from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
-from sr_poll.broker import Link
+from sr_poll.broker import BrokerLink
 from sr_poll.broker.base import Broker, Delivery, Queue
 from sr_poll.broker.link import TIME_TO_BIND
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Binding, Config
 from sr_poll.errors import BrokerError, Error
-from sr_poll.health import Health
 from sr_poll.model import DAY, Message
 from sr_poll.poll.targets import memory
+from sr_poll.runtime.health import Health
 from sr_poll.store.database import Database
 from sr_poll.store.facts import Facts
-from sr_poll.store.record import Known, Record, Story
-from sr_poll.vip import has_address
+from sr_poll.store.record import FileHistory, Known, Record
+from sr_poll.system.vip import has_address
 from sr_poll.wire import dump_announcement, load_announcement
 
 log = logging.getLogger(__name__)
@@ -71,12 +71,12 @@ class Failover:
             self._facts.set("shared_at", 0)
         self._facts.set("role", CUT_OFF)
         self._queue = node_queue(config, credentials, self._node)
-        self._link = Link(config.settings.post_broker, config.settings, credentials, f"failover.{config.label}")
+        self._link = BrokerLink(config.settings.post_broker, config.settings, credentials, f"failover.{config.label}")
         self._broker: Broker | None = None
         self._role, self._was_active = CUT_OFF, False
         self._inbox: deque[Delivery] = deque()
-        self._to_share: deque[list[Story]] = deque()
-        self._whole_record: Iterator[list[Story]] | None = None
+        self._to_share: deque[list[FileHistory]] = deque()
+        self._whole_record: Iterator[list[FileHistory]] | None = None
         self._covered: float | None = None
         self._may_lead_at, self._locked, self._retell_at = 0.0, False, math.inf
         self._woken, self._closing, self._decided = threading.Event(), threading.Event(), threading.Event()
@@ -257,11 +257,11 @@ class Failover:
         self._facts.set("shared_at", 0)
 
 
-def _files(stories: Sequence[Story]) -> dict[str, object]:
+def _files(stories: Sequence[FileHistory]) -> dict[str, object]:
     return {"files": [_as_row(story) for story in stories]}
 
 
-def _as_row(story: Story) -> tuple[object, ...]:
+def _as_row(story: FileHistory) -> tuple[object, ...]:
     """A 0.1.0 node reads the first two parts, and refuses a field that it does not know, even within `details`."""
     known = story.known
     later = {name: value for name, value in zip(LATER_FIELDS, known[FIRST_FIELDS:], strict=True) if value}

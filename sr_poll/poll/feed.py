@@ -1,28 +1,28 @@
-"""One feed's life: passes at their times, with the announcer beside them."""
+"""sr_poll: each feed on a thread of its own, with passes at their times and the announcer beside them."""
 
 import logging
 import threading
 import time
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 
 from sr_poll import backoff
-from sr_poll.announcer.announcer import Announcer
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
-from sr_poll.control import Control
 from sr_poll.errors import Error
-from sr_poll.health import Health
 from sr_poll.hooks import Hooks
-from sr_poll.poll.address import Address
+from sr_poll.poll.address import FeedAddress
 from sr_poll.poll.clock import Clock
 from sr_poll.poll.expect import Expectations
 from sr_poll.poll.failover import Failover
-from sr_poll.poll.lister import Lister
 from sr_poll.poll.posts import Posts
 from sr_poll.poll.result import PassResult
-from sr_poll.poll.survey import Survey
+from sr_poll.poll.scan import Lister, Scan
 from sr_poll.remote.pool import Pool
+from sr_poll.runtime.announcer import Announcer
+from sr_poll.runtime.control import Control
+from sr_poll.runtime.health import Health
 from sr_poll.store.database import Database
 from sr_poll.store.facts import Facts
 from sr_poll.store.record import Known, Record
@@ -34,6 +34,7 @@ LONGEST_WAIT = 5.0  # between looks at the wall clock
 PROBLEMS_SHOWN = 3
 STATEMENTS = 24  # enough for the busy loops, and little for hundreds of feeds to keep
 UNREACHABLE = backoff.Backoff(1, 8)
+STOP_GRACE = 3.0
 
 
 class Feed:
@@ -45,16 +46,14 @@ class Feed:
         database.verify()
         self._facts = Facts(database)
         self._health = Health(config, database, credentials, lambda alert: self._hooks.notify("on_alert", alert=alert))
-        address = Address(settings, credentials)
+        address = FeedAddress(settings, credentials)
         self.announcer = Announcer(config, database, credentials, self._hooks, self._health, address.announcement)
         self._source: Lister | Posts
         if self._hooks.polls(address.scheme):
             self._source = Posts(config, database, self._hooks, Clock(), self._queue_posts)
         else:
-            survey = Survey(
-                config, database, pool.site(settings.destination, settings), credentials, self._hooks, Clock()
-            )
-            self._source = Lister(config, database, survey, Clock(), self.announcer.wake)
+            scan = Scan(config, database, pool.site(settings.destination, settings), credentials, self._hooks, Clock())
+            self._source = Lister(config, database, scan, Clock(), self.announcer.wake)
         self._expectations = Expectations(config, database, self._health, self._hooks)
         self._woken = threading.Event()
         self._failover = None
@@ -221,3 +220,42 @@ class Feed:
     def _wake(self) -> None:
         self._woken.set()
         self.announcer.wake()
+
+
+def run(config: Config, control: Control) -> bool:
+    credentials = Credentials()
+    with closing(Pool(credentials)) as pool, ThreadPoolExecutor(len(config.members)) as threads:
+        opened: list[Feed | Error] = []
+        for member in config.members:
+            try:
+                opened.append(Feed(member, pool, credentials, control))
+            except Error as error:
+                opened.append(error)
+        if not any(isinstance(feed, Feed) for feed in opened) and isinstance(opened[0], Error):
+            raise opened[0]
+
+        def run_feed(member: Config, feed: Feed | Error) -> bool:
+            """One that cannot start fails alone, and is tried again."""
+            failures = 0
+            while isinstance(feed, Error):
+                failures += 1
+                log.error("%s: cannot start: %s", member.label, feed)
+                control.not_started(member.feed, str(feed))
+                if control.once or control.stopping.wait(backoff.FILE.delay(failures + 3)):
+                    return False
+                try:
+                    feed = Feed(member, pool, credentials, control)
+                    control.not_started(member.feed, None)
+                except Error as error:
+                    feed = error
+            return feed.run()
+
+        running = [threads.submit(run_feed, *pair) for pair in zip(config.members, opened, strict=True)]
+        control.progress = lambda: (
+            f"{sum(feed.announcer.announced for feed in opened if isinstance(feed, Feed)):,} announced"
+        )
+        control.ready()
+        while wait(running, timeout=0.5).not_done:
+            if control.stopping.is_set() and wait(running, timeout=STOP_GRACE).not_done:
+                pool.close()  # a server that hangs must not hold up the stop
+        return all(feed.result() for feed in running)

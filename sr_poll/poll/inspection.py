@@ -11,12 +11,12 @@ from sr_poll.config.model import Config
 from sr_poll.errors import Missing, RemoteError
 from sr_poll.hooks import Hooks
 from sr_poll.poll import change
-from sr_poll.poll.address import Address, is_under
+from sr_poll.poll.address import FeedAddress, is_under
 from sr_poll.poll.clock import Clock
-from sr_poll.poll.examiner import Findings, Observer, Verdict
+from sr_poll.poll.detect import Findings, Observer, Verdict
 from sr_poll.poll.posts import Posts
 from sr_poll.poll.result import PassResult, cut_short
-from sr_poll.poll.survey import Survey
+from sr_poll.poll.scan import Scan
 from sr_poll.remote.pool import Pool
 from sr_poll.store.database import Database
 from sr_poll.store.facts import Facts
@@ -28,15 +28,15 @@ BASELINE = "recorded by `baseline`, and not announced"
 class Inspection:
     def __init__(self, config: Config, database: Database, pool: Pool, credentials: Credentials, hooks: Hooks) -> None:
         self._config, self._database, self._hooks = config, database, hooks
-        self.address = Address(config.settings, credentials)
-        self._survey = None
+        self.address = FeedAddress(config.settings, credentials)
+        self._scan = None
         if not hooks.polls(self.address.scheme):
             site = pool.site(config.settings.destination, config.settings)
-            self._survey = Survey(config, database, site, credentials, hooks, Clock())
+            self._scan = Scan(config, database, site, credentials, hooks, Clock())
 
     def look(self, observer: Observer | None, take: Callable[[Findings], None] = lambda _: None) -> PassResult:
         """One pass that writes nothing and does not wait for files to settle."""
-        if self._survey is None:
+        if self._scan is None:
 
             def posted(directory: str, files: list[Known]) -> None:
                 take(Findings(directory, files))
@@ -45,47 +45,47 @@ class Inspection:
                         observer(f"{directory}/{file.name}", Verdict.NEW, "do_poll")
 
             return Posts(self._config, self._database, self._hooks, Clock(), posted).make_pass(lambda: False, dry=True)
-        self._survey.examiner.observer = observer
+        self._scan.detector.observer = observer
         result = PassResult()
-        for findings in filter(None, self._survey.findings(self._survey.walk(everything=True), result)):
+        for findings in filter(None, self._scan.findings(self._scan.walk(everything=True), result)):
             take(findings)
         return result
 
     def look_at(self, path: str, observer: Observer) -> str | None:
         """At one file's directory. Returns why there is nothing to tell the observer, if that is known."""
-        if self._survey is None:
+        if self._scan is None:
             return "this feed's files are found by a do_poll plugin"
         directory, _, name = path.rpartition("/")
-        walk, reader = self._survey.walk(everything=True), self._survey.reader
+        walk, reader = self._scan.walk(everything=True), self._scan.reader
         roots = [root.path for root in walk.roots()]
         if not walk.visit_to(directory).scopes:
             listed = ", ".join(f"{root}/" for root in roots[:10])
             return f"{directory}/ is not listed: a pass starts at {listed}, and obeys prune, recursive and max_depth"
         visit = walk.visit_to(max((root for root in roots if is_under(directory, root)), key=len))
-        look = None
+        view = None
         try:
-            look = reader.read(visit, time.monotonic(), reader.ask(visit).result())
+            view = reader.read(visit, time.monotonic(), reader.ask(visit).result())
             for below in directory[len(visit.path) :].split("/")[1:]:
-                if below in look.vetoed:
-                    return f"the directory {visit.path}/{below} is refused by the plugin {look.vetoed[below]}"
-                if below in look.linked_directories and not self._config.settings.follow_symlinks:
+                if below in view.vetoed:
+                    return f"the directory {visit.path}/{below} is refused by the plugin {view.vetoed[below]}"
+                if below in view.linked_directories and not self._config.settings.follow_symlinks:
                     return f"{visit.path}/{below} is a link, and follow_symlinks is off"
-                if look.cut_short and below not in (*look.subdirectories, *look.linked_directories):
-                    return cut_short(visit.path, look.cut_short)
-                visit = walk.into(look, below)
+                if view.cut_short and below not in (*view.subdirectories, *view.linked_directories):
+                    return cut_short(visit.path, view.cut_short)
+                visit = walk.into(view, below)
                 if not visit.scopes:
                     return f"{visit.path}/ leads to another server, or back up"
-                look = reader.read(visit, time.monotonic(), reader.ask(visit).result())
+                view = reader.read(visit, time.monotonic(), reader.ask(visit).result())
         except Missing:
             # A dated directory may not exist yet. For any other that should be there, a pass fails too.
             dated = all(target.dated for target, _ in visit.scopes)
-            if (visit.path.rpartition("/")[2] in look.subdirectories) if look else not dated:
+            if (visit.path.rpartition("/")[2] in view.subdirectories) if view else not dated:
                 raise
             return None
-        if look.cut_short and not any(name in names for names in (look.files, look.vetoed, look.failed)):
-            return cut_short(directory, look.cut_short)
-        self._survey.examiner.observer = observer
-        for _ in self._survey.examiner.examine(look, [name]):
+        if view.cut_short and not any(name in names for names in (view.files, view.vetoed, view.failed)):
+            return cut_short(directory, view.cut_short)
+        self._scan.detector.observer = observer
+        for _ in self._scan.detector.examine(view, [name]):
             pass
         return None
 
@@ -106,7 +106,7 @@ class Inspection:
         def take(findings: Findings) -> None:
             nonlocal recorded
             if old := [*findings.passed_over, *(file for file in findings.news if is_old(findings.directory, file))]:
-                record.take_as_done(findings.directory, old, BASELINE, time.time(), listed=self._survey is not None)
+                record.take_as_done(findings.directory, old, BASELINE, time.time(), listed=self._scan is not None)
                 recorded += len(old)
 
         facts = Facts(self._database)
@@ -119,9 +119,9 @@ class Inspection:
 
     def _answered_time(self, directory: str, file: Known) -> float:
         """Infinity if the server does not tell."""
-        if file.post_mtime is None and self._survey and not file.details:
+        if file.post_mtime is None and self._scan and not file.details:
             with suppress(RemoteError):
-                return self._survey.reader.site.stat(f"{directory}/{file.name}").result().mtime or math.inf
+                return self._scan.reader.site.stat(f"{directory}/{file.name}").result().mtime or math.inf
         return file.post_mtime or math.inf
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sr_poll.model import MINUTE, SECOND, Entry
 from sr_poll.poll.questions import Questions, Subject
-from sr_poll.poll.reader import Look
+from sr_poll.poll.reader import DirectoryView
 from sr_poll.poll.unannounced import Unannounced
 from sr_poll.store.record import Known
 
@@ -39,13 +39,13 @@ class Markers:
     def name_for(self, name: str) -> str:
         return self._pattern.replace("${stem}", name.rpartition(".")[0] or name).replace("${name}", name)
 
-    def is_only_a_marker(self, look: Look, name: str) -> bool:
+    def is_only_a_marker(self, view: DirectoryView, name: str) -> bool:
         """It has no marker of its own, and never will."""
-        return bool(self._any_marker.fullmatch(name)) and self._marker(look, name) is None
+        return bool(self._any_marker.fullmatch(name)) and self._marker(view, name) is None
 
     def rule_on(
         self,
-        look: Look,
+        view: DirectoryView,
         subjects: Sequence[Subject],
         questions: Questions,
         unannounced: Unannounced,
@@ -53,7 +53,7 @@ class Markers:
         backlog_before: float | None,
     ) -> dict[str, Ruling]:
         """Files from before `backlog_before` are long finished, and are not worth a question each."""
-        pairs = [(entry, known, self._marker(look, entry.name)) for entry, known in subjects]
+        pairs = [(entry, known, self._marker(view, entry.name)) for entry, known in subjects]
         doubtful: list[Subject] = []
         for entry, known, marker in pairs:
             is_backlog = backlog_before is not None and not known and (entry.mtime or now) < backlog_before
@@ -67,9 +67,9 @@ class Markers:
             for entry, known, marker in pairs
         }
 
-    def _marker(self, look: Look, name: str) -> Entry | None:
+    def _marker(self, view: DirectoryView, name: str) -> Entry | None:
         marker = self.name_for(name)
-        return look.files.get(marker) or look.hidden.get(marker)
+        return view.files.get(marker) or view.hidden.get(marker)
 
     def _ruling(
         self,

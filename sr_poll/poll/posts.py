@@ -5,13 +5,13 @@ from contextlib import nullcontext
 from itertools import groupby
 from operator import itemgetter
 
-from sr_poll.announcer.relay import as_known, directory_of
 from sr_poll.config.model import Config
 from sr_poll.errors import PluginError
 from sr_poll.hooks import Hooks
 from sr_poll.model import DAY, Announcement
 from sr_poll.poll.clock import Clock
 from sr_poll.poll.result import PassResult
+from sr_poll.runtime.relay import as_known, directory_of
 from sr_poll.store.database import Database
 from sr_poll.store.record import Known, Record
 from sr_poll.wire import load_announcement

@@ -12,11 +12,11 @@ from sr_poll.config.settings import Settings
 from sr_poll.config.urls import split_url, without_password
 from sr_poll.errors import LoginRefused, Missing, NotAListing, RemoteError, Unreachable, Untrusted
 from sr_poll.model import HOUR, MINUTE, WIDEST_ZONE, ZONE_STEP, Entry, Listing, Page
-from sr_poll.poll import change, starter
+from sr_poll.poll import change, config_guess
 from sr_poll.poll.address import clean
 from sr_poll.poll.result import cut_short
-from sr_poll.remote.base import Site
 from sr_poll.remote.pool import Pool
+from sr_poll.remote.site import Site
 
 STAGES = ("reach", "trust", "login", "listing")
 LONGEST_WAIT = 15
@@ -30,15 +30,15 @@ class Check(NamedTuple):
 
 
 @dataclass
-class Findings:
+class ProbeReport:
     checks: list[Check] = field(default_factory=list)
     config: list[str] = field(default_factory=list)
 
 
-def probe(url: str, settings: Settings, credentials: Credentials) -> Findings:
+def probe(url: str, settings: Settings, credentials: Credentials) -> ProbeReport:
     settings = replace(settings, timeout=min(settings.timeout, LONGEST_WAIT))
     with Pool(credentials) as pool:
-        if bucket := starter.aws_bucket(url):
+        if bucket := config_guess.aws_bucket(url):
             return _bucket(url, *bucket, own_server=False)
         endpoint, site = credentials.endpoint(url), pool.site(url, settings)
         query = split_url(url).query or None
@@ -46,17 +46,17 @@ def probe(url: str, settings: Settings, credentials: Credentials) -> Findings:
             path = clean(endpoint.path or site.home().result())
             listing = site.list(path or "/", query).result()
         except RemoteError as error:
-            bucket = starter.bucket_in_path(endpoint.path) if endpoint.scheme.startswith("http") else None
+            bucket = config_guess.bucket_in_path(endpoint.path) if endpoint.scheme.startswith("http") else None
             if bucket and not isinstance(error, Unreachable) and _is_bucket(site, bucket[0]):
                 return _bucket(url, *bucket, own_server=True)
-            return Findings(_failed(error, url, credentials))
-        found = Findings(_passed(STAGES[:-1], url, credentials))
+            return ProbeReport(_failed(error, url, credentials))
+        found = ProbeReport(_passed(STAGES[:-1], url, credentials))
         found.checks.append(_listed(path, listing))
         hidden = _is_all_hidden(listing, settings.chmod)
         with suppress(RemoteError):
-            while name := starter.newest_dated(
+            while name := config_guess.newest_dated(
                 [entry.name for entry in listing.entries if entry.kind == "dir" and not entry.url],
-                starter.path_pattern(path).rpartition("/")[2],
+                config_guess.path_pattern(path).rpartition("/")[2],
             ):
                 path, listing = f"{path}/{name}", site.list(f"{path}/{name}", query).result()
                 hidden = hidden or _is_all_hidden(listing, settings.chmod)
@@ -151,7 +151,7 @@ def _time_zone(site: Site, path: str, listing: Listing, settings: Settings) -> t
         )
         return Check("time zone", True, text), written
     text = f"listed times are {how}{abs(shift) / HOUR:g} h {'ahead of' if shift > 0 else 'behind'} {settings.timezone}"
-    names = [] if written else starter.zone_names(shift, _mtime(newest) - shift)
+    names = [] if written else config_guess.zone_names(shift, _mtime(newest) - shift)
     advice = "if the server has daylight saving, name its place instead, as in America/Toronto"
     return Check("time zone", True, text, advice), names[0] if names else written
 
@@ -169,19 +169,19 @@ def _is_bucket(site: Site, bucket: str) -> bool:
     return False
 
 
-def _bucket(url: str, bucket: str, path: str, own_server: bool) -> Findings:
+def _bucket(url: str, bucket: str, path: str, own_server: bool) -> ProbeReport:
     parts = urlsplit(without_password(url))
     server = f"{parts.scheme}://{parts.netloc}"
     advice = f"add `s3://{bucket}/ s3_endpoint={server}` to credentials.conf, then " if own_server else ""
     advice += f"run `sr_poll probe {shlex.quote(f's3://{bucket}{path}')}`"
     web_address = server if parts.netloc.startswith(f"{bucket}.") else f"{server}/{bucket}"
     config = _config(f"s3://{bucket}/", clean(path), {"post_base_url": web_address + "/"})
-    return Findings([Check("bucket", True, f"this is the web address of the S3 bucket {bucket}", advice)], config)
+    return ProbeReport([Check("bucket", True, f"this is the web address of the S3 bucket {bucket}", advice)], config)
 
 
 def _config(destination: str, path: str, extras: dict[str, str | None]) -> list[str]:
-    directory = starter.path_pattern(path)
-    name = starter.feed_name(destination, directory)
+    directory = config_guess.path_pattern(path)
+    name = config_guess.feed_name(destination, directory)
     return [
         "# Or amqp://USER@HOST/, with the password in credentials.conf.",
         "broker local:",

@@ -10,11 +10,11 @@ from sr_poll.config.settings import Settings
 from sr_poll.errors import Missing, RemoteError, Unsupported, stops_everything
 from sr_poll.hooks import Hooks
 from sr_poll.model import SECOND, Entry, Listing, to_bytes
-from sr_poll.poll import answers
-from sr_poll.poll.address import Address, Location
+from sr_poll.poll import questions
+from sr_poll.poll.address import FeedAddress, Location
 from sr_poll.poll.clock import Clock
 from sr_poll.poll.targets import Choice, Target
-from sr_poll.remote.base import Site
+from sr_poll.remote.site import Site
 
 OWN_TIMES = ("sftp", "file", "s3")  # their listings and their downloads tell the same times
 
@@ -38,7 +38,7 @@ class Visit(NamedTuple):
         return refusal
 
 
-class Look(NamedTuple):
+class DirectoryView(NamedTuple):
     visit: Visit
     asked: float  # on the monotonic clock: the listing is no older than this
     files: dict[str, Entry]
@@ -64,7 +64,7 @@ class Look(NamedTuple):
 
 
 class Reader:
-    def __init__(self, site: Site, address: Address, hooks: Hooks, clock: Clock, settings: Settings) -> None:
+    def __init__(self, site: Site, address: FeedAddress, hooks: Hooks, clock: Clock, settings: Settings) -> None:
         self.site, self.address = site, address
         self._hooks, self._clock = hooks, clock
         # On the web a link may be nothing but a directory that was written with no slash.
@@ -86,7 +86,7 @@ class Reader:
         request = self.address.request_for(entry.url)
         return self.site.stat(*request) if request else None
 
-    def read(self, visit: Visit, asked: float, listing: Listing) -> Look:
+    def read(self, visit: Visit, asked: float, listing: Listing) -> DirectoryView:
         url, entries, on_the_web = f"{self.address.origin}{visit.path}/", listing.entries, self.address.on_the_web
         if visit.location and visit.location.path != visit.path:
             base = f"{self.address.origin}{quote(to_bytes(visit.location.path))}/"
@@ -102,7 +102,7 @@ class Reader:
         below = [] if only_files else sorted((each for each in screened.entries if each.kind == "dir"), key=_name_of)
         for name in failed:
             files.pop(name, None)
-        return Look(
+        return DirectoryView(
             visit,
             asked,
             files,
@@ -134,7 +134,7 @@ class Reader:
         for index, answer in asked:
             link = entries[index]
             try:
-                entries[index] = answers.as_target(link, answer.result())
+                entries[index] = questions.as_target(link, answer.result())
                 linked.add(link.name)
             except Missing:
                 dangling.add(link.name)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from sr_poll.errors import RemoteError, Unreachable, stops_everything
-from sr_poll.poll.reader import Look
+from sr_poll.poll.reader import DirectoryView
 
 LINE_MODE = "line_mode"
 
@@ -22,21 +22,21 @@ class PassResult:
     complete: bool = True  # False: it was stopped
     hidden_modes: set[int | None] = field(default_factory=set)  # of what `chmod` left out
 
-    def note_look(self, look: Look) -> None:
+    def note_look(self, view: DirectoryView) -> None:
         self.directories += 1
-        self.files += len(look.files)
-        self.hidden_modes.update(entry.mode for name, entry in look.hidden.items() if look.vetoed[name] == LINE_MODE)
-        if look.cut_short:
-            self.problems.append(cut_short(look.visit.path, look.cut_short))
-        if look.unreadable:
+        self.files += len(view.files)
+        self.hidden_modes.update(entry.mode for name, entry in view.hidden.items() if view.vetoed[name] == LINE_MODE)
+        if view.cut_short:
+            self.problems.append(cut_short(view.visit.path, view.cut_short))
+        if view.unreadable:
             self.problems.append(
-                f"{len(look.unreadable)} lines in the listing of {look.visit.path}/ cannot be read, "
-                f"such as: {next(iter(look.unreadable))[:200]}"
+                f"{len(view.unreadable)} lines in the listing of {view.visit.path}/ cannot be read, "
+                f"such as: {next(iter(view.unreadable))[:200]}"
             )
-        if look.failed:
-            name, reason = next(iter(look.failed.items()))
+        if view.failed:
+            name, reason = next(iter(view.failed.items()))
             self.problems.append(
-                f"{len(look.failed)} in {look.visit.path}/ wait for the next pass, such as {name}: {reason}"
+                f"{len(view.failed)} in {view.visit.path}/ wait for the next pass, such as {name}: {reason}"
             )
 
     def note_unanswered(self, path: str, reasons: dict[str, str]) -> None:

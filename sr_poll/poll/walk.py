@@ -14,7 +14,7 @@ from sr_poll.errors import Missing, NoKeys, RemoteError, Unreachable, Unsupporte
 from sr_poll.model import Listing
 from sr_poll.poll.address import clean, is_under
 from sr_poll.poll.clock import Clock
-from sr_poll.poll.reader import Look, Reader, Visit
+from sr_poll.poll.reader import DirectoryView, Reader, Visit
 from sr_poll.poll.targets import Target
 
 UNDER_WAY = 128
@@ -73,17 +73,17 @@ class Walk:
             visit = self._below(visit, name)
         return visit
 
-    def into(self, look: Look, name: str) -> Visit:
+    def into(self, view: DirectoryView, name: str) -> Visit:
         """A subdirectory, with no scopes if it is not to be listed."""
-        visit, url = self._below(look.visit, name), look.elsewhere.get(name)
+        visit, url = self._below(view.visit, name), view.elsewhere.get(name)
         if url is None:
             return visit
         location = self._reader.address.directory_at(url)
-        if location is None or location.is_at_or_above(self._reader.location(look.visit)):
+        if location is None or location.is_at_or_above(self._reader.location(view.visit)):
             return visit._replace(scopes=())
         return visit if location == self._reader.location(visit) else visit._replace(location=location)
 
-    def looks(self) -> Iterator[Look | None]:
+    def looks(self) -> Iterator[DirectoryView | None]:
         """Yields None now and then while it waits, so that the caller can see to other things."""
         self._waiting.extend(_Step(visit) for visit in self.roots())
         done: SimpleQueue[Future[Listing]] = SimpleQueue()
@@ -109,7 +109,7 @@ class Walk:
         self.failures[path] = error
         self.unproven.add(path)
 
-    def _arrived(self, future: Future[Listing], step: _Step, asked: float) -> Look | None:
+    def _arrived(self, future: Future[Listing], step: _Step, asked: float) -> DirectoryView | None:
         path = step.visit.path
         try:
             try:
@@ -123,18 +123,18 @@ class Walk:
                         self.unproven.add(path)
                     return None
                 raise
-            look = self._reader.read(step.visit, asked, listing)
-            if self._is_loop(step, look):
+            view = self._reader.read(step.visit, asked, listing)
+            if self._is_loop(step, view):
                 return None
-            self._descend(step, look)
+            self._descend(step, view)
         except RemoteError as error:
             self.fail(path, error)
             return None
         self.listed.add(path)
-        if not look.is_whole:
+        if not view.is_whole:
             self.unproven.add(path)
-        self.unproven.update(f"{path}/{name}" for name in (*look.vetoed, *look.failed))
-        return look
+        self.unproven.update(f"{path}/{name}" for name in (*view.vetoed, *view.failed))
+        return view
 
     def _may_be_missing(self, step: _Step) -> bool:
         """A dated directory may not exist yet, and a subdirectory may have gone since its parent was listed."""
@@ -156,15 +156,15 @@ class Walk:
                 scopes = ()
         return Visit(path, (*((target, 0) for target in self.targets_at.get(path, ())), *scopes))
 
-    def _descend(self, step: _Step, look: Look) -> None:
+    def _descend(self, step: _Step, view: DirectoryView) -> None:
         ancestors = (
             *step.ancestors,
-            _Ancestor(step.visit, look.subdirectories, _links_on(look) if look.elsewhere else None),
+            _Ancestor(step.visit, view.subdirectories, _links_on(view) if view.elsewhere else None),
         )
-        links = look.linked_directories if self._settings.follow_symlinks else []
-        for names, queue, linked in ((look.subdirectories, self._waiting, step.linked), (links, self._links, True)):
+        links = view.linked_directories if self._settings.follow_symlinks else []
+        for names, queue, linked in ((view.subdirectories, self._waiting, step.linked), (links, self._links, True)):
             for name in names:
-                visit = self.into(look, name)
+                visit = self.into(view, name)
                 if not visit.scopes or visit.path in self._starts:
                     continue
                 if len(ancestors) > DEEPEST or len(self.listed) + len(self._waiting) > MOST_DIRECTORIES:
@@ -211,26 +211,26 @@ class Walk:
                 self._waiting.append(step)
         return bool(self._waiting)
 
-    def _is_loop(self, step: _Step, look: Look) -> bool:
+    def _is_loop(self, step: _Step, view: DirectoryView) -> bool:
         """For servers that show a link as a directory.
 
         Looking like an ancestor proves nothing: 2027/ and 2027/01/ may both hold just 01/. Going on for ever does.
         """
         path = step.visit.path
         if step.visit.location:  # the same page under another query, such as one that sorts it
-            return any(ancestor.links == _links_on(look) for ancestor in step.ancestors)
+            return any(ancestor.links == _links_on(view) for ancestor in step.ancestors)
         for ancestor in step.ancestors:
-            if ancestor.subdirectories == look.subdirectories:
+            if ancestor.subdirectories == view.subdirectories:
                 try:
                     further = self._reader.ask(Visit(path + path[len(ancestor.visit.path) :] * 4, ())).result()
                 except Unreachable:
                     raise
                 except RemoteError:
                     continue
-                if {entry.name for entry in further.entries} >= set(look.subdirectories):
+                if {entry.name for entry in further.entries} >= set(view.subdirectories):
                     return True
         return False
 
 
-def _links_on(look: Look) -> int:
-    return hash(frozenset([*look.elsewhere.items(), *((name, entry.url) for name, entry in look.files.items())]))
+def _links_on(view: DirectoryView) -> int:
+    return hash(frozenset([*view.elsewhere.items(), *((name, entry.url) for name, entry in view.files.items())]))

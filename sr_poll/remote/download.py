@@ -6,9 +6,9 @@ from typing import ParamSpec, TypeVar
 
 from sr_poll.errors import ChangedMeanwhile, RemoteError
 from sr_poll.model import Entry
+from sr_poll.remote.failures import RequestOnlyError, Requeued
 from sr_poll.remote.request import BIG, Request
-from sr_poll.remote.signals import Alone, Requeued
-from sr_poll.remote.worker import Worker
+from sr_poll.remote.scheduler import ConnectionThread
 
 CHUNK = 256 << 10
 LARGE = 1 << 20  # from here on, a download is worth resuming and takes long enough for the file to change
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 class Download:
-    def __init__(self, request: Request, worker: Worker) -> None:
+    def __init__(self, request: Request, worker: ConnectionThread) -> None:
         assert request.sink is not None
         self.position = 0
         self._request = request
@@ -82,7 +82,7 @@ class Download:
         try:
             return method(*args, **kwargs)
         except Exception as error:
-            raise Alone(error) from error
+            raise RequestOnlyError(error) from error
         finally:
             deadline.resume()
 

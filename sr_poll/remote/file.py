@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.errors import Missing, RemoteError, Unavailable, Unsupported
 from sr_poll.model import SECOND, Entry, Kind, Listing
-from sr_poll.remote.connection import OneAtATime
 from sr_poll.remote.download import CHUNK, Download, not_a_file
 from sr_poll.remote.request import Request
+from sr_poll.remote.scheduler import OneAtATime
 from sr_poll.remote.spool import Spool
 
 KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "dir", stat.S_IFLNK: "link"}

@@ -106,7 +106,7 @@ def digest(label: str, letters: Sequence[tuple[str, str]], count: int) -> tuple[
     return f"{label}: {letters[0][0]} (and {count - 1} more)", "\n\n".join(parts)
 
 
-class Letters(Protocol):
+class WaitingMail(Protocol):
     """Where letters wait durably: `store.letters.Letters`."""
 
     def add(self, recipients: Iterable[str], subject: str, body: str) -> None: ...
@@ -125,7 +125,7 @@ class Mailer:
         self,
         settings: Settings,
         credentials: Credentials,
-        letters: Letters,
+        letters: WaitingMail,
         label: str,
         gather: float = 5,
         quiet: float = 60,

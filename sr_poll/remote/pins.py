@@ -7,9 +7,9 @@ import tempfile
 from pathlib import Path
 from urllib.parse import quote
 
-from sr_poll.config import places
-from sr_poll.disk import sync
 from sr_poll.errors import StateError
+from sr_poll.system import places
+from sr_poll.system.files import sync
 
 
 def fingerprint(blob: bytes) -> str:

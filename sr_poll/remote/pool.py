@@ -15,21 +15,19 @@ from sr_poll.config.settings import Settings
 from sr_poll.config.urls import split_url
 from sr_poll.errors import Unsupported
 from sr_poll.model import Entry, Listing
-from sr_poll.remote.account import Account, Secrets
-from sr_poll.remote.base import PageReader, Sink, Site
-from sr_poll.remote.connection import Connection
-from sr_poll.remote.host import Host
 from sr_poll.remote.lending import host_of, lent
 from sr_poll.remote.request import Request
+from sr_poll.remote.scheduler import Account, Connection, Host, Secrets
+from sr_poll.remote.site import PageReader, Sink, Site
 
 SCHEMES = {
     "file": "file.FileConnection",
-    "sftp": "sftp.SftpConnection",
-    "ftp": "ftp.FtpConnection",
-    "ftps": "ftp.FtpConnection",
-    "http": "web.WebConnection",
-    "https": "web.WebConnection",
-    "s3": "s3.S3Connection",
+    "sftp": "sftp.connection.SftpConnection",
+    "ftp": "ftp.connection.FtpConnection",
+    "ftps": "ftp.connection.FtpConnection",
+    "http": "http.web.WebConnection",
+    "https": "http.web.WebConnection",
+    "s3": "http.s3.S3Connection",
 }
 MOST_SITES = 4096
 CLOSING_TIME = 0.5
@@ -48,7 +46,7 @@ def protocol_for(url: str) -> type[Connection]:
         raise Unsupported(f"cannot read from {scheme[:20]!r} addresses: use one of {', '.join(SCHEMES)}")
     if scheme == "s3" and not importlib.util.find_spec("boto3"):
         raise Unsupported("s3 needs boto3. In the checkout, run: pip install '.[s3]'")
-    module, name = SCHEMES[scheme].split(".")
+    module, name = SCHEMES[scheme].rsplit(".", 1)
     protocol: type[Connection] = getattr(importlib.import_module(f"sr_poll.remote.{module}"), name)
     return protocol
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from sr_poll.config.settings import Settings
 from sr_poll.errors import RemoteError
-from sr_poll.remote.base import PageReader, Sink
+from sr_poll.remote.site import PageReader, Sink
 
 Action = Literal["home", "list", "stat", "mtime", "real_path", "fetch", "remove"]
 BIG = 8 << 20  # downloads of this size leave a connection free for the others

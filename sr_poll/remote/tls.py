@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.errors import Unreachable
+from sr_poll.remote.failures import Unpinned, reason
 from sr_poll.remote.pins import file_stamps, fingerprint, pin_name, read_pin, write_pin
-from sr_poll.remote.signals import Unpinned, reason
 
 CHANGED = "it is NOT the one that was pinned"
 

@@ -4,11 +4,11 @@ import contextlib
 
 from sr_poll.config.settings import Settings
 from sr_poll.errors import Unreachable, Untrusted
-from sr_poll.remote.account import Account, Secrets
 from sr_poll.remote.deadline import Deadline
+from sr_poll.remote.failures import Unpinned, reason
 from sr_poll.remote.pins import write_pin
 from sr_poll.remote.pool import protocol_for
-from sr_poll.remote.signals import Unpinned, reason
+from sr_poll.remote.scheduler import Account, Secrets
 
 
 def pin(url: str, settings: Settings, credentials: Secrets, expected_fingerprint: str | None = None) -> str:

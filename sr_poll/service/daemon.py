@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from sr_poll.config.load import load
 from sr_poll.errors import ConfigError, Error
-from sr_poll.presence import AlreadyRunning, Presence
 from sr_poll.service.worker import Plan
+from sr_poll.system.pidfile import AlreadyRunning, Pidfile
 
 Flags = Sequence[tuple[str, str]]
 
@@ -34,24 +34,24 @@ def start(program: str, path: str, flags: Flags) -> None:
         raise kind(reason if "\0" in output else f"the service ended as it started: {output}")
 
 
-def stop(presence: Presence) -> bool:
+def stop(pidfile: Pidfile) -> bool:
     """Returns when it has stopped: False if it was not running."""
-    pid = presence.pid()
-    if not presence.signal(signal.SIGTERM):
+    pid = pidfile.pid()
+    if not pidfile.signal(signal.SIGTERM):
         return False
-    while presence.pid() == pid:
+    while pidfile.pid() == pid:
         time.sleep(0.02)
     return True
 
 
-def reload(presence: Presence) -> bool:
+def reload(pidfile: Pidfile) -> bool:
     """False if no supervisor is running. Raises ConfigError if it runs on with the old config."""
-    notes, pid = presence.notes(), presence.pid()
+    notes, pid = pidfile.notes(), pidfile.pid()
     before = notes.get("reloads")
-    if before is None or notes.get("pid", pid) != pid or not presence.signal(signal.SIGHUP):
+    if before is None or notes.get("pid", pid) != pid or not pidfile.signal(signal.SIGHUP):
         return False
-    while (notes := presence.notes()).get("reloads") == before:
-        if presence.pid() is None:
+    while (notes := pidfile.notes()).get("reloads") == before:
+        if pidfile.pid() is None:
             raise Error("it stopped meanwhile")
         time.sleep(0.02)
     if notes.get("reload_error"):

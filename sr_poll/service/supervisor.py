@@ -12,10 +12,10 @@ from typing import Any
 
 from sr_poll import backoff
 from sr_poll.errors import Error
-from sr_poll.presence import Presence
 from sr_poll.service import logs
 from sr_poll.service.child import Child
 from sr_poll.service.worker import Plan
+from sr_poll.system.pidfile import Pidfile
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +29,8 @@ class Supervisor:
     def __init__(self, load: Callable[[], Plan], foreground: bool) -> None:
         self._load, self._foreground = load, foreground
         self._plan = load()
-        self._presence = Presence(self._plan.config.state_dir)
-        self._lock = self._presence.claim()
+        self._pidfile = Pidfile(self._plan.config.state_dir)
+        self._lock = self._pidfile.claim()
         self._events: SimpleQueue[int] = SimpleQueue()
         self._log_file: logs.LogFile | None = None
         self._children: dict[int, Child] = {}
@@ -66,7 +66,7 @@ class Supervisor:
 
     def _boot(self, plan: Plan) -> None:
         config, settings = plan.config, plan.config.settings
-        path = Path(settings.log) if settings.log else self._presence.log_file
+        path = Path(settings.log) if settings.log else self._pidfile.log_file
         self._log_file = None if self._foreground else logs.LogFile(path, settings.logrotate)
         logs.set_up(settings, self._log_file)
         for notice in config.notices:
@@ -128,7 +128,7 @@ class Supervisor:
             "not_started": {feed: reason for child in children for feed, reason in child.not_started.items()},
         }
         if notes != self._written:
-            self._presence.write_notes(notes)
+            self._pidfile.write_notes(notes)
             self._written = notes
 
     def _signal_all(self, number: int) -> None:

@@ -15,8 +15,8 @@ from queue import SimpleQueue
 from typing import NamedTuple
 
 from sr_poll.config.model import Config
-from sr_poll.control import Control
 from sr_poll.errors import ConfigError, Error
+from sr_poll.runtime.control import Control
 from sr_poll.service import logs
 
 COLLECT_EVERY = 10.0
@@ -64,11 +64,11 @@ def run(plan: Plan, control: Control) -> bool:
     _obey_signals(control)
     threading.Thread(target=_collect_garbage, name="collect", daemon=True).start()
     if config.program == "poll":
-        from sr_poll.poll.run import run as poll
+        from sr_poll.poll.feed import run as poll
 
         return poll(config, control)
     if config.program == "work":
-        from sr_poll.work.run import run as work
+        from sr_poll.work.worker import run as work
 
         return work(config, control)
     from sr_poll.subscribe.run import run as subscribe

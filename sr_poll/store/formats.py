@@ -12,8 +12,8 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from sr_poll.config.places import make_private_dir
 from sr_poll.errors import StateError
+from sr_poll.system.places import make_private_dir
 
 APPLICATION_ID = int.from_bytes(b"srpl")
 PATIENCE = 5.0  # for a command that only looks at the file to let go of it

@@ -26,14 +26,14 @@ class Stamp(NamedTuple):
     is_directory: bool
 
 
-class Origin(NamedTuple):
+class ChainOrigin(NamedTuple):
     """Where a version entered the first stage of its chain."""
 
     source: str | None  # the remote file, if a subscriber's receipt shows it
     path: str
     at: float
 
-    def follows(self, other: "Origin") -> bool:
+    def follows(self, other: "ChainOrigin") -> bool:
         """Whether it is a later version of the same remote file, or else a later file at the same local path."""
         return self.source == other.source and bool(self.source or self.path == other.path) and self.at > other.at
 
@@ -52,14 +52,14 @@ class Item:
     generation: int = 0  # tells it from a later file with its inode, on file systems that say
     arrived: int = 0  # its ctime when it was first seen
     first_path: str = ""  # if it was displaced from there. It keeps the steps of that name
-    origin: Origin | None = None  # kept once it is in `failed_to`
+    origin: ChainOrigin | None = None  # kept once it is in `failed_to`
 
     @property
     def paths(self) -> tuple[str, ...]:
         return (self.path, self.first_path) if self.first_path else (self.path,)
 
 
-class Story(NamedTuple):
+class ItemHistory(NamedTuple):
     path: str
     done: dict[str, float]  # when each step succeeded on the version that is on record
     jobs: list[tuple[Job, list[LogLine]]]  # oldest first
@@ -120,14 +120,14 @@ class Deliveries:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, path: str, version: str, origin: Origin, now: float) -> None:
+    def add(self, path: str, version: str, origin: ChainOrigin, now: float) -> None:
         sql = "REPLACE INTO delivery VALUES (?, ?, ?, ?, 0)"
         self._database.query(sql, to_blob(path), version, json.dumps(origin), now)
 
-    def origin(self, path: str, version: str) -> Origin | None:
+    def origin(self, path: str, version: str) -> ChainOrigin | None:
         sql = "SELECT origin FROM delivery WHERE path = ? AND version = ?"
         rows = self._database.query(sql, to_blob(path), version)
-        return Origin(*json.loads(rows[0][0])) if rows else None
+        return ChainOrigin(*json.loads(rows[0][0])) if rows else None
 
     def keep_only(self, path: str, version: str) -> None:
         self._database.query("DELETE FROM delivery WHERE path = ? AND version != ?", to_blob(path), version)
@@ -152,7 +152,7 @@ def forget(database: Database, before: float, now: float, exists: Callable[[str]
     return more
 
 
-def stories(database: Database, name: str, limit: int = 100) -> list[Story]:
+def stories(database: Database, name: str, limit: int = 100) -> list[ItemHistory]:
     """What became of the file at this path, or of each file with this base name. It only reads."""
     items, jobs = Items(database), Jobs(database)
     if "/" in name:
@@ -161,12 +161,12 @@ def stories(database: Database, name: str, limit: int = 100) -> list[Story]:
     else:
         known = items.named(name, limit)
     found = {
-        item.path: Story(item.path, item.done, [], [step for step, id in item.jobs.items() if not jobs.get(id)])
+        item.path: ItemHistory(item.path, item.done, [], [step for step, id in item.jobs.items() if not jobs.get(id)])
         for item in known
     }
     for job in reversed(jobs.find(name=name, limit=limit)):
         path = job.file or ""
-        found.setdefault(path, Story(path, {}, [], [])).jobs.append((job, jobs.log(job.id)))
+        found.setdefault(path, ItemHistory(path, {}, [], [])).jobs.append((job, jobs.log(job.id)))
     return list(found.values())
 
 
@@ -188,5 +188,5 @@ def _storable(inode: int) -> int:
 def _item(row: Row) -> Item:
     name, stamp, *rest = json.loads(row[1])
     item = Item(from_blob(row[0]), name, Stamp(*stamp), *rest)
-    item.origin = item.origin and Origin(*item.origin)
+    item.origin = item.origin and ChainOrigin(*item.origin)
     return item

@@ -1,12 +1,15 @@
-"""The one job queue, for the retries of a subscriber and the steps of sr_work."""
+"""The one job queue, for a subscriber's retries and the steps of sr_work, and whether a job's owner still lives."""
 
+import fcntl
 import json
+import os
 from collections.abc import Collection, Iterable, Mapping
 from itertools import count
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from sr_poll.errors import StateError
 from sr_poll.store.database import Database, Row
-from sr_poll.store.owners import Owners
 from sr_poll.store.text import from_blob, readable, to_blob
 
 EXCLUSIVE = "EXCLUSIVE"
@@ -15,11 +18,51 @@ LONGEST_TEXT = 8000
 BATCH = 5000
 ALARMING_ATTEMPTS = 3  # as in the index job_ailing
 COLUMNS = "id, step, file, params, headline, resource, status, added, attempts, not_before, error"
-
 LINES = "iif(ordered, file, NULL), resource"  # the two lines that a job may stand in
 READY = "job INDEXED BY job_ready WHERE status = 'pending' AND NOT blocked"
 FIRST_ON_FILE = "SELECT min(id) FROM job INDEXED BY job_open_file WHERE file = ? AND ordered AND finished IS NULL"
 FIRST_ON_RESOURCE = "SELECT min(id) FROM job INDEXED BY job_open_resource WHERE resource = ? AND finished IS NULL"
+
+
+class Owners:
+    """Use it inside a write transaction, so that nobody looks between the making of a file and its locking."""
+
+    def __init__(self, state_file: Path) -> None:
+        self._directory = state_file.with_name(state_file.name + "-owners")
+        self._name = f"{os.getpid()}-{os.urandom(6).hex()}"
+        self.descriptor: int | None = None
+
+    def me(self) -> str:
+        if self.descriptor is None:
+            try:
+                self._directory.mkdir(mode=0o700, exist_ok=True)
+                self.descriptor = os.open(self._directory / self._name, os.O_CREAT | os.O_RDWR, 0o600)
+                fcntl.flock(self.descriptor, fcntl.LOCK_EX)
+            except OSError as error:
+                raise StateError(f"cannot lock a file in {self._directory}: {error}") from error
+        return self._name
+
+    def living(self) -> set[str]:
+        """Also clears away the files of the dead."""
+        try:
+            return {path.name for path in self._directory.glob("*") if _is_locked(path)}
+        except OSError as error:
+            raise StateError(f"cannot read {self._directory}: {error}") from error
+
+    def close(self) -> None:
+        if self.descriptor is not None:
+            os.close(self.descriptor)
+            self.descriptor = None
+
+
+def _is_locked(path: Path) -> bool:
+    with path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    path.unlink()
+    return False
 
 
 class Job(NamedTuple):

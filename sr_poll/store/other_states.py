@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from sr_poll.config import places
 from sr_poll.errors import StateError
 from sr_poll.store.database import Database
+from sr_poll.system import places
 
 T = TypeVar("T")
 

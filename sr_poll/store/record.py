@@ -43,7 +43,7 @@ class Known(NamedTuple):
     other_mtime: float | None = None  # as the listing showed it
 
 
-class Story(NamedTuple):
+class FileHistory(NamedTuple):
     """A file's record and what became of its announcement."""
 
     directory: str
@@ -81,7 +81,7 @@ class Record:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def glance(self, directory: str, clock: float) -> Iterator[list[Row]]:
+    def summary_rows(self, directory: str, clock: float) -> Iterator[list[Row]]:
         """Name as bytes, size, mtime, tag and whether a recheck is due, of the files that were there, in pages."""
         key, last = self._id(directory), b""
         while key is not None:
@@ -220,7 +220,7 @@ class Record:
                 "DELETE FROM directories WHERE NOT EXISTS (SELECT 1 FROM files WHERE directory = id)"
             )
 
-    def stories(self, name: str, most: int = 50, prefix: bool = False) -> list[Story]:
+    def stories(self, name: str, most: int = 50, prefix: bool = False) -> list[FileHistory]:
         """By bare name, newest directory first. One look in each directory, so no index on names slows a pass."""
         low = to_bytes(name)
         rows = self._database.query(
@@ -232,7 +232,7 @@ class Record:
         )
         return [_story(row) for row in rows]
 
-    def story(self, directory: str, name: str) -> Story | None:
+    def story(self, directory: str, name: str) -> FileHistory | None:
         rows = self._database.query(
             f"SELECT {STORY} FROM directories JOIN files ON directory = id WHERE path = ? AND name = ? "
             "ORDER BY overtaken LIMIT 1",
@@ -250,7 +250,7 @@ class Record:
         )
         return {to_text(name) for (name,) in rows}
 
-    def pages(self, size: int) -> Iterator[list[Story]]:
+    def pages(self, size: int) -> Iterator[list[FileHistory]]:
         """The whole record, a little at a time, so that others can use it meanwhile."""
         after: Row = (0, b"")
         while rows := self._database.query(
@@ -262,7 +262,7 @@ class Record:
             yield [_story(row[:-1]) for row in rows]
             after = (rows[-1][-1], rows[-1][1])
 
-    def in_turns(self, first: int, last: int) -> list[Story]:
+    def in_turns(self, first: int, last: int) -> list[FileHistory]:
         rows = self._database.query(
             f"SELECT {STORY} FROM files JOIN directories ON directory = id WHERE turn BETWEEN ? AND ? AND hold IS NULL",
             first,
@@ -291,8 +291,8 @@ def _without_repeats(files: Sequence[Known]) -> Iterator[list[Known]]:
     yield list(run.values())
 
 
-def _story(row: Row) -> Story:
-    return Story(to_text(row[0]), known_from(row[1:-5]), *row[-5:])
+def _story(row: Row) -> FileHistory:
+    return FileHistory(to_text(row[0]), known_from(row[1:-5]), *row[-5:])
 
 
 def _rows(names: Collection[str]) -> list[Row]:

@@ -6,16 +6,16 @@ import time
 
 from sr_poll.config import patterns
 from sr_poll.config.model import Config
-from sr_poll.control import Control
-from sr_poll.health import Health
 from sr_poll.hooks import Hooks
 from sr_poll.model import DAY
+from sr_poll.runtime.control import Control
+from sr_poll.runtime.health import Health
 from sr_poll.store.database import Database
 from sr_poll.store.facts import Facts
 from sr_poll.store.jobs import Jobs
 from sr_poll.store.receipts import Receipts
 from sr_poll.store.record import Record
-from sr_poll.subscribe.partial import sweep
+from sr_poll.subscribe.download.partial import sweep
 
 TIDY_EVERY = 5.0
 

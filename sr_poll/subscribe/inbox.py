@@ -6,18 +6,18 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
-from sr_poll.broker import Link
+from sr_poll.broker import BrokerLink
 from sr_poll.broker.base import Broker, Delivery, Queue, Retention
 from sr_poll.config import queues
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
 from sr_poll.config.queues import KnownQueue
 from sr_poll.errors import BrokerError
-from sr_poll.health import Health
 from sr_poll.model import MINUTE
+from sr_poll.runtime.health import Health
 from sr_poll.subscribe import former_queues, subscription
 from sr_poll.subscribe.task import Task
-from sr_poll.vip import has_address
+from sr_poll.system.vip import has_address
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class Inbox:
     ) -> None:
         settings = self._settings = config.settings
         self._config, self._health, self._on_delivery = config, health, on_delivery
-        self._link = Link(settings.broker, settings, credentials, f"{config.program}.{config.name}.{instance}")
+        self._link = BrokerLink(settings.broker, settings, credentials, f"{config.program}.{config.name}.{instance}")
         self._broker: Broker | None = None
         self._unacked: set[Task] = set()
         self._orphans: dict[tuple[str, bytes, str], Task | None] = {}  # None once it is finished

@@ -5,7 +5,7 @@ import time
 from concurrent.futures import Future, wait
 from contextlib import suppress
 
-from sr_poll.broker import Link
+from sr_poll.broker import BrokerLink
 from sr_poll.broker.base import Outcome
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
@@ -25,7 +25,7 @@ class Reporter:
         settings = self._settings = config.settings
         self._label, self._hooks = config.label, hooks
         # A connection of its own, since a refused report closes it and a memory alarm blocks it.
-        self._link = Link(settings.broker, settings, credentials, f"report.{config.name}.{instance}")
+        self._link = BrokerLink(settings.broker, settings, credentials, f"report.{config.name}.{instance}")
         self._user = credentials.endpoint(settings.broker[0]).user or "anonymous"
         self._unsent: list[Message] = []
         self._under_way: list[Future[list[Outcome]]] = []

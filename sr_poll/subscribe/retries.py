@@ -10,9 +10,9 @@ from contextlib import suppress
 from sr_poll import backoff
 from sr_poll.config.model import Config
 from sr_poll.errors import BadMessage, Error, Postponed, Unreachable
-from sr_poll.health import Health
 from sr_poll.identity import identity_of
 from sr_poll.model import DAY, Announcement
+from sr_poll.runtime.health import Health
 from sr_poll.store.jobs import ALARMING_ATTEMPTS, Job, Jobs
 from sr_poll.subscribe.task import DELETE, DOWNLOAD, UNREAD, Task
 from sr_poll.wire import decode, dump_message, load_message, without_logins

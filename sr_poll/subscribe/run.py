@@ -4,11 +4,11 @@ from contextlib import ExitStack, closing
 
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
-from sr_poll.control import Control
 from sr_poll.remote.pool import Pool
+from sr_poll.runtime.control import Control
 from sr_poll.store.database import Database
-from sr_poll.subscribe.handover import Offer
-from sr_poll.subscribe.subscriber import Subscriber
+from sr_poll.subscribe.download.after_download import Offer
+from sr_poll.subscribe.pipeline import Subscriber
 
 
 def run(config: Config, control: Control, offer: Offer | None = None) -> bool:

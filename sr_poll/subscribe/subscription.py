@@ -6,10 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from sr_poll.broker.base import Broker, Queue
-from sr_poll.config import places, queues
+from sr_poll.config import queues
 from sr_poll.config.model import Config
 from sr_poll.config.queues import KnownQueue, Use
 from sr_poll.errors import BrokerError
+from sr_poll.system import places
 
 log = logging.getLogger(__name__)
 

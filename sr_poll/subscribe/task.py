@@ -7,7 +7,7 @@ from typing import Any
 from sr_poll.identity import canonical
 from sr_poll.model import Announcement, Checksum, Entry, Message
 from sr_poll.store.receipts import Receipt
-from sr_poll.subscribe.partial import Partial
+from sr_poll.subscribe.download.partial import Partial
 from sr_poll.subscribe.placement import Placement
 
 PROVING = ("md5", "sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512")

@@ -1,7 +1,6 @@
 """The message formats: Sarracenia's v02 and v03, and WIS2 notifications."""
 
-from sr_poll.wire.decoder import decode
-from sr_poll.wire.encoder import Encoder
+from sr_poll.wire.codec import Encoder, decode
 from sr_poll.wire.passwords import without_logins
 from sr_poll.wire.reports import report
 from sr_poll.wire.stored import dump_announcement, dump_message, load_announcement, load_message

@@ -1,25 +1,27 @@
-"""What the formats have in common: the fields of a message that say something about its file."""
+"""What the formats have in common: the fields that say something about a file, and what a flaw in one means."""
 
 import base64
 import re
 import zlib
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from sr_poll.config.urls import without_password
-from sr_poll.model import Announcement, to_bytes, to_text
+from sr_poll.config.urls import without_password, without_passwords
+from sr_poll.errors import BadMessage
+from sr_poll.model import Announcement, printable, to_bytes, to_text
 from sr_poll.wire.times import text_to_time, time_to_text
 
 LARGEST_MESSAGE = 4 << 20
 LARGEST_CONTENT = 16 << 20
 LONGEST_NAME = 16384
 PARTITIONED = "it announces a part of a file, and partitioned files are not supported"
-
 _DEEPEST = 20
 _SCHEME = re.compile("[A-Za-z][A-Za-z0-9+.-]*:")
 _PARTS = re.compile(r"([1ip]),(\d+),(\d+),(\d+),\d+", re.ASCII)
 _OF_THE_BROKER = ("x-death", "x-first-death", "x-last-death", "x-delivery-count", "x-acquired-count")
+# A field of a message can hold any JSON value, and using it as what it is not raises one of these.
+FLAWS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError, OSError)
 
 
 def write_attributes(file: Announcement, fields: dict[str, Any], separator: str = "") -> None:
@@ -123,3 +125,21 @@ def checked_announcement(base_url: str, **fields: Any) -> Announcement:
     if file.operation in ("link", "hardlink", "rename") and not file.other_path:
         raise ValueError(f"it announces a {file.operation} but not the other name")
     return file
+
+
+def bad_message(verb: str, flaw: Exception) -> BadMessage:
+    if isinstance(flaw, KeyError):
+        cause = f"it has no {flaw}"
+    elif isinstance(flaw, TypeError | AttributeError):
+        cause = f"a field is of the wrong type ({flaw})"
+    else:
+        cause = str(flaw)
+    return BadMessage(f"the message cannot be {verb}: {printable(without_passwords(cause)[:300])}")
+
+
+@contextmanager
+def as_bad_message(verb: str) -> Iterator[None]:
+    try:
+        yield
+    except FLAWS as flaw:
+        raise bad_message(verb, flaw) from None

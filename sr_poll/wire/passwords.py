@@ -6,7 +6,7 @@ from typing import Any
 
 from sr_poll.config.urls import without_password, without_passwords
 from sr_poll.model import Message, to_bytes, to_text
-from sr_poll.wire.decoder import is_json
+from sr_poll.wire.codec import is_json
 
 _STARTS_AS_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 

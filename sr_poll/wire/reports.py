@@ -7,9 +7,8 @@ from sr_poll.config.urls import without_passwords
 from sr_poll.errors import BadMessage
 from sr_poll.model import Announcement, Message
 from sr_poll.wire import names, v02, v03
-from sr_poll.wire.decoder import decode, is_json
-from sr_poll.wire.encoder import serialized
-from sr_poll.wire.failures import FLAWS
+from sr_poll.wire.codec import decode, is_json, serialized
+from sr_poll.wire.fields import FLAWS
 from sr_poll.wire.times import time_to_text
 from sr_poll.wire.topics import sendable_topic
 

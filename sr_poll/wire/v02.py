@@ -9,7 +9,7 @@ from typing import Any
 from sr_poll.config.urls import without_password
 from sr_poll.model import Announcement, Operation, to_bytes
 from sr_poll.wire import checksums, fields, listed, names
-from sr_poll.wire.failures import as_bad_message
+from sr_poll.wire.fields import as_bad_message
 from sr_poll.wire.times import text_to_time, time_to_text
 
 CONTENT_TYPE = "text/plain"

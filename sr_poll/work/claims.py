@@ -9,7 +9,8 @@ from contextlib import suppress
 
 from sr_poll.errors import Error, LockError
 from sr_poll.lease import Lease, Locks
-from sr_poll.work.stage import LEASES, TEMPORARY
+from sr_poll.system.files import TEMPORARY
+from sr_poll.watch.tree import LEASES
 
 log = logging.getLogger(__name__)
 

@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from sr_poll.store.database import Database
-from sr_poll.store.items import MOVE, Deliveries, Item, Items, Origin, Stamp, real_path
+from sr_poll.store.items import MOVE, ChainOrigin, Deliveries, Item, Items, Stamp, real_path
 from sr_poll.store.jobs import Job, Jobs
 from sr_poll.store.other_states import STORING, OtherStates
 from sr_poll.store.receipts import Receipt, Receipts
-from sr_poll.work.handover import Older
-from sr_poll.work.stamps import SAMPLE, contents, look, sample, unchanged
+from sr_poll.watch.stamps import SAMPLE, contents, look, sample, unchanged
+from sr_poll.work.move import Older
 
 RETRY_MARGIN = 2  # seconds before a retry in which its file is left alone
 
@@ -29,7 +29,7 @@ class Provenance:
         self._watched = list(watched)
         self._states = OtherStates()
 
-    def origin(self, item: Item) -> Origin:
+    def origin(self, item: Item) -> ChainOrigin:
         if origin := item.origin or self._delivered(item.path, version(item.stamp, item.sample)):
             return origin
         arrived = (item.arrived or item.stamp.ctime) / 1e9
@@ -37,8 +37,8 @@ class Provenance:
         # A receipt from before the file came is that of an earlier file, and one from after it left, of a later.
         with suppress(OSError):  # the move says so
             if receipt and receipt.size == item.stamp.size and receipt.at >= arrived and look(item.path) == item.stamp:
-                return Origin(receipt.source, item.path, receipt.at)
-        return Origin(None, item.path, arrived)
+                return ChainOrigin(receipt.source, item.path, receipt.at)
+        return ChainOrigin(None, item.path, arrived)
 
     def receipt(self, path: str) -> Receipt | None:
         """That of the last file that was stored there, as several subscribers may share a directory."""
@@ -46,7 +46,7 @@ class Provenance:
         newest = max(receipts, key=lambda receipt: receipt.at, default=None)
         return newest if newest and newest.holds_a_file else None
 
-    def judge(self, source: str, origin: Origin, target: str) -> Older:
+    def judge(self, source: str, origin: ChainOrigin, target: str) -> Older:
         """What becomes of `target`, if `source` is to have its name."""
         stamp = look(target)
         older = stamp and self._delivered(target, version(stamp, sample(target, stamp)))
@@ -72,7 +72,7 @@ class Provenance:
     def close(self) -> None:
         self._states.close()
 
-    def _delivered(self, path: str, version: str) -> Origin | None:
+    def _delivered(self, path: str, version: str) -> ChainOrigin | None:
         origins = self._states.ask(["work"], lambda database: Deliveries(database).origin(path, version))
         return max(origins, key=lambda origin: origin.at, default=None)
 

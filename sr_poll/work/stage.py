@@ -1,4 +1,4 @@
-"""What a config says: which directories are watched, and which steps a file gets."""
+"""What a config says: which steps a file gets, and where it goes afterwards."""
 
 import os
 import re
@@ -8,26 +8,21 @@ from graphlib import TopologicalSorter
 
 from sr_poll.config.model import Config, Step
 from sr_poll.errors import ConfigError
-
-LEASES = ".sr_work"
-TEMPORARY = ".srpart-"
+from sr_poll.watch.tree import WatchedTree
 
 
-class Stage:
+class Stage(WatchedTree):
     def __init__(self, config: Config) -> None:
-        self.config, self.settings = config, config.settings
+        self.config = config
         self.steps = _in_order(config.steps)
         self._patterns = {step.name: [re.compile(text, re.DOTALL) for text in step.files] for step in config.steps}
         self._steps_by_name = lru_cache(4096)(self._choose_steps)
-        self.resolve()
+        super().__init__(config.settings, (config.settings.move_to, config.settings.failed_to, config.state_dir))
 
     def resolve(self) -> None:
-        """Follow the symlinks of the configured directories as they are now."""
-        settings = self.settings
-        self.roots = sorted({os.path.realpath(path) for path in settings.watch})
-        self.move_to = settings.move_to and os.path.realpath(settings.move_to)
-        self.failed_to = settings.failed_to and os.path.realpath(settings.failed_to)
-        self._not_watched = {self.move_to, self.failed_to, os.path.realpath(self.config.state_dir)} - {*self.roots}
+        super().resolve()
+        self.move_to = self.settings.move_to and os.path.realpath(self.settings.move_to)
+        self.failed_to = self.settings.failed_to and os.path.realpath(self.settings.failed_to)
 
     def step(self, name: str) -> Step:
         if name not in self.steps:
@@ -58,32 +53,8 @@ class Stage:
         """A stage with no steps only passes files on."""
         return not self.steps or bool(self.steps_for(path))
 
-    def ignores(self, path: str) -> bool:
-        name = os.path.basename(path)
-        return name == LEASES or TEMPORARY in name or name.startswith(".nfs0") or path in self._not_watched
-
-    def locate(self, path: str) -> tuple[str | None, str]:
-        """The watched directory that it is under, if any, and its name there."""
-        for root in self.roots:
-            if _is_under(path, root) and not any(
-                _is_under(path, other) and _is_under(other, root) for other in self._not_watched if other
-            ):
-                return root, path[len(root) :].lstrip("/")
-        return None, os.path.basename(path)
-
-    def item_path(self, path: str) -> str:
-        """With `directories`, whatever is inside a subdirectory belongs to that one item."""
-        if not self.settings.directories:
-            return path
-        root, name = self.locate(path)
-        return os.path.join(root, name.partition("/")[0]) if root else path
-
     def _matches(self, step: Step, name: str) -> bool:
         return any(pattern.fullmatch(name) for pattern in self._patterns[step.name])
-
-
-def _is_under(path: str, directory: str) -> bool:
-    return path.startswith(directory.rstrip("/") + "/")
 
 
 def _in_order(steps: Iterable[Step]) -> dict[str, Step]:

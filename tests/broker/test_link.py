@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from sr_poll.backoff import RECONNECT
-from sr_poll.broker import Link, connect
+from sr_poll.broker import BrokerLink, connect
 from sr_poll.broker.base import Queue
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.settings import Settings
@@ -14,7 +14,7 @@ from tests.rig.proxy import Proxy
 
 
 def link_to(*urls):
-    return closing(Link(urls, Settings(), Credentials(), "test"))
+    return closing(BrokerLink(urls, Settings(), Credentials(), "test"))
 
 
 def reopened(link):

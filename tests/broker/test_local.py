@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sr_poll.broker.base import Queue
-from sr_poll.broker.topics import matches
-from sr_poll.config.places import state_root
+from sr_poll.broker.local import matches
 from sr_poll.errors import BrokerError
+from sr_poll.system.places import state_root
 
 
 @pytest.fixture

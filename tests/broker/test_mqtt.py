@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sr_poll.broker.base import Outcome, Queue
-from sr_poll.broker.mqtt_messages import filter_of, topic_of
+from sr_poll.broker.mqtt.messages import filter_of, topic_of
 from sr_poll.config.model import Binding
 from sr_poll.errors import BrokerError
 from sr_poll.model import Message, to_text
@@ -62,7 +62,7 @@ def test_a_topic_with_a_slash_is_used_as_it_stands(chain, mqtt):
 
 def test_a_header_that_paho_cannot_read_does_not_block_the_queue(chain, monkeypatch):
     inbox = chain.inbox()
-    monkeypatch.setattr("sr_poll.broker.mqtt_messages._string", lambda text: b"\0\3\xef\xbb\xbf")
+    monkeypatch.setattr("sr_poll.broker.mqtt.messages._string", lambda text: b"\0\3\xef\xbb\xbf")
     chain.send([1])
     monkeypatch.undo()
     chain.send([2])

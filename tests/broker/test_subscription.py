@@ -10,12 +10,12 @@ import shutil
 import pytest
 
 from sr_poll.broker.base import Queue
-from sr_poll.config import places
 from sr_poll.config.load import load
 from sr_poll.config.model import Binding
 from sr_poll.model import DAY, Message
-from sr_poll.status.summary import everything
+from sr_poll.operations.status import everything
 from sr_poll.store.database import Database
+from sr_poll.system import places
 from tests.rig.brokers import Mosquitto
 from tests.rig.commands import Program, run
 from tests.rig.proxy import Proxy

@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from sr_poll.config import places
+from sr_poll.system import places
 from tests.rig.commands import Program, poller, put, run, subscriber, tree
 from tests.rig.mail import MailServer
 from tests.rig.processes import free_port, program

@@ -2,9 +2,9 @@ import textwrap
 
 import pytest
 
-from sr_poll.config import places
 from sr_poll.config.load import load
 from sr_poll.errors import ConfigError
+from sr_poll.system import places
 
 STARTS = {
     "poll": "broker amqp://feed@localhost/\ndestination ftp://me@server\n",

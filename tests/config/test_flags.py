@@ -1,8 +1,8 @@
 import pytest
 
-from sr_poll.config.flags import split
 from sr_poll.config.load import bare_config
 from sr_poll.config.model import Binding
+from sr_poll.config.read.flags import split
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from sr_poll.presence import Presence
 from sr_poll.service import daemon
+from sr_poll.system.pidfile import Pidfile
 from tests.faults.meddler import Meddler
 from tests.faults.traffic import Traffic
 from tests.rig.commands import Program
@@ -54,7 +54,7 @@ class Node(Program):
         super().__init__(kind, f"{name}/{chain.broker.exchange}", environment=environment)
         # Nodes of one kind share the config's name, so they are told apart by its path.
         self.name, self.state = str(self.path), self.folder / "sr_poll" / kind / self.path.stem
-        self.presence, self.lines = Presence(self.state), lines
+        self.pidfile, self.lines = Pidfile(self.state), lines
         self.write(*lines)
 
     def suffer(self, clock_ahead=0, disk_full=False):
@@ -62,13 +62,13 @@ class Node(Program):
         os.replace(self.folder / "draft", self.folder / "conditions")
 
     def workers(self):
-        return self.presence.notes()["workers"]
+        return self.pidfile.notes()["workers"]
 
     def start(self):
         self.run("start")
 
     def stop(self):
-        daemon.stop(self.presence)
+        daemon.stop(self.pidfile)
 
     def kill(self, whom="group"):
         """A worker is replaced by its supervisor. After the others, `start` it again."""
@@ -76,9 +76,9 @@ class Node(Program):
             victim = self.workers()[0]
             os.kill(victim, signal.SIGKILL)
             self.wait(lambda: victim not in self.workers())
-        elif pid := self.presence.pid():
+        elif pid := self.pidfile.pid():
             os.kill(-os.getpgid(pid) if whom == "group" else pid, signal.SIGKILL)
-            self.wait(lambda: self.presence.pid() is None)
+            self.wait(lambda: self.pidfile.pid() is None)
 
     def says(self, words):
         """Wait until `status` shows a trouble with these words."""
@@ -144,7 +144,7 @@ class Chain:
             recovered = self.catch_up()
             recovery = time.monotonic() - mended
         if recovered and self.catch_up():
-            for node in filter(lambda node: node.presence.pid(), self.nodes):
+            for node in filter(lambda node: node.pidfile.pid(), self.nodes):
                 node.wait(lambda node=node: node.status()["health"] == "ok")
         return Result(fault.__doc__, self.traffic.written - written, *self.traffic.compare(), recovery)
 

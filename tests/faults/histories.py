@@ -14,10 +14,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from sr_poll.config.load import load
-from sr_poll.presence import Presence
+from sr_poll.operations.inspect import why
+from sr_poll.operations.status import summaries
 from sr_poll.service import daemon
-from sr_poll.status.summary import summaries
-from sr_poll.status.why import why
+from sr_poll.system.pidfile import Pidfile
 from tests.faults.partners import STYLES, TOKEN, FtpBox, SftpBox, Vault, WebSite
 from tests.rig.commands import Program, tree
 from tests.rig.processes import wait_until
@@ -46,7 +46,7 @@ class History:
             self.partners = [*self.sites, *self.boxes]
             self.programs = self._programs()
             for program in self.programs:
-                cleanup.callback(daemon.stop, Presence(program.state))
+                cleanup.callback(daemon.stop, Pidfile(program.state))
                 program.run("start")
             self.cleanup = cleanup.pop_all()
         return self
@@ -140,7 +140,7 @@ class History:
         program = self.random.choice(self.programs)
         self.events.append(f"a worker of {program.name} is killed")
         with suppress(ProcessLookupError):
-            os.kill(Presence(program.state).notes()["workers"][0], signal.SIGKILL)
+            os.kill(Pidfile(program.state).notes()["workers"][0], signal.SIGKILL)
 
     def _collect(self):
         """As the next stage does."""

@@ -95,7 +95,7 @@ def active(chain):
     """The active poller, and then the others, once each knows its role."""
 
     def in_order():
-        roles = {node: node.status()["role"] for node in chain.pollers if node.presence.pid()}
+        roles = {node: node.status()["role"] for node in chain.pollers if node.pidfile.pid()}
         return sorted(roles.values()) == ["active", *["standby"] * (len(roles) - 1)] and sorted(roles, key=roles.get)
 
     return chain.wait(in_order)

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 from sr_poll.model import DAY, HOUR
-from sr_poll.subscribe.partial import temporary_path
+from sr_poll.subscribe.download.partial import temporary_path
 from tests.faults import meddler
 from tests.rig.commands import put
 

@@ -2,8 +2,8 @@
 
 import time
 
-from sr_poll.config.places import config_root
 from sr_poll.config.settings import Settings
+from sr_poll.system.places import config_root
 from tests.faults import meddler
 from tests.faults.kills import await_download
 from tests.rig.commands import DAY_OLD

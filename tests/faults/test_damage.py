@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from sr_poll.model import DAY, Message
-from sr_poll.subscribe.partial import temporary_path
+from sr_poll.subscribe.download.partial import temporary_path
 from tests.faults.chain import Chain
 from tests.faults.traffic import Traffic
 from tests.rig.commands import poller, put, subscriber, tree
@@ -85,7 +85,7 @@ def test_no_password_gets_out_and_state_is_private(source_server, amqp, tmp_path
             seen = [repr(tap.drain())]
             for node in chain.nodes:
                 seen += [node.run(*words, expect=None).stdout for words in (["status"], ["why", "f000000"], ["check"])]
-                for process in map(psutil.Process, [node.presence.pid(), *node.workers()]):
+                for process in map(psutil.Process, [node.pidfile.pid(), *node.workers()]):
                     seen += [*process.cmdline(), *process.environ().values()]
                 assert "[DEBUG]" in chain.poller.log()
                 for path in [node.folder / "sr_poll", *(node.folder / "sr_poll").rglob("*")]:

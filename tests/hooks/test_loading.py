@@ -119,7 +119,7 @@ def test_attributes_of_parent(tmp_path, expression, value):
 
 
 def test_credentials(tmp_path):
-    from sr_poll.config.places import config_root
+    from sr_poll.system.places import config_root
 
     config_root().mkdir(parents=True, exist_ok=True)
     (config_root() / "credentials.conf").write_text("ftp://u:secret@127.0.0.1:2121/ active\n")

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from sr_poll.errors import NotAListing
 from sr_poll.listing import parse_page
 from sr_poll.listing.dates import Calendar
-from sr_poll.listing.index import read_index
-from sr_poll.listing.plain_rows import lift_rows
+from sr_poll.listing.html.index import read_index
+from sr_poll.listing.html.plain_rows import lift_rows
 from sr_poll.model import Page
 from tests.rig.listings import Sample, instant
 

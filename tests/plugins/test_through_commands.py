@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from sr_poll.config.places import config_root
+from sr_poll.system.places import config_root
 from tests.rig.commands import Program, poller, put, subscriber, tree
 from tests.rig.listings import SAMPLES
 from tests.rig.sources import Nginx, Source

@@ -9,11 +9,11 @@ import pytest
 
 from sr_poll.config.credentials import Credentials
 from sr_poll.model import DAY, MINUTE, SECOND, Announcement, Entry, Listed
-from sr_poll.poll.address import Address
+from sr_poll.poll.address import FeedAddress
 from sr_poll.poll.change import Change, compare, same_size
 from sr_poll.poll.failover import _as_row, _from_row
 from sr_poll.store.outbox import Outbox
-from sr_poll.store.record import Known, Story
+from sr_poll.store.record import FileHistory, Known
 from sr_poll.wire import dump_announcement
 from tests.rig.commands import put
 
@@ -21,7 +21,7 @@ only = lambda *kinds: pytest.mark.parametrize("source", kinds, indirect=True)  #
 
 
 def listed(feed):
-    address = Address(feed.config.settings, Credentials())
+    address = FeedAddress(feed.config.settings, Credentials())
     return {file.path.rpartition("/")[2]: address.announcement(file).listed for file in feed.announcements()}
 
 
@@ -75,7 +75,7 @@ def test_failover_rows_suit_both_releases():
     known = Known(
         "f", 5, False, 60.0, MINUTE, None, 1.0, details=dump_announcement(linked), post_mtime=61.0, whole=True
     )
-    row = json.loads(json.dumps(_as_row(Story("/d", known, False, None, None, None, None))))
+    row = json.loads(json.dumps(_as_row(FileHistory("/d", known, False, None, None, None, None))))
     assert _from_row(row) == known
     assert len(row[1]) == 15
     assert json.loads(row[1][9]) == {"base_url": "https://h/", "path": "/f"}

@@ -6,10 +6,10 @@ import pytest
 
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.load import load
-from sr_poll.control import Control
-from sr_poll.poll import orders
+from sr_poll.operations import control
 from sr_poll.poll.feed import Feed
 from sr_poll.remote.pool import Pool
+from sr_poll.runtime.control import Control
 from sr_poll.store.database import Database
 from sr_poll.store.outbox import Outbox
 from tests.rig.commands import poller, put
@@ -22,9 +22,9 @@ def test_a_file_that_was_settling_waits_for_resume(source):
     with Pool(Credentials()) as pool, Database(config.state_file) as database:
         feed = Feed(config, pool, Credentials(), Control())
         feed._see_to_what_is_due()
-        settling = feed._source._survey.settling
+        settling = feed._source._scan.settling
         settling._settle, settling._due[source.path] = 0, time.monotonic()  # its hour is up
         for seconds, backlog in ((None, 0), (0, 1)):
-            orders.pause(config.name, config.feed, seconds)
+            control.pause(config.name, config.feed, seconds)
             assert feed._see_to_what_is_due() > 0
             assert Outbox(database).backlog() == backlog

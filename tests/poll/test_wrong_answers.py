@@ -11,7 +11,7 @@ import pytest
 
 from sr_poll.config.credentials import Credentials
 from sr_poll.model import DAY, HOUR, MINUTE
-from sr_poll.poll.address import Address
+from sr_poll.poll.address import FeedAddress
 from sr_poll.remote.pool import Pool
 from sr_poll.wire import load_announcement
 from tests.rig.commands import Program, run
@@ -267,7 +267,7 @@ def test_a_link_to_another_host_says_where_it_was_found(stack):
     feed = passes_of(stack, server.url.replace("//", "//me@"))
     linked, plain = feed.announcements()
     assert load_announcement(linked.details).headers == {"linked_from": server.url}
-    assert not Address(feed.config.settings, Credentials()).announcement(plain).headers
+    assert not FeedAddress(feed.config.settings, Credentials()).announcement(plain).headers
 
 
 def test_a_web_link_is_resolved_and_entered_if_it_is_a_directory(stack):

@@ -13,7 +13,7 @@ from sr_poll.config.settings import Settings
 from sr_poll.errors import LoginRefused, RemoteError, Unreachable, Untrusted
 from sr_poll.remote.mail import Mailer, send
 from sr_poll.store.database import Database
-from sr_poll.store.letters import Letters
+from sr_poll.store.mail_queue import MailQueue
 from tests.rig.mail import MailServer
 from tests.rig.processes import free_port, wait_until
 
@@ -81,7 +81,7 @@ def test_a_server_that_trickles_meets_the_deadline(tmp_path):
 
 
 def test_letters_outlast_an_absent_server_a_restart_and_a_bad_address(tmp_path, caplog):
-    port, letters = free_port(), Letters(Database(tmp_path / "state.db"))
+    port, letters = free_port(), MailQueue(Database(tmp_path / "state.db"))
     details = Settings(smtp=f"smtp://127.0.0.1:{port}"), credentials(tmp_path), letters, "decode"
     with closing(Mailer(*details, gather=60)) as mailer:
         for number in range(150):

@@ -13,7 +13,7 @@ import pytest
 
 from sr_poll import backoff
 from sr_poll.errors import RemoteError, Unavailable, Unreachable, Unsupported
-from sr_poll.remote import deadline, worker
+from sr_poll.remote import deadline, scheduler
 from tests.rig.faulty_sources import Scripted, Web, hang, trickle
 from tests.rig.processes import free_port, wait_until
 from tests.rig.proxy import Proxy
@@ -53,7 +53,7 @@ def test_one_connection_serves_requests_in_turn_and_is_closed_when_idle(connect,
         for number in range(20):
             assert fetched(connect(f"{server.url}/feed{number}"), "/a") == b"data"
         assert server.connections == 1
-        monkeypatch.setattr(worker, "IDLE", 0.05)
+        monkeypatch.setattr(scheduler, "IDLE", 0.05)
         fetched(connect(server), "/a")
         wait_until(lambda: not any(thread.name == "remote" for thread in threading.enumerate()))
         fetched(connect(server), "/a")

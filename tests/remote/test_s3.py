@@ -4,7 +4,7 @@ import pytest
 
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.errors import LoginRefused, Missing, NotAListing, RemoteError, Unavailable
-from sr_poll.remote.s3 import bucket_address
+from sr_poll.remote.http.s3 import bucket_address
 from tests.rig.faulty_sources import Web
 from tests.rig.sites import Memory, fetched, names, write_credentials
 

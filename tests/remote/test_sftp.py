@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sr_poll.errors import ChangedMeanwhile, RemoteError, Unavailable, Unreachable, Unsupported
-from sr_poll.remote import sftp_tasks, sftp_wire
-from sr_poll.remote.sftp import SftpConnection
+from sr_poll.remote.sftp import conversations, packets
+from sr_poll.remote.sftp.connection import SftpConnection
 from tests.rig import odd_sftp
 from tests.rig.sites import Memory, fetched, names
 from tests.rig.sources import OpenSsh, introduce
@@ -96,7 +96,7 @@ def test_a_hundred_files_share_one_connection(source, connect):
 
 @pytest.mark.parametrize("source", ["sftp"], indirect=True)
 def test_entries_that_waited_in_the_spool_are_all_there(source, connect, monkeypatch):
-    monkeypatch.setattr(sftp_tasks, "PARSED_AT_ONCE", 150)
+    monkeypatch.setattr(conversations, "PARSED_AT_ONCE", 150)
     for number in range(500):
         source.put(f"{number:03}")
     assert names(connect(source), source.path) == [f"{number:03}" for number in range(500)]
@@ -105,13 +105,13 @@ def test_entries_that_waited_in_the_spool_are_all_there(source, connect, monkeyp
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)
 @given(st.lists(st.tuples(st.binary(max_size=9), st.integers(0, 15), st.integers(0, 2**64 - 1)), max_size=5))
 def test_any_mix_of_attributes_is_read(rows):
-    body = sftp_wire.U32.pack(len(rows))
+    body = packets.U32.pack(len(rows))
     for name, flags, size in rows:
         fields = {1: size.to_bytes(8), 2: bytes(8), 4: (0o100640).to_bytes(4), 8: bytes(4) + (77).to_bytes(4)}
-        body += sftp_wire.string(name) + bytes(4) + flags.to_bytes(4)
+        body += packets.string(name) + bytes(4) + flags.to_bytes(4)
         body += b"".join(field for flag, field in fields.items() if flags & flag)
     entries = []
-    sftp_wire.read_names(body, "utf-8", False, entries, [])
+    packets.read_names(body, "utf-8", False, entries, [])
     assert [(os.fsencode(entry.name), entry.size, entry.mode, entry.mtime) for entry in entries] == [
         (name, size if flags & 1 else None, 0o640 if flags & 4 else None, 77 if flags & 8 else None)
         for name, flags, size in rows

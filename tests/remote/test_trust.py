@@ -4,11 +4,11 @@ import subprocess
 import pytest
 import trustme
 
-from sr_poll.config import places
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.settings import Settings
 from sr_poll.errors import Unreachable, Unsupported, Untrusted
 from sr_poll.remote.trust import pin
+from sr_poll.system import places
 from tests.rig.processes import free_port, program
 from tests.rig.sites import fetched, write_credentials
 from tests.rig.source_servers import SERVERS, ssh_keygen

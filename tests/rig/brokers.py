@@ -12,8 +12,8 @@ from sr_poll.broker import connect
 from sr_poll.broker.base import Queue
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Binding
-from sr_poll.config.places import config_root
 from sr_poll.config.settings import Settings
+from sr_poll.system.places import config_root
 from tests.rig.broker_servers import PASSWORD, ROLES, USER, Cluster, Mosquitto, RabbitMQ
 from tests.rig.processes import wait_until
 

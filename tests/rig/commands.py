@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from sr_poll.config import places
-from sr_poll.presence import Presence
 from sr_poll.service import daemon
+from sr_poll.system import places
+from sr_poll.system.pidfile import Pidfile
 from tests.rig.processes import Daemon, program, wait_until
 
 DAY_OLD = 86400 + 3600
@@ -113,5 +113,5 @@ def tree(root):
 def no_service_outlives_its_test(home):
     yield
     for pid_file in home.glob("**/sr_poll/*/*/pid"):
-        if Presence(pid_file.parent).pid() not in (None, os.getpid()):
-            daemon.stop(Presence(pid_file.parent))
+        if Pidfile(pid_file.parent).pid() not in (None, os.getpid()):
+            daemon.stop(Pidfile(pid_file.parent))

@@ -6,8 +6,7 @@ from sr_poll.config.credentials import Credentials
 from sr_poll.config.load import load
 from sr_poll.hooks import Hooks
 from sr_poll.poll.clock import Clock
-from sr_poll.poll.lister import Lister
-from sr_poll.poll.survey import Survey
+from sr_poll.poll.scan import Lister, Scan
 from sr_poll.store.database import Database
 from sr_poll.store.outbox import Outbox
 
@@ -24,8 +23,8 @@ class Passes:
 
     def restart(self):
         clock, credentials = Clock(lambda: self.now, lambda: self.steady), Credentials()
-        survey = Survey(self.config, self.database, self.site, credentials, Hooks(self.config, credentials), clock)
-        self.lister = Lister(self.config, self.database, survey, clock, lambda: None)
+        scan = Scan(self.config, self.database, self.site, credentials, Hooks(self.config, credentials), clock)
+        self.lister = Lister(self.config, self.database, scan, clock, lambda: None)
 
     def wait(self, seconds):
         self.now += seconds

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from sr_poll.config.places import config_root
+from sr_poll.system.places import config_root
 from tests.rig.processes import TOOLS, Daemon, wait_until
 
 SARRA2 = TOOLS / "sarra2"  # metpx-sarracenia 2.24

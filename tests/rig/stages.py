@@ -8,14 +8,14 @@ from contextlib import ExitStack
 
 import yaml
 
-from sr_poll.config import places
 from sr_poll.config.load import load
-from sr_poll.control import Control
+from sr_poll.runtime.control import Control
 from sr_poll.store.database import Database
 from sr_poll.store.jobs import Jobs
 from sr_poll.store.journal import Journal
 from sr_poll.store.receipts import Receipt, Receipts
-from sr_poll.work.run import run
+from sr_poll.system import places
+from sr_poll.work.worker import run
 from tests.rig.processes import Daemon, wait_until
 
 WORKER = """

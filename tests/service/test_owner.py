@@ -5,10 +5,10 @@ import json
 import pytest
 
 from sr_poll.cli.main import main
-from sr_poll.config import places
 from sr_poll.config.load import load
 from sr_poll.errors import ConfigError
-from sr_poll.presence import Presence
+from sr_poll.system import places
+from sr_poll.system.pidfile import Pidfile
 from tests.rig.commands import put, run
 
 STEPS = "steps: [{name: s, run: ['true']}]"
@@ -26,7 +26,7 @@ def config(tmp_path):
 def test_no_action_of_the_second_reaches_the_first(config, capsys):
     first, second = config("a/feed.conf"), config("b/feed.conf")
     run("sr_poll", "start", first)
-    pid = Presence(places.state_dir("poll", "feed")).pid()
+    pid = Pidfile(places.state_dir("poll", "feed")).pid()
     in_the_usual_place = put(places.config_root(), "poll/feed.conf", second.read_bytes())
     actions = "start once foreground restart stop reload status log pause resume now baseline plan check setup cleanup"
     for word in (str(second), "feed"):

@@ -11,10 +11,10 @@ from contextlib import closing
 
 import pytest
 
-from sr_poll.config import places
-from sr_poll.status.app import create_app
 from sr_poll.store import formats
 from sr_poll.store.database import Database
+from sr_poll.system import places
+from sr_poll.web.app import create_app
 from tests.rig.commands import Program, run, tree
 from tests.rig.mail import MailServer
 from tests.store.format_1.make import KEY, PASSWORD

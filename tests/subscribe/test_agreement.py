@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from sr_poll.listing.sizes import read_size
 from sr_poll.model import DAY, HOUR, MINUTE, SECOND, Announcement, Entry, Listed
-from sr_poll.subscribe import agreement
-from sr_poll.subscribe.agreement import Age, Download
+from sr_poll.subscribe.download import agreement
+from sr_poll.subscribe.download.agreement import Age, Fetched
 from tests.rig.commands import Program, poller, put, subscriber, tree
 from tests.rig.faulty_sources import Web
 
@@ -148,7 +148,7 @@ def test_an_error_is_no_file_under_sarracenias_announcement_either(announce, loc
 
 def download(listed, size, mtime=None, tag=None, is_page=False):
     fetched = Entry("f", size=size, size_exact=True, mtime=mtime, tag=tag)
-    return Download(Announcement("https://partner.example/", "f", listed=listed), fetched, is_page)
+    return Fetched(Announcement("https://partner.example/", "f", listed=listed), fetched, is_page)
 
 
 @seed(1)

@@ -11,7 +11,7 @@ import pytest
 from sr_poll.model import Listed, Message
 from sr_poll.store.database import Database
 from sr_poll.store.receipts import Receipts
-from sr_poll.subscribe.partial import Partial
+from sr_poll.subscribe.download.partial import Partial
 from sr_poll.wire import decode
 from tests.rig.commands import Program, poller, put, subscriber, tree
 from tests.rig.faulty_sources import Ftp, Web

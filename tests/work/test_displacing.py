@@ -6,9 +6,10 @@ from contextlib import closing
 
 import pytest
 
-from sr_poll.work import gate, handover, planner
+from sr_poll.watch.stamps import generation
+from sr_poll.work import move as moving
+from sr_poll.work import plan, runner
 from sr_poll.work.intake import Intake
-from sr_poll.work.stamps import generation
 
 READ = 'content=$(cat "$1"); echo "$content" >> seen'
 
@@ -112,7 +113,7 @@ def test_a_step_that_was_running_counts_for_neither_file(stages, told, status):
 
 
 def test_a_subscriber_that_stops_between_its_link_and_its_rename(stages, monkeypatch):
-    monkeypatch.setattr(planner, "LINK_GRACE", 0)
+    monkeypatch.setattr(plan, "LINK_GRACE", 0)
     config = stages.config(stages.script("step", READ), move_to=(out := stages.folder("out")))
     first(stages)
     download = link_aside(stages, "1/level.csv")
@@ -130,9 +131,9 @@ def test_a_move_waits_a_little_after_a_link_as_the_download_may_be_elsewhere(sta
             download.rename(stages.inbox / "level.csv")
         return waits
 
-    real, download = gate._was_just_linked, stages.move_in(stages.directory / "download", "day2")
-    monkeypatch.setattr(gate, "_was_just_linked", put_off)
-    monkeypatch.setattr(gate, "LINK_GRACE", 3600)
+    real, download = runner._was_just_linked, stages.move_in(stages.directory / "download", "day2")
+    monkeypatch.setattr(runner, "_was_just_linked", put_off)
+    monkeypatch.setattr(runner, "LINK_GRACE", 3600)
     link = 'test -e download && sleep 0.02 && ln "$1" in/kept'
     config = stages.config(stages.script("step", f"{READ}; {link}; true"), move_to=(out := stages.folder("out")))
     first(stages)
@@ -145,15 +146,15 @@ def test_one_that_is_displaced_at_the_instant_of_its_move(stages, elsewhere, mon
     out = elsewhere if across else stages.folder("out")
     config = stages.config(stages.script("step", READ), move_to=out)
     name = "sync_path" if across else "_rename_unless_there"
-    real = getattr(handover, name)
+    real = getattr(moving, name)
 
     def displace_first(*paths):
         if not across or paths == (str(out),):
-            monkeypatch.setattr(handover, name, real)
+            monkeypatch.setattr(moving, name, real)
             displace(stages, "1/level.csv", "day2")
         real(*paths)
 
-    monkeypatch.setattr(handover, name, displace_first)
+    monkeypatch.setattr(moving, name, displace_first)
     first(stages)
     stages.once(config)
     assert stages.once(config)
@@ -167,7 +168,7 @@ def test_a_file_that_gets_the_inode_of_an_overwritten_one_is_new(stages, monkeyp
     stages.move_in(stages.inbox / "level.csv", "day2")
     assert stages.once(config)
     # No file system promises to use an inode again, so this is the same one, with the mark of a later use.
-    monkeypatch.setattr(planner, "generation", lambda path: generation(path) + 1)
+    monkeypatch.setattr(plan, "generation", lambda path: generation(path) + 1)
     (stages.directory / "inode").rename(stages.inbox / "other")
     assert stages.once(config) and stages.runs()[2:] == ["step in/other"]
 

@@ -63,7 +63,7 @@ def test_timeout_ends_a_step_and_its_children(stages, stuck_once):
 
 
 def test_a_script_that_ignores_sigterm_is_killed(stages, monkeypatch):
-    monkeypatch.setattr("sr_poll.work.attempt.GRACE", 0.1)
+    monkeypatch.setattr("sr_poll.work.runner.GRACE", 0.1)
     stages.move_in(stages.inbox / "a")
     assert not stages.once(stages.config(stages.script("deaf", "trap '' TERM; sleep 300", timeout=0.3), retries=0))
 

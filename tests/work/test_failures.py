@@ -6,7 +6,7 @@ import time
 import pytest
 
 from sr_poll.cli.main import main
-from sr_poll.work.failures import RECEIPT_LAG
+from sr_poll.work.outcomes import RECEIPT_LAG
 
 CHECK = 'grep good "$1"'
 

@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from sr_poll.work import handover
+from sr_poll.work import move as moving
 from sr_poll.work.claims import Claims, scratch_path
-from sr_poll.work.handover import NameInUse, NotMoved, hand_over
+from sr_poll.work.move import NameInUse, NotMoved, hand_over
 
 
 @pytest.fixture(params=["same file system", "another", "no renameat2", "no hard links"])
@@ -16,7 +16,7 @@ def target(request, stages, elsewhere, monkeypatch):
         raise OSError(errno.EPERM, "not here")
 
     if request.param.startswith("no "):
-        monkeypatch.setattr(handover, "LIBC", object())
+        monkeypatch.setattr(moving, "LIBC", object())
     if request.param == "no hard links":
         monkeypatch.setattr(os, "link", refuse)
     return elsewhere if request.param == "another" else stages.folder("out")

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from sr_poll.config import places
 from sr_poll.store.database import Database
+from sr_poll.system import places
 
 TODAY, TOMORROW = "http://host/20270102/a", "http://host/20270103/a"
 READ = 'cat "$1" >> seen; echo >> seen'

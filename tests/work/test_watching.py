@@ -6,10 +6,10 @@ from contextlib import closing
 import pytest
 
 from sr_poll.config.settings import Settings
-from sr_poll.work import settling
+from sr_poll.watch import settle
+from sr_poll.watch.fs_events import FsChange, FsEvent, Watchdog
+from sr_poll.watch.settle import SettlingFiles
 from sr_poll.work.intake import Intake
-from sr_poll.work.notices import Change, Notice, Watchdog
-from sr_poll.work.settling import Settling
 
 
 def watching(stages, **settings):
@@ -59,8 +59,8 @@ def test_a_file_that_is_open_for_writing_is_not_started(stages):
 
 
 def test_on_a_network_mount_only_our_own_observations_count(tmp_path, monkeypatch):
-    monkeypatch.setattr(settling, "is_local", lambda _: False)
-    waiting, path, now = Settling(Settings(settle=2), patient=True), tmp_path / "a", time.time() + 5000
+    monkeypatch.setattr(settle, "is_local", lambda _: False)
+    waiting, path, now = SettlingFiles(Settings(settle=2), patient=True), tmp_path / "a", time.time() + 5000
     path.write_text("x")
     waiting.note(str(path), now)
     assert waiting.settled(now, (), 9) == []
@@ -136,5 +136,7 @@ def test_watchdog_reports_what_is_created_and_renamed(stages):
             notices.watch(str(stages.inbox), is_root=True)
         (stages.inbox / "a").touch()
         (stages.inbox / "a").rename(stages.inbox / "b")
-        stages.until(lambda: heard.extend(notices.read()) or Notice(Change.MOVED_IN, str(stages.inbox / "b")) in heard)
-    assert heard[0] == Notice(Change.TOUCHED, str(stages.inbox / "a"))
+        stages.until(
+            lambda: heard.extend(notices.read()) or FsEvent(FsChange.MOVED_IN, str(stages.inbox / "b")) in heard
+        )
+    assert heard[0] == FsEvent(FsChange.TOUCHED, str(stages.inbox / "a"))

@@ -1,11 +1,11 @@
 """A plugin that makes a download count as long after a second, and not after ten minutes."""
 
-from sr_poll.subscribe import subscriber
+from sr_poll.subscribe import pipeline
 
 
 class ParkSoon:
     def __init__(self, parent):
-        subscriber.PARK_AFTER = 1
+        pipeline.PARK_AFTER = 1
 
     def on_start(self, parent):
         return True

@@ -1,0 +1,1 @@
+"""RabbitMQ, through AMQP 0-9-1."""

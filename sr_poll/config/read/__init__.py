@@ -1,0 +1,1 @@
+"""From the lines of a config to a checked one."""

@@ -1,0 +1,227 @@
+"""A config while its lines are being read: what was written, where, and in which order."""
+
+import os
+import re
+import zlib
+from collections.abc import Iterable
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sr_poll.config import patterns, search, values, vocabulary
+from sr_poll.config.credentials import Credentials
+from sr_poll.config.model import Origin
+from sr_poll.config.read.conf import Group, Line, blaming, read_conf, refuse
+from sr_poll.config.read.expectations import parse_expectation
+from sr_poll.config.read.plugin_lines import PluginLines
+from sr_poll.config.settings import CAPTURED, HOOKS, PROGRAM_DEFAULTS, Setting
+from sr_poll.config.urls import split_url
+
+DEFAULT = Origin("default")
+
+_ADDED_ACROSS_RANKS = ("header", "prune", "expect", "accept", "reject")
+_MOST_INCLUDES = 1000
+_DEEPEST_INCLUDE = 20
+_LONGEST_VALUE = 1 << 16
+_VARIABLE = re.compile(r"(?<!\\)\$\{([A-Za-z_]\w*)\}")
+_BEFORE_FILE_OPTION = re.compile(r" (?=(?:rename|DESTFN|DESTFNSCRIPT|SATNET)=|(?:NONE|WHATFN|HEADFN)(?::|$))")
+_HOOK_NAMES = frozenset(hook.name for hook in HOOKS)
+
+
+class Rank(IntEnum):
+    """A higher one beats a lower one, whichever is read first."""
+
+    DEFAULT = 0
+    SHARED = 1  # default.conf and its kin
+    FILE = 2
+    FEED = 3
+    FLAG = 4
+
+
+class Written(NamedTuple):
+    name: str
+    value: Any
+    text: str
+    origin: Origin
+    rank: Rank
+    position: int
+    captured: dict[str, "Written"]  # for a rule or a subtopic: the order-sensitive options at its line
+
+
+class Draft:
+    def __init__(self, program: str, name: str, credentials: Credentials) -> None:
+        self.program, self.name, self._credentials = program, name, credentials
+        self.current: dict[str, Written] = {}
+        self.environment: dict[str, str] = {}
+        self.notices: list[str] = []
+        self.plugins = PluginLines(program, self.notices)
+        self._history: list[Written] = []
+        self._variable_ranks: dict[str, Rank] = {}
+        self._including: list[Path] = []
+        self._includes = 0
+        self._rank = Rank.DEFAULT
+        self.read((Line(*pair, DEFAULT) for pair in PROGRAM_DEFAULTS.get(program, {}).items()), Rank.DEFAULT)
+
+    def read(self, lines: Iterable[Line | Group], rank: Rank) -> None:
+        self._rank = rank
+        for line in lines:
+            if isinstance(line, Group):
+                self._read_group(line)
+            else:
+                with blaming(line.origin, line.name):
+                    self._read_line(line)
+
+    def value(self, name: str, otherwise: Any = None) -> Any:
+        return self.current[name].value if name in self.current else otherwise
+
+    def every(self, *names: str) -> list[Written]:
+        """The lines of a repeated option that count, in order."""
+        found = [each for each in self._history if each.name in names]
+        if names[0] in _ADDED_ACROSS_RANKS:
+            return found
+        highest = max((each.rank for each in found), default=None)
+        return [each for each in found if each.rank == highest]
+
+    def first_of(self, *names: str) -> Written | None:
+        """Of several ways to say one thing: the highest in rank, and then the first that is named."""
+        found = (self.current[name] for name in names if self.value(name))
+        return max(found, key=lambda each: each.rank, default=None)
+
+    def brokers(self, posting: bool) -> Written | None:
+        if self.program == "poll":
+            return self.first_of("post_broker", "broker")
+        return (posting and (self.first_of("post_broker") or self.first_of("feeder"))) or self.first_of("broker")
+
+    def broker_user(self, posting: bool) -> str:
+        brokers = self.brokers(posting)
+        if not brokers:
+            return "local"
+        return split_url(brokers.value[0]).user or self._credentials.server(brokers.value[0]).user or "local"
+
+    def notice(self, origin: Origin, text: str) -> None:
+        self.notices.append(f"{origin}: {text}")
+
+    def substitute(self, text: str) -> str:
+        """A name that is no variable stays as written."""
+
+        def value(found: re.Match[str]) -> str:
+            known = self._variable(found[1])
+            return found[0] if known is None else known
+
+        filled = _VARIABLE.sub(value, text)
+        if len(filled) > _LONGEST_VALUE:
+            raise ValueError(f"the value is longer than {_LONGEST_VALUE} characters; shorten it")
+        return filled
+
+    def _variable(self, name: str) -> str | None:
+        if patterns.is_pattern_name(name) or name in values.MARKER_FIELDS:
+            return None
+        if name in ("BROKER_USER", "POST_BROKER_USER"):
+            posting = name != "BROKER_USER"
+            return self.broker_user(posting) if self.brokers(posting) else None
+        if name in ("HOSTNAME", "RANDID", "RAND8", "QUEUESHARE"):
+            import socket
+
+            host = socket.getfqdn()
+            # Names made from these must be the same at the next start, or a queue and its messages are left behind.
+            number = zlib.crc32(os.fsencode(f"{host} {self.program} {self.name}"))
+            return {"RANDID": f"{number % 65536:04x}", "RAND8": f"{number % 10**8:08}"}.get(name, host)
+        built_in = {"PROGRAM": f"sr_{self.program}", "COMPONENT": self.program, "CONFIG": self.name}
+        if name in built_in:
+            return built_in[name]
+        if name in self.current:
+            return self.current[name].text
+        if name in self.plugins.options:
+            return self.plugins.options[name][-1]
+        return self.environment.get(name, os.environ.get(name))
+
+    def _read_group(self, group: Group) -> None:
+        outside = {name: self.current[name] for name in CAPTURED if name in self.current}
+        self.read(group.lines, self._rank)
+        self.current = {name: each for name, each in self.current.items() if name not in CAPTURED} | outside
+
+    def _read_line(self, line: Line) -> None:
+        setting = vocabulary.find(line.name)
+        if setting and self.program in setting.programs:
+            words = line.words(may_start_with_hash=setting.name in ("subtopic", "accept", "reject", "flatten"))
+            self._read_option(setting, [self.substitute(word) for word in words], line.origin)
+        elif setting or vocabulary.is_sarracenias(line.name):
+            self._pass_over(line)
+        else:
+            self.plugins.add_option(line, self.substitute(line.plugin_value), self._rank, self._rank == Rank.SHARED)
+
+    def _pass_over(self, line: Line) -> None:
+        if reason := vocabulary.refusal(line.name, line.text):
+            raise ValueError(reason)
+        if self._rank == Rank.SHARED:
+            return
+        self.notice(line.origin, f"{line.name} has no bearing on sr_{self.program}, and is ignored")
+
+    def _read_option(self, setting: Setting, words: list[str], origin: Origin) -> None:
+        if not words and (setting.is_flag or setting.parse is values.duration_or_switch):
+            words = ["on"]
+        if not words or not words[0].strip():
+            raise ValueError("the value is missing; write one, or remove the line")
+        if setting.name == "accept" and not words[1:]:
+            words = _BEFORE_FILE_OPTION.split(words[0], 1)  # YAML and flags give both as one word
+        if setting.name == "declare":
+            self._declare(" ".join(words))
+        elif setting.name == "expect":
+            self._write("expect", parse_expectation(words if words[1:] else words[0].split(), origin), "", origin)
+        elif setting.name == "accept" and len(words) == 2:
+            option = Written("filename", values.file_option(words[1]), words[1], origin, self._rank, -1, {})
+            self._write("accept", values.regex(words[0]), words[0], origin, filename=option)
+        elif words[1:] and setting.parse not in values.OF_SEVERAL_WORDS:
+            raise ValueError("too many words; put a value that holds a blank in quotes, and start a comment with #")
+        else:
+            self._read_value(setting, " ".join(words), origin)
+
+    def _read_value(self, setting: Setting, text: str, origin: Origin) -> None:
+        if setting.name == "include":
+            self._include(search.find_include(text, self.program, Path(origin.file).parent), origin)
+        elif setting.name in _HOOK_NAMES:
+            self.plugins.add(setting.name, text, origin, last=self._rank == Rank.FLAG)
+        elif setting.optional and text.lower() == "none":
+            self._write(setting.name, None, text, origin)
+        else:
+            if setting.parse not in values.WITH_PATTERNS:
+                patterns.refuse_any(text)
+            value = setting.parse(text)
+            if value is not None or not setting.sets:
+                self._write(setting.sets or setting.name, value, text, origin)
+
+    def _write(self, name: str, value: Any, text: str, origin: Origin, **own: Written) -> None:
+        captured = {}
+        if name in ("accept", "reject", "subtopic", "directory"):
+            captured = {each: self.current[each] for each in CAPTURED if each in self.current} | own
+        written = Written(name, value, text, origin, self._rank, len(self._history), captured)
+        self._history.append(written)
+        if name not in self.current or self.current[name].rank <= self._rank:
+            self.current[name] = written
+
+    def _declare(self, text: str) -> None:
+        kind, _, rest = text.partition(" ")
+        if kind.lower() in ("env", "envvar", "var", "value"):
+            found = re.fullmatch(r"([A-Za-z_]\w*) ?= ?(.*)", rest, re.ASCII)
+            if not found:
+                raise ValueError("write it as `declare env NAME=VALUE`")
+            if self._rank >= self._variable_ranks.setdefault(found[1], self._rank):
+                self.environment[found[1]], self._variable_ranks[found[1]] = found[2], self._rank
+        elif kind.lower() not in ("source", "subscriber", "subscribe", "exchange", "feeder", "admin", "option", "o"):
+            raise ValueError(f"'{kind}' cannot be declared; write `declare env NAME=VALUE`")
+
+    def _include(self, path: Path, origin: Origin) -> None:
+        self._includes += 1
+        if path in self._including or len(self._including) > _DEEPEST_INCLUDE or self._includes > _MOST_INCLUDES:
+            raise refuse(origin, f"include: {path} includes itself, or includes nest too deeply; remove this line")
+        self._including.append(path)
+        if path.suffix.lower() in search.YAML_SUFFIXES:
+            from sr_poll.config.read.yaml import read_yaml
+
+            document = read_yaml(path)
+            if document.feeds or document.steps:
+                raise ValueError("an included file cannot hold feeds or steps; move them into the config")
+            self.read(document.lines, self._rank)
+        else:
+            self.read(read_conf(path), self._rank)
+        self._including.pop()

@@ -1,0 +1,211 @@
+"""From a draft to a config: the defaults that depend on other settings, and the checks that span several."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from sr_poll.config import patterns, values
+from sr_poll.config.model import Config, Origin, Rule
+from sr_poll.config.queues import common_name
+from sr_poll.config.read import selection
+from sr_poll.config.read.conf import blaming, refuse
+from sr_poll.config.read.draft import Draft, Rank
+from sr_poll.config.read.steps import WrittenStep, build_steps
+from sr_poll.config.settings import FIELDS, Settings
+from sr_poll.config.urls import split_url, without_password
+from sr_poll.errors import ConfigError
+
+Values = dict[str, Any]
+_NO_BROKER = "the broker is missing; write `broker amqp://USER@HOST/`, or `broker local:` for the embedded one"
+_WIS2_SCHEMES = ("http", "https", "ftp", "sftp")
+
+
+def written_settings(draft: Draft) -> Values:
+    found: Values = {}
+    for setting in FIELDS:
+        if setting.repeats:
+            lines = sorted(draft.every(setting.name), key=lambda each: each.rank)
+            lists = (each.value if setting.parse is values.addresses else [each.value] for each in lines)
+            found[setting.name] = tuple(item for items in lists for item in items)
+        elif setting.name in draft.current:
+            found[setting.name] = draft.value(setting.name)
+    return found
+
+
+def resolve(
+    draft: Draft, path: str, steps: Sequence[WrittenStep] = (), feed: str = "", has_feeds: bool = False
+) -> Config:
+    """With `has_feeds` the draft is only what its feeds share, so nothing is required of it."""
+    file = Origin(f"{path}, feed {feed}" if feed else path)
+    found = written_settings(draft)
+    try:
+        parts = _parts(draft, found, steps, file, has_feeds)
+    except ConfigError:
+        draft.plugins.finish(check_options=not has_feeds)  # a misspelt option explains why one is missing
+        raise
+    if not found.get("smtp") and (found["alert_email"] or any(step.email for step in parts.get("steps", ()))):
+        draft.notice(file, "mail addresses are given but no `smtp` server; add one")
+    plugins = draft.plugins.finish(check_options=not has_feeds)
+    if "directories" in parts and not any(line.hook in ("do_poll", "plugin") for line in plugins):
+        _check_destination(draft)
+    origins = {name: each.origin for name, each in draft.current.items() if each.rank > Rank.DEFAULT}
+    return Config(
+        draft.program,
+        draft.name,
+        path,
+        Settings(**found),
+        feed,
+        plugins=plugins,
+        plugin_options=draft.plugins.options,
+        origins=origins | draft.plugins.origins,
+        environment=draft.environment,
+        notices=tuple(dict.fromkeys(draft.notices)),
+        **parts,
+    )
+
+
+def _parts(draft: Draft, found: Values, steps: Sequence[WrittenStep], file: Origin, has_feeds: bool) -> Values:
+    if draft.program == "work":
+        return _work(draft, found, steps, file)
+    if draft.program != "poll":
+        return _subscribing(draft, found, file)
+    _announcing(draft, found, file, required=not has_feeds)
+    return {} if has_feeds else _polling(draft, found, file)
+
+
+def _polling(draft: Draft, found: Values, file: Origin) -> Values:
+    if not found.get("destination"):
+        raise refuse(file, "the server to poll is missing; write `destination URL`")
+    if found.get("failover") and not found["post_broker"]:
+        raise refuse(draft.current["failover"].origin, "failover works through the broker; write `broker URL`")
+    if found.get("file_age_max") and found.get("file_age_min", 0) >= found["file_age_max"]:
+        raise refuse(draft.current["file_age_max"].origin, "no file would be taken; make file_age_min the shorter")
+    if found["destination"].startswith("file:") and not found["destination"].startswith("file:/"):
+        path = found["destination"].removeprefix("file:")
+        with blaming(draft.current["destination"].origin, "destination"):
+            found["destination"] = "file:" + (values.path(path) if path else "")
+    directories = selection.polled_directories(draft)
+    return {
+        "directories": directories,
+        "rules": tuple(rule for directory in directories for rule in directory.rules),
+        "expectations": tuple(each.value for each in draft.every("expect")),
+    }
+
+
+def _check_destination(draft: Draft) -> None:
+    written = draft.current["destination"]
+    scheme = split_url(written.value).scheme
+    if patterns.is_dated(written.value):
+        raise refuse(written.origin, "destination: dates are not filled in here; move that part to `directory`")
+    if scheme not in values.SOURCE_SCHEMES:
+        advice = f"write one of {', '.join(values.SOURCE_SCHEMES)}, or add a do_poll plugin"
+        raise refuse(written.origin, f"destination: '{scheme}' is not a protocol that we list; {advice}")
+
+
+def _subscribing(draft: Draft, found: Values, file: Origin) -> Values:
+    if not found.get("broker"):
+        raise refuse(file, _NO_BROKER)
+    user = draft.broker_user(posting=False)
+    if (suffix := draft.value("queue_suffix")) and not found.get("queue_name"):
+        with blaming(file, "queue_name"):
+            found["queue_name"] = values.broker_name(f"{common_name(user, draft.program, draft.name)}.{suffix}")
+    found.setdefault("report_exchange", f"xs_{user}")
+    if found.get("queue_type") == "quorum" and found.get("durable") is False:
+        raise refuse(draft.current["durable"].origin, "a quorum queue is always durable; remove `durable`")
+    embedded = found["broker"][0].startswith("local:")
+    default_exchange = "xs_local" if embedded else "xpublic" if draft.program == "subscribe" else None
+    rules = selection.subscriber_rules(draft)
+    bindings = selection.bindings(draft, default_exchange, file)
+    if found["broker"][0].startswith("amqp") and any("/" in binding.topic for binding in bindings):
+        draft.notice(file, "a topic holds a slash, but on AMQP the words of a topic are joined by dots")
+    if draft.program == "sarra" or _is_told_to_announce(draft):
+        _announcing(draft, found, file, required=True)
+        _relaying(found, rules, file)
+    else:
+        found["post_broker"] = ()
+        found.setdefault("post_exchange", f"xs_{user}")
+    return {"rules": rules, "bindings": bindings, "broker_user": user}
+
+
+def _is_told_to_announce(draft: Draft) -> bool:
+    """A `post_broker` in default.conf is there for the polls, unless the subscriber has a URL to announce."""
+    broker, url = draft.first_of("post_broker"), draft.first_of("post_base_url")
+    if url and url.rank > Rank.SHARED and not broker:
+        draft.notice(url.origin, "nothing is announced without `post_broker`; add it, or run this with sr_sarra")
+    return bool(broker and any(each.rank > Rank.SHARED for each in (broker, url) if each))
+
+
+def _relaying(found: Values, rules: Sequence[Rule], file: Origin) -> None:
+    if not found.get("post_base_url"):
+        if found.get("notify_only"):  # announcements are passed on with the location that they came with
+            return
+        raise refuse(file, "the URL at which others fetch the files is missing; write `post_base_url URL`")
+    if not found.get("post_base_dir"):
+        base = split_url(found["post_base_url"])
+        roots = [patterns.fixed_part(rule.directory) for rule in rules if rule.accept]
+        serves_everything = base.scheme in ("file", "sftp") and not base.path.strip("/")
+        found["post_base_dir"] = "/" if serves_everything or not roots else os.path.commonpath(roots)
+
+
+def _announcing(draft: Draft, found: Values, file: Origin, required: bool) -> None:
+    brokers = draft.brokers(posting=True)
+    if not brokers and required and found.get("outlet", "post") == "post":
+        raise refuse(file, _NO_BROKER)
+    found["post_broker"] = brokers.value if brokers else ()
+    names = ["post_exchange", "post_exchange_suffix"]
+    if draft.program == "poll":
+        names += ["exchange", "exchange_suffix"]
+        found["broker"] = found["post_broker"]
+    exchange = selection.exchange_name(draft, draft.first_of(*names), posting=True)
+    found["post_exchange"] = exchange or f"xs_{draft.broker_user(posting=True)}"
+    found["report_exchange"] = found.get("report_exchange") or f"xs_{draft.broker_user(posting=True)}"
+    if found.get("post_base_url"):
+        with blaming(draft.current["post_base_url"].origin, "post_base_url"):
+            patterns.refuse_any(found["post_base_url"])
+        found["post_base_url"] = without_password(found["post_base_url"])
+    _format_and_topic(draft, found)
+    if found["post_format"] == "wis2" and required:
+        _check_wis2(draft, found)
+
+
+def _format_and_topic(draft: Draft, found: Values) -> None:
+    written = draft.first_of("post_topic_prefix", "topic_prefix")
+    prefix, chosen = written.value if written else "", found.get("post_format")
+    implied = "v03" if prefix.startswith("v03") or "v03." in prefix else "v02"
+    only_for_reading = written and written.name == "topic_prefix" and draft.program != "poll"
+    if not prefix or (only_for_reading and ("/" in prefix or chosen not in (None, implied))):
+        prefix = "v03.post" if chosen == "v03" else "v02.post"
+    found["post_topic_prefix"], found["post_format"] = prefix, chosen or implied
+    fixed = draft.first_of("post_topic", "subtopic") if draft.program == "poll" else None
+    if written and fixed and fixed.name == "subtopic" and "/" in prefix + fixed.value:
+        found["post_topic"] = f"{prefix}/{fixed.value}"
+    elif fixed and fixed.name == "subtopic" and "/" in fixed.value:
+        found["post_topic"] = fixed.value
+    elif fixed and fixed.name == "subtopic" and fixed.value != "#":
+        found["post_topic"] = f"{prefix}.{fixed.value}".replace(" ", "%20").replace("#", "%23")
+
+
+def _check_wis2(draft: Draft, found: Values) -> None:
+    origin = draft.current["post_format"].origin
+    if not found.get("post_topic"):
+        raise refuse(origin, "WIS2 needs a topic; write `post_topic origin/a/wis2/CENTRE/data/...`")
+    if any(wildcard in found["post_topic"] for wildcard in "#+"):
+        raise refuse(origin, "the topic holds a wildcard, which cannot be published to; write it in full")
+    base = found.get("post_base_url") or found.get("destination")
+    if base and (scheme := split_url(base).scheme) not in _WIS2_SCHEMES:
+        advice = f"set post_base_url to an address of the files by {', '.join(_WIS2_SCHEMES)}"
+        raise refuse(origin, f"WIS2 allows no {scheme} links; {advice}")
+    if not found.get("metadata_id") and draft.program == "poll":
+        draft.notice(origin, "WIS2's global services drop notifications that name no record; write `metadata_id`")
+
+
+def _work(draft: Draft, found: Values, written: Sequence[WrittenStep], file: Origin) -> Values:
+    if not written and not found.get("move_to"):
+        raise refuse(file, "there is nothing to do; write the config as YAML, with a list of `steps`")
+    for name in ("move_to", "failed_to"):
+        if found.get(name) in found["watch"]:
+            raise refuse(draft.current[name].origin, f"{name} is a watched directory; name another")
+    defaults: Values = {name: found[name] for name in ("retries", "retry_delay") if name in found}
+    if "timeout" in found and draft.current["timeout"].rank > Rank.SHARED:
+        defaults["timeout"] = found["timeout"]
+    return {"steps": build_steps(written, defaults, draft.substitute)}

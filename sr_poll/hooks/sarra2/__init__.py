@@ -1,0 +1,1 @@
+"""The world that a Sarracenia v2 plugin expects."""

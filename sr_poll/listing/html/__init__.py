@@ -1,0 +1,1 @@
+"""Index pages made for people."""

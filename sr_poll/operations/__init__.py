@@ -1,0 +1,1 @@
+"""What an operator can ask and order. Each returns values, and prints nothing."""

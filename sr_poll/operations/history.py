@@ -1,0 +1,198 @@
+"""What became of a file: by one program's record, and through every poller, subscriber and worker."""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from sr_poll.errors import StateError
+from sr_poll.operations.status import Summary, reading
+from sr_poll.operations.words import moment
+from sr_poll.store import items
+from sr_poll.store.database import Database
+from sr_poll.store.jobs import Job, Jobs
+from sr_poll.store.journal import Journal
+from sr_poll.store.outbox import AFTER_ERROR
+from sr_poll.store.receipts import DOWNLOADED, Receipts
+from sr_poll.store.record import FileHistory, Record
+from sr_poll.system.places import PROGRAMS
+
+MOST = 20
+MOST_NAMES = 10
+ESCAPE = re.compile(r"\\(?:[nrt]|x[0-9a-f]{2}|u(?!d[89a-f])[0-9a-f]{4}|U000[1-9a-f][0-9a-f]{4})")
+
+
+class Answer(NamedTuple):
+    file: str
+    state: str  # a word or two, for programs
+    text: str
+    events: tuple[tuple[float, str], ...] = ()  # oldest first
+
+    def as_json(self) -> dict[str, object]:
+        return self._asdict() | {"events": [{"at": moment(at), "text": text} for at, text in self.events]}
+
+
+def path_in(name_or_url: str) -> str:
+    """A URL is taken as it is shown in our logs, not escaped: `#` and `?` are part of the name."""
+    scheme, colon, rest = name_or_url.partition(":")
+    if colon and rest.startswith("//"):
+        return "/" + rest[2:].partition("/")[2]
+    return rest if scheme == "file" and rest.startswith("/") else name_or_url
+
+
+def fits(path: str, wanted: str) -> bool:
+    """`wanted` is a bare name, or the end of a path."""
+    return f"/{path}".endswith("/" + wanted.lstrip("/"))
+
+
+def on_record(program: str, database: Database, name_or_url: str, prefix: bool = False) -> list[Answer]:
+    """`prefix` also finds the names that start with the given one."""
+    wanted = path_in(name_or_url)
+    name = posixpath.basename(wanted)
+    if program == "work":
+        return [_processing(story) for story in items.stories(database, name, MOST) if fits(story.path, wanted)]
+    answers = []
+    if program != "poll":
+        for receipt in Receipts(database).named(name, 10 * MOST, prefix):
+            if prefix or fits(receipt.url, wanted) or fits(receipt.target, wanted):
+                stored = receipt.outcome.startswith(DOWNLOADED)
+                text = receipt.outcome.replace(DOWNLOADED, f"downloaded to {receipt.target}", int(stored))
+                events = [(receipt.published, "announced")] if receipt.published else []
+                state = "downloaded" if stored else "not downloaded"
+                answers.append(
+                    Answer(receipt.url, state, f"{text} at {moment(receipt.at)}", (*events, (receipt.at, text)))
+                )
+        jobs = Jobs(database)
+        answers += [_attempts(jobs, job) for job in jobs.find(name=name, limit=MOST) if fits(job.file or "", wanted)]
+    record = Record(database)
+    exact = record.story(*wanted.rsplit("/", 1)) if wanted.startswith("/") else None
+    stories = [exact] if exact else record.stories(name, 10 * MOST, prefix)
+    answers += [announcing(database, story) for story in stories if prefix or fits(f"{story.directory}/{name}", wanted)]
+    return answers[:MOST]
+
+
+def announcing(database: Database, story: FileHistory) -> Answer:
+    known = story.known
+    events = [(known.arrived_at, "arrived" if not known.changed else "changed")]
+    if story.hold == AFTER_ERROR:
+        state, text = "failed", f"not announced yet, and will be tried again: {story.note}"
+    elif story.hold:
+        state, text = "held", f"held, because no queue is bound to {story.hold}; it goes out once one is"
+    elif story.waiting:
+        reasons = [trouble.text for trouble in Journal(database).troubles() if trouble.topic == "post_broker"]
+        state, text = "waiting", ": ".join(["waiting for the broker", *reasons])
+    else:
+        assert story.left_at is not None
+        elsewhere = (story.note or "").startswith("announced")
+        state = "announced" if elsewhere or not story.note else "not announced"
+        text = f"{story.note or 'announced'} at {moment(story.left_at)}"
+        events.append((story.left_at, story.note or "announced"))
+    if story.gone_at and not known.details and not story.note:
+        text += f"; gone from the server since {moment(story.gone_at)}"
+        events.append((story.gone_at, "no longer listed"))
+    return Answer(f"{story.directory}/{known.name}", state, text, tuple(sorted(events)))
+
+
+def _attempts(jobs: Jobs, job: Job) -> Answer:
+    log, when = jobs.log(job.id), f" at {moment(job.not_before)}" if job.not_before else ""
+    text = {
+        "pending": f"will be tried again{when}: {job.error}",
+        "running": "being downloaded",
+        "failed": f"set aside: {job.error}",
+        "done": "done after a retry",
+    }[job.status]
+    if job.step == "delete" and job.status == "done":
+        text = log[-1].text
+    elif job.step == "delete":
+        waiting = f"will be deleted from the server{when}, if it stays as it is"
+        text = f"not deleted from the server: {text}" if job.attempts and job.status != "running" else waiting
+    events = tuple((line.at, f"{line.event} {line.text}".strip()) for line in log)
+    return Answer(job.file or "", job.status, f"job {job.id}: {text}", events)
+
+
+def _processing(story: items.ItemHistory) -> Answer:
+    newest = {job.step: job.status for job, _ in sorted(story.jobs)} | dict.fromkeys(story.dropped, "dropped")
+    state = next(
+        (status for status in ("failed", "running", "pending", "dropped") if status in newest.values()), "done"
+    )
+    steps = ", ".join(f"{step} {status}" for step, status in newest.items())
+    events = [(line.at, f"{job.step}: {line.event} {line.text}".strip()) for job, log in story.jobs for line in log]
+    return Answer(story.path, state, steps or "no step is left to run on it", tuple(sorted(events, key=lambda e: e[0])))
+
+
+class Trail(NamedTuple):
+    name: str
+    stops: list[tuple[Summary, Answer]]  # pollers, then subscribers, then workers
+
+    @property
+    def events(self) -> list[tuple[float, Summary, str, str]]:
+        """When, where, to which path and what, oldest first."""
+        # A subscriber knows the time of the announcement too, which only repeats what its poller says.
+        polled_here = any(feed.program == "poll" for feed, _ in self.stops)
+        events = [
+            (at, feed, answer.file, text)
+            for feed, answer in self.stops
+            for at, text in answer.events
+            if not (polled_here and feed.program == "subscribe" and text == "announced")
+        ]
+        return sorted(events, key=lambda event: event[0])
+
+
+class Search:
+    def __init__(self, feeds: Iterable[Summary], query: str) -> None:
+        """By whole name, path or URL; failing that, by the start of a name."""
+        self._feeds = sorted(feeds, key=lambda feed: PROGRAMS.index(feed.program))
+        self.problems: set[str] = set()
+        spellings = {
+            path for path in map(path_in, (query, query.strip(), _unescaped(query))) if posixpath.basename(path)
+        }
+        self.trails = self._follow(sorted(spellings))
+        similar = [] if self.trails else self._names_starting(spellings)
+        self.trails += self._follow(similar[:MOST_NAMES])
+        self.more = len(similar) > MOST_NAMES
+
+    def _follow(self, paths: Sequence[str]) -> list[Trail]:
+        trails = {path: Trail(posixpath.basename(path), []) for path in paths}
+        # A worker knows a file by the name that it was stored under, in a directory of its own.
+        stored_as = {path: {trail.name} for path, trail in trails.items()}
+
+        def look(feed: Summary, database: Database) -> None:
+            for path, trail in trails.items():
+                for wanted in sorted(stored_as[path]) if feed.program == "work" else [path]:
+                    trail.stops.extend((feed, answer) for answer in on_record(feed.program, database, wanted))
+                receipts = Receipts(database).named(trail.name)
+                stored_as[path].update(posixpath.basename(receipt.target) for receipt in receipts)
+
+        if paths:
+            self._in_each_state(look)
+        return [trail for trail in trails.values() if trail.stops]
+
+    def _names_starting(self, starts: set[str]) -> list[str]:
+        names: set[str] = set()
+
+        def look(feed: Summary, database: Database) -> None:
+            for start in starts:
+                answers = on_record(feed.program, database, start, prefix=True)
+                names.update(posixpath.basename(answer.file) for answer in answers)
+
+        if starts:
+            self._in_each_state(look)
+        return sorted(names)
+
+    def _in_each_state(self, look: Callable[[Summary, Database], None]) -> None:
+        for feed in self._feeds:
+            try:
+                with reading(feed) as database:
+                    look(feed, database)
+            except StateError as error:
+                self.problems.add(str(error))
+
+
+def _unescaped(shown: str) -> str:
+    """Undo `printable`, so that a name can be searched for as the page shows it."""
+
+    def character(escape: re.Match[str]) -> str:
+        char = escape[0].encode().decode("unicode_escape")
+        return chr(0xDC00 + ord(char)) if "\x80" <= char <= "\xff" else char
+
+    return ESCAPE.sub(character, shown)

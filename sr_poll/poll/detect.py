@@ -1,0 +1,382 @@
+"""Compares a directory with the record, and decides what is to be announced."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from itertools import chain
+from typing import NamedTuple
+
+from sr_poll.config.settings import Settings
+from sr_poll.model import DAY, SECOND, Entry, Listed
+from sr_poll.poll import change
+from sr_poll.poll.address import is_under
+from sr_poll.poll.ages import Ages
+from sr_poll.poll.change import Change
+from sr_poll.poll.clock import Clock
+from sr_poll.poll.markers import Markers, Ruling
+from sr_poll.poll.questions import NOT_ASKED, Questions, Time, WeighedAnswer, Worth, answered_time, listed_time
+from sr_poll.poll.reader import DirectoryView, Reader
+from sr_poll.poll.rechecks import RecheckPolicy
+from sr_poll.poll.settle import Settling, Still
+from sr_poll.poll.targets import Choice
+from sr_poll.poll.unannounced import Unannounced
+from sr_poll.store.database import Database
+from sr_poll.store.record import Known, Record
+from sr_poll.store.sightings import Sighting, Sightings
+from sr_poll.wire import dump_announcement
+
+CHUNK = 2000
+FEWEST_ROTATED = 20
+ROTATION = 60  # passes in which every file of a listing with no times comes up
+CAME_OLD = "it came while we watched, but with an old time, as when a copy keeps its original's"
+NO_MARKER = Ruling()
+
+
+class Verdict(Enum):
+    NEW = "new"
+    CHANGED = "changed"
+    UNCHANGED = "unchanged"
+    SETTLING = "still settling"
+    REJECTED = "rejected"
+    UNMATCHED = "matched by no rule"
+    VETOED = "refused by a plugin"
+    FAILED = "left for the next try"
+    TOO_OLD = "older than file_age_max"
+    TOO_YOUNG = "younger than file_age_min"
+    NOT_DONE = "waiting for its done_file"
+    BEFORE_THE_FEED = "from a period that had ended before this feed began"
+
+
+Observer = Callable[[str, Verdict, str], None]  # path, verdict, and the rule, plugin or name behind it
+
+
+@dataclass
+class Findings:
+    directory: str
+    news: list[Known] = field(default_factory=list)
+    refreshed: list[Known] = field(default_factory=list)
+    vanished: Sequence[str] = ()
+    passed_over: list[Known] = field(default_factory=list)
+    sightings: Mapping[str, Sighting | None] = field(default_factory=dict)
+    unanswered: dict[str, str] = field(default_factory=dict)  # why it cannot be told whether these have changed
+
+
+class _Candidate(NamedTuple):
+    entry: Entry
+    choice: Choice
+    known: Known | None
+    change: Change
+    still: Still | None  # how it looked last time, if it is settling
+
+
+class ChangeDetector:
+    """Reads the record and asks the server, but writes nothing: `plan` and `why` use it as a pass does."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        database: Database,
+        settings: Settings,
+        clock: Clock,
+        rechecks: RecheckPolicy,
+        settling: Settling,
+        ages: Ages,
+    ) -> None:
+        self._reader, self._settings, self._clock, self._ages = reader, settings, clock, ages
+        self._record, self._sightings = Record(database), Sightings(database)
+        self._markers = Markers(settings.done_file, settings.settle_max) if settings.done_file else None
+        self.rechecks, self.settling = rechecks, settling
+        self.observer: Observer | None = None
+        self.polled_before: Collection[str] = ()  # directories, while a first pass sorts out earlier periods
+
+    def examine(self, view: DirectoryView, only: Collection[str] | None = None) -> Iterator[Findings]:
+        """A little at a time, so that announcing starts at once. `only` limits it to some names."""
+        path, files, settings = view.visit.path, view.files, self._settings
+        if self.observer:
+            for reasons, verdict in ((view.vetoed, Verdict.VETOED), (view.failed, Verdict.FAILED)):
+                for name, reason in reasons.items():
+                    self._tell(view, name, verdict, reason)
+        if only is None:
+            names, due, vanished = self._sort_out(view)
+            if vanished and view.is_whole:
+                yield Findings(path, vanished=vanished)
+        else:
+            names = [name for name in only if name in files]
+            due = set(names)
+        now, all_moved = self._clock.now(), only is None and 1 < len(names) == len(files)
+        has_sightings = names and (self._markers or settings.file_age_max)
+        unannounced = Unannounced(self._sightings.within(path) if has_sightings else {}, now)
+        if unannounced.sightings and not self.observer:
+            names = [name for name in names if not self._ages.is_still_too_old(files[name], unannounced, now)]
+            yield Findings(path, sightings=unannounced.take_changes())
+        names.sort()
+        settling_before = self.settling.take(path)
+        if not (chosen := self._choose(view, names, settling_before)):
+            return
+        entries = [entry for entry, _ in chosen]
+        newest = self.rechecks.newest(entries, now)
+        sample = set[str]() if view.own_times else self.rechecks.timezone_sample(entries, view.resolved)
+        for start in range(0, len(chosen), CHUNK):
+            chunk = chosen[start : start + CHUNK]
+            known = self._record.look_up(path, [entry.name for entry, _ in chunk])
+            candidates = [
+                _Candidate(entry, choice, old, change.compare(old, entry) if old else Change.SURE, still)
+                for entry, choice in chunk
+                for old, still in [(known.get(entry.name), settling_before.get(entry.name))]
+            ]
+            questions = Questions(self._reader, self.rechecks, view, self._clock.now(), settings.sleep, all_moved)
+            if sample:
+                questions.ask((each.entry, each.known) for each in candidates if each.entry.name in sample)
+            yield self._judge(view, candidates, due, newest, questions, unannounced)
+
+    def _sort_out(self, view: DirectoryView) -> tuple[list[str], set[str], list[str]]:
+        """The names that need a closer look, those of them that are only due for a recheck, and those that went.
+
+        This is all that an unchanged file costs.
+        """
+        files, strange = view.files, dict(view.files)
+        vanished, due, timeless, take = [], set(), [], strange.pop
+        pages = self._record.summary_rows(view.visit.path, view.asked)
+        for raw_name, size, mtime, tag, is_due in chain.from_iterable(pages):
+            name = raw_name.decode("utf-8", "surrogateescape")
+            entry = take(name, None)
+            if entry is None:
+                if name not in view.vetoed and name not in view.failed:
+                    vanished.append(name)
+            elif entry.mtime != mtime or entry.size != size or entry.tag != tag:
+                strange[name] = entry
+            elif is_due:
+                timeless.append(name) if mtime is None else due.add(name)
+        rotated = self.rechecks.rotate(view.visit.path, timeless, max(FEWEST_ROTATED, len(files) // ROTATION))
+        due.update(rotated, self.settling.names(view.visit.path) & files.keys())
+        if self.observer:
+            for name in files.keys() - strange.keys() - due:
+                self._tell(view, name, Verdict.UNCHANGED)
+        return [*strange, *(name for name in due if name not in strange)], due, vanished
+
+    def _choose(
+        self, view: DirectoryView, names: Sequence[str], settling: Mapping[str, Still]
+    ) -> list[tuple[Entry, Choice]]:
+        url, choose, chosen = f"{self._reader.address.origin}{view.visit.path}/", view.visit.choose, []
+        for name in names:
+            # The rule that took a settling file may be one of an earlier hour, which is not tried in every pass.
+            choice = settling[name].choice if name in settling else choose(url + name, name)
+            if not (choice and choice.rule.accept):
+                if self.observer:
+                    verdict = (Verdict.REJECTED, str(choice.rule)) if choice else (Verdict.UNMATCHED, "")
+                    self._tell(view, name, *verdict)
+            elif self._markers and self._markers.is_only_a_marker(view, name):
+                self._tell(
+                    view,
+                    name,
+                    Verdict.NOT_DONE,
+                    f"it is a marker itself, and there is no {self._markers.name_for(name)}",
+                )
+            else:
+                chosen.append((view.files[name], choice))
+        return chosen
+
+    def _judge(
+        self,
+        view: DirectoryView,
+        candidates: Sequence[_Candidate],
+        due: Collection[str],
+        newest: Collection[str],
+        questions: Questions,
+        unannounced: Unannounced,
+    ) -> Findings:
+        findings, now, settings = Findings(view.visit.path), self._clock.now(), self._settings
+        if any(target.is_older_than_the_feed for target, _ in view.visit.scopes):
+            candidates = self._ours(view, candidates, findings, now)
+        if settings.file_age_min or settings.file_age_max:
+            candidates = self._of_age(view, candidates, questions, unannounced, now)
+        questions.ask((each.entry, each.known) for each in candidates if each.entry.name in newest)
+        questions.ask((each.entry, each.known) for each in candidates if self._needs_asking(each, due, now))
+        news = []
+        for candidate in candidates:
+            entry, known = candidate.entry, candidate.known
+            if not known or self._has_changed(candidate, reply := questions.reply(entry.name)):
+                news.append(candidate)
+                continue
+            if reply.trouble and entry.mtime is None and known.stamp is not None:
+                findings.unanswered[entry.name] = reply.trouble
+            is_unanswered_link = entry.kind == "link" and entry.mtime is None and known.mtime is not None
+            if not is_unanswered_link:
+                findings.refreshed.append(self._refreshed(known, entry, reply, view.asked))
+            unannounced.forget(entry.name)
+            self._tell(view, entry.name, Verdict.UNCHANGED)
+        rulings = {}
+        if self._markers:
+            backlog_before = None if self.rechecks.watching else now + self.rechecks.shift - settings.settle_max
+            subjects = [(each.entry, each.known) for each in news]
+            rulings = self._markers.rule_on(view, subjects, questions, unannounced, now, backlog_before)
+        seen, replies = self._clock.steady(), questions.replies
+        for candidate in news:
+            entry, choice = candidate.entry, candidate.choice
+            ruling, reply = rulings.get(entry.name, NO_MARKER), replies.get(entry.name, NOT_ASKED)
+            if ruling.held:
+                self._tell(view, entry.name, Verdict.NOT_DONE, ruling.held)
+                continue
+            still, answer = None, reply.answer
+            if settings.settle and (candidate.still or self.rechecks.is_fresh(entry, answer, now)):
+                still = self.settling.see(view, entry, choice, answer.stamp if answer else None, candidate.still, seen)
+                if still is None:
+                    self._tell(view, entry.name, Verdict.SETTLING, str(choice.rule))
+                    continue
+            findings.news.append(self._version(view, candidate, reply, ruling, still, seen, now))
+            if unannounced.sightings:
+                unannounced.forget(entry.name)
+            if self.observer:
+                self._tell(view, entry.name, Verdict.CHANGED if candidate.known else Verdict.NEW, str(choice.rule))
+        findings.sightings = unannounced.take_changes()
+        return findings
+
+    def _ours(
+        self, view: DirectoryView, candidates: Sequence[_Candidate], findings: Findings, now: float
+    ) -> list[_Candidate]:
+        """Without what an earlier period already held when the feed began. What is written there later is news."""
+        root = view.visit.path.rsplit("/", view.visit.scopes[0][1])[0]
+        if any(is_under(path, root) for path in self.polled_before):
+            return list(candidates)
+        ours = []
+        for each in candidates:
+            entry, since = each.entry, each.choice.ours_from
+            if since is None or each.known or (entry.mtime is not None and self._ages.latest(view, entry, now) > since):
+                ours.append(each)
+            else:
+                findings.passed_over.append(self._version(view, each, NOT_ASKED, NO_MARKER, None, 0, now))
+                self._tell(view, entry.name, Verdict.BEFORE_THE_FEED)
+        return ours
+
+    def _of_age(
+        self,
+        view: DirectoryView,
+        candidates: Sequence[_Candidate],
+        questions: Questions,
+        unannounced: Unannounced,
+        now: float,
+    ) -> list[_Candidate]:
+        subjects = [(each.entry, each.known) for each in candidates if each.change is not Change.NONE]
+        left_out = set()
+        for name, arrived in self._ages.too_old(view, subjects, questions, unannounced, now).items():
+            left_out.add(name)
+            self._tell(view, name, Verdict.TOO_OLD, CAME_OLD * arrived)
+        for entry, _ in subjects:
+            if entry.name not in left_out and self._ages.is_too_young(view, entry, now):
+                left_out.add(entry.name)
+                self._tell(view, entry.name, Verdict.TOO_YOUNG)
+        return [each for each in candidates if each.entry.name not in left_out]
+
+    def _needs_asking(self, candidate: _Candidate, due: Collection[str], now: float) -> bool:
+        entry, _, known, kind, still = candidate
+        if not change.is_imprecise(entry):
+            return kind is Change.MAYBE and self._reader.address.on_the_web  # the download must know the zone
+        if kind is Change.MAYBE or (still and still.stamp):
+            return True
+        if known and kind is Change.NONE:
+            return known.watch_from is not None and (entry.name in due or entry.mtime != known.mtime)
+        return entry.mtime is None or self.rechecks.looks_live(entry, now)
+
+    def _has_changed(self, candidate: _Candidate, reply: WeighedAnswer) -> bool:
+        known, answer = candidate.known, reply.answer
+        assert known
+        if candidate.change is Change.MAYBE:
+            return not (reply.agreed and change.only_shown_otherwise(known, reply.agreed))
+        if candidate.change is Change.NONE:
+            return answer is not None and known.watch_from is not None and answer.stamp != known.stamp
+        return True
+
+    def _refreshed(self, known: Known, entry: Entry, reply: WeighedAnswer, asked: float) -> Known:
+        watch_from, recheck_at, answer = known.watch_from, known.recheck_at, reply.answer
+        if watch_from is not None and (reply is not NOT_ASKED or not change.is_imprecise(entry)):
+            recheck_at = self._recheck_at(entry, reply, watch_from, asked)
+            # A question that failed leaves the stamp open, unless the server has never answered one.
+            if answer is None and known.stamp is not None and change.is_imprecise(entry):
+                recheck_at = asked + self._settings.sleep
+        return known._replace(
+            size=entry.size,
+            size_exact=entry.size_exact,
+            mtime=entry.mtime,
+            precision=entry.precision,
+            tag=entry.tag,
+            other_mtime=entry.other_mtime,
+            shift=self.rechecks.shift if reply.agreed else known.shift,
+            stamp=answer.stamp if answer else known.stamp,
+            watch_from=None if recheck_at is None else watch_from,
+            recheck_at=recheck_at,
+        )
+
+    def _recheck_at(self, entry: Entry, reply: WeighedAnswer, watch_from: float, asked: float) -> float | None:
+        return change.next_recheck(entry, watch_from, asked, reply.is_doubted and change.is_imprecise(entry))
+
+    def _version(
+        self,
+        view: DirectoryView,
+        candidate: _Candidate,
+        reply: WeighedAnswer,
+        ruling: Ruling,
+        still: Still | None,
+        seen: float,
+        now: float,
+    ) -> Known:
+        entry, rename, shift = candidate.entry, candidate.choice.rename, self.rechecks.shift
+        if rename and rename.endswith("/"):
+            rename += entry.name
+        changed, restless = candidate.known is not None, still is not None and still.changes > 0
+        agreed = None if reply is NOT_ASKED else reply.agreed
+        size = entry.size if entry.size_exact else agreed.size if agreed and agreed.size_exact else None
+        mtime, precision, zone_known = answered_time(agreed) if agreed else self._listed_time(view, candidate, reply)
+        is_etag = entry.tag and (self._reader.address.scheme == "s3" or entry.media_type)
+        tag = agreed.tag if agreed else entry.tag if is_etag else None
+        whole = ruling.whole and not reply.is_doubted
+        details = None
+        if entry.url:
+            exact = size is not None
+            listed = Listed(
+                size if exact else entry.size, exact, mtime, precision, zone_known, tag, changed or restless, whole
+            )
+            path = f"{view.visit.path}/{entry.name}"
+            linked = self._reader.address.linked_announcement(path, entry.url, listed, rename)
+            details = dump_announcement(linked._replace(changed=changed))
+        since = still.since if still else seen
+        recheck_at = None if reply is NOT_ASKED else self._recheck_at(entry, reply, since, max(view.asked, since))
+        return Known(
+            entry.name,
+            entry.size,
+            entry.size_exact,
+            entry.mtime,
+            entry.precision,
+            entry.tag,
+            now if self.rechecks.watching or entry.mtime is None else min(now, entry.mtime - shift),
+            size,
+            rename,
+            details,
+            changed,
+            shift,
+            reply.answer.stamp if reply.answer else None,
+            None if recheck_at is None else since,
+            recheck_at,
+            mtime,
+            precision,
+            tag,
+            zone_known,
+            restless,
+            whole,
+            ruling.marker,
+            entry.other_mtime,
+        )
+
+    def _listed_time(self, view: DirectoryView, candidate: _Candidate, reply: WeighedAnswer) -> Time:
+        entry, known, address = candidate.entry, candidate.known, self._reader.address
+        if view.has_own_time(entry):
+            return entry.mtime, SECOND, True
+        if known and reply.worth is Worth.STALE and known.mtime is not None:
+            # That answer shows the zone of the version before, and so of one from the same day.
+            return listed_time(entry, known.shift, zone_known=abs((entry.mtime or 0) - known.mtime) < DAY)
+        # One sample does not speak for a file from the other side of a clock change. MLSD's times have no zone.
+        shift = self.rechecks.seen_shift
+        return listed_time(entry, shift, not address.on_the_web and entry.precision == SECOND and shift == 0)
+
+    def _tell(self, view: DirectoryView, name: str, verdict: Verdict, reason: str = "") -> None:
+        if self.observer:
+            self.observer(f"{view.visit.path}/{name}", verdict, reason)

@@ -1,0 +1,214 @@
+"""A pass made by listing: the parts that look at a feed's server, and committing what they find."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+
+from sr_poll.config.credentials import Credentials
+from sr_poll.config.model import Config
+from sr_poll.errors import Missing, RemoteError
+from sr_poll.hooks import Hooks
+from sr_poll.poll.address import FeedAddress
+from sr_poll.poll.ages import Ages
+from sr_poll.poll.clock import Clock
+from sr_poll.poll.detect import CHUNK, ChangeDetector, Findings, Verdict
+from sr_poll.poll.lingering import Lingering
+from sr_poll.poll.reader import Reader
+from sr_poll.poll.rechecks import RecheckPolicy
+from sr_poll.poll.result import PassResult
+from sr_poll.poll.settle import Settling
+from sr_poll.poll.targets import memory
+from sr_poll.poll.unannounced import RENEWED_EVERY
+from sr_poll.poll.walk import Walk
+from sr_poll.remote.site import Site
+from sr_poll.store.database import Database
+from sr_poll.store.facts import Facts
+from sr_poll.store.record import Record
+from sr_poll.store.sightings import Sightings
+
+log = logging.getLogger(__name__)
+
+REJECTIONS = (Verdict.REJECTED, Verdict.UNMATCHED, Verdict.VETOED, Verdict.TOO_OLD)
+
+
+class Scan:
+    def __init__(
+        self, config: Config, database: Database, site: Site, credentials: Credentials, hooks: Hooks, clock: Clock
+    ) -> None:
+        self._config, self._facts, self._clock = config, Facts(database), clock
+        self._record, settings = Record(database), config.settings
+        self.reader = Reader(site, FeedAddress(settings, credentials), hooks, clock, settings)
+        self.settling = Settling(settings.settle, settings.settle_max)
+        self.rechecks = RecheckPolicy(self._facts.get("watching", False), self._facts.get("shift"))
+        self.ages = Ages(config, self.reader, self.rechecks, self._facts)
+        self.lingering = Lingering(config, self._facts)
+        self.detector = ChangeDetector(self.reader, database, settings, clock, self.rechecks, self.settling, self.ages)
+
+    def walk(self, thorough: bool = False, everything: bool = False) -> Walk:
+        """Directories that linger are listed when they are due; if `thorough`, the recent ones in any case."""
+        found = self.lingering.targets(self._clock.now(), thorough, everything)
+        self.detector.polled_before = self._record.directories() if self.lingering.is_sorting_out else ()
+        return Walk(self.reader, self._config.settings, found, self._clock)
+
+    def findings(self, walk: Walk, result: PassResult) -> Iterator[Findings | None]:
+        """None while the server is awaited. Counts and problems go to `result`."""
+        try:
+            for view in walk.looks():
+                if view is None:
+                    yield None
+                    continue
+                result.note_look(view)
+                try:
+                    for findings in self.detector.examine(view):
+                        result.note_unanswered(view.visit.path, findings.unanswered)
+                        yield findings
+                except RemoteError as error:
+                    walk.fail(view.visit.path, error)
+                yield Findings(view.visit.path)  # so that the caller can stop between directories
+        except RemoteError as error:
+            walk.fail("", error)
+        self._miss_directories(walk)
+        result.note_failures(self.reader.address.origin, walk.failures)
+        if self._is_all_hidden(result):
+            result.problems.append(
+                f"`chmod {self._config.settings.chmod:03o}` hides everything that the server lists; "
+                "if the permissions that it shows mean nothing, write `chmod 0`"
+            )
+
+    def _miss_directories(self, walk: Walk) -> None:
+        """A dated directory may come late and may be purged, but does not go while it is being filled."""
+        for path in walk.missing:
+            if any(each.is_being_filled for each in walk.targets_at[path]) and self._record.lists_files_under(path):
+                walk.fail(path, Missing("it was there with files in it, and is missing now"))
+
+    def _is_all_hidden(self, result: PassResult) -> bool:
+        """A written `chmod` is meant to hide files, unless the server has never shown a single permission."""
+        if result.files or not result.hidden_modes:
+            return False
+        return "chmod" not in self._config.origins or (result.hidden_modes == {0} and not self._record.directories())
+
+    def look_again(self, failures: dict[str, RemoteError]) -> Iterator[Findings]:
+        """At the files whose time to settle is up. Anything newer waits for the next pass."""
+        asked = self._clock.steady()
+        for visit, listing in [(visit, self.reader.ask(visit)) for visit in self.settling.due(asked)]:
+            try:
+                with suppress(Missing):
+                    view = self.reader.read(visit, asked, listing.result())
+                    yield from self.detector.examine(view, self.settling.names(visit.path))
+                    continue
+            except RemoteError as error:
+                failures[visit.path] = error
+            self.settling.take(visit.path)
+
+
+class Lister:
+    def __init__(
+        self, config: Config, database: Database, scan: Scan, clock: Clock, on_queued: Callable[[], None]
+    ) -> None:
+        self._config, self._database, self._scan, self._clock = config, database, scan, clock
+        self._on_queued = on_queued
+        self._record, self._facts = Record(database), Facts(database)
+        self._sightings, self._sightings_swept_at = Sightings(database), 0.0
+        self._unsaved: list[Findings] = []
+        self._unsaved_rows = 0
+        self.thorough = True  # the next pass lists lingering directories whether or not they are due
+        if config.settings.log_reject:
+            scan.detector.observer = self._log_rejection
+
+    def make_pass(self, stopping: Callable[[], bool]) -> PassResult:
+        started, result = self._clock.now(), PassResult()
+        self._unsaved, self._unsaved_rows = [], 0
+        walk, self.thorough = self._scan.walk(self.thorough), False
+        for findings in self._scan.findings(walk, result):
+            if stopping():
+                result.complete = False
+                break
+            if findings is None:
+                self._save()
+                self._keep(self._scan.look_again(walk.failures), result)
+                self._save()
+            else:
+                self._keep([findings], result)
+        self._save()
+        if result.complete:
+            self._finish(walk, started, result)
+        return result
+
+    def next_look(self) -> float | None:
+        return self._scan.settling.next_due()
+
+    def look_again(self) -> PassResult:
+        result, failures = PassResult(), dict[str, RemoteError]()
+        self._keep(self._scan.look_again(failures), result)
+        self._save()
+        result.note_failures(self._scan.reader.address.origin, failures)
+        return result
+
+    def _keep(self, found: Iterable[Findings], result: PassResult) -> None:
+        for findings in found:
+            parts = (findings.news, findings.refreshed, findings.vanished, findings.passed_over, findings.sightings)
+            if rows := sum(map(len, parts)):
+                result.new += len(findings.news)
+                self._unsaved.append(findings)
+                self._unsaved_rows += rows
+                if self._unsaved_rows >= CHUNK:
+                    self._save()
+
+    def _save(self) -> None:
+        """Many small directories share one sync."""
+        unsaved, self._unsaved, self._unsaved_rows = self._unsaved, [], 0
+        if not unsaved:
+            return
+        with self._database.transaction():
+            for findings in unsaved:
+                if findings.news:
+                    self._record.queue(findings.directory, findings.news)
+                if findings.refreshed:
+                    self._record.refresh(findings.directory, findings.refreshed)
+                if findings.vanished:
+                    self._record.mark_gone(findings.directory, findings.vanished, self._clock.now())
+                if findings.passed_over:
+                    note = f"not announced: {Verdict.BEFORE_THE_FEED.value}; recorded"
+                    self._record.take_as_done(findings.directory, findings.passed_over, note, self._clock.now())
+                if findings.sightings:
+                    self._sightings.save(findings.directory, findings.sightings)
+        self._on_queued()
+
+    def _finish(self, walk: Walk, started: float, result: PassResult) -> None:
+        rechecks, now = self._scan.rechecks, self._clock.now()
+        rechecks.watching = rechecks.watching or bool(walk.listed) or not walk.failures
+        with self._database.transaction():
+            self._facts.set("watching", rechecks.watching)
+            self._facts.set("shift", rechecks.seen_shift)
+            here = self._record.directories()
+            self._record.mark_directories([path for path in here if not here[path] and _reached(walk, path)], None)
+            self._record.mark_directories([path for path in here if here[path] and not _reached(walk, path)], now)
+            covered = self._facts.get("covered", started)
+            if not result.problems:
+                unsettled = self._config.settings.settle_max if self.next_look() is not None else 0
+                covered = max(min(covered, started), started - unsettled)
+            self._facts.set("covered", covered)
+            unproven = [
+                path for path in here if path in walk.unproven or (path not in walk.listed and _reached(walk, path))
+            ]
+            self._record.forget(now - memory(self._config), spare=unproven)
+            self._scan.lingering.save(walk, started, not result.problems)
+            self._scan.ages.save(not result.problems)
+            if not result.problems and abs(now - self._sightings_swept_at) > RENEWED_EVERY:
+                self._sightings.forget(now - memory(self._config) - RENEWED_EVERY)
+                self._sightings_swept_at = now
+
+    def _log_rejection(self, path: str, verdict: Verdict, reason: str) -> None:
+        if verdict in REJECTIONS:
+            log.info("%s: %s: %s %s", self._config.label, path, verdict.value, reason)
+
+
+def _reached(walk: Walk, path: str) -> bool:
+    """Whether it was listed, or may well be there for all that this pass could see."""
+    if path in walk.listed:
+        return True
+    while path not in walk.unproven:
+        if not path:
+            return False
+        path = path.rpartition("/")[0]
+    return True

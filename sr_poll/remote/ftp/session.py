@@ -1,0 +1,278 @@
+"""An FTP session on ftplib: TLS, logging in and data connections."""
+
+import contextlib
+import ftplib
+import functools
+import re
+import socket
+import ssl
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sr_poll.config.endpoint import Endpoint
+from sr_poll.errors import LoginRefused, RemoteError, Unreachable
+from sr_poll.model import to_bytes, to_text
+from sr_poll.remote.deadline import Deadline
+from sr_poll.remote.download import CHUNK
+from sr_poll.remote.failures import Busy, Lost, reason
+from sr_poll.remote.tls import Tls, secure
+
+MOST_REPLY_LINES = 2000
+ABOUT_A_PATH = (b"CWD", b"DELE", b"MDTM", b"SIZE")
+LEFT_OVER = ("1", "220", "226", "227", "229", "230")  # replies that none of those can have
+CROWDED = re.compile(r"too many (conn|user|client|session)|maximum number|connection limit|user limit", re.I)
+
+
+class Refused(RemoteError):
+    """A negative reply, after which the session is still in step."""
+
+    def __init__(self, reply: str) -> None:
+        super().__init__(reply)
+        self.code = reply[:3]
+
+
+class Transfer(NamedTuple):
+    reply: str
+    chunks: Iterator[bytes]
+    meanwhile: str | None
+
+
+def is_implicit(endpoint: Endpoint) -> bool:
+    return endpoint.implicit_ftps or (uses_tls(endpoint) and endpoint.port == 990)
+
+
+def uses_tls(endpoint: Endpoint) -> bool:
+    return endpoint.tls or endpoint.implicit_ftps or endpoint.scheme == "ftps"
+
+
+def port_of(endpoint: Endpoint) -> int:
+    return endpoint.port or (990 if endpoint.implicit_ftps else 21)
+
+
+class FtpSession(ftplib.FTP):
+    """Commands and replies are Latin-1, which carries any bytes."""
+
+    sock: socket.socket
+
+    def __init__(self, endpoint: Endpoint, deadline: Deadline) -> None:
+        super().__init__(encoding="latin-1", timeout=None)
+        self.endpoint = endpoint
+        self.deadline = deadline
+        self.tls: Tls | None = None
+        self._extended = self._logged_in = False
+        self._received = bytearray()  # and not yet read as a reply
+        self._verb = b""  # of the latest command
+
+    def greet(self, ca_file: str | None, *, repin: bool = False) -> str:
+        """Connect, and return the certificate's fingerprint if there is one."""
+        try:
+            if uses_tls(self.endpoint):
+                return secure(self.endpoint, port_of(self.endpoint), ca_file, self._greet, repin=repin)
+            return self._greet(None)
+        except Refused as refusal:
+            raise Unreachable(f"{self.endpoint.origin} said: {refusal}") from None
+
+    def log_in(self) -> None:
+        endpoint = self.endpoint
+        password = endpoint.password or ("" if endpoint.user not in (None, "anonymous", "ftp") else "anonymous@")
+        try:
+            reply = self.ask(b"USER " + to_bytes(endpoint.user or "anonymous"))
+            if reply[0] == "3":
+                reply = self.ask(b"PASS " + to_bytes(password))
+            if reply[0] != "2":
+                raise Refused(reply)
+        except Refused as refusal:
+            words = str(refusal).replace(endpoint.password, "***") if endpoint.password else str(refusal)
+            busy = refusal.code[0] == "4" and refusal.code != "430"
+            kind = Busy if busy or CROWDED.search(words) else LoginRefused
+            raise kind(f"{endpoint.origin} refused the login: {words} {endpoint.withheld}".rstrip()) from None
+        if self.tls:
+            self.ask(b"PBSZ 0")
+            self.ask(b"PROT P")
+        self._logged_in = True
+
+    def ask(self, command: bytes) -> str:
+        self._send(command)
+        return self.reply()
+
+    def attempt(self, command: bytes) -> str | None:
+        """None if it is refused."""
+        self._send(command)
+        return self._reply_unless_refused()
+
+    def reply(self) -> str:
+        try:
+            reply = self.getresp()
+        except (ftplib.error_perm, ftplib.error_temp) as error:
+            words = " ".join(to_text(str(error).encode("latin-1")).split())[:500]
+            if self._logged_in and words.startswith(("421", "530")):  # most often, it has timed the session out
+                raise Lost(words) from None
+            if words.startswith("421"):
+                raise Busy(f"{self.endpoint.origin} said: {words}") from None
+            raise Refused(words) from None
+        except ftplib.Error as error:
+            raise Lost(f"the reply is not FTP: {str(error)[:200]}") from None
+        if self._verb in ABOUT_A_PATH and reply.startswith(LEFT_OVER):
+            raise Lost(f"the reply belongs to an earlier command: {reply[:200]}")
+        return reply
+
+    def getmultiline(self) -> str:
+        """ftplib would end a 226 at a line within it such as `2260 files`."""
+        lines = [self.getline()]
+        while lines[0][3:4] == "-" and lines[-1][:4].rstrip() != lines[0][:3]:
+            if len(lines) >= MOST_REPLY_LINES:
+                raise Lost(f"a reply has more than {MOST_REPLY_LINES} lines")
+            lines.append(self.getline())
+        return "\n".join(lines)
+
+    def getline(self) -> str:
+        while (end := self._received.find(b"\n")) < 0:
+            if len(self._received) > self.maxline:
+                raise Lost(f"a reply has a line of more than {self.maxline} bytes")
+            if not (data := self.sock.recv(self.maxline)):
+                raise EOFError
+            self._received += data
+        line = self._received[:end].decode(self.encoding).strip("\r")
+        del self._received[: end + 1]
+        return line
+
+    @contextlib.contextmanager
+    def transfer(self, command: bytes, offset: int = 0, meanwhile: bytes | None = None) -> Iterator[Transfer]:
+        """The caller then reads the closing reply, unless this raised Refused.
+
+        The command `meanwhile` costs no time: it is answered while the data connection is being made.
+        """
+        with contextlib.ExitStack() as stack:
+            port = self._passive_port() if self.endpoint.passive else None
+            data = None if port else stack.enter_context(self._listen())
+            if meanwhile:
+                self._send(meanwhile)
+            data = data or stack.enter_context(self._connect_data(port or 0))
+            answer = self._reply_unless_refused() if meanwhile else None
+            if offset:
+                self.ask(b"REST %d" % offset)
+            reply = self.ask(command)
+            if reply[0] == "2":  # some servers confirm the data connection first
+                reply = self.reply()
+            if reply[0] != "1":
+                raise Lost(f"the server did not start the transfer: {reply[:200]}")
+            if not self.endpoint.passive:
+                data = stack.enter_context(self._accept_data(data))
+            if self.tls:
+                data = stack.enter_context(self._secure_data(data, self.tls))
+            yield Transfer(reply, iter(functools.partial(data.recv, CHUNK), b""), answer)
+            self.deadline.check()
+            self.deadline.start()
+            if isinstance(data, ssl.SSLSocket):
+                data.setblocking(False)  # send our goodbye, and wait for none
+                with contextlib.suppress(OSError):
+                    data.unwrap()
+
+    def hang_up(self) -> None:
+        if self.sock:
+            with contextlib.suppress(OSError):
+                self.sock.setblocking(False)
+                self.sock.send(b"QUIT\r\n")
+        with contextlib.suppress(OSError):
+            self.close()
+
+    def _send(self, command: bytes) -> None:
+        if b"\r" in command or b"\n" in command:
+            raise RemoteError("FTP cannot express a name that holds a line break")
+        if self._logged_in:
+            self._received.clear()  # what came before a command is not its reply
+        self._verb = command.partition(b" ")[0]
+        self.deadline.start()
+        self.sock.sendall(command + b"\r\n")
+
+    def _reply_unless_refused(self) -> str | None:
+        try:
+            return self.reply()
+        except Refused:
+            return None
+
+    def _greet(self, tls: Tls | None) -> str:
+        self.close()
+        self._received.clear()
+        self.tls = tls
+        self.sock = self.deadline.connect(self.endpoint.host, port_of(self.endpoint))
+        self.af = self.sock.family
+        self._extended = self.af != socket.AF_INET
+        found = self._secure_control(tls) if tls and is_implicit(self.endpoint) else ""
+        while self.reply()[0] == "1":  # 120: ready in a moment
+            pass
+        if tls and not found:
+            self.ask(b"AUTH TLS")
+            found = self._secure_control(tls)
+        return found
+
+    def _secure_control(self, tls: Tls) -> str:
+        self._received.clear()
+        self.sock = secured = self._wrap(self.sock, tls, None)
+        secured.do_handshake()
+        return tls.check(secured)
+
+    def _secure_data(self, data: socket.socket, tls: Tls) -> ssl.SSLSocket:
+        assert isinstance(self.sock, ssl.SSLSocket)
+        secured = self._wrap(data, tls, self.sock.session)  # servers insist on the session of the control connection
+        try:
+            secured.do_handshake()
+            if not secured.session_reused:
+                tls.check(secured)
+        except BaseException:
+            secured.close()
+            raise
+        return secured
+
+    def _wrap(self, sock: socket.socket, tls: Tls, session: ssl.SSLSession | None) -> ssl.SSLSocket:
+        secured = tls.context.wrap_socket(
+            sock, server_hostname=self.endpoint.host, session=session, do_handshake_on_connect=False
+        )
+        self.deadline.watch(secured)
+        return secured
+
+    def _passive_port(self) -> int:
+        try:
+            reply = self.ask(b"EPSV" if self._extended else b"PASV")
+        except Refused as refusal:
+            if self._extended or refusal.code[0] != "5":
+                raise Lost(f"no passive data connection: {refusal}") from None
+            self._extended = True
+            return self._passive_port()
+        with contextlib.suppress(ftplib.Error, ValueError):
+            _, port = ftplib.parse229(reply, ("", 0)) if self._extended else ftplib.parse227(reply)
+            if 0 < port < 65536:
+                return port
+        raise Lost(f"cannot read the reply {reply[:200]}")
+
+    def _connect_data(self, port: int) -> socket.socket:
+        """To the control connection's address, whatever the server named: that is often a private one."""
+        try:
+            return self.deadline.connect(self.sock.getpeername()[0], port)
+        except OSError as error:
+            raise Lost(f"no passive data connection to port {port}: {reason(error)}") from error
+
+    def _listen(self) -> socket.socket:
+        """Only on the address that the server sees, where ftplib would listen on all."""
+        host = self.sock.getsockname()[0]
+        listener = socket.create_server((host, 0), family=self.af, backlog=4)
+        port = listener.getsockname()[1]
+        try:
+            if self.af == socket.AF_INET:
+                self.ask(f"PORT {host.replace('.', ',')},{port >> 8},{port & 255}".encode())
+            else:
+                self.ask(f"EPRT |2|{host}|{port}|".encode())
+        except BaseException as error:
+            listener.close()
+            raise Lost(f"no active data connection: {error}") if isinstance(error, Refused) else error from None
+        return listener
+
+    def _accept_data(self, listener: socket.socket) -> socket.socket:
+        listener.settimeout(self.deadline.seconds)
+        self.deadline.watch(listener)
+        while True:
+            data, peer = listener.accept()
+            if peer[0] == self.sock.getpeername()[0]:
+                self.deadline.watch(data)
+                return data
+            data.close()

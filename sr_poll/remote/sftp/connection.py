@@ -1,0 +1,232 @@
+"""SFTP: many conversations at once on one channel, so that a round trip is shared by all of them."""
+
+import struct
+import time
+from dataclasses import dataclass, field
+
+import paramiko
+
+from sr_poll.config.endpoint import Endpoint
+from sr_poll.errors import RemoteError, Unreachable
+from sr_poll.remote.deadline import Deadline
+from sr_poll.remote.failures import Lost, Requeued
+from sr_poll.remote.request import BIG, Request
+from sr_poll.remote.scheduler import Account, Connection, ConnectionThread
+from sr_poll.remote.sftp import packets as wire
+from sr_poll.remote.sftp.conversations import ACTIONS, Steps
+from sr_poll.remote.sftp.packets import HEADER, U32, Reply
+from sr_poll.remote.sftp.ssh import Packets, Ssh
+
+LIMITS = b"limits@openssh.com"
+LONGEST_PACKET = 4 << 20
+SAFE_READ, LARGEST_READ = 32 << 10, 255 << 10
+TAKEN_AT_ONCE = 512 << 10  # small enough to stay in the processor's cache
+SAFE_WIDTH, WIDEST = 32, 256  # conversations at once
+STALLED = 2.0  # seconds without a reply, after which new requests are better off on another connection
+
+
+@dataclass(slots=True, eq=False)
+class _Task:
+    request: Request
+    steps: Steps[object]
+    weight: int
+    awaited: int = 0
+    early: dict[int, Reply] = field(default_factory=dict)
+
+
+class SftpConnection(Connection):
+    pipelined = True
+    broken = (*Connection.broken, paramiko.SSHException)
+    worker: ConnectionThread
+    _channel: paramiko.Channel
+
+    def __init__(self, endpoint: Endpoint, account: Account, deadline: Deadline) -> None:
+        super().__init__(endpoint, account, deadline)
+        self.read_size = SAFE_READ
+        self._ssh = Ssh(endpoint, account.credentials, deadline)
+        self._width = SAFE_WIDTH
+        self._tasks: set[_Task] = set()
+        self._running: _Task | None = None
+        self._weight = 0  # bytes that the downloads under way are expected to bring
+        self._unanswered: dict[int, tuple[_Task | None, float]] = {}  # oldest first
+        self._last_id = self._limits_id = 0
+        self._heard_at = 0.0
+        self._latest_answered = 0.0  # when that request was made
+        self._outgoing = bytearray()
+        self._incoming: list[bytes] = []
+        self._lacking = 0  # bytes, before the packet at the start of `_incoming` is whole
+
+    @staticmethod
+    def address(endpoint: Endpoint) -> tuple[str, int]:
+        return endpoint.host, endpoint.port or 22
+
+    def identify(self) -> str:
+        return self._ssh.connect(log_in=False)
+
+    def open(self) -> None:
+        self._ssh.connect()
+        self._channel = self._ssh.subsystem("sftp")
+        self._channel.sendall(HEADER.pack(5, wire.INIT, 3))
+        if LIMITS in self._read_version():
+            self._width = WIDEST
+            self._limits_id = self.ask(wire.EXTENDED, wire.string(LIMITS))
+
+    def close(self) -> None:
+        for task in self._tasks:
+            task.steps.close()
+        self._ssh.close()
+
+    def serve(self, worker: ConnectionThread) -> None:
+        self.worker = worker
+        self._channel.in_buffer = Packets(worker.wakeup)  # type: ignore[assignment]  # no request has gone out yet
+        try:
+            while self._tasks or self._start_next():
+                self._admit()
+                self._flush()
+                if self._tasks and not self._channel.recv_ready():
+                    if self._channel.eof_received or self._channel.closed or self.deadline.expired:
+                        raise Lost("the connection was closed")
+                    worker.wait(0.005 if self._outgoing else STALLED / 4)
+                if self._channel.recv_ready():
+                    self._receive()
+                if not self._tasks:
+                    self._flush()
+        finally:
+            # Servers answer in order, so it is the oldest request that this one hung or died on.
+            worker.culprit = next((task.request for task, _ in self._unanswered.values() if task in self._tasks), None)
+
+    def ask(self, kind: int, body: bytes) -> int:
+        self._last_id = number = self._last_id % 0xFFFFFFFF + 1
+        self._outgoing += HEADER.pack(len(body) + 5, kind, number) + body
+        self._unanswered[number] = (self._running, time.monotonic())
+        return number
+
+    def refused_a_handle(self) -> None:
+        if len(self._tasks) > 1 and not self._limits_id:
+            self._width = max(1, min(self._width, len(self._tasks) // 2))
+            raise Requeued
+
+    def _read_version(self) -> bytes:
+        with self._channel.makefile("rb") as file:
+            head = file.read(HEADER.size)
+            length, kind, version = HEADER.unpack(head) if len(head) == HEADER.size else (0, 0, 0)
+            if kind != wire.VERSION or not 5 <= length <= LONGEST_PACKET or version > 3:
+                said = f": it began with {head!r}, perhaps from a login script" if head else ""
+                raise Unreachable(f"{self.endpoint.origin} does not speak SFTP{said}")
+            return file.read(length - 5)
+
+    def _start_next(self) -> bool:
+        request = self.worker.next()
+        if request:
+            self._heard_at = time.monotonic()
+            self._start(request)
+        return bool(request)
+
+    def _admit(self) -> None:
+        while self._has_room():
+            if not (request := self.worker.take()):
+                return
+            self._start(request)
+        self.worker.host.is_full(self.worker)
+
+    def _has_room(self) -> bool:
+        if len(self._tasks) >= self._width or time.monotonic() - self._heard_at > STALLED:
+            return not self._tasks
+        return self._weight < BIG or self.worker.host.allowance.connections == 1
+
+    def _start(self, request: Request) -> None:
+        task = _Task(request, ACTIONS[request.action](self, request), 0)
+        self._tasks.add(task)
+        self._advance(task, None)
+
+    def _flush(self) -> None:
+        """Never blocks: a server that cannot write its replies stops reading."""
+        while self._outgoing and self._channel.send_ready():
+            sent = self._channel.send(bytes(self._outgoing[: 64 << 10]))
+            if not sent:
+                raise Lost("the connection was closed")
+            del self._outgoing[:sent]
+
+    def _receive(self) -> None:
+        chunk = self._channel.recv(TAKEN_AT_ONCE)
+        self._heard_at = time.monotonic()
+        self._incoming.append(chunk)
+        self._lacking -= len(chunk)
+        if self._lacking > 0:
+            self.deadline.progress(len(chunk))
+            return
+        data = memoryview(b"".join(self._incoming))
+        at, self._lacking = 0, 0
+        while len(data) - at >= HEADER.size:
+            length, kind, number = HEADER.unpack_from(data, at)
+            if not 5 <= length <= LONGEST_PACKET:
+                raise Lost(f"the server sent a packet of {length} bytes")
+            end = at + 4 + length
+            if end > len(data):
+                self._lacking = end - len(data)
+                break
+            self._deliver(number, (kind, data[at + HEADER.size : end]))
+            at = end
+        self._incoming = [bytes(data[at:])] if at < len(data) else []
+        self._check_passed_over()
+
+    def _deliver(self, number: int, reply: Reply) -> None:
+        if number not in self._unanswered:
+            raise Lost("the server answered a request that was not made")
+        task, self._latest_answered = self._unanswered.pop(number)
+        kind, body = reply
+        if kind == wire.DATA and len(body) >= 4 and U32.unpack_from(body)[0] != len(body) - 4:
+            reply = (kind, body[: 4 + U32.unpack_from(body)[0]])
+        if kind == wire.NAME:
+            self.deadline.progress(len(body))
+        elif kind != wire.DATA:  # which its download counts
+            self.deadline.start()
+        if number == self._limits_id:
+            self._adopt_limits(reply)
+        elif task and task.awaited == number:
+            self._advance(task, reply)
+        elif task and task in self._tasks:
+            task.early[number] = (kind, memoryview(bytes(reply[1])))  # a copy, or it would hold on to the whole batch
+
+    def _check_passed_over(self) -> None:
+        """A server that works out of order can leave one request hanging while it answers the later ones."""
+        for number, (task, asked_at) in self._unanswered.items():
+            if self._latest_answered - asked_at > self.deadline.seconds:
+                if task in self._tasks:
+                    raise TimeoutError
+                del self._unanswered[number]
+            return
+
+    def _adopt_limits(self, reply: Reply) -> None:
+        if reply[0] == wire.EXTENDED_REPLY and len(reply[1]) >= wire.LIMITS.size:
+            _, read, _, handles = wire.LIMITS.unpack_from(reply[1])
+            self.read_size = min(read or SAFE_READ, LARGEST_READ)
+            self._width = max(1, min(WIDEST, handles // 2 if handles else WIDEST))
+
+    def _advance(self, task: _Task, reply: Reply | None) -> None:
+        self._running = task
+        try:
+            task.awaited = task.steps.send(reply) if reply else next(task.steps)
+            while task.awaited in task.early:
+                task.awaited = task.steps.send(task.early.pop(task.awaited))
+        except StopIteration as done:
+            self._end(task)
+            self.worker.succeed(task.request, done.value)
+        except TimeoutError:
+            raise
+        except Exception as error:
+            self._end(task)
+            cut = isinstance(error, struct.error)
+            self.worker.fail(task.request, RemoteError(f"{task.request.path}: a reply is cut short") if cut else error)
+        else:
+            weight = task.request.size_hint or 0
+            self._weight += weight - task.weight
+            task.weight = weight
+            return
+        self.deadline.start()  # the future's callbacks are not the server's time
+
+    def _end(self, task: _Task) -> None:
+        self.deadline.stop()
+        self._tasks.discard(task)
+        self._weight -= task.weight
+        task.awaited = 0

@@ -1,0 +1,184 @@
+"""Each action as an SFTP conversation: a generator that yields a request's id and is sent its reply."""
+
+from collections import deque
+from collections.abc import Generator
+from typing import Protocol, TypeVar
+
+from sr_poll.errors import RemoteError
+from sr_poll.model import Entry, Listing
+from sr_poll.remote.download import Download, not_a_file
+from sr_poll.remote.request import Request
+from sr_poll.remote.scheduler import ConnectionThread
+from sr_poll.remote.sftp import packets as wire
+from sr_poll.remote.sftp.packets import U32, Reply, expect, read_string, status_of, string
+from sr_poll.remote.spool import Spool
+
+MOST_READS = 64
+SHORTEST_READ = 4096
+MOST_READDIRS = 128
+PARSED_AT_ONCE = 250_000  # entries; later ones wait in the spool until the listing has proved to have an end
+
+T = TypeVar("T")
+Steps = Generator[int, Reply, T]
+
+
+class SftpLine(Protocol):
+    """What a conversation needs of its connection."""
+
+    worker: ConnectionThread
+    read_size: int
+
+    def ask(self, kind: int, body: bytes) -> int:
+        """Queue a request, and return its id."""
+
+    def refused_a_handle(self) -> None:
+        """Raises Requeued if having too many open may be the cause."""
+
+
+def home(line: SftpLine, request: Request) -> Steps[str]:
+    return _resolve(line, request, b".")
+
+
+def real_path(line: SftpLine, request: Request) -> Steps[str]:
+    exists = line.ask(wire.STAT, string(request.raw_path))  # REALPATH lets the last part be missing
+    path = yield from _resolve(line, request, request.raw_path)
+    expect(wire.ATTRS, (yield exists), request.path)
+    return path
+
+
+def stat(line: SftpLine, request: Request) -> Steps[Entry]:
+    body = expect(wire.ATTRS, (yield line.ask(wire.STAT, string(request.raw_path))), request.path)
+    entry, _ = wire.read_attrs(request.name, body)
+    if not entry:
+        raise not_a_file(request)
+    return entry
+
+
+def remove(line: SftpLine, request: Request) -> Steps[None]:
+    expect(wire.STATUS, (yield line.ask(wire.REMOVE, string(request.raw_path))), request.path)
+
+
+def list_directory(line: SftpLine, request: Request) -> Steps[Listing]:
+    handle = _handle(line, request, (yield line.ask(wire.OPENDIR, string(request.raw_path))))
+    entries: list[Entry] = []
+    unreadable: list[str] = []
+    how = (request.settings.encoding, request.keep_lines, entries, unreadable)
+    with Spool(request) as spool:
+        try:
+            asked = deque(line.ask(wire.READDIR, handle) for _ in range(3))
+            names, ended = 0, False
+            while asked:
+                reply = yield asked.popleft()
+                if status_of(reply) == wire.EOF or (ended and reply[0] == wire.STATUS):
+                    ended = True
+                    continue
+                body = bytes(expect(wire.NAME, reply, request.path))
+                (count,) = U32.unpack_from(body)
+                names += count
+                ended = ended or not count
+                # The longer it has run, the further ahead to ask.
+                while not ended and len(asked) < min(MOST_READDIRS, 1 + names // 25):
+                    asked.append(line.ask(wire.READDIR, handle))
+                if names <= PARSED_AT_ONCE:
+                    spool.count(len(body), count)
+                    wire.read_names(body, *how)
+                else:
+                    spool.add(string(body), count)
+        finally:
+            line.ask(wire.CLOSE, handle)
+        line.worker.deadline.pause()
+        spool.rewind()
+        while length := spool.read(4):
+            wire.read_names(spool.read(U32.unpack(length)[0]), *how)
+        line.worker.deadline.resume()
+    if not names:  # not even `.`: OpenSSH shows a directory that it may read but not enter as empty
+        reply = yield line.ask(wire.STAT, string(request.raw_path.rstrip(b"/") + b"/."))
+        if status_of(reply) == wire.PERMISSION_DENIED:
+            expect(wire.ATTRS, reply, request.path)
+    return Listing(entries, unreadable)
+
+
+def fetch(line: SftpLine, request: Request) -> Steps[Entry]:
+    """A small file takes two round trips: STAT with OPEN, then READ with STAT."""
+    path = string(request.raw_path)
+    download = Download(request, line.worker)
+    looking, opening = line.ask(wire.STAT, path), line.ask(wire.OPEN, path + wire.FOR_READING)
+    looked = yield looking
+    handle = _handle(line, request, (yield opening))
+    try:
+        before = _facts(request, looked)
+        download.begin(before, download.resumable_from(before))
+        looking = yield from _read(line, request, download, handle, before.size)
+    finally:
+        line.ask(wire.CLOSE, handle)
+    return download.finish(_facts(request, (yield looking)), may_be_longer=True)
+
+
+def _read(line: SftpLine, request: Request, download: Download, handle: bytes, size: int | None) -> Steps[int]:
+    """Returns the id of a STAT that follows the last READ.
+
+    One byte more than `size` is asked for. If it comes, the file is read to its end, as one of unknown length is.
+    """
+    reads: deque[tuple[int, int]] = deque()
+    asked, step, ahead, looking = download.position, line.read_size, 4, 0
+    while True:
+        while len(reads) < ahead and (asked <= size if size else not reads or asked > step):
+            length = min(step, size - asked) if size else step
+            if size and asked + length == size and length <= SHORTEST_READ:
+                length += 1  # no server cuts so small a read short but at the end, which saves asking again
+            reads.append((line.ask(wire.READ, handle + wire.SPAN.pack(asked, length)), length))
+            asked += length
+        if not looking and size is not None and asked > size:
+            looking = line.ask(wire.STAT, string(request.raw_path))
+        number, length = reads.popleft()
+        reply = yield number
+        status = status_of(reply)
+        if status == wire.EOF or (status == wire.FAILURE and size and download.position == size):
+            break
+        data = expect(wire.DATA, reply, request.path)[4:]
+        if len(data) > length:
+            raise RemoteError(f"{request.path}: the server sent more than was asked for")
+        if not data:
+            break
+        download.write(data)
+        ahead = min(ahead + 1, MOST_READS)
+        if size is not None and download.position > size:
+            size, looking = None, 0
+        if rest := length - len(data):
+            if download.position == size:
+                break
+            step, looking = min(step, max(len(data), SHORTEST_READ)), 0
+            reads.appendleft((line.ask(wire.READ, handle + wire.SPAN.pack(download.position, rest)), rest))
+    return looking or line.ask(wire.STAT, string(request.raw_path))
+
+
+def _resolve(line: SftpLine, request: Request, path: bytes) -> Steps[str]:
+    body = expect(wire.NAME, (yield line.ask(wire.REALPATH, string(path))), request.path)
+    return request.decode(read_string(body, 4))
+
+
+def _handle(line: SftpLine, request: Request, reply: Reply) -> bytes:
+    if status_of(reply) == wire.FAILURE:
+        line.refused_a_handle()
+    return string(read_string(expect(wire.HANDLE, reply, request.path)))
+
+
+def _facts(request: Request, reply: Reply) -> Entry:
+    """Some servers hand out files that they will not describe, or remove them once read."""
+    if reply[0] != wire.ATTRS:
+        return Entry(request.name)
+    entry, _ = wire.read_attrs(request.name, reply[1])
+    if not entry or entry.kind != "file":
+        raise not_a_file(request)
+    return entry
+
+
+ACTIONS = {
+    "home": home,
+    "list": list_directory,
+    "stat": stat,
+    "mtime": stat,
+    "real_path": real_path,
+    "fetch": fetch,
+    "remove": remove,
+}

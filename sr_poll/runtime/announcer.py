@@ -1,0 +1,361 @@
+"""Empties the outbox into the broker. A row leaves only when the broker has confirmed and routed it."""
+
+import json
+import logging
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
+from itertools import takewhile
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from sr_poll import backoff
+from sr_poll.broker import BrokerLink
+from sr_poll.broker.base import Broker, Outcome
+from sr_poll.broker.link import TIME_TO_BIND
+from sr_poll.config.credentials import Credentials, without_password
+from sr_poll.config.model import Config
+from sr_poll.config.settings import Settings
+from sr_poll.errors import BadMessage, BrokerError, PluginError, Postponed, StateError, Vetoed
+from sr_poll.hooks import Hooks
+from sr_poll.model import DAY, Announcement, Message, printable
+from sr_poll.runtime.health import Health
+from sr_poll.store.database import Database
+from sr_poll.store.journal import Arrival
+from sr_poll.store.outbox import AFTER_ERROR, Outbox, Pending
+from sr_poll.wire import Encoder, decode, dump_announcement, load_announcement
+
+log = logging.getLogger(__name__)
+
+PROBE_EVERY = 2.0
+PROBES_A_SECOND = 200
+ERROR_BACKOFF = backoff.Backoff(1, 60)
+WINDOW = 2000  # the most that a crash can repeat
+BATCH = 500
+LONGEST_BATCH = 0.25  # seconds that slow plugins may keep announcements waiting for the rest of their batch
+LOGGED_BY_NAME = 20
+
+
+def print_messages(outlet: str, messages: Sequence[Message]) -> Future[list[Outcome]]:
+    try:
+        sys.stdout.write("".join((_as_url if outlet == "url" else _as_json)(message) + "\n" for message in messages))
+        sys.stdout.flush()
+    except OSError as error:
+        raise BrokerError(f"cannot print announcements: {error}") from error
+    done: Future[list[Outcome]] = Future()
+    done.set_result([Outcome.ROUTED] * len(messages))
+    return done
+
+
+def _as_json(message: Message) -> str:
+    body = message.body.decode()
+    return body if body.startswith("{") else json.dumps([message.topic, dict(message.headers), body], default=str)
+
+
+def _as_url(message: Message) -> str:
+    announcement = decode(message)
+    return printable(announcement.url) if announcement else ""
+
+
+class Holds:
+    """One announcement of each hold goes as a probe. When that is routed, the rest follow."""
+
+    def __init__(self, outbox: Outbox, health: Health) -> None:
+        self._outbox, self._health = outbox, health
+        self.probes: dict[int, str] = {}  # the hold that each came from, by turn
+        self.lifted: set[str] = set()
+        self.refused = False  # the broker has nacked some of those that failed
+        self._probe_at, self._retry_at, self._retries = 0.0, 0.0, 0
+
+    def need_review(self) -> bool:
+        if time.monotonic() < self._probe_at:
+            return False
+        if self._outbox.held() or self._outbox.failed():
+            return True
+        self._probe_at, self._retries, self.refused = time.monotonic() + PROBE_EVERY, 0, False
+        self._health.fine("announce")
+        return False
+
+    def note_routed(self, turns: Iterable[int]) -> None:
+        if self.probes:
+            self.lifted.update(self.probes[turn] for turn in turns if turn in self.probes)
+
+    def release_lifted(self) -> None:
+        for hold in self.lifted:
+            self._outbox.release(hold)
+        self.lifted.clear()
+
+    def review(self) -> None:
+        now = time.monotonic()
+        self.probes = self._outbox.release_probes()
+        self._probe_at = now + max(PROBE_EVERY, len(self.probes) / PROBES_A_SECOND)
+        if not self._outbox.failed():
+            self._retries, self.refused = 0, False
+            self._health.fine("announce")
+        elif now >= self._retry_at:
+            self._retries += 1
+            self._retry_at = now + ERROR_BACKOFF.delay(self._retries)
+            self._outbox.release(AFTER_ERROR)
+        elif self.refused:  # one is enough to learn that a full queue has room again
+            self.probes[self._outbox.release_any(AFTER_ERROR)] = AFTER_ERROR
+
+
+def post_exchanges(settings: Settings) -> list[str]:
+    name = settings.post_exchange
+    return [f"{name}{number:02}" for number in range(settings.post_exchange_split)] or [name]
+
+
+class _Sent(NamedTuple):
+    file: Pending
+    announcement: Announcement
+    message: Message
+
+
+class _Flight(NamedTuple):
+    sent: list[_Sent]
+    outcomes: Future[list[Outcome]]
+
+
+class Announcer:
+    """Has its own thread, so that neither a slow server nor an absent broker holds up the other."""
+
+    def __init__(
+        self,
+        config: Config,
+        database: Database,
+        credentials: Credentials,
+        hooks: Hooks,
+        health: Health,
+        describe: Callable[[Pending], Announcement] | None = None,
+    ) -> None:
+        """`describe` makes the announcement of a row that does not carry its own."""
+        settings = self._settings = config.settings
+        self._label, self._database, self._hooks, self._health = config.label, database, hooks, health
+        self._describe = describe
+        self._outbox = Outbox(database)
+        host = urlsplit(without_password(settings.post_broker[0])).hostname if settings.post_broker else None
+        self._encoder = Encoder(settings, host or "localhost")
+        printing = settings.outlet != "post"
+        self._link = (
+            None if printing else BrokerLink(settings.post_broker, settings, credentials, f"post.{config.label}")
+        )
+        self._holds = Holds(self._outbox, health)
+        self._quiet_until = 0.0
+        self._flights: list[_Flight] = []
+        self._cursor = 0
+        self._woken = threading.Event()
+        self._give_up_at: float | None = None
+        self._patience = 0.0
+        self._thread = threading.Thread(target=self._run, name=f"announce {config.label}", daemon=True)
+        self.may_send: Callable[[], bool] = lambda: True
+        self.on_confirmed: Callable[[int, int], None] = lambda _first, _last: None
+        self.unshared: Callable[[], int] = lambda: 0  # confirmed, but a node that took over would send them again
+        self.idle_wait = 2.0
+        self.announced = 0
+
+    def start(self) -> None:
+        self._outbox.release_all()
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def finish(self, patience: float, stopping: threading.Event) -> bool:
+        """Send all that is ready, for as long as it moves within `patience`; on a stop, only what is in flight.
+
+        Returns whether nothing is left but what nobody is bound to.
+        """
+        self._patience, self._give_up_at = patience, time.monotonic() + patience
+        self.wake()
+        while self._thread.is_alive():
+            if stopping.is_set():
+                self.may_send = lambda: False
+                self.wake()
+            self._thread.join(0.05)
+        if held := self._outbox.held():
+            log.warning(
+                "%s: %d held, as no queue on %s is bound to them", self._label, held, self._settings.post_exchange
+            )
+        return not (self._outbox.backlog() or self._outbox.failed())
+
+    def _run(self) -> None:
+        failures = 0
+        while True:
+            self._woken.clear()
+            finishing, wait = self._give_up_at is not None, self.idle_wait
+            try:
+                self._step(finishing)
+                failures = 0
+                if finishing and not self._flights and not (self.may_send() and self._outbox.ready(0, 1)):
+                    break
+            except Exception as error:
+                failures += 1
+                wait = self._recover(error, failures)
+                if finishing and (failures > 2 or not self.may_send()):
+                    break
+            if self._give_up_at is not None and time.monotonic() > self._give_up_at:
+                break
+            quiet = self._quiet_until - time.monotonic()
+            self._woken.wait(min(wait, quiet) if quiet > 0 else wait)
+        if self._link:
+            self._link.close()
+
+    def _recover(self, error: Exception, failures: int) -> float:
+        """What was in flight is still in the outbox, and goes again, unless all that failed was noting its confirm."""
+        if not isinstance(error, StateError):
+            self._flights.clear()
+        self._cursor = self._flights[-1].sent[-1].file.turn if self._flights else 0
+        if not isinstance(error, BrokerError | StateError):
+            log.exception("%s: announcing failed", self._label)
+        self._health.failing("post_broker", str(error))
+        if self._link and isinstance(error, BrokerError):
+            self._link.drop(error)
+            return max(0.05, self._link.wait)
+        return backoff.RECONNECT.delay(failures)
+
+    def _step(self, finishing: bool) -> None:
+        self._land()
+        broker = self._connect()
+        if time.monotonic() < self._quiet_until and not finishing:
+            return
+        review_due = not finishing and self._holds.need_review()
+        if not self._flights:
+            # Rows go back to their old turns, so only while no range of turns awaits its confirm.
+            self._cursor = 0
+            self._holds.release_lifted()
+            if review_due:
+                self._holds.review()
+        elif review_due:
+            return
+        while self.may_send() and self._room() >= BATCH:
+            if not (files := self._outbox.ready(self._cursor, BATCH)):
+                break
+            self._send(broker, files)
+            self._land()
+        if not self._flights and self._holds.lifted:
+            self._step(finishing)
+
+    def _room(self) -> int:
+        return WINDOW - sum(len(flight.sent) for flight in self._flights) - self.unshared()
+
+    def _connect(self) -> Broker | None:
+        if self._link is None:
+            return None
+        broker = self._link.get()
+        if broker.blocked:
+            self._health.failing("post_broker", f"the broker holds publishers back: {broker.blocked}")
+        elif not self._flights:
+            self._link.keep_declared(lambda: self._declare(broker))
+            if not self._outbox.ready(0, 1):
+                self._health.fine("post_broker")
+        return broker
+
+    def _declare(self, broker: Broker) -> None:
+        for exchange in post_exchanges(self._settings) if self._settings.declare_exchange else ():
+            if broker.declare_exchange(exchange) and self.announced:
+                # Otherwise the first subscriber to bind again would be the only one to get the backlog.
+                self._quiet_until = time.monotonic() + TIME_TO_BIND
+                log.warning("%s: %s was gone; declared it again, and waiting for bindings", self._label, exchange)
+
+    def _send(self, broker: Broker | None, files: Sequence[Pending]) -> None:
+        sent, unsent = [], []
+        screened, started = self._hooks.has("on_post"), time.monotonic()
+        for file in files:
+            self._cursor = file.turn
+            try:
+                announcement = self._announcement(file, screened)
+                sent.append(_Sent(file, announcement, self._encoder.encode(announcement)))
+            except (Vetoed, PluginError, Postponed, BadMessage) as error:
+                unsent.append((file, error))
+            if screened and time.monotonic() - started > LONGEST_BATCH:
+                break
+        if unsent:
+            self._set_aside(unsent)
+        if sent:
+            messages = [each.message for each in sent]
+            outcomes = broker.publish(messages) if broker else print_messages(self._settings.outlet, messages)
+            self._flights.append(_Flight(sent, outcomes))
+            outcomes.add_done_callback(lambda _: self.wake())
+
+    def _announcement(self, file: Pending, screened: bool) -> Announcement:
+        if file.prepared:
+            return load_announcement(file.prepared)
+        if file.details:
+            announcement = load_announcement(file.details)
+        elif self._describe:
+            announcement = self._describe(file)
+        else:
+            raise BadMessage("it was recorded by a poller")
+        return self._hooks.before_post(self._encoder.complete(announcement)) if screened else announcement
+
+    def _set_aside(self, unsent: Sequence[tuple[Pending, Exception]]) -> None:
+        with self._database.transaction():
+            for file, error in unsent:
+                if isinstance(error, Vetoed):
+                    self._outbox.drop(file.turn, f"refused by the on_post plugin {error}", time.time())
+                else:
+                    self._outbox.hold(file.turn, AFTER_ERROR, str(error))
+        for file, error in unsent:
+            if isinstance(error, PluginError | BadMessage):
+                self._health.failing("announce", f"cannot announce {file.path}: {error}")
+                break
+
+    def _land(self) -> None:
+        """A crash before this commits repeats announcements. The other order would lose them."""
+        landed: list[tuple[_Sent, Outcome]] = []
+        for flight in takewhile(lambda flight: flight.outcomes.done(), self._flights):
+            if landed and flight.outcomes.exception():
+                break  # first record those that did arrive
+            landed += zip(flight.sent, flight.outcomes.result(), strict=True)
+        if not landed:
+            return
+        now, first, last = time.time(), landed[0][0].file.turn, landed[-1][0].file.turn
+        routed = [sent for sent, outcome in landed if outcome is Outcome.ROUTED]
+        with self._database.transaction():
+            for sent, outcome in landed if len(routed) < len(landed) else ():
+                if outcome is not Outcome.ROUTED:
+                    self._hold(sent, outcome)
+            self.on_confirmed(first, last)
+            self._outbox.confirm(first, last, now)
+            self._health.arrived([_arrival(sent.file, now) for sent in routed])
+        self._flights = [flight for flight in self._flights if flight.sent[0].file.turn > last]
+        self._holds.note_routed(sent.file.turn for sent in routed)
+        if self._give_up_at is not None:
+            self._give_up_at = time.monotonic() + self._patience
+        self.announced += len(routed)
+        self._report(landed, routed)
+
+    def _hold(self, sent: _Sent, outcome: Outcome) -> None:
+        message = sent.message
+        prepared = dump_announcement(sent.announcement) if self._hooks.has("on_post") else None
+        if outcome is Outcome.RETURNED:
+            self._outbox.hold(sent.file.turn, f"{message.topic} on {message.exchange}", None, prepared)
+        else:
+            self._holds.refused = True
+            self._outbox.hold(sent.file.turn, AFTER_ERROR, "the broker refused it (nack)", prepared)
+
+    def _report(self, landed: Sequence[tuple[_Sent, Outcome]], routed: Sequence[_Sent]) -> None:
+        self._health.fine("post_broker")
+        if len(routed) > LOGGED_BY_NAME and not log.isEnabledFor(logging.DEBUG):
+            log.info("%s: announced %d files, up to %s", self._label, len(routed), routed[-1].announcement.url)
+        else:
+            for sent in routed:
+                log.info("%s: announced %s", self._label, sent.announcement.url)
+        if len(routed) == len(landed):
+            return
+        if any(outcome is Outcome.REFUSED for _, outcome in landed):
+            self._health.failing("announce", "the broker refused announcements (nack): is a queue full?")
+        probes = self._holds.probes
+        if held := [sent for sent, outcome in landed if outcome is Outcome.RETURNED and sent.file.turn not in probes]:
+            route = held[0].message
+            log.warning(
+                "%s: holding %d until a queue is bound to %s on %s", self._label, len(held), route.topic, route.exchange
+            )
+
+
+def _arrival(file: Pending, now: float) -> Arrival:
+    # An older file is backlog, or came with its mtime kept: its age says nothing of our delay.
+    timely = file.mtime is not None and now - file.mtime < DAY / 4
+    return Arrival(file.path, file.size, now - file.mtime if timely and file.mtime else None)

@@ -1,1 +1,0 @@
-"""Read-only reports, the web page and metrics."""

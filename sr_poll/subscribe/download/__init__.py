@@ -1,0 +1,1 @@
+"""Delivering a file to the local disk."""

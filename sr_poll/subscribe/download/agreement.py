@@ -1,0 +1,167 @@
+"""Whether a download is the file that was announced. Pure decisions.
+
+A reply is not the file because its status was 200: it may be an error page, or a cache's old copy.
+"""
+
+import re
+from enum import Enum
+from typing import NamedTuple
+
+from sr_poll.model import (
+    DAY,
+    HOUR,
+    MINUTE,
+    PAGE_ENDINGS,
+    PAGE_TYPES,
+    SECOND,
+    WIDEST_ZONE,
+    ZONE_STEP,
+    Announcement,
+    Entry,
+    Listed,
+    rounding,
+)
+
+SHORT = 4096  # an error that is no web page fits in this
+BACK_ENDS_DIFFER = 5 * MINUTE  # in the time that they give one version of a file
+_PAGE_START = re.compile(
+    rb"(\xef\xbb\xbf)?(\s|<\?xml[^>]*>|<!--.*?-->)*+<(!doctype\s+html|html|head|body|title|h1|script|meta)[\s>]",
+    re.IGNORECASE | re.DOTALL,
+)
+_TEXT = re.compile(rb"[^\x00-\x08\x0e-\x1f]+")
+_BINARY_NAME = re.compile(
+    r"\.(gri?b2?|nc4?|bufr4?|h5|hdf[45]?|gz|tgz|bz2|xz|z|zip|zst|tar|png|jpe?g|gif|tiff?|pdf|bin)$", re.IGNORECASE
+)
+
+
+class Age(Enum):
+    """Of a download, beside what was announced."""
+
+    UNKNOWN = "unknown"
+    SAME = "same"
+    NEWER = "newer"
+    OLDER = "older"
+
+
+class Fetched(NamedTuple):
+    announcement: Announcement
+    fetched: Entry
+    is_page: bool  # a web page, under a name that is not one's
+
+    @property
+    def expected(self) -> Listed:
+        """Sarracenia announces a rounded size as if it were exact, and times that may be in any zone."""
+        size = self.announcement.size
+        return self.announcement.listed or Listed(size, size is not None and not _looks_rounded(size))
+
+    @property
+    def is_foreign(self) -> bool:
+        return self.announcement.listed is None
+
+    @property
+    def is_from_the_web(self) -> bool:
+        return self.announcement.base_url[:6].lower().startswith(("http:", "https:"))
+
+    @property
+    def may_be_an_error(self) -> bool:
+        return self.is_from_the_web and (self.is_page or (self.fetched.size or 0) <= SHORT)
+
+    @property
+    def age(self) -> Age:
+        expected, mtime = self.expected, self.fetched.mtime
+        if expected.tag and expected.tag == self.fetched.tag:
+            return Age.SAME
+        if mtime is None or expected.mtime is None:
+            return Age.UNKNOWN
+        if _is_within(mtime, expected.mtime, expected.precision, expected.zone_known):
+            return Age.SAME
+        if mtime > expected.mtime:
+            return Age.NEWER
+        leeway = 0 if expected.rewritten else BACK_ENDS_DIFFER + (0 if expected.zone_known else HOUR)
+        return Age.OLDER if mtime < expected.mtime - leeway else Age.UNKNOWN
+
+
+def is_web_page(name: str, start: bytes, media_type: str | None) -> bool:
+    """`start` is its first bytes. Scripts call all that they send HTML, so that alone shows little."""
+    if name.lower().endswith(PAGE_ENDINGS):
+        return False
+    if _PAGE_START.match(start):
+        return True
+    if media_type not in PAGE_TYPES or not _TEXT.fullmatch(start):
+        return False
+    return bool(_BINARY_NAME.search(name)) or (start.lstrip().startswith(b"<") and b"<?xml" not in start)
+
+
+def disagreement(download: Fetched) -> str | None:
+    """How it differs from what was announced."""
+    expected, fetched, age = download.expected, download.fetched, download.age
+    size = fetched.size or 0
+    if age is Age.OLDER:
+        return "what came is older than the announced file, perhaps a cache's copy"
+    if fetched.size_exact and not _fits(size, expected.size, expected.size_exact):
+        about = "" if expected.size_exact else "about "
+        came = f"a web page of {size:,} bytes" if download.is_page else f"{size:,} bytes"
+        return f"{came} came, and {about}{expected.size:,} were announced"
+    if age is Age.UNKNOWN and fetched.mtime is None and expected.tag and fetched.tag:
+        return "its ETag is not the announced one"
+    if expected.size == size or age is Age.SAME:
+        return None
+    if download.is_page:
+        return "a web page came, perhaps an error or a login"
+    if download.may_be_an_error and expected.mtime is not None and fetched.mtime is None:
+        return f"{size:,} bytes came with no time, perhaps an error"
+    return None
+
+
+def speaks_for_itself(download: Fetched) -> bool:
+    """Whether one that disagrees is the file all the same, with no need to list its directory."""
+    if download.age is Age.OLDER or download.may_be_an_error:
+        return False
+    # Nothing but the file comes over FTP and SFTP, whose listings may lag behind it.
+    longer = not download.is_from_the_web and (download.fetched.size or 0) > (download.expected.size or 0)
+    return longer or _is_newer(download)
+
+
+def is_borne_out(download: Fetched, listed: Entry | None) -> bool:
+    """Whether one that disagrees is the file, given what a fresh listing says of it, if anything."""
+    fetched, size = download.fetched, download.fetched.size or 0
+    if download.age is Age.OLDER:
+        return False  # the listing may come from the same cache. The poller will announce a real change
+    if listed is None or listed.size is None:
+        is_a_stored_file = not download.may_be_an_error or (size > 0 and fetched.mtime is not None)
+        return not download.is_page and is_a_stored_file and (download.is_foreign or _is_newer(download))
+    if listed.tag and fetched.tag:
+        return listed.tag == fetched.tag and listed.tag != download.expected.tag
+    if not _fits(size, listed.size, listed.size_exact):
+        return False
+    if listed.size_exact or not download.may_be_an_error:
+        return True
+    if listed.mtime is None or fetched.mtime is None:
+        return not download.is_page and download.expected.mtime is None
+    return _is_within(fetched.mtime, listed.mtime, listed.precision, zone_known=False)
+
+
+def _is_newer(download: Fetched) -> bool:
+    if not download.is_foreign:
+        return download.age is Age.NEWER
+    announced = download.announcement.mtime or download.announcement.published
+    return announced is not None and (download.fetched.mtime or 0) > announced + SECOND
+
+
+def _fits(size: int, stated: int | None, exact: bool) -> bool:
+    if stated is None or size == stated:
+        return True
+    return not exact and size > 0 and abs(size - stated) <= rounding(stated)
+
+
+def _looks_rounded(size: int) -> bool:
+    """As `49K` and `4.2M` do."""
+    tenth = 1024 ** ((size.bit_length() - 1) // 10) / 10
+    return size >= 1024 and abs(size - round(size / tenth) * tenth) < 1
+
+
+def _is_within(moment: float, start: float, precision: int, zone_known: bool) -> bool:
+    late, length = moment - start + SECOND, (precision or SECOND) + SECOND
+    if zone_known:
+        return 0 < late < length
+    return -WIDEST_ZONE <= late <= WIDEST_ZONE + length and (precision == DAY or 0 < late % ZONE_STEP < length)

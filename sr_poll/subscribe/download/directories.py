@@ -1,0 +1,65 @@
+"""Directories: staying inside the root, and making their changes last."""
+
+import errno
+import os
+import secrets
+from contextlib import suppress
+
+from sr_poll.errors import BadMessage
+from sr_poll.system.files import TEMPORARY, sync_path
+
+
+def is_inside(path: str, root: str) -> bool:
+    return path == root or path.startswith(root.rstrip("/") + "/")
+
+
+def confine(path: str, root: str) -> str:
+    """The real path, unless a link takes it out of the root."""
+    real = os.path.realpath(path)
+    if not is_inside(real, os.path.realpath(root)):
+        raise BadMessage(f"{path} leads out of {root}")
+    return real
+
+
+def make_parent(path: str, root: str, mode: int) -> None:
+    parent = os.path.dirname(path)
+    if parent != root:
+        confine(parent, root)
+    make_directory(parent, mode)
+
+
+def make_directory(path: str, mode: int) -> None:
+    if os.path.isdir(path):
+        return
+    make_directory(os.path.dirname(path), mode)
+    with suppress(FileExistsError):  # another instance was first; or it is a file, and the next step fails
+        os.mkdir(path)
+        os.chmod(path, mode | os.stat(path).st_mode & 0o2000)
+    sync_path(os.path.dirname(path))
+
+
+def draft_beside(target: str) -> str:
+    return f"{os.path.dirname(target)}/.{TEMPORARY}{secrets.token_hex(4)}"
+
+
+def put_in_place(draft: str, target: str) -> None:
+    try:
+        os.replace(draft, target)
+    finally:
+        with suppress(FileNotFoundError):  # a rename between two links to one file leaves both
+            os.unlink(draft)
+
+
+def link_or_move(path: str, target: str) -> None:
+    """Give a file a second name. A symbolic link goes on leading to the same place."""
+    draft = draft_beside(target)
+    if os.path.islink(path):
+        os.symlink(os.path.relpath(os.path.realpath(path), os.path.realpath(os.path.dirname(target))), draft)
+    else:
+        try:
+            os.link(path, draft)
+        except OSError as error:
+            if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.EMLINK):  # this file system has no hard links
+                raise
+            return os.replace(path, target)
+    return put_in_place(draft, target)

@@ -1,0 +1,101 @@
+"""What a message can ask for besides a download: directories, links, renames and removals."""
+
+import errno
+import os
+from contextlib import suppress
+
+from sr_poll.errors import BadMessage
+from sr_poll.identity import identity_of
+from sr_poll.store.receipts import LINKED, MOVED
+from sr_poll.subscribe.download import directories
+from sr_poll.subscribe.download.local_names import LocalNames
+from sr_poll.subscribe.task import Task
+from sr_poll.system.files import sync_path
+
+
+def perform(task: Task, names: LocalNames, directory_mode: int) -> bool:
+    """False if the file must be downloaded after all: what it was renamed or linked from is not here."""
+    operation, placement = task.announcement.operation, task.placement
+    if operation in ("directory", "remove_directory") and placement.mirror is None:
+        task.end(304, "ignored, as directories are not mirrored")
+        return True
+    if operation in ("remove", "remove_directory"):
+        if own := names.find(placement, task.source, task.remote_path):
+            _remove(task, own)
+        else:
+            task.end(304, "not removed, as the file of that name came from elsewhere")
+        return True
+    directories.make_parent(placement.target, placement.root, directory_mode)
+    if operation == "directory":
+        target = placement.target
+        directories.make_directory(directories.confine(target, placement.root), directory_mode)
+        task.end(201, "directory made")
+    elif operation == "link":
+        leads_to = _link_end(placement.target, task.announcement.other_path or "", placement.root)
+        _link(target := names.make_room(task), leads_to, placement.root)
+        task.end(201, LINKED)
+    elif not (target := _from_other(task, names)):
+        return False
+    sync_path(os.path.dirname(target))
+    task.stored = target
+    return True
+
+
+def _remove(task: Task, target: str) -> None:
+    directories.confine(os.path.dirname(target), task.placement.root)
+    task.stored = target
+    task.end(201, "removed")
+    try:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            (os.rmdir if os.path.isdir(target) and not os.path.islink(target) else os.unlink)(target)
+            sync_path(os.path.dirname(target))
+    except OSError as error:
+        if error.errno != errno.ENOTEMPTY:
+            raise
+        task.end(304, "not removed, as it is not empty")
+
+
+def _link_end(name: str, destination: str, root: str) -> str:
+    if not destination or "\0" in destination:
+        raise BadMessage("the link leads nowhere")
+    end = os.path.join(os.path.realpath(os.path.dirname(name)), destination)
+    directories.confine(end, root)
+    return end
+
+
+def _link(target: str, end: str, root: str) -> None:
+    # With `..` only at its start, no link that is made later can bend this one out of the root.
+    parent = os.path.realpath(os.path.dirname(target))
+    relative = os.path.relpath(end, parent)
+    directories.confine(os.path.join(parent, relative), root)
+    os.symlink(relative, draft := directories.draft_beside(target))
+    directories.put_in_place(draft, target)
+
+
+def _from_other(task: Task, names: LocalNames) -> str:
+    """Where it is now, or nothing if its other path is not here."""
+    announcement, root = task.announcement, task.placement.root
+    if task.other is None:
+        raise BadMessage(f"the {announcement.operation} does not name its other path")
+    before = announcement._replace(path=announcement.other_path or "")
+    other = names.find(task.other, identity_of(before), before.path)
+    directories.confine(os.path.dirname(other or task.other.target), task.other.root)
+    if not other or not os.path.lexists(other):
+        own = names.find(task.placement, task.source, task.remote_path) if task.again else None
+        if own and os.path.lexists(own):
+            task.end(201, MOVED)
+            return own
+        return ""
+    target = other if other == task.placement.target else names.make_room(task)
+    if os.path.islink(other):
+        _link(target, _link_end(target, os.path.realpath(other), root), root)
+        if announcement.operation == "rename" and other != target:
+            os.unlink(other)
+    elif announcement.operation == "rename":
+        os.replace(other, target)
+    else:
+        os.link(other, draft := directories.draft_beside(target))
+        directories.put_in_place(draft, target)
+    sync_path(os.path.dirname(other))
+    task.end(201, MOVED if announcement.operation == "rename" else LINKED)
+    return target

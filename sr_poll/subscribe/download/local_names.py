@@ -1,0 +1,179 @@
+"""Which remote file has each local name. A name holds the newest of them, and each other one is kept beside it."""
+
+import fcntl
+import filecmp
+import logging
+import os
+import stat
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from sr_poll.config.model import Config
+from sr_poll.errors import BadMessage
+from sr_poll.store.database import Database
+from sr_poll.store.other_states import STORING, OtherStates
+from sr_poll.store.receipts import Receipt, Receipts
+from sr_poll.subscribe.download import directories
+from sr_poll.subscribe.placement import Placement, other_names
+from sr_poll.subscribe.task import Task
+from sr_poll.system.files import sync_path
+
+log = logging.getLogger(__name__)
+
+LANDING_TAKES = 5.0
+
+
+class LocalNames:
+    """Safe from any thread. A file that none of this user's subscribers stored belongs to nobody, and is replaced."""
+
+    def __init__(self, config: Config, database: Database) -> None:
+        self._config, self._database = config, database
+        self._receipts, self._states = Receipts(database), OtherStates()
+
+    def find(self, placement: Placement, source: str, path: str) -> str | None:
+        """Where that remote file is, or would be. None if its name is another's, and it is nowhere else."""
+        holder = self._holder(placement.target) if placement.keep_under is not None else None
+        if holder and holder.source == source:
+            return placement.target
+        for name in other_names(placement, source, path):
+            if (kept := self._holder(name)) and kept.source == source:
+                return name
+        return None if holder else placement.target
+
+    def receipts_of(self, task: Task) -> Iterator[Receipt]:
+        """Our own receipts for the task's remote file, whether or not that is still here."""
+        for name in (task.placement.target, *other_names(task.placement, task.source, task.remote_path)):
+            if (receipt := self._receipts.at(name)) and receipt.source == task.source:
+                yield receipt
+
+    def later_version(self, task: Task) -> Receipt | None:
+        """The receipt of a later announcement of the task's remote file."""
+        published = task.announcement.published
+        return next((each for each in self.receipts_of(task) if published and (each.published or 0) > published), None)
+
+    def make_room(self, task: Task) -> str:
+        """Where the task's file goes. Whatever other file is there now has a second name when this returns."""
+        placement, target = task.placement, task.placement.target
+        task.replaced = os.path.lexists(target)
+        if not task.replaced or placement.keep_under is None:
+            return target
+        holder = self._holder(target)
+        if task.again and (ours := self._receipts.at(target)) and ours.source == task.source:
+            task.displaced = ours.displaced  # we may have ended before it was passed on
+        if task.partial and not placement.mirror and os.path.isdir(target):
+            return self._beside(task)
+        if holder and holder.source != task.source:
+            try:
+                if _is_a_mirrors_copy(task, holder):
+                    return target
+                if _is_older(task, holder):
+                    return self._beside(task)
+                self._displace(holder, task)
+            except FileNotFoundError:
+                if os.path.lexists(target):  # else whoever it was stored for has just taken it
+                    raise
+        return target
+
+    def drop_earlier_versions(self, tasks: Sequence[Task]) -> None:
+        """Of files that have taken their name back, so that no stale copy stays where they were kept.
+
+        Not where that copy was passed on: whoever was told of it may yet come for it.
+        """
+        for task in () if self._config.settings.work or self._config.relays else tasks:
+            if task.displaced:
+                for name in other_names(task.placement, task.source, task.remote_path):
+                    if (kept := self._holder(name)) and kept.source == task.source:
+                        with suppress(OSError):
+                            os.unlink(name)
+                            self._receipts.remove(name)
+
+    def close(self) -> None:
+        self._states.close()
+
+    def _beside(self, task: Task) -> str:
+        name = self._other_name(task.placement, task.source, task.remote_path)
+        task.replaced = os.path.lexists(name)
+        log.info("%s: %s is stored as %s, as its name is taken", self._config.label, task.announcement.url, name)
+        return name
+
+    def _displace(self, holder: Receipt, task: Task) -> None:
+        """A second link, so that the name is never absent. It is on record before the name changes hands: a crash in
+        between must not leave the newcomer's bytes on record as the holder's.
+        """
+        name = self._other_name(task.placement, holder.source, holder.path, holder.target)
+        directories.link_or_move(holder.target, name)
+        sync_path(os.path.dirname(name))
+        task.displaced = name
+        now = time.time()
+        vacated = task.receipt(now)._replace(target=holder.target, outcome="being stored", published=None)
+        with self._database.transaction():
+            self._receipts.add([holder._replace(target=name, at=now, displaced=None), vacated], now)
+        log.info(
+            "%s: %s is now kept as %s, to make room for %s", self._config.label, holder.url, name, task.announcement.url
+        )
+
+    def _other_name(self, placement: Placement, source: str, path: str, now_at: str | None = None) -> str:
+        *names, last = other_names(placement, source, path)
+        for name in names:
+            holder = self._holder(name)
+            is_free = not os.path.lexists(name) or (now_at and _is_same_file(name, now_at))
+            if is_free or (holder and holder.source == source):
+                with suppress(NotADirectoryError, FileExistsError, BadMessage):  # a file or a link is in the way
+                    directories.make_parent(name, placement.root, self._config.settings.chmod_dir)
+                    if os.path.isdir(os.path.dirname(name)):
+                        return name
+        directories.make_parent(last, placement.root, self._config.settings.chmod_dir)
+        return last
+
+    def _holder(self, name: str) -> Receipt | None:
+        """The receipt of the file that is there."""
+        if not os.path.lexists(name):
+            return None
+        receipt = self._receipts.at(name)
+        if not (receipt and _is_untouched(name, receipt)):
+            _await_its_receipt(name)
+            found = self._states.ask(STORING, lambda database: Receipts(database).at(name))
+            receipt = max(found, key=lambda each: each.at, default=None)
+        return receipt if receipt and receipt.holds_a_file else None
+
+
+def _is_untouched(name: str, receipt: Receipt) -> bool:
+    with suppress(OSError):
+        found = os.lstat(name)
+        return found.st_ctime <= receipt.at and receipt.size in (None, found.st_size)
+    return False
+
+
+def _await_its_receipt(name: str) -> None:
+    """Another subscriber keeps a file locked from before its rename until its receipt is committed."""
+    with suppress(OSError):
+        found = os.lstat(name)
+        if stat.S_ISREG(found.st_mode) and (left := LANDING_TAKES - abs(time.time() - found.st_ctime)) > 0:
+            with open(name, "rb") as file:
+                for _ in range(int(left / 0.01)):
+                    with suppress(BlockingIOError):
+                        return fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    time.sleep(0.01)
+    return None
+
+
+def _is_same_file(one: str, other: str) -> bool:
+    return os.path.samestat(os.lstat(one), os.lstat(other))
+
+
+def _is_a_mirrors_copy(task: Task, holder: Receipt) -> bool:
+    """The same bytes under the same path on another server need no second name."""
+    if not task.partial or holder.path != task.remote_path or holder.size != task.size or holder.identity:
+        return False
+    filecmp.clear_cache()
+    return filecmp.cmp(task.partial.path, holder.target, shallow=False)
+
+
+def _is_older(task: Task, holder: Receipt) -> bool:
+    """By the source's times, since a retry or a first pass brings files in any order. Dated paths break a tie."""
+    if task.mtime is not None and holder.mtime is not None:
+        ours, theirs = (int(task.mtime), task.remote_path), (int(holder.mtime), holder.path)
+        if ours != theirs:
+            return ours < theirs
+    return (task.announcement.published or task.received) < (holder.published or 0)

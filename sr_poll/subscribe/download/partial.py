@@ -1,0 +1,181 @@
+"""A download's temporary file.
+
+Its name follows from the target's, and it is locked from before the download until after the rename. So two
+workers never fetch one path at once, the later one leaves the later content, and a leftover is used again.
+"""
+
+import fcntl
+import hashlib
+import os
+import stat
+import time
+import zlib
+from collections.abc import Collection
+from contextlib import suppress
+
+from sr_poll.errors import StateError
+from sr_poll.model import to_bytes, to_text
+from sr_poll.store.receipts import Receipts
+from sr_poll.system.files import TEMPORARY, sync
+
+LONGEST_STEM = 200
+WRITE_BEHIND = 8 << 20
+CHECKPOINT_EVERY = 5.0
+WORTH_KEEPING = 1 << 20
+
+
+def temporary_path(target: str, inflight: str) -> str:
+    """In the form that `inflight` asks for, and marked, so that it is never the name of a real file."""
+    directory, name = os.path.split(target)
+    stem = f"{to_text(to_bytes(name)[:LONGEST_STEM])}{TEMPORARY}{zlib.crc32(to_bytes(target)):08x}"
+    if inflight.endswith("/"):
+        return os.path.join(directory, inflight, stem)
+    suffix = inflight if inflight.startswith(".") and inflight != "." else ""
+    return f"{directory}/.{stem}{suffix}"
+
+
+class Partial:
+    """A Sink. Raises BlockingIOError if another worker has the file."""
+
+    def __init__(self, path: str, methods: Collection[str], receipts: Receipts) -> None:
+        self.path, self._methods, self._receipts = path, methods, receipts
+        self.size = 0
+        self.began: float | None = None
+        self._hashes = {method: hashlib.new(method) for method in methods}
+        self._stamp: str | None = None
+        self._flushed, self._checkpoint_at = 0, 0.0
+        while True:
+            self.descriptor, writable = _open(path)
+            try:
+                # NFS gives an exclusive lock only to a writer.
+                fcntl.flock(self.descriptor, (fcntl.LOCK_EX if writable else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+                opened = os.fstat(self.descriptor)
+                with suppress(FileNotFoundError):
+                    if os.path.samestat(opened, os.lstat(path)):  # else its last holder has renamed it meanwhile
+                        if writable:
+                            break
+                        _make_writable(self.descriptor, path, opened)
+            except OSError:
+                os.close(self.descriptor)
+                raise
+            os.close(self.descriptor)
+        self._on_disk = opened.st_size
+        self._on_record = opened.st_size > 0
+
+    def kept(self) -> tuple[str, int] | None:
+        kept = self._receipts.partial(self.path) if self._on_record else None
+        return kept if kept and kept[1] <= self._on_disk else None
+
+    def begin(self, stamp: str | None, offset: int) -> None:
+        if not offset:
+            self._forget()
+        if self._on_disk != offset:
+            os.ftruncate(self.descriptor, offset)
+        self._stamp, self.began = stamp, time.monotonic()
+        self._checkpoint_at = self.began + CHECKPOINT_EVERY
+        self._take_in(offset)
+
+    def write(self, data: bytes | memoryview) -> None:
+        for each in self._hashes.values():
+            each.update(data)
+        rest = memoryview(data)
+        while rest:
+            written = os.pwrite(self.descriptor, rest, self.size)
+            rest = rest[written:]
+            self._on_disk = self.size = self.size + written
+        if self.size - self._flushed >= WRITE_BEHIND:
+            self.start_flush()
+        if self.size >= WORTH_KEEPING and time.monotonic() >= self._checkpoint_at:
+            self._checkpoint()
+
+    def adopt(self) -> None:
+        """Take the file as a plugin left it, which may be another one under the same name."""
+        replacement = os.open(self.path, os.O_RDONLY | os.O_NOFOLLOW)
+        if os.path.samestat(os.fstat(replacement), os.fstat(self.descriptor)):
+            os.close(replacement)
+        else:
+            fcntl.flock(replacement, fcntl.LOCK_SH)
+            os.close(self.descriptor)
+            self.descriptor = replacement
+        self._take_in(os.fstat(self.descriptor).st_size)
+
+    def digest(self, method: str) -> str:
+        return self._hashes[method].hexdigest()
+
+    def start_flush(self) -> None:
+        """Have the disk start on it now, so that the sync has little left to wait for."""
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self.descriptor, self._flushed, 0, os.POSIX_FADV_DONTNEED)
+        self._flushed = self.size
+
+    def close(self) -> None:
+        """After the rename."""
+        with suppress(OSError):  # it has been synced, so there is nothing left to go wrong
+            os.close(self.descriptor)
+        with suppress(StateError):
+            self._forget()
+
+    def abandon(self, keep: bool) -> None:
+        """`keep` leaves a large beginning for the next try to continue from."""
+        with suppress(OSError, StateError):
+            if keep and self._stamp and self.size >= WORTH_KEEPING:
+                self._checkpoint()
+        with suppress(OSError, StateError):
+            if not (keep and self.kept()):
+                os.unlink(self.path)
+                self._forget()
+        with suppress(OSError):  # NFS reports a failed write here once more
+            os.close(self.descriptor)
+
+    def _take_in(self, length: int) -> None:
+        self._on_disk = self.size = self._flushed = length
+        self._hashes = {method: hashlib.new(method) for method in self._methods}
+        for start in range(0, length if self._hashes else 0, WRITE_BEHIND):
+            block = os.pread(self.descriptor, WRITE_BEHIND, start)
+            for each in self._hashes.values():
+                each.update(block)
+
+    def _checkpoint(self) -> None:
+        """Only what has been synced may be continued from: after a power cut the rest may be anything."""
+        self._checkpoint_at = time.monotonic() + CHECKPOINT_EVERY
+        if self._stamp:
+            sync(self.descriptor)
+            self._receipts.keep_partial(self.path, self._stamp, self.size)
+            self._on_record = True
+
+    def _forget(self) -> None:
+        if self._on_record:
+            self._receipts.drop_partial(self.path)
+            self._on_record = False
+
+
+def _open(path: str) -> tuple[int, bool]:
+    """The descriptor, and whether it is for writing. A file is given its final mode just before its rename."""
+    try:
+        return os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), True
+    except PermissionError:
+        with suppress(FileNotFoundError):
+            return os.open(path, os.O_RDONLY | os.O_NOFOLLOW), False
+        raise
+
+
+def _make_writable(descriptor: int, path: str, facts: os.stat_result) -> None:
+    """Not by removing it, unless it is another user's: a second worker may be doing the same."""
+    if facts.st_uid == os.geteuid() and not facts.st_mode & stat.S_IWUSR:
+        os.fchmod(descriptor, facts.st_mode | stat.S_IWUSR)
+    else:
+        os.unlink(path)
+
+
+def sweep(root: str, before: float, receipts: Receipts) -> None:
+    """Remove the temporary files that nobody has written to since then and nobody holds."""
+    for directory, _, names in os.walk(root):
+        for path in (f"{directory}/{name}" for name in names if is_temporary(name)):
+            with suppress(OSError, StateError):
+                if os.lstat(path).st_mtime < before:
+                    Partial(path, (), receipts).abandon(keep=False)
+
+
+def is_temporary(name: str) -> bool:
+    tail = name.rpartition(TEMPORARY)[2].partition(".")[0]
+    return TEMPORARY in name and len(tail) == 8 and not tail.strip("0123456789abcdef")

@@ -1,0 +1,50 @@
+"""Keeps messages about the same local path in the order in which they came."""
+
+from collections import deque
+
+from sr_poll.subscribe.download.directories import is_inside
+from sr_poll.subscribe.task import Task
+
+OF_WHOLE_DIRECTORIES = ("rename", "remove_directory")
+
+
+class PathOrder:
+    """A task stands in one line for each path that it may touch, and starts when it is first in all of them."""
+
+    def __init__(self) -> None:
+        self._lines: dict[str, deque[Task]] = {}
+        self._paths: dict[Task, set[str]] = {}
+        self._directories: dict[Task, set[str]] = {}  # all that is inside these is touched too
+
+    def join(self, task: Task) -> bool:
+        """Whether it may start now."""
+        own = {task.placement.target, task.other.target} if task.other else {task.placement.target}
+        paths = own | {
+            directory
+            for directories in self._directories.values()
+            for directory in directories
+            if any(is_inside(path, directory) for path in own)
+        }
+        if task.announcement.operation in OF_WHOLE_DIRECTORIES:
+            paths |= {path for path in self._lines if any(is_inside(path, directory) for directory in own)}
+            self._directories[task] = own
+        self._paths[task] = paths
+        for path in paths:
+            self._lines.setdefault(path, deque()).append(task)
+        return self._is_first(task)
+
+    def leave(self, task: Task) -> list[Task]:
+        """Returns those that may start now."""
+        self._directories.pop(task, None)
+        next_up = set()
+        for path in self._paths.pop(task, ()):
+            line = self._lines[path]
+            line.popleft()
+            if line:
+                next_up.add(line[0])
+            else:
+                del self._lines[path]
+        return list(filter(self._is_first, next_up))
+
+    def _is_first(self, task: Task) -> bool:
+        return all(self._lines[path][0] is task for path in self._paths[task])

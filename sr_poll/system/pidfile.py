@@ -1,0 +1,103 @@
+"""Whether a service runs, and what its supervisor has to say.
+
+A service runs while its lock is held. The kernel ends a lock with its holders, so a stale pid file or a reused
+pid misleads nobody.
+"""
+
+import atexit
+import fcntl
+import json
+import os
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from sr_poll.errors import Error, StateError
+from sr_poll.system.places import make_private_dir
+
+LOCK_PATIENCE = 2.0  # `status` holds the lock for a moment, and the workers of a killed supervisor take one to end
+
+
+class AlreadyRunning(Error):
+    pass
+
+
+class Pidfile:
+    def __init__(self, state_dir: Path) -> None:
+        self._directory = state_dir
+        self._pid_file, self._notes_file = state_dir / "pid", state_dir / "service.json"
+        self.log_file = state_dir / "log"
+
+    def claim(self) -> int:
+        """Returns the lock's descriptor. Whoever inherits it holds the lock too."""
+        _survive_orders()
+        try:
+            make_private_dir(self._directory)
+            lock = os.open(self._pid_file, os.O_RDWR | os.O_CREAT, 0o600)
+            deadline = time.monotonic() + LOCK_PATIENCE
+            while not _try_lock(lock, fcntl.LOCK_EX):
+                if time.monotonic() > deadline:
+                    os.close(lock)
+                    raise AlreadyRunning(f"{self._directory.name} is already running, as pid {self.pid()}")
+                time.sleep(0.02)
+            # Over the old text, which needs no new space on a full disk.
+            os.pwrite(lock, f"{os.getpid():<10}\n".encode(), 0)
+            os.ftruncate(lock, 11)
+        except OSError as error:
+            raise StateError(f"cannot use the state directory {self._directory}: {error}") from error
+        return lock
+
+    def pid(self) -> int | None:
+        """None if it is stopped."""
+        try:
+            with self._pid_file.open() as file:
+                if _try_lock(file.fileno(), fcntl.LOCK_SH):
+                    return None
+                return int(file.read() or 0)
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def signal(self, number: int) -> bool:
+        """False if it is stopped."""
+        import psutil
+
+        pid = self.pid()
+        with suppress(psutil.Error):
+            # The pid may be that of a killed supervisor whose workers are just ending, and so anybody's by now.
+            if pid and (process := psutil.Process(pid)) and self._is_held_by(process.open_files()):
+                process.send_signal(number)
+        return pid is not None
+
+    def notes(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self._notes_file.read_text()))
+        except (OSError, ValueError):
+            return {}
+
+    def write_notes(self, notes: dict[str, Any]) -> None:
+        draft = self._notes_file.with_suffix(".new")
+        with suppress(OSError):  # a full disk must not end the service
+            draft.touch(mode=0o600)
+            draft.write_text(json.dumps(notes))
+            draft.replace(self._notes_file)
+
+    def _is_held_by(self, open_files: list[Any]) -> bool:
+        return any(file.path == os.path.realpath(self._pid_file) for file in open_files)
+
+
+def _survive_orders() -> None:
+    """Commands signal whoever holds the lock, and by default these signals kill."""
+    for number in (signal.SIGUSR1, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda _number, _frame: None)  # programs that we run would inherit SIG_IGN
+            atexit.register(signal.signal, number, signal.SIG_IGN)  # Python drops its handlers as it ends
+
+
+def _try_lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

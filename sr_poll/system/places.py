@@ -1,0 +1,63 @@
+"""Where configs and state live."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sr_poll.errors import StateError
+from sr_poll.system import files
+
+STATE_FILE = "state.db"
+READERS = ("subscribe", "sarra")  # the programs that have a queue
+PROGRAMS = ("poll", "subscribe", "sarra", "work")
+
+
+def config_root() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "sarra"
+
+
+def state_root() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "sr_poll"
+
+
+def state_dir(program: str, name: str) -> Path:
+    return state_root() / program / name
+
+
+def state_file(program: str, name: str, feed: str = "") -> Path:
+    return state_dir(program, name) / (f"feed-{feed}.db" if feed else STATE_FILE)
+
+
+def pins_dir() -> Path:
+    """The host keys and certificates that `trust` has pinned."""
+    return state_root() / "trusted"
+
+
+def make_private_dir(path: Path) -> None:
+    if not path.is_dir():
+        make_private_dir(path.parent)
+        path.mkdir(mode=0o700, exist_ok=True)
+
+
+@contextmanager
+def changing(state_dir: Path) -> Iterator[None]:
+    """One process at a time changes the small files of a state."""
+    try:
+        make_private_dir(state_dir)
+        with open(state_dir / "changing", "a", opener=lambda path, flags: os.open(path, flags, 0o600)) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+    except OSError as error:
+        raise StateError(f"cannot use the state directory {state_dir}: {error}") from error
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Call it within `changing`."""
+    draft = path.with_name(f"{path.name}.new")
+    draft.touch(mode=0o600)
+    draft.write_bytes(data)
+    files.sync_path(draft)
+    draft.replace(path)
+    files.sync_path(path.parent)

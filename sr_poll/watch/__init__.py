@@ -1,0 +1,1 @@
+"""Finding whole files in local directories."""

@@ -1,0 +1,89 @@
+"""Telling one version of a file from another."""
+
+import fcntl
+import os
+import stat
+import struct
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+
+from sr_poll.store.items import Item, Stamp
+from sr_poll.system.files import TEMPORARY
+
+SAMPLE = 65536
+FS_IOC_GETVERSION = 0x80007601 | struct.calcsize("l") << 16
+
+
+def look(path: str) -> Stamp | None:
+    """None unless there is a regular file or a directory. A symlink is neither."""
+    try:
+        status = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if stat.S_ISREG(status.st_mode):
+        return Stamp(status.st_size, status.st_mtime_ns, status.st_ino, status.st_dev, status.st_ctime_ns, False)
+    if not stat.S_ISDIR(status.st_mode):
+        return None
+    size, checksum, ctime = 0, 0, status.st_ctime_ns
+    for inner, facts in contents(path):
+        ctime = max(ctime, facts.st_ctime_ns)
+        if stat.S_ISREG(facts.st_mode):
+            size += facts.st_size
+            checksum += zlib.crc32(os.fsencode(f"{inner[len(path) :]} {facts.st_size} {facts.st_mtime_ns}"))
+    return Stamp(size, checksum, status.st_ino, status.st_dev, ctime, True)
+
+
+def contents(directory: str) -> Iterator[tuple[str, os.stat_result]]:
+    for parent, directories, files in os.walk(directory):
+        for name in directories + files:
+            try:
+                yield f"{parent}/{name}", os.lstat(f"{parent}/{name}")
+            except FileNotFoundError:
+                continue
+
+
+def sample(path: str, stamp: Stamp) -> int:
+    """Inodes are used again and times are copied, so those alone can mistake a new file for a finished one."""
+    if stamp.is_directory:
+        return 0
+    try:
+        file = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+        try:
+            tail = os.pread(file, SAMPLE, stamp.size - SAMPLE) if stamp.size > SAMPLE else b""
+            return zlib.crc32(tail, zlib.crc32(os.read(file, SAMPLE)))
+        finally:
+            os.close(file)
+    except OSError:
+        return -1  # its steps will say what is wrong with it
+
+
+def generation(path: str) -> int:
+    """It differs each time that an inode is used again. 0 where the file system does not say."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            file = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+            try:
+                return int.from_bytes(fcntl.ioctl(file, FS_IOC_GETVERSION, bytes(8)), "little")
+            finally:
+                os.close(file)
+    return 0
+
+
+def is_being_displaced(path: str) -> bool:
+    """A subscriber links a file to the path where it is kept, and only then renames a download over its name."""
+    directory, name = os.path.split(path)
+    with suppress(OSError):
+        return os.lstat(path).st_nlink > 1 and any(name + TEMPORARY in other for other in os.listdir(directory))
+    return False
+
+
+def unchanged(item: Item, path: str, stamp: Stamp | None) -> bool:
+    """Whether this is the item's version, be it at its own path or moved to another."""
+    known = item.stamp
+    if stamp is None or (stamp.size, stamp.mtime) != (known.size, known.mtime):
+        return False
+    if stamp.inode != known.inode and (path == item.path or stamp.device == known.device):
+        return False
+    return stamp == known or item.sample == -1 or sample(path, stamp) in (item.sample, -1)

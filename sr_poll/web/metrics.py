@@ -1,0 +1,54 @@
+"""The summaries as Prometheus metrics."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from sr_poll.model import printable
+from sr_poll.operations.status import Summary
+from sr_poll.web.board import HEALTHS
+
+LABELS = ("program", "config", "feed")
+
+STORED: dict[str, tuple[str, Callable[[Summary], float | None]]] = {
+    "files_total": ("Files announced, downloaded or processed.", lambda feed: feed.files_total),
+    "backlog": ("Announcements that wait for the broker, and jobs that wait or run.", lambda feed: feed.backlog),
+    "held": ("Announcements that no queue is bound to.", lambda feed: feed.held),
+    "failed": ("Jobs that were set aside, and announcements that failed.", lambda feed: feed.failed),
+    "missing_files": ("Expected files that are overdue.", lambda feed: len(feed.missing)),
+    "good_pass_timestamp_seconds": ("When a pass or a round of work last went well.", lambda feed: feed.good_pass_at),
+    "new_file_timestamp_seconds": ("When the last new file came.", lambda feed: feed.new_file_at),
+}
+
+
+def exposition(feeds: Sequence[Summary]) -> bytes:
+    return generate_latest(_Feeds(feeds))
+
+
+class _Feeds(Collector):
+    def __init__(self, feeds: Sequence[Summary]) -> None:
+        self._feeds = feeds
+
+    def collect(self) -> Iterator[Metric]:
+        running = GaugeMetricFamily("sr_poll_running", "1 while the service runs.", labels=LABELS)
+        health = GaugeMetricFamily("sr_poll_health", "1 for the state that it is in.", labels=(*LABELS, "state"))
+        for feed in self._feeds:
+            running.add_metric(_labels(feed), feed.pid is not None)
+            for state in HEALTHS:
+                health.add_metric([*_labels(feed), state], feed.health == state)
+        yield from (running, health)
+        # Zeros for a state that cannot be read would pass for an empty backlog and a counter reset.
+        readable = [feed for feed in self._feeds if all(trouble.topic != "state" for trouble in feed.troubles)]
+        for name, (text, value_of) in STORED.items():
+            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+            family = kind(f"sr_poll_{name}", text, labels=LABELS)
+            for feed in readable:
+                if (value := value_of(feed)) is not None:
+                    family.add_metric(_labels(feed), value)
+            yield family
+
+
+def _labels(feed: Summary) -> list[str]:
+    return [f"sr_{feed.program}", printable(feed.name), printable(feed.feed)]

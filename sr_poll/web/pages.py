@@ -1,0 +1,161 @@
+"""The pages. Each is also served under /api, as JSON."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from flask import Blueprint, Response, abort, current_app, jsonify, make_response, render_template, request
+
+from sr_poll.errors import StateError
+from sr_poll.operations.history import Search
+from sr_poll.operations.jobs import job_as_json
+from sr_poll.operations.redaction import redacted
+from sr_poll.operations.status import Summary, reading
+from sr_poll.operations.words import moment
+from sr_poll.store.jobs import STATUSES, Job, Jobs, LogLine
+from sr_poll.store.journal import Arrival, Journal, Period
+from sr_poll.web import charts
+from sr_poll.web.board import Board, tally
+
+MOST_JOBS = 100
+LONGEST_QUERY = 4096
+JOB_ID = f"int(max={2**63 - 1})"
+
+pages = Blueprint("page", __name__)
+
+
+def board() -> Board:
+    found: Board = current_app.extensions["board"]
+    return found
+
+
+def known_feed(program: str, label: str) -> Summary:
+    return board().find(program, label) or abort(404, f"There is no {label} in sr_{program}.")
+
+
+def known_job(feed: Summary, id: int) -> tuple[Job, list[LogLine]]:
+    with reading(feed) as database:
+        queue = Jobs(database)
+        return queue.get(id) or abort(404, f"{feed.label} has no job {id}."), queue.log(id)
+
+
+@pages.get("/")
+def overview() -> Response:
+    feeds = board().feeds()
+    counts = tally(feeds)
+    return _answer(
+        "overview.html",
+        lambda: {"counts": counts, "feeds": [feed.as_json() for feed in feeds]},
+        feeds=feeds,
+        counts=counts,
+        last_day=_last_day,
+    )
+
+
+@pages.get("/feed/<program>/<path:label>")
+def feed(program: str, label: str) -> Response:
+    feed, now = known_feed(program, label), time.time()
+    windows: dict[charts.Window, list[Period]] = {}
+    files: list[tuple[float, Arrival]] = []
+    errors: list[tuple[float, str]] = []
+    problems = []
+    try:
+        with reading(feed) as database:
+            journal = Journal(database)
+            windows = {window: window.periods(journal, now) for window in (charts.LAST_DAY, charts.LAST_WEEK)}
+            files, errors = journal.recent_files(), journal.recent_errors()
+    except StateError as error:
+        problems = [str(error)] if all(trouble.text != str(error) for trouble in feed.troubles) else []
+
+    def as_json() -> dict[str, Any]:
+        return feed.as_json() | {
+            **{
+                window.name: [period._asdict() | {"start": moment(period.start)} for period in periods]
+                for window, periods in windows.items()
+            },
+            "recent_files": [{"at": moment(at), **file._asdict()} for at, file in files],
+            "recent_errors": [{"at": moment(at), "text": text} for at, text in errors],
+            "problems": problems,
+        }
+
+    return _answer("feed.html", as_json, feed=feed, windows=windows, files=files, errors=errors, problems=problems)
+
+
+@pages.get("/search")
+def search() -> Response:
+    query = request.args.get("q", "")
+    if len(query) > LONGEST_QUERY:
+        abort(400, f"A name may have at most {LONGEST_QUERY} characters.")
+    found = Search(board().feeds(), query)
+
+    def as_json() -> dict[str, Any]:
+        files = [
+            {
+                "name": trail.name,
+                "stops": [_whose(feed) | answer.as_json() for feed, answer in trail.stops],
+                "events": [
+                    _whose(feed) | {"at": moment(at), "file": file, "text": text}
+                    for at, feed, file, text in trail.events
+                ],
+            }
+            for trail in found.trails
+        ]
+        return {"files": files, "more": found.more, "problems": sorted(found.problems)}
+
+    return _answer("search.html", as_json, query=query, found=found, problems=sorted(found.problems))
+
+
+@pages.get("/jobs")
+@pages.get("/jobs/<program>/<label>")
+def jobs(program: str = "", label: str = "") -> Response:
+    status = request.args.get("status")
+    if status not in (None, *STATUSES):
+        abort(400, f"The status is one of {', '.join(STATUSES)}.")
+    only = known_feed(program, label) if program else None
+    counts, problems = dict.fromkeys(STATUSES, 0), []
+    rows: list[tuple[Summary, Job]] = []
+    for feed in [only] if only else [feed for feed in board().feeds() if feed.program != "poll"]:
+        try:
+            with reading(feed) as database:
+                queue = Jobs(database)
+                for name, count in queue.counts().items():
+                    counts[name] += count
+                    rows += [(feed, job) for job in queue.find(name, limit=MOST_JOBS)] if status in (None, name) else []
+        except StateError as error:
+            problems.append(str(error))
+    rows = sorted(rows, key=lambda row: _place_in_list(row[1]))[:MOST_JOBS]
+
+    def as_json() -> dict[str, Any]:
+        records = [_whose(feed) | job_as_json(feed.program, job) for feed, job in rows]
+        return {"counts": counts, "jobs": records, "problems": problems}
+
+    return _answer("jobs.html", as_json, only=only, status=status, counts=counts, rows=rows, problems=problems)
+
+
+@pages.get(f"/jobs/<program>/<label>/<{JOB_ID}:id>")
+def job(program: str, label: str, id: int) -> Response:
+    feed = known_feed(program, label)
+    job, log = known_job(feed, id)
+    return _answer("job.html", lambda: _whose(feed) | job_as_json(program, job, log), feed=feed, job=job, log=log)
+
+
+def _answer(template: str, as_json: Callable[[], dict[str, Any]], **values: Any) -> Response:
+    if request.blueprint == "api":
+        return jsonify(redacted(as_json()))
+    return make_response(render_template(template, **values))
+
+
+def _whose(feed: Summary) -> dict[str, object]:
+    return {"program": f"sr_{feed.program}", "name": feed.name, "feed": feed.feed}
+
+
+def _place_in_list(job: Job) -> tuple[int, float, int]:
+    return ("failed", "running", "pending", "done").index(job.status), -job.added, -job.id
+
+
+def _last_day(feed: Summary, now: float) -> list[Period]:
+    if feed.new_file_at and feed.new_file_at >= charts.GLANCE.first(now):
+        with suppress(StateError), reading(feed) as database:
+            return charts.GLANCE.periods(Journal(database), now)
+    return []

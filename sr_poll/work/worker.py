@@ -1,0 +1,228 @@
+"""The worker of sr_work: one loop that finds files, starts jobs and records how they end."""
+
+import logging
+import math
+import os
+import selectors
+import time
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+
+from sr_poll.config.credentials import Credentials
+from sr_poll.config.model import Config
+from sr_poll.hooks import Hooks
+from sr_poll.runtime.control import Control
+from sr_poll.runtime.health import Health
+from sr_poll.store.database import Database
+from sr_poll.store.facts import Facts
+from sr_poll.store.items import MOVE, Stamp, forget
+from sr_poll.store.mail_queue import MailQueue
+from sr_poll.watch.fs_events import FsEvents, open_fs_events
+from sr_poll.watch.scanner import Watcher
+from sr_poll.watch.settle import LOOK_AGAIN, SettlingFiles
+from sr_poll.work.claims import Claims
+from sr_poll.work.outcomes import MOVING, Failures, Outcomes, Post
+from sr_poll.work.plan import LINK_GRACE, Planner
+from sr_poll.work.provenance import Provenance
+from sr_poll.work.runner import GRACE, WAITING, Preflight, RunningJobs, claim_key
+from sr_poll.work.stage import Stage
+from sr_poll.work.wakeup import open_wakeup, wake_workers
+
+log = logging.getLogger(__name__)
+
+TICK = 1
+BATCH = 200  # of files looked at between two rounds of jobs
+OWNERS_KEPT = 100
+
+
+def run(config: Config, control: Control) -> bool:
+    with ExitStack() as resources:
+        worker = StageWorker(config, control, resources)
+        control.ready()
+        return worker.work()
+
+
+class StageWorker:
+    def __init__(self, config: Config, control: Control, resources: ExitStack) -> None:
+        self._control, self._stage, self._settings = control, Stage(config), config.settings
+        self._database = database = resources.enter_context(Database(config.state_file))
+        database.verify()
+        # A power cut may then undo the last outcomes, and those jobs run again. What others queue is always synced.
+        database.execute("PRAGMA synchronous = NORMAL")
+        database.execute("PRAGMA wal_autocheckpoint = 3500")  # each checkpoint waits for the disk
+        self._planner = Planner(self._stage, database)
+        self._jobs = resources.enter_context(closing(self._planner.jobs))
+        credentials = Credentials()
+        self._hooks = hooks = Hooks(config, credentials, instance=control.instance)
+        health = Health(config, database, credentials, lambda alert: hooks.notify("on_alert", alert=alert))
+        self._health = resources.enter_context(closing(health))
+        post = _open_mail(config, credentials, database, resources)
+
+        self._selector = resources.enter_context(selectors.DefaultSelector())
+        self._wakeup = open_wakeup(config)
+        resources.callback(os.close, self._wakeup)
+        self._selector.register(self._wakeup, selectors.EVENT_READ, "wakeup")
+        wake = partial(wake_workers, config)
+        control.listen(wake)
+
+        self._dead: set[str] = set()
+        self._claims = Claims(self._settings.lease, self._enlist(), lambda owner: owner in self._dead)
+        resources.callback(self._claims.close)
+        self._settling = SettlingFiles(self._settings, patient=not control.once)
+        events = None if control.once or not self._settings.watch else self._open_events(resources)
+        self._watcher = Watcher(self._stage, events, self._settling, self._planner.items, self._health, time.time)
+        self._provenance = resources.enter_context(closing(Provenance(self._settings.watch)))
+        self._failures = Failures(self._planner, self._provenance, self._health)
+        self._outcomes = Outcomes(database, self._planner, self._settling, self._health, self._failures, post)
+        self._preflight = Preflight(database, self._planner, self._claims, self._settling, self._outcomes)
+        self._running = resources.enter_context(
+            closing(RunningJobs(self._planner, self._claims, self._outcomes, self._provenance, self._selector, wake))
+        )
+        self._tick_at = self._tidy_at = 0.0
+        self._heartbeat_at = time.monotonic() + self._settings.heartbeat
+        hooks.notify("on_start")
+        resources.callback(hooks.notify, "on_stop")
+
+    def work(self) -> bool:
+        for directory in filter(None, (self._stage.move_to, self._stage.failed_to)):
+            with suppress(OSError):  # each move says so
+                os.makedirs(directory, exist_ok=True)
+        self._watcher.rescan_if_due(time.time())
+        for group in (WAITING, MOVING):
+            self._jobs.hasten(time.time(), group)
+        ready: set[object] = set()
+        while not self._control.stopping.is_set():
+            more = self._round(ready)
+            if self._control.once and not more and self._drained():
+                break
+            ready = self._wait(0 if more else self._next_due())
+        self._wind_down()
+        if not self._control.stopping.is_set():
+            self._failures.review(math.inf)
+        self._outcomes.report()
+        return not self._control.once or self._went_well()
+
+    def _round(self, ready: set[object]) -> bool:
+        """Returns whether there is more to do at once."""
+        now = time.time()
+        self._running.renew_if_due(now)
+        if not 0 < self._tick_at - now <= TICK:
+            self._tick(now)
+        if ready & {"wakeup", "events"}:
+            self._watcher.listen()
+        self._watcher.scan_some(BATCH)
+        settled = self._settling.settled(time.time(), self._running.files(), BATCH)
+        with self._database.transaction():
+            self._running.collect(ready, now)
+            for path, stamp in settled:
+                self._admit(path, stamp, now)
+            taken = self._jobs.take(now, self._running.free) if self._running.free else []
+        more = self._watcher.scanning
+        for job in taken:
+            self._running.renew_if_due(now := time.time())
+            if cleared := self._preflight.clear(job, now):
+                self._running.start(job, cleared, now)
+            else:
+                self._running.release_if_finished(claim_key(job))
+                more = True
+        return more
+
+    def _admit(self, path: str, stamp: Stamp, now: float) -> None:
+        if not self._planner.may_be_displaced_soon(path, stamp, now):
+            self._planner.admit(path, stamp, now)
+        elif not self._control.once or abs(now - stamp.ctime / 1e9) < LINK_GRACE:
+            self._settling.note(path, now + LOOK_AGAIN)
+
+    def _next_due(self) -> float:
+        due = [self._tick_at, self._running.next_due(), self._settling.next_due()]
+        # A job that is due and was not taken waits for one that is running.
+        if self._running.free and (job_due := self._jobs.next_due()):
+            due.append(job_due)
+        return min(moment for moment in due if moment is not None)
+
+    def _wait(self, until: float) -> set[object]:
+        ready = {key.data for key, _ in self._selector.select(min(TICK, max(0, until - time.time())))}
+        if "wakeup" in ready:
+            with suppress(BlockingIOError):
+                os.read(self._wakeup, 65536)
+        return ready
+
+    def _tick(self, now: float) -> None:
+        self._tick_at = now + TICK
+        with self._database.transaction():
+            self._dead = set(Facts(self._database).get("workers", [])) - self._jobs.owners.living()
+            if recovered := self._jobs.recover(now):
+                log.warning("taking over %d jobs of a worker that died", recovered, extra={"event": "jobs_recovered"})
+            if not self._watcher.scanning:
+                self._failures.review(now)
+            self._outcomes.report()
+        if not self._control.once:
+            self._watcher.rescan_if_due(now)
+        if time.monotonic() >= self._heartbeat_at:
+            self._heartbeat_at = time.monotonic() + self._settings.heartbeat
+            self._hooks.notify("on_heartbeat")
+        if not self._claims.held:
+            self._claims.tidy()
+        if not 0 < self._tidy_at - now <= self._settings.rescan:
+            self._tidy(now)
+
+    def _tidy(self, now: float) -> None:
+        stage, before = self._stage, now - self._settings.history
+        for directory in filter(None, (*stage.roots, stage.move_to, stage.failed_to, str(stage.config.state_dir))):
+            self._claims.sweep(directory)
+        more = self._jobs.forget(before, batches=1) | forget(self._database, before, now, os.path.lexists)
+        self._provenance.close()
+        self._tidy_at = now if more else now + self._settings.rescan
+
+    def _drained(self) -> bool:
+        """Retries are waited for. Files that another worker has, and names that are in use, are not."""
+        if self._running.attempts or self._running.moves or self._settling or self._jobs.counts()["running"]:
+            return False
+        return self._jobs.next_due(grouped=False) is None and self._jobs.next_due() != 0
+
+    def _went_well(self) -> bool:
+        stuck = [job for job in self._jobs.find("pending", limit=None) if job.step == MOVE and job.error]
+        for job in stuck:
+            log.error("%s: %s", job.headline, job.error)
+        return not (stuck or self._outcomes.gave_up or self._watcher.troubled)
+
+    def _wind_down(self) -> None:
+        running, give_up = self._running, time.time() + GRACE
+        for attempt in running.attempts:
+            attempt.interrupt("the worker was stopped", time.time())
+        while running.attempts or (running.moves and time.time() < give_up):
+            ready = self._wait(running.next_due())
+            self._watcher.listen()
+            running.renew_if_due(time.time())
+            with self._database.transaction():
+                running.collect(ready, time.time())
+        for move in running.moves:
+            self._outcomes.interrupted(move.job, "the worker was stopped", time.time())
+
+    def _enlist(self) -> str:
+        """Note our name, so that whoever comes after us here can tell our leases from those of other hosts."""
+        with self._database.transaction():
+            facts, me = Facts(self._database), self._jobs.owners.me()
+            facts.set("workers", [*facts.get("workers", [])[-OWNERS_KEPT:], me])
+        return me
+
+    def _open_events(self, resources: ExitStack) -> FsEvents | None:
+        try:
+            events = resources.enter_context(closing(open_fs_events(partial(wake_workers, self._stage.config))))
+        except OSError as error:
+            log.error("cannot watch for changes (%s), so files wait for a rescan", error.strerror)
+            return None
+        if events.descriptor is not None:
+            self._selector.register(events.descriptor, selectors.EVENT_READ, "events")
+        return events
+
+
+def _open_mail(config: Config, credentials: Credentials, database: Database, resources: ExitStack) -> Post:
+    letters = MailQueue(database)
+    if not config.settings.smtp:
+        return letters.add
+    from sr_poll.remote.mail import Mailer
+
+    return resources.enter_context(
+        closing(Mailer(config.settings, credentials, letters, f"sr_work {config.name}"))
+    ).post
