@@ -2,10 +2,7 @@
 
 from typing import NamedTuple
 
-ALL = ("poll", "subscribe", "sarra", "work")
-ON_A_BROKER = ("poll", "subscribe", "sarra")
-WITH_JOBS = ("subscribe", "sarra", "work")
-POLL, WORK = ("poll",), ("work",)
+from sr_poll.config.programs import ALL, BROKER_USERS, CONSUMERS, JOB_KEEPERS, POLLERS, PROCESSORS
 
 
 class Action(NamedTuple):
@@ -29,30 +26,30 @@ ACTIONS = {
     "log": Action("status:log", ALL, "CONFIG", "the end of the log", "lines=N follow"),
     "check": Action("check:check", ALL, "CONFIG...", "validate with no network, and print the settings", "json"),
     "why": Action("why:why", ALL, "CONFIG NAME-OR-URL", "what became of a file, and why", "json feed=NAME"),
-    "declare": Action("resources:setup", ON_A_BROKER, "[CONFIG...]", "the same as setup", "force"),
-    "setup": Action("resources:setup", ON_A_BROKER, "[CONFIG...]", "create and bind exchanges and queues", "force"),
-    "cleanup": Action("resources:cleanup", ON_A_BROKER, "CONFIG", "delete those not in use", "force state"),
-    "dismiss": Action("resources:dismiss", ("subscribe", "sarra"), "CONFIG",
+    "declare": Action("resources:setup", BROKER_USERS, "[CONFIG...]", "the same as setup", "force"),
+    "setup": Action("resources:setup", BROKER_USERS, "[CONFIG...]", "create and bind exchanges and queues", "force"),
+    "cleanup": Action("resources:cleanup", BROKER_USERS, "CONFIG", "delete those not in use", "force state"),
+    "dismiss": Action("resources:dismiss", CONSUMERS, "CONFIG",
                       "end the troubles about a lost or a former queue"),
-    "trust": Action("resources:trust", ON_A_BROKER, "CONFIG-OR-URL [URL]", "pin a host key or certificate",
+    "trust": Action("resources:trust", BROKER_USERS, "CONFIG-OR-URL [URL]", "pin a host key or certificate",
                     "fingerprint=TEXT feed=NAME"),
-    "plan": Action("poll:plan", POLL, "CONFIG", "what a pass would announce; changes nothing", "json feed=NAME"),
-    "baseline": Action("poll:baseline", POLL, "CONFIG", "record files without announcing", "before=TIME feed=NAME"),
-    "replay": Action("poll:replay", POLL, "CONFIG", "announce again", "since=TIME until=TIME match=REGEX feed=NAME"),
-    "now": Action("poll:now", POLL, "CONFIG", "start a pass at once", "feed=NAME"),
-    "pause": Action("poll:pause", POLL, "CONFIG [DURATION]", "make no passes", "feed=NAME"),
-    "resume": Action("poll:resume", POLL, "CONFIG", "end a pause", "feed=NAME"),
-    "ls": Action("ls:ls", POLL, "URL", "a remote directory, as we understand it", "json"),
-    "probe": Action("probe:probe", POLL, "URL", "test a partner's server, and print a starter config", "json"),
-    "web": Action("web:web", POLL, "", "serve the status page and metrics",
+    "plan": Action("poll:plan", POLLERS, "CONFIG", "what a pass would announce; changes nothing", "json feed=NAME"),
+    "baseline": Action("poll:baseline", POLLERS, "CONFIG", "record files without announcing", "before=TIME feed=NAME"),
+    "replay": Action("poll:replay", POLLERS, "CONFIG", "announce again", "since=TIME until=TIME match=REGEX feed=NAME"),
+    "now": Action("poll:now", POLLERS, "CONFIG", "start a pass at once", "feed=NAME"),
+    "pause": Action("poll:pause", POLLERS, "CONFIG [DURATION]", "make no passes", "feed=NAME"),
+    "resume": Action("poll:resume", POLLERS, "CONFIG", "end a pause", "feed=NAME"),
+    "ls": Action("ls:ls", POLLERS, "URL", "a remote directory, as we understand it", "json"),
+    "probe": Action("probe:probe", POLLERS, "URL", "test a partner's server, and print a starter config", "json"),
+    "web": Action("web:web", POLLERS, "", "serve the status page and metrics",
                   "listen=HOST:PORT token-file=PATH no-token"),
-    "demo": Action("demo:demo", POLL, "", "run the whole chain on sample files; takes --broker URL"),
-    "jobs": Action("jobs:jobs", WITH_JOBS, "CONFIG [ID]", "list jobs, or show one with its log",
+    "demo": Action("demo:demo", POLLERS, "", "run the whole chain on sample files; takes --broker URL"),
+    "jobs": Action("jobs:jobs", JOB_KEEPERS, "CONFIG [ID]", "list jobs, or show one with its log",
                    "json status=STATUS step=NAME file=NAME limit=N"),
-    "retry": Action("jobs:retry", WITH_JOBS, "CONFIG [ID...]", "send failed jobs round again"),
-    "drop": Action("jobs:drop", WITH_JOBS, "CONFIG [ID...]", "give up these jobs, or all that failed", "failed"),
-    "add": Action("work:add", WORK, "CONFIG STEP [FILE] [KEY=VALUE...]", "queue a job"),
-    "send": Action("work:send", WORK, "CONFIG FILE...", "hand files to a stage"),
-    "reset": Action("work:reset", WORK, "CONFIG STEP FILE", "make a step run again on a file"),
+    "retry": Action("jobs:retry", JOB_KEEPERS, "CONFIG [ID...]", "send failed jobs round again"),
+    "drop": Action("jobs:drop", JOB_KEEPERS, "CONFIG [ID...]", "give up these jobs, or all that failed", "failed"),
+    "add": Action("work:add", PROCESSORS, "CONFIG STEP [FILE] [KEY=VALUE...]", "queue a job"),
+    "send": Action("work:send", PROCESSORS, "CONFIG FILE...", "hand files to a stage"),
+    "reset": Action("work:reset", PROCESSORS, "CONFIG STEP FILE", "make a step run again on a file"),
 }
 # fmt: on

@@ -36,7 +36,7 @@ def _check(call: Call, name: str) -> None:
 def _load_plugins(config: Config) -> None:
     os.environ.update(config.environment)
     hooks, scheme = Hooks(config, Credentials()), config.settings.destination.partition(":")[0].lower()
-    if config.program == "poll" and scheme not in SCHEMES and not hooks.polls(scheme):
+    if config.traits.polls and scheme not in SCHEMES and not hooks.polls(scheme):
         where = config.origins.get("destination", config.path)
         raise ConfigError(f"{where}: {scheme}: needs a do_poll plugin; built in are {', '.join(SCHEMES)}")
 

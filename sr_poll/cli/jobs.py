@@ -5,6 +5,7 @@ import time
 
 from sr_poll.cli.call import Call
 from sr_poll.cli.output import complain, print_json, print_table, say
+from sr_poll.config.programs import PROGRAMS
 from sr_poll.errors import ConfigError, Error
 from sr_poll.operations.jobs import job_as_json
 from sr_poll.operations.words import moment
@@ -63,7 +64,7 @@ def _list(queue: Jobs, call: Call) -> None:
     status, name = call.options.get("status"), call.options.get("file")
     if status not in (None, *STATUSES):
         raise ConfigError(f"--status is one of {', '.join(STATUSES)}")
-    if name and "/" in name and call.program == "work":
+    if name and "/" in name and PROGRAMS[call.program].processes:
         name = real_path(name)
     limit = _number(call.options.get("limit", str(LIMIT)), "--limit")
     found = queue.find(status, call.options.get("step"), name, limit or None)[::-1]

@@ -14,6 +14,7 @@ from sr_poll.config import owner, queues, search
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.load import bare_config
 from sr_poll.config.model import Config
+from sr_poll.config.programs import PROGRAMS
 from sr_poll.config.queues import KnownQueue, Use
 from sr_poll.config.settings import Settings
 from sr_poll.config.urls import without_password
@@ -43,7 +44,7 @@ def _setup(call: Call, name: str) -> None:
                 for exchange in post_exchanges(config.settings):
                     broker.declare_exchange(exchange)
                     say(f"{config.label}: the exchange {exchange} is there")
-        if config.program != "poll":
+        if not config.traits.polls:
             logs.set_up(config.settings)
             with _connected(config, config.settings.broker) as broker:
                 subscription.establish(config, broker, partial(_note_loss, config), "force" in call.options)
@@ -64,7 +65,7 @@ def cleanup(call: Call) -> int:
         lock = Pidfile(state_dir).claim()
     except AlreadyRunning as error:
         raise Error(f"{error}; stop it first") from None
-    settled = _delete_queues(call, name, config) if call.program in places.READERS else True
+    settled = _delete_queues(call, name, config) if PROGRAMS[call.program].consumes else True
     # A flag that picks one of several queues asks for that one alone.
     picked = config and queues.is_named_by_flag(config) and queues.recall(state_dir).queues
     for member in config.members if config and not picked else ():
@@ -157,7 +158,7 @@ def _delete_queue(program: str, name: str, broker: Broker, queue: KnownQueue, fo
 def _delete_exchanges(config: Config, force: bool) -> None:
     exchanges = post_exchanges(config.settings)
     with _connected(config, config.settings.post_broker) as broker:
-        if config.program == "poll" and (config.settings.failover or config.settings.vip):
+        if config.traits.polls and (config.settings.failover or config.settings.vip):
             with Database(config.state_file, read_only=True) as database:
                 queue = node_queue(config, Credentials(), Facts(database).get("node", ""))
             broker.delete_queue(queue.name, True)  # a node that comes back is sent the whole record
@@ -183,7 +184,7 @@ def trust(call: Call) -> int:
 
 
 def _announces(config: Config) -> bool:
-    return (config.program == "poll" or config.relays) and config.settings.outlet == "post"
+    return (config.traits.polls or config.relays) and config.settings.outlet == "post"
 
 
 def _connected(config: Config, urls: tuple[str, ...]) -> "closing[Broker]":

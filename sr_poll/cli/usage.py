@@ -1,13 +1,7 @@
 """--help, from the table of actions and the table of settings."""
 
 from sr_poll.cli.actions import Action
-
-PURPOSES = {
-    "poll": "Lists remote directories and announces each new or changed file.",
-    "subscribe": "Downloads the files that are announced on a broker.",
-    "sarra": "Downloads announced files, and announces them again from here.",
-    "work": "Runs steps on the files that arrive in a directory.",
-}
+from sr_poll.config.programs import PROGRAMS
 
 
 def usage(program: str, actions: dict[str, Action], argv: list[str]) -> str:
@@ -17,7 +11,7 @@ def usage(program: str, actions: dict[str, Action], argv: list[str]) -> str:
         action = actions[name]
         options = "".join(f" [--{option.replace('=', ' ')}]" for option in action.options.split())
         return f"usage: sr_{program} [-SETTING VALUE...] {name} {action.words}{options}\n\n{action.help}"
-    lines = [f"usage: sr_{program} [-SETTING VALUE...] ACTION CONFIG", "", PURPOSES[program], "", "actions:"]
+    lines = [f"usage: sr_{program} [-SETTING VALUE...] ACTION CONFIG", "", PROGRAMS[program].summary, "", "actions:"]
     lines += [f"  {f'{name} {action.words}':<38} {action.help}" for name, action in actions.items()]
     return "\n".join(
         [

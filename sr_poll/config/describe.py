@@ -80,7 +80,7 @@ def _setting(config: Config, setting: Setting) -> dict[str, Any]:
     elif isinstance(value, str):
         value = without_passwords(value)
     names = (setting.name, *_WRITTEN_AS.get(setting.name, ()))
-    if config.program == "poll":
+    if config.traits.polls:
         names += _WRITTEN_IN_A_POLL_AS.get(setting.name, ())
     origin = next((str(config.origins[name]) for name in names if name in config.origins), "default")
     return {"value": value, "origin": origin}

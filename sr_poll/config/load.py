@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from sr_poll.config import owner, queues, search, values
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config, Origin
+from sr_poll.config.programs import PROGRAMS
 from sr_poll.config.read.conf import COMMAND_LINE, Group, Line, blaming, given, read_conf, refuse
 from sr_poll.config.read.draft import Draft, Rank
 from sr_poll.config.read.resolve import resolve, written_settings
 from sr_poll.config.settings import Settings
-from sr_poll.system import places
 
 if TYPE_CHECKING:
     from sr_poll.config.read.yaml import Document
@@ -37,7 +37,7 @@ def load(program: str, name_or_path: str | Path, flags: Flags = (), writing: boo
     owner.refuse_another(config.state_dir, path)
     if writing:
         owner.record(config.state_dir, path)
-    return queues.with_queue(config, writing) if program in places.READERS else config
+    return queues.with_queue(config, writing) if PROGRAMS[program].consumes else config
 
 
 def _read(program: str, path: Path, flags: Flags) -> Config:
@@ -47,9 +47,9 @@ def _read(program: str, path: Path, flags: Flags) -> Config:
     from sr_poll.config.read.yaml import read_yaml
 
     document = read_yaml(path)
-    if document.steps and program != "work":
+    if document.steps and not PROGRAMS[program].processes:
         raise refuse(document.steps[0].origin, f"sr_{program} has no steps; run this config with sr_work")
-    if document.feeds and program != "poll":
+    if document.feeds and not PROGRAMS[program].polls:
         raise refuse(document.feeds[0].name.origin, f"sr_{program} has no feeds; run this config with sr_poll")
     if document.feeds:
         return _with_feeds(start, document, str(path))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sr_poll.config.programs import PROGRAMS, Program
 from sr_poll.config.settings import Settings
 from sr_poll.system import places
 
@@ -92,7 +93,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Config:
-    program: str  # one of places.PROGRAMS
+    program: str  # one of PROGRAMS
     name: str
     path: str
     settings: Settings
@@ -112,6 +113,10 @@ class Config:
     notices: tuple[str, ...] = ()
 
     @property
+    def traits(self) -> Program:
+        return PROGRAMS[self.program]
+
+    @property
     def members(self) -> tuple["Config", ...]:
         """Each feed, or the config itself."""
         return self.feeds or (self,)
@@ -119,7 +124,7 @@ class Config:
     @property
     def relays(self) -> bool:
         """Whether it announces what it downloads."""
-        return self.program == "sarra" or (self.program == "subscribe" and bool(self.settings.post_broker))
+        return self.traits.relays or (self.traits.consumes and bool(self.settings.post_broker))
 
     @property
     def label(self) -> str:

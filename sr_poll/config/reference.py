@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from sr_poll.config import vocabulary
-from sr_poll.config.settings import FIELDS, HOOKS, PROGRAM_DEFAULTS, TABLE, Setting
-from sr_poll.system.places import PROGRAMS
+from sr_poll.config.programs import ALL, PROGRAMS
+from sr_poll.config.settings import FIELDS, HOOKS, TABLE, Setting
 
 _INTRODUCTION = """\
 # Settings
@@ -21,7 +21,7 @@ def page() -> str:
     for setting in (*(each for each in TABLE if each not in FIELDS and each not in HOOKS), *FIELDS):
         groups.setdefault(setting.programs, []).append(setting)
     sections = [_INTRODUCTION]
-    for programs in sorted(groups, key=lambda names: (-len(names), [PROGRAMS.index(name) for name in names])):
+    for programs in sorted(groups, key=lambda names: (-len(names), [ALL.index(name) for name in names])):
         sections += [f"## {_title(programs)}", _table(groups[programs])]
     hooks = (hook._replace(help=f"{hook.help} {_title(hook.programs)}.") for hook in HOOKS)
     sections += ["## Plugins", "Each names a plugin. `None` empties the hook's list.", _table(hooks)]
@@ -32,7 +32,7 @@ def page() -> str:
 
 
 def _title(programs: tuple[str, ...]) -> str:
-    return "All programs" if programs == PROGRAMS else ", ".join(f"sr_{program}" for program in programs)
+    return "All programs" if programs == ALL else ", ".join(f"sr_{program}" for program in programs)
 
 
 def _names(names: Iterable[str]) -> str:
@@ -48,7 +48,8 @@ def _table(settings: Iterable[Setting]) -> str:
 
 
 def _defaults(setting: Setting) -> str:
-    own = [f"sr_{program} `{its[setting.name]}`" for program, its in PROGRAM_DEFAULTS.items() if setting.name in its]
+    programs = [each for each in PROGRAMS.values() if setting.name in each.defaults]
+    own = [f"sr_{each.name} `{each.defaults[setting.name]}`" for each in programs]
     return "; ".join([f"`{setting.default}`", *own] if setting.default else own)
 
 

@@ -7,10 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 from sr_poll.config import values as v
-from sr_poll.system.places import PROGRAMS as ALL
-
-POLL, SARRA, WORK = ("poll",), ("sarra",), ("work",)
-READERS, MOVERS = ("subscribe", "sarra"), ("poll", "subscribe", "sarra")
+from sr_poll.config.programs import ALL, BROKER_USERS, CONSUMERS, POLLERS, PROCESSORS, PROGRAMS, RELAYS
 
 
 class Setting(NamedTuple):
@@ -52,96 +49,96 @@ class Settings:
     loglevel: str = _setting("info", v.choice("debug", "info", "warning", "error", "critical", "none", warn="warning"), ALL, "One of `debug`, `info`, `warning`, `error`, `critical`, `none`.", "ll")
     log: str | None = _setting(None, v.path, ALL, "The log file, in place of the one in the state directory.", "l")
     logrotate: int = _setting("5", v.days, ALL, "How many old logs are kept.", "logdays lr ld logRotateCount")
-    log_reject: bool = _setting("off", v.boolean, MOVERS, "Log each file that is not taken, with the reason.")
+    log_reject: bool = _setting("off", v.boolean, BROKER_USERS, "Log each file that is not taken, with the reason.")
     history: float = _setting("7d", v.duration, ALL, "How long a file is remembered once it is gone or finished.")
     smtp: str | None = _setting(None, v.mail_url, ALL, "The mail server, as `smtp://` or `smtps://user@host`. Its password goes in credentials.conf.")
     mail_from: str | None = _setting(None, v.sender, ALL, "The sender of mail.")
     alert_email: tuple[str, ...] = _setting("", v.addresses, ALL, "Who gets mail when something fails, is late or recovers.", repeats=True)
     alert_url: str | None = _setting(None, v.web_url, ALL, "A webhook that is sent the same alerts as JSON.")
     ca_file: str | None = _setting(None, v.path, ALL, "The certificate of a private authority to trust.")
-    instances: int = _setting("1", v.positive_count, READERS, "Worker processes that share the queue.", "i")
-    vip: str | None = _setting(None, v.word, MOVERS, "Stand by unless this host has this address.")
+    instances: int = _setting("1", v.positive_count, CONSUMERS, "Worker processes that share the queue.", "i")
+    vip: str | None = _setting(None, v.word, BROKER_USERS, "Stand by unless this host has this address.")
     # Reaching sources
-    max_connections: int = _setting("4", v.positive_count, MOVERS, "Most connections to one host, across the feeds of a process.")
-    max_requests_per_minute: int = _setting("0", v.count, MOVERS, "Most requests to one host in a minute; 0 for no limit.")
-    encoding: str = _setting("utf-8", v.encoding, MOVERS, "The encoding of the server's file names.")
-    timezone: str = _setting("UTC", v.timezone, MOVERS, "The zone of listing times that name none.", "destination_timezone")
-    ls_file_index: int = _setting("-1", v.integer, POLL, "The word of a LIST line, from 0, at which the name starts; -1 finds it.")
-    index_page: str | None = _setting(None, v.word, POLL, "On the web, the page that lists each directory, such as `catalog.html`, where the directory's own address does not.")
-    kbytes_ps: float = _setting("0", v.kibibytes, READERS, "Most KiB downloaded in a second; 0 for no limit.")
-    base_dir: str | None = _setting(None, v.path, MOVERS, "The directory beneath which a subscriber may read `file:` URLs.", "bd")
+    max_connections: int = _setting("4", v.positive_count, BROKER_USERS, "Most connections to one host, across the feeds of a process.")
+    max_requests_per_minute: int = _setting("0", v.count, BROKER_USERS, "Most requests to one host in a minute; 0 for no limit.")
+    encoding: str = _setting("utf-8", v.encoding, BROKER_USERS, "The encoding of the server's file names.")
+    timezone: str = _setting("UTC", v.timezone, BROKER_USERS, "The zone of listing times that name none.", "destination_timezone")
+    ls_file_index: int = _setting("-1", v.integer, POLLERS, "The word of a LIST line, from 0, at which the name starts; -1 finds it.")
+    index_page: str | None = _setting(None, v.word, POLLERS, "On the web, the page that lists each directory, such as `catalog.html`, where the directory's own address does not.")
+    kbytes_ps: float = _setting("0", v.kibibytes, CONSUMERS, "Most KiB downloaded in a second; 0 for no limit.")
+    base_dir: str | None = _setting(None, v.path, BROKER_USERS, "The directory beneath which a subscriber may read `file:` URLs.", "bd")
     # Announcing. For a poll, `broker` and `exchange` are folded into these; post_exchange is always resolved.
-    post_broker: tuple[str, ...] = _setting("", v.broker_urls, MOVERS, "Where to announce, if not on `broker`. With it, sr_subscribe announces what it downloads, as sr_sarra does.", "pb")
-    post_exchange: str = _setting("", v.broker_name, MOVERS, "The exchange to announce on; `xs_USER` unless written.", "pe px")
-    post_exchange_split: int = _setting("0", v.count, MOVERS, "Spread announcements over this many exchanges: `NAME00`, `NAME01`...", "pes pxs")
-    post_base_url: str | None = _setting(None, v.url, MOVERS, "The base URL to announce. A poll's default is its `destination`; sr_sarra needs one.", "pbu post_url url u")
-    post_base_dir: str | None = _setting(None, v.path, MOVERS, "The directory that `post_base_url` serves. For sr_sarra, the fixed part of `directory` unless written.", "pbd post_document_root pdr document_root dr")
-    post_topic_prefix: str = _setting("v02.post", v.topic, MOVERS, "The start of each topic. One that starts with `v03` also chooses that format.", "ptp")
-    post_format: str = _setting("v02", v.choice("v02", "v03", "wis2", wis="wis2"), MOVERS, "The message format: `v02`, `v03` or `wis2`.")
-    post_topic: str | None = _setting(None, v.topic, MOVERS, "One whole topic for every announcement. `wis2` needs it.")
-    metadata_id: str | None = _setting(None, v.word, MOVERS, "The discovery metadata record that WIS2 notifications name.")
-    sum: str = _setting("0,0", v.checksum, MOVERS, "The checksum to announce: `0,0`, a varying `0`, `z,d`, `z,s`, `d`, `s`, `n` or `a,TEXT`.", "identity integrity")
-    to: str | None = _setting(None, v.word, MOVERS, "The `to_clusters` header; the broker's host unless written.", "to_clusters")
-    source: str | None = _setting(None, v.word, MOVERS, "The `source` header.")
-    cluster: str | None = _setting(None, v.word, MOVERS, "The `from_cluster` header.", "from_cluster")
-    header: tuple[tuple[str, str | None], ...] = _setting("", v.header, MOVERS, "`NAME=VALUE` adds a header that is absent; `NAME=None` removes one.", "headers", repeats=True)
-    outlet: str = _setting("post", v.choice("post", "json", "url"), MOVERS, "`json` or `url` prints announcements, and `post` publishes them.")
-    persistent: bool = _setting("on", v.boolean, MOVERS, "Have the broker keep announcements on disk.")
-    message_ttl: float | None = _setting(None, v.time_limit, MOVERS, "Have the broker drop a message that has waited this long.")
-    declare_exchange: bool = _setting("on", v.boolean, MOVERS, "Create the exchange if it is missing.", "exchangeDeclare")
+    post_broker: tuple[str, ...] = _setting("", v.broker_urls, BROKER_USERS, "Where to announce, if not on `broker`. With it, sr_subscribe announces what it downloads, as sr_sarra does.", "pb")
+    post_exchange: str = _setting("", v.broker_name, BROKER_USERS, "The exchange to announce on; `xs_USER` unless written.", "pe px")
+    post_exchange_split: int = _setting("0", v.count, BROKER_USERS, "Spread announcements over this many exchanges: `NAME00`, `NAME01`...", "pes pxs")
+    post_base_url: str | None = _setting(None, v.url, BROKER_USERS, "The base URL to announce. A poll's default is its `destination`; sr_sarra needs one.", "pbu post_url url u")
+    post_base_dir: str | None = _setting(None, v.path, BROKER_USERS, "The directory that `post_base_url` serves. For sr_sarra, the fixed part of `directory` unless written.", "pbd post_document_root pdr document_root dr")
+    post_topic_prefix: str = _setting("v02.post", v.topic, BROKER_USERS, "The start of each topic. One that starts with `v03` also chooses that format.", "ptp")
+    post_format: str = _setting("v02", v.choice("v02", "v03", "wis2", wis="wis2"), BROKER_USERS, "The message format: `v02`, `v03` or `wis2`.")
+    post_topic: str | None = _setting(None, v.topic, BROKER_USERS, "One whole topic for every announcement. `wis2` needs it.")
+    metadata_id: str | None = _setting(None, v.word, BROKER_USERS, "The discovery metadata record that WIS2 notifications name.")
+    sum: str = _setting("0,0", v.checksum, BROKER_USERS, "The checksum to announce: `0,0`, a varying `0`, `z,d`, `z,s`, `d`, `s`, `n` or `a,TEXT`.", "identity integrity")
+    to: str | None = _setting(None, v.word, BROKER_USERS, "The `to_clusters` header; the broker's host unless written.", "to_clusters")
+    source: str | None = _setting(None, v.word, BROKER_USERS, "The `source` header.")
+    cluster: str | None = _setting(None, v.word, BROKER_USERS, "The `from_cluster` header.", "from_cluster")
+    header: tuple[tuple[str, str | None], ...] = _setting("", v.header, BROKER_USERS, "`NAME=VALUE` adds a header that is absent; `NAME=None` removes one.", "headers", repeats=True)
+    outlet: str = _setting("post", v.choice("post", "json", "url"), BROKER_USERS, "`json` or `url` prints announcements, and `post` publishes them.")
+    persistent: bool = _setting("on", v.boolean, BROKER_USERS, "Have the broker keep announcements on disk.")
+    message_ttl: float | None = _setting(None, v.time_limit, BROKER_USERS, "Have the broker drop a message that has waited this long.")
+    declare_exchange: bool = _setting("on", v.boolean, BROKER_USERS, "Create the exchange if it is missing.", "exchangeDeclare")
     # Polling
-    destination: str = _setting("", v.url, POLL, "The server to poll: an `sftp`, `ftp`, `ftps`, `http`, `https`, `s3` or `file` URL.", "pollUrl")
-    sleep: float = _setting("60s", v.duration, POLL, "Time from one pass to the next.", "scheduled_interval")
-    schedule: str | None = _setting(None, v.cron, POLL, "Poll at these times, given as five cron fields in UTC, and not every `sleep`.")
-    chmod: int = _setting("400", v.mode, MOVERS, "A poll takes only entries with all these permission bits. A subscriber gives files this mode, unless it is 0.", "default_mode dm permDefault")
-    recursive: bool = _setting("on", v.boolean, POLL, "List subdirectories too.")
-    max_depth: int | None = _setting(None, v.count, POLL, "How many levels of subdirectories are listed.")
-    follow_symlinks: bool = _setting("off", v.boolean, POLL, "List linked directories too.")
-    prune: tuple[str, ...] = _setting("", v.regex, POLL, "Do not list subdirectories that match, nor anything beneath them.", repeats=True)
-    settle: float = _setting("2s", v.duration, POLL + WORK, "How long a fresh file must hold still before it is taken.")
-    settle_max: float = _setting("15m", v.duration, POLL, "Announce a file that never holds still after this long, and one with no fitting `done_file` once it has been still for this long.")
-    file_age_min: float = _setting("0", v.duration, POLL, "Hold a file back until it is this old.")
-    file_age_max: float | None = _setting(None, v.time_limit, POLL, "Do not announce files older than this.", "file_time_limit nodupe_fileAgeMax")
-    done_file: str | None = _setting(None, v.marker_name, POLL, "Hold a file back until this one is beside it and no older, as in `${name}.done`.")
-    linger: float = _setting("1d", v.duration, POLL, "How long a dated directory is still listed, less and less often, after its pattern has moved on.")
-    failover: bool = _setting("off", v.boolean, POLL, "Run this config on several hosts, with one active at a time.")
+    destination: str = _setting("", v.url, POLLERS, "The server to poll: an `sftp`, `ftp`, `ftps`, `http`, `https`, `s3` or `file` URL.", "pollUrl")
+    sleep: float = _setting("60s", v.duration, POLLERS, "Time from one pass to the next.", "scheduled_interval")
+    schedule: str | None = _setting(None, v.cron, POLLERS, "Poll at these times, given as five cron fields in UTC, and not every `sleep`.")
+    chmod: int = _setting("400", v.mode, BROKER_USERS, "A poll takes only entries with all these permission bits. A subscriber gives files this mode, unless it is 0.", "default_mode dm permDefault")
+    recursive: bool = _setting("on", v.boolean, POLLERS, "List subdirectories too.")
+    max_depth: int | None = _setting(None, v.count, POLLERS, "How many levels of subdirectories are listed.")
+    follow_symlinks: bool = _setting("off", v.boolean, POLLERS, "List linked directories too.")
+    prune: tuple[str, ...] = _setting("", v.regex, POLLERS, "Do not list subdirectories that match, nor anything beneath them.", repeats=True)
+    settle: float = _setting("2s", v.duration, POLLERS + PROCESSORS, "How long a fresh file must hold still before it is taken.")
+    settle_max: float = _setting("15m", v.duration, POLLERS, "Announce a file that never holds still after this long, and one with no fitting `done_file` once it has been still for this long.")
+    file_age_min: float = _setting("0", v.duration, POLLERS, "Hold a file back until it is this old.")
+    file_age_max: float | None = _setting(None, v.time_limit, POLLERS, "Do not announce files older than this.", "file_time_limit nodupe_fileAgeMax")
+    done_file: str | None = _setting(None, v.marker_name, POLLERS, "Hold a file back until this one is beside it and no older, as in `${name}.done`.")
+    linger: float = _setting("1d", v.duration, POLLERS, "How long a dated directory is still listed, less and less often, after its pattern has moved on.")
+    failover: bool = _setting("off", v.boolean, POLLERS, "Run this config on several hosts, with one active at a time.")
     # Subscribing
-    broker: tuple[str, ...] = _setting("", v.broker_urls, MOVERS, "An `amqp`, `amqps`, `mqtt` or `mqtts` URL, or several for a cluster; or `local:` for the embedded broker.", "b")
-    queue_name: str = _setting("", v.broker_name, READERS, "The queue. By default each state directory has one of its own; hosts that write the same name share the files.", "queue qn")
-    queue_type: str = _setting("classic", v.choice("classic", "quorum"), MOVERS, "`classic` or `quorum`, for a queue that is created.")
-    durable: bool = _setting("on", v.boolean, READERS, "The queue outlives a restart of the broker.")
-    expire: float | None = _setting(None, v.time_limit, READERS, "Have the broker delete the queue once it has been unused this long; `1d` for the default queue of `anonymous` or `everyone`.", "expiry")
-    prefetch: int = _setting("400", v.positive_count, READERS, "Most messages that a worker holds unacknowledged.")
-    reset: bool = _setting("off", v.boolean, READERS, "Delete the queue, and what waits in it, at the start.")
-    declare_queue: bool = _setting("on", v.boolean, READERS, "Create the queue if it is missing.", "queueDeclare")
-    bind_queue: bool = _setting("on", v.boolean, READERS, "Bind the queue to each `subtopic`.", "queueBind")
-    inflight: str = _setting(".tmp", v.temporary_name, READERS, "A file's name while it is downloaded: `.` for a prefix, `.ext` for a suffix, `dir/` or `none`.", "lock")
-    overwrite: bool = _setting("off", v.boolean, READERS, "Download even if the local file has the announced checksum, and keep no other file that had the name.", "o")
-    retry_ttl: float = _setting("2d", v.duration, READERS, "How long a failed download is tried again before it is set aside.")
-    suppress_duplicates: float = _setting("off", v.duration_or_switch, READERS, "Drop an announcement that repeats one of this long ago or less; `on` is 5m.", "cache caching no_duplicates nd sd nodupe_ttl")
-    notify_only: bool = _setting("off", v.boolean, READERS, "Run the rules and hooks, but download nothing.", "no_download n")
-    discard: bool = _setting("off", v.boolean, READERS, "Remove the local copy after the download.", "d")
-    delete: bool = _setting("off", v.boolean, READERS, "Remove the remote file once it is stored here and its writer has finished.", "delete_source")
-    delete_after: float = _setting("5m", v.duration, READERS, "How long the remote file must stay as it was downloaded before `delete` removes it, unless its `done_file` showed it whole.")
-    accept_size_wrong: bool = _setting("off", v.boolean, READERS, "Store a download that does not fit the announced size or time, or is a web page under another kind of name.")
-    preserve_time: bool = _setting("on", v.boolean, READERS, "Give a file its announced times.", "pt timeCopy")
-    preserve_mode: bool = _setting("on", v.boolean, READERS, "Give a file its announced mode.", "pm permCopy")
-    chmod_dir: int = _setting("775", v.mode, READERS, "The mode of directories that are created.", "default_dir_mode ddm permDirDefault")
-    report_back: bool = _setting("off", v.boolean, READERS, "Publish a report on each message.", "rb report")
-    report_exchange: str = _setting("", v.broker_name, READERS, "Where reports go; `xs_USER` unless written.")
-    source_from_exchange: bool = _setting("off", v.boolean, READERS, "Take the `source` header from the name of an `xs_USER` exchange.", "sfe")
-    events: frozenset[str] = _setting("create,delete,link,modify,mkdir,rmdir", v.events, READERS, "The operations that are obeyed.", "e fileEvents")
-    work: str | None = _setting(None, v.word, READERS, "The sr_work config that is handed each downloaded file.")
+    broker: tuple[str, ...] = _setting("", v.broker_urls, BROKER_USERS, "An `amqp`, `amqps`, `mqtt` or `mqtts` URL, or several for a cluster; or `local:` for the embedded broker.", "b")
+    queue_name: str = _setting("", v.broker_name, CONSUMERS, "The queue. By default each state directory has one of its own; hosts that write the same name share the files.", "queue qn")
+    queue_type: str = _setting("classic", v.choice("classic", "quorum"), BROKER_USERS, "`classic` or `quorum`, for a queue that is created.")
+    durable: bool = _setting("on", v.boolean, CONSUMERS, "The queue outlives a restart of the broker.")
+    expire: float | None = _setting(None, v.time_limit, CONSUMERS, "Have the broker delete the queue once it has been unused this long; `1d` for the default queue of `anonymous` or `everyone`.", "expiry")
+    prefetch: int = _setting("400", v.positive_count, CONSUMERS, "Most messages that a worker holds unacknowledged.")
+    reset: bool = _setting("off", v.boolean, CONSUMERS, "Delete the queue, and what waits in it, at the start.")
+    declare_queue: bool = _setting("on", v.boolean, CONSUMERS, "Create the queue if it is missing.", "queueDeclare")
+    bind_queue: bool = _setting("on", v.boolean, CONSUMERS, "Bind the queue to each `subtopic`.", "queueBind")
+    inflight: str = _setting(".tmp", v.temporary_name, CONSUMERS, "A file's name while it is downloaded: `.` for a prefix, `.ext` for a suffix, `dir/` or `none`.", "lock")
+    overwrite: bool = _setting("off", v.boolean, CONSUMERS, "Download even if the local file has the announced checksum, and keep no other file that had the name.", "o")
+    retry_ttl: float = _setting("2d", v.duration, CONSUMERS, "How long a failed download is tried again before it is set aside.")
+    suppress_duplicates: float = _setting("off", v.duration_or_switch, CONSUMERS, "Drop an announcement that repeats one of this long ago or less; `on` is 5m.", "cache caching no_duplicates nd sd nodupe_ttl")
+    notify_only: bool = _setting("off", v.boolean, CONSUMERS, "Run the rules and hooks, but download nothing.", "no_download n")
+    discard: bool = _setting("off", v.boolean, CONSUMERS, "Remove the local copy after the download.", "d")
+    delete: bool = _setting("off", v.boolean, CONSUMERS, "Remove the remote file once it is stored here and its writer has finished.", "delete_source")
+    delete_after: float = _setting("5m", v.duration, CONSUMERS, "How long the remote file must stay as it was downloaded before `delete` removes it, unless its `done_file` showed it whole.")
+    accept_size_wrong: bool = _setting("off", v.boolean, CONSUMERS, "Store a download that does not fit the announced size or time, or is a web page under another kind of name.")
+    preserve_time: bool = _setting("on", v.boolean, CONSUMERS, "Give a file its announced times.", "pt timeCopy")
+    preserve_mode: bool = _setting("on", v.boolean, CONSUMERS, "Give a file its announced mode.", "pm permCopy")
+    chmod_dir: int = _setting("775", v.mode, CONSUMERS, "The mode of directories that are created.", "default_dir_mode ddm permDirDefault")
+    report_back: bool = _setting("off", v.boolean, CONSUMERS, "Publish a report on each message.", "rb report")
+    report_exchange: str = _setting("", v.broker_name, CONSUMERS, "Where reports go; `xs_USER` unless written.")
+    source_from_exchange: bool = _setting("off", v.boolean, CONSUMERS, "Take the `source` header from the name of an `xs_USER` exchange.", "sfe")
+    events: frozenset[str] = _setting("create,delete,link,modify,mkdir,rmdir", v.events, CONSUMERS, "The operations that are obeyed.", "e fileEvents")
+    work: str | None = _setting(None, v.word, CONSUMERS, "The sr_work config that is handed each downloaded file.")
     # Processing
-    watch: tuple[str, ...] = _setting("", v.path, WORK, "Directories whose files are processed.", repeats=True)
-    workers: int = _setting("1", v.positive_count, WORK, "How many jobs run at once.")
-    move_to: str | None = _setting(None, v.path, WORK, "Where a file goes when all its steps have succeeded.")
-    failed_to: str | None = _setting(None, v.path, WORK, "Where a file goes when a step has given up.")
-    directories: bool = _setting("off", v.boolean, WORK, "Treat each subdirectory of a watched directory as one item.")
-    retries: int = _setting("5", v.count, WORK, "How often a failed step is tried again.")
-    retry_delay: float = _setting("10s", v.duration, WORK, "The wait before the first retry; later ones wait longer.")
-    rescan: float = _setting("60s", v.positive_duration, WORK, "Time between full scans of the watched directories.")
-    lease: float = _setting("30s", v.positive_duration, WORK, "How long the claim of a worker that died lasts.")
+    watch: tuple[str, ...] = _setting("", v.path, PROCESSORS, "Directories whose files are processed.", repeats=True)
+    workers: int = _setting("1", v.positive_count, PROCESSORS, "How many jobs run at once.")
+    move_to: str | None = _setting(None, v.path, PROCESSORS, "Where a file goes when all its steps have succeeded.")
+    failed_to: str | None = _setting(None, v.path, PROCESSORS, "Where a file goes when a step has given up.")
+    directories: bool = _setting("off", v.boolean, PROCESSORS, "Treat each subdirectory of a watched directory as one item.")
+    retries: int = _setting("5", v.count, PROCESSORS, "How often a failed step is tried again.")
+    retry_delay: float = _setting("10s", v.duration, PROCESSORS, "The wait before the first retry; later ones wait longer.")
+    rescan: float = _setting("60s", v.positive_duration, PROCESSORS, "Time between full scans of the watched directories.")
+    lease: float = _setting("30s", v.positive_duration, PROCESSORS, "How long the claim of a worker that died lasts.")
 
 
 # These shape rules, bindings and other settings, and are not kept under their own names.
@@ -149,45 +146,45 @@ _DIRECTIVES = (
     _declare("include", "", v.word, ALL, "Read another file at this place.", "config c", repeats=True),
     _declare("declare", "", v.phrase, ALL, "`declare env NAME=VALUE` sets a variable for later lines, plugins and scripts.", "role", repeats=True),
     _declare("debug", "off", v.switch_to("debug", None), ALL, "The same as `loglevel debug`.", sets="loglevel"),
-    _declare("directory", "", v.template, MOVERS, "For the rules below it: the remote directory that a poll lists, or where a subscriber stores files.", "path dir", repeats=True),
-    _declare("accept", "", v.regex, MOVERS, "Take files that match. A file option such as `rename=X` may follow.", "get", repeats=True),
-    _declare("reject", "", v.regex, MOVERS, "Do not take files that match.", repeats=True),
-    _declare("accept_unmatch", "off", v.boolean, MOVERS, "Take files that no rule matches.", "accept_unmatched au"),
-    _declare("filename", None, v.file_option, MOVERS, "The file option of the rules below it."),
-    _declare("rename", None, v.dated_text, MOVERS, "For the rules below it: the path to store a file under. After a final `/` comes the file's name.", "rn"),
-    _declare("mirror", "", v.boolean, READERS, "For the rules below it: keep the announced directories. `False` also lets one file overwrite another of the same name."),
-    _declare("strip", "0", v.count_or_regex, READERS, "For the rules below it: drop this many leading pieces of the path, or the first match of a regular expression."),
-    _declare("flatten", "/", v.word, READERS, "For the rules below it: join the pieces of the path with this text, to make the file's name."),
-    _declare("exchange", "", v.broker_name, MOVERS, "The exchange of the subtopics below it; for sr_subscribe `xpublic`, or `xs_local` on `local:`. In a poll, `post_exchange`.", "ex"),
-    _declare("exchange_suffix", None, v.broker_name, MOVERS, "The same as `exchange xs_USER_SUFFIX`."),
-    _declare("post_exchange_suffix", None, v.broker_name, MOVERS, "The same as `post_exchange xs_USER_SUFFIX`."),
-    _declare("topic_prefix", "v02.post", v.topic, MOVERS, "The start of the subtopics below it, and the default of `post_topic_prefix`.", "tp"),
-    _declare("subtopic", "", v.topic, MOVERS, "Bind the queue to this topic, after the prefix; `#` unless written. In a poll, the topic of every announcement.", "sub", repeats=True),
-    _declare("queue_suffix", None, v.broker_name, READERS, "Share the queue `q_USER.PROGRAM.CONFIG.SUFFIX` with the other hosts that write this suffix.", "queueShare"),
-    _declare("feeder", "", v.broker_urls, SARRA, "The default of `post_broker`.", "manager"),
-    _declare("download", "on", v.switch_to(False, True), READERS, "The opposite of `notify_only`.", sets="notify_only"),
-    _declare("byte_rate_max", "0", v.size_in_kibibytes, READERS, "`kbytes_ps`, in bytes.", "bytes_per_second bytes_ps", sets="kbytes_ps"),
-    _declare("expect", "", v.phrase, POLL, "`every DURATION`, or `NAMES by HH:MM` in UTC. A miss makes the feed late.", repeats=True),
+    _declare("directory", "", v.template, BROKER_USERS, "For the rules below it: the remote directory that a poll lists, or where a subscriber stores files.", "path dir", repeats=True),
+    _declare("accept", "", v.regex, BROKER_USERS, "Take files that match. A file option such as `rename=X` may follow.", "get", repeats=True),
+    _declare("reject", "", v.regex, BROKER_USERS, "Do not take files that match.", repeats=True),
+    _declare("accept_unmatch", "off", v.boolean, BROKER_USERS, "Take files that no rule matches.", "accept_unmatched au"),
+    _declare("filename", None, v.file_option, BROKER_USERS, "The file option of the rules below it."),
+    _declare("rename", None, v.dated_text, BROKER_USERS, "For the rules below it: the path to store a file under. After a final `/` comes the file's name.", "rn"),
+    _declare("mirror", "", v.boolean, CONSUMERS, "For the rules below it: keep the announced directories. `False` also lets one file overwrite another of the same name."),
+    _declare("strip", "0", v.count_or_regex, CONSUMERS, "For the rules below it: drop this many leading pieces of the path, or the first match of a regular expression."),
+    _declare("flatten", "/", v.word, CONSUMERS, "For the rules below it: join the pieces of the path with this text, to make the file's name."),
+    _declare("exchange", "", v.broker_name, BROKER_USERS, "The exchange of the subtopics below it; for sr_subscribe `xpublic`, or `xs_local` on `local:`. In a poll, `post_exchange`.", "ex"),
+    _declare("exchange_suffix", None, v.broker_name, BROKER_USERS, "The same as `exchange xs_USER_SUFFIX`."),
+    _declare("post_exchange_suffix", None, v.broker_name, BROKER_USERS, "The same as `post_exchange xs_USER_SUFFIX`."),
+    _declare("topic_prefix", "v02.post", v.topic, BROKER_USERS, "The start of the subtopics below it, and the default of `post_topic_prefix`.", "tp"),
+    _declare("subtopic", "", v.topic, BROKER_USERS, "Bind the queue to this topic, after the prefix; `#` unless written. In a poll, the topic of every announcement.", "sub", repeats=True),
+    _declare("queue_suffix", None, v.broker_name, CONSUMERS, "Share the queue `q_USER.PROGRAM.CONFIG.SUFFIX` with the other hosts that write this suffix.", "queueShare"),
+    _declare("feeder", "", v.broker_urls, RELAYS, "The default of `post_broker`.", "manager"),
+    _declare("download", "on", v.switch_to(False, True), CONSUMERS, "The opposite of `notify_only`.", sets="notify_only"),
+    _declare("byte_rate_max", "0", v.size_in_kibibytes, CONSUMERS, "`kbytes_ps`, in bytes.", "bytes_per_second bytes_ps", sets="kbytes_ps"),
+    _declare("expect", "", v.phrase, POLLERS, "`every DURATION`, or `NAMES by HH:MM` in UTC. A miss makes the feed late.", repeats=True),
 )
 
 HOOKS = tuple(_declare(name, default, v.word, programs, help, synonyms, repeats=True) for name, default, programs, help, synonyms in (
     ("plugin", "", ALL, "A plugin whose hooks are all used.", ""),
-    ("on_line", "line_mode", POLL, "A plugin called for each entry of a listing.", ""),
-    ("on_html_page", "", POLL, "A plugin that reads a web index.", ""),
-    ("do_poll", "", POLL, "A plugin that finds files, in place of listing.", ""),
-    ("on_post", "", MOVERS, "A plugin called before each announcement.", ""),
-    ("on_message", "", READERS, "A plugin called for each accepted message.", "on_msg"),
-    ("do_download", "", READERS, "A plugin that downloads a file.", ""),
-    ("do_get", "", READERS, "A plugin that transfers a file's bytes.", ""),
-    ("on_part", "", READERS, "A plugin called after each download, before `on_file`.", ""),
-    ("on_file", "", READERS, "A plugin called after each download.", ""),
-    ("on_report", "", READERS, "A plugin called before each report.", "on_rpt"),
-    ("destfn_script", "", READERS, "A plugin that names the local file.", ""),
+    ("on_line", "line_mode", POLLERS, "A plugin called for each entry of a listing.", ""),
+    ("on_html_page", "", POLLERS, "A plugin that reads a web index.", ""),
+    ("do_poll", "", POLLERS, "A plugin that finds files, in place of listing.", ""),
+    ("on_post", "", BROKER_USERS, "A plugin called before each announcement.", ""),
+    ("on_message", "", CONSUMERS, "A plugin called for each accepted message.", "on_msg"),
+    ("do_download", "", CONSUMERS, "A plugin that downloads a file.", ""),
+    ("do_get", "", CONSUMERS, "A plugin that transfers a file's bytes.", ""),
+    ("on_part", "", CONSUMERS, "A plugin called after each download, before `on_file`.", ""),
+    ("on_file", "", CONSUMERS, "A plugin called after each download.", ""),
+    ("on_report", "", CONSUMERS, "A plugin called before each report.", "on_rpt"),
+    ("destfn_script", "", CONSUMERS, "A plugin that names the local file.", ""),
     ("on_start", "", ALL, "A plugin called at the start.", ""),
     ("on_stop", "", ALL, "A plugin called at the end.", ""),
     ("on_heartbeat", "", ALL, "A plugin called every `heartbeat`.", "on_hb on_housekeeping"),
     ("on_alert", "", ALL, "A plugin called when something fails, is late or recovers.", ""),
-    ("on_batch", "", POLL, "A plugin called when the files of an `expect` have all come.", ""),
+    ("on_batch", "", POLLERS, "A plugin called when the files of an `expect` have all come.", ""),
 ))
 # fmt: on
 
@@ -196,13 +193,9 @@ TABLE = (*FIELDS, *_DIRECTIVES, *HOOKS)
 CAPTURED_BY_RULES = ("directory", "filename", "rename", "mirror", "strip", "flatten")
 CAPTURED_BY_SUBTOPICS = ("exchange", "exchange_suffix", "topic_prefix")
 CAPTURED = CAPTURED_BY_RULES + CAPTURED_BY_SUBTOPICS
-PROGRAM_DEFAULTS = {
-    "subscribe": {"chmod": "0", "sum": "s"},
-    "sarra": {"chmod": "0", "mirror": "on", "accept_unmatch": "on", "post_exchange": "xpublic", "sum": "s"},
-}
 
 
 def declared(program: str) -> list[Setting]:
     """Every option of the program, with the program's own defaults."""
-    defaults = PROGRAM_DEFAULTS.get(program, {})
+    defaults = PROGRAMS[program].defaults
     return [each._replace(default=defaults.get(each.name, each.default)) for each in TABLE if program in each.programs]

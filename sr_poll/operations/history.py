@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from sr_poll.config.programs import ALL, PROGRAMS
 from sr_poll.errors import StateError
 from sr_poll.operations.status import Summary, reading
 from sr_poll.operations.words import moment
@@ -15,7 +16,6 @@ from sr_poll.store.journal import Journal
 from sr_poll.store.outbox import AFTER_ERROR
 from sr_poll.store.receipts import DOWNLOADED, Receipts
 from sr_poll.store.record import FileHistory, Record
-from sr_poll.system.places import PROGRAMS
 
 MOST = 20
 MOST_NAMES = 10
@@ -49,10 +49,10 @@ def on_record(program: str, database: Database, name_or_url: str, prefix: bool =
     """`prefix` also finds the names that start with the given one."""
     wanted = path_in(name_or_url)
     name = posixpath.basename(wanted)
-    if program == "work":
+    if PROGRAMS[program].processes:
         return [_processing(story) for story in items.stories(database, name, MOST) if fits(story.path, wanted)]
     answers = []
-    if program != "poll":
+    if not PROGRAMS[program].polls:
         for receipt in Receipts(database).named(name, 10 * MOST, prefix):
             if prefix or fits(receipt.url, wanted) or fits(receipt.target, wanted):
                 stored = receipt.outcome.startswith(DOWNLOADED)
@@ -128,12 +128,17 @@ class Trail(NamedTuple):
     def events(self) -> list[tuple[float, Summary, str, str]]:
         """When, where, to which path and what, oldest first."""
         # A subscriber knows the time of the announcement too, which only repeats what its poller says.
-        polled_here = any(feed.program == "poll" for feed, _ in self.stops)
+        polled_here = any(PROGRAMS[feed.program].polls for feed, _ in self.stops)
         events = [
             (at, feed, answer.file, text)
             for feed, answer in self.stops
             for at, text in answer.events
-            if not (polled_here and feed.program == "subscribe" and text == "announced")
+            if not (
+                polled_here
+                and PROGRAMS[feed.program].consumes
+                and not PROGRAMS[feed.program].relays
+                and text == "announced"
+            )
         ]
         return sorted(events, key=lambda event: event[0])
 
@@ -141,7 +146,7 @@ class Trail(NamedTuple):
 class Search:
     def __init__(self, feeds: Iterable[Summary], query: str) -> None:
         """By whole name, path or URL; failing that, by the start of a name."""
-        self._feeds = sorted(feeds, key=lambda feed: PROGRAMS.index(feed.program))
+        self._feeds = sorted(feeds, key=lambda feed: ALL.index(feed.program))
         self.problems: set[str] = set()
         spellings = {
             path for path in map(path_in, (query, query.strip(), _unescaped(query))) if posixpath.basename(path)
@@ -158,7 +163,7 @@ class Search:
 
         def look(feed: Summary, database: Database) -> None:
             for path, trail in trails.items():
-                for wanted in sorted(stored_as[path]) if feed.program == "work" else [path]:
+                for wanted in sorted(stored_as[path]) if PROGRAMS[feed.program].processes else [path]:
                     trail.stops.extend((feed, answer) for answer in on_record(feed.program, database, wanted))
                 receipts = Receipts(database).named(trail.name)
                 stored_as[path].update(posixpath.basename(receipt.target) for receipt in receipts)

@@ -16,7 +16,7 @@ def why(config: Config, name_or_url: str) -> list[Answer]:
     with Database(config.state_file, read_only=True) as database:
         answers = on_record(config.program, database, name_or_url)
         troubles = Journal(database).troubles()
-        if config.program == "poll":
+        if config.traits.polls:
             unseen = "".join(
                 f"; a later version may be unseen: {each.text}" for each in troubles if each.topic == "pass"
             )
@@ -24,9 +24,9 @@ def why(config: Config, name_or_url: str) -> list[Answer]:
             answers = [answer._replace(text=answer.text + unseen) for answer in answers]
     if answers:
         return answers
-    if config.program == "poll":
+    if config.traits.polls:
         return _from_the_server(config, path_in(name_or_url))
-    text = _by_steps(config, name_or_url) if config.program == "work" else _by_rules(config, name_or_url)
+    text = _by_steps(config, name_or_url) if config.traits.processes else _by_rules(config, name_or_url)
     return [Answer(name_or_url, "unknown", "; ".join([text, *(trouble.text for trouble in troubles)]))]
 
 

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from sr_poll.config.programs import PROGRAMS
 from sr_poll.operations.redaction import HIDDEN
 from sr_poll.operations.words import moment
 from sr_poll.store.items import THEN
@@ -13,7 +14,7 @@ SECRET_NAME = re.compile("passw|passphrase|secret|token|api.?key", re.IGNORECASE
 
 def shown_params(program: str, job: Job) -> dict[str, Any]:
     """A subscriber's job holds its whole message, and that may hold a password."""
-    params = job.params if program == "work" else {}
+    params = job.params if PROGRAMS[program].processes else {}
     return {name: HIDDEN if SECRET_NAME.search(name) else value for name, value in params.items() if name != THEN}
 
 

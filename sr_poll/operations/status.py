@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sr_poll.config import owner, search
+from sr_poll.config.programs import PROGRAMS
 from sr_poll.errors import StateError
 from sr_poll.model import HOUR
 from sr_poll.operations.words import moment, span
@@ -61,7 +62,7 @@ def abandoned_names(program: str) -> list[str]:
 def everything() -> list[Summary]:
     """Of all programs. A config that was run from some other path stays until its state is removed."""
     found = []
-    for program in places.PROGRAMS:
+    for program in PROGRAMS:
         states = (state.parent.name for state in (places.state_root() / program).glob("*/service.json"))
         for name in sorted({*search.config_names(program), *states, *abandoned_names(program)}):
             found += summaries(program, name)
@@ -93,7 +94,7 @@ def summaries(program: str, name: str) -> list[Summary]:
 
 def _left_behind(state_dir: Path) -> Trouble | None:
     program, name = state_dir.parent.name, state_dir.name
-    if program not in places.READERS or not owner.is_abandoned(state_dir):
+    if not PROGRAMS[program].consumes or not owner.is_abandoned(state_dir):
         return None
     from sr_poll.config import queues  # seldom needed, and `status` should start quickly
 

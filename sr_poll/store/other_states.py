@@ -13,8 +13,6 @@ from sr_poll.system import places
 
 T = TypeVar("T")
 
-STORING = ("subscribe", "sarra")  # the programs that keep receipts
-
 
 class OtherStates:
     """Safe between threads. Their files are kept open until `close`, as they may be asked about every file."""

@@ -10,8 +10,6 @@ from sr_poll.errors import StateError
 from sr_poll.system import files
 
 STATE_FILE = "state.db"
-READERS = ("subscribe", "sarra")  # the programs that have a queue
-PROGRAMS = ("poll", "subscribe", "sarra", "work")
 
 
 def config_root() -> Path:

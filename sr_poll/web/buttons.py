@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 
+from sr_poll.config.programs import PROGRAMS
 from sr_poll.model import HOUR
 from sr_poll.operations import control
 from sr_poll.operations.status import Summary
@@ -18,7 +19,7 @@ from sr_poll.system.pidfile import Pidfile
 
 def for_feed(feed: Summary) -> dict[str, Callable[[Summary], str]]:
     """Those that apply now. The page shows these and accepts no other."""
-    polls, running, paused = feed.program == "poll", feed.pid is not None, feed.paused_until is not None
+    polls, running, paused = PROGRAMS[feed.program].polls, feed.pid is not None, feed.paused_until is not None
     buttons = (
         ("now", _poll_now, polls and running and not paused),
         ("pause-hour", lambda feed: _pause(feed, HOUR), polls and running and not paused),
@@ -31,7 +32,7 @@ def for_feed(feed: Summary) -> dict[str, Callable[[Summary], str]]:
 
 
 def for_job(feed: Summary, job: Job) -> dict[str, Callable[[Summary], str]]:
-    is_step = feed.program == "work" and job.file and job.step != MOVE
+    is_step = PROGRAMS[feed.program].processes and job.file and job.step != MOVE
     buttons = (
         ("retry", lambda feed: _retry(feed, [job.id]), job.status == "failed"),
         ("reset", lambda feed: _reset(feed, job), is_step and job.status in ("done", "failed")),

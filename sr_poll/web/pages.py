@@ -7,6 +7,7 @@ from typing import Any
 
 from flask import Blueprint, Response, abort, current_app, jsonify, make_response, render_template, request
 
+from sr_poll.config.programs import PROGRAMS
 from sr_poll.errors import StateError
 from sr_poll.operations.history import Search
 from sr_poll.operations.jobs import job_as_json
@@ -115,7 +116,7 @@ def jobs(program: str = "", label: str = "") -> Response:
     only = known_feed(program, label) if program else None
     counts, problems = dict.fromkeys(STATUSES, 0), []
     rows: list[tuple[Summary, Job]] = []
-    for feed in [only] if only else [feed for feed in board().feeds() if feed.program != "poll"]:
+    for feed in [only] if only else [feed for feed in board().feeds() if not PROGRAMS[feed.program].polls]:
         try:
             with reading(feed) as database:
                 queue = Jobs(database)

@@ -6,10 +6,11 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
+from sr_poll.config.programs import CONSUMERS, PROCESSORS
 from sr_poll.store.database import Database
 from sr_poll.store.items import MOVE, ChainOrigin, Deliveries, Item, Items, Stamp, real_path
 from sr_poll.store.jobs import Job, Jobs
-from sr_poll.store.other_states import STORING, OtherStates
+from sr_poll.store.other_states import OtherStates
 from sr_poll.store.receipts import Receipt, Receipts
 from sr_poll.watch.stamps import SAMPLE, contents, look, sample, unchanged
 from sr_poll.work.move import Older
@@ -42,7 +43,7 @@ class Provenance:
 
     def receipt(self, path: str) -> Receipt | None:
         """That of the last file that was stored there, as several subscribers may share a directory."""
-        receipts = self._states.ask(STORING, lambda database: self._receipt(Receipts(database), path))
+        receipts = self._states.ask(CONSUMERS, lambda database: self._receipt(Receipts(database), path))
         newest = max(receipts, key=lambda receipt: receipt.at, default=None)
         return newest if newest and newest.holds_a_file else None
 
@@ -64,7 +65,7 @@ class Provenance:
     def awaits_retry(self, path: str) -> bool:
         """Whether the stage that has it has failed on it, and will not look at it for a while."""
         soon = time.time() + RETRY_MARGIN
-        jobs = self._states.ask(["work"], lambda database: _next_job(database, path))
+        jobs = self._states.ask(PROCESSORS, lambda database: _next_job(database, path))
         return bool(jobs) and all(
             job.step != MOVE and job.status == "pending" and job.not_before > soon for job in jobs
         )
@@ -73,11 +74,11 @@ class Provenance:
         self._states.close()
 
     def _delivered(self, path: str, version: str) -> ChainOrigin | None:
-        origins = self._states.ask(["work"], lambda database: Deliveries(database).origin(path, version))
+        origins = self._states.ask(PROCESSORS, lambda database: Deliveries(database).origin(path, version))
         return max(origins, key=lambda origin: origin.at, default=None)
 
     def _is_processed(self, path: str, stamp: Stamp) -> bool:
-        items = self._states.ask(["work"], lambda database: Items(database).get(path))
+        items = self._states.ask(PROCESSORS, lambda database: Items(database).get(path))
         return bool(items) and all(item.done and not item.jobs and unchanged(item, path, stamp) for item in items)
 
     def _receipt(self, receipts: Receipts, path: str) -> Receipt | None:

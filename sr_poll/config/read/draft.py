@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 from sr_poll.config import patterns, search, values, vocabulary
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Origin
+from sr_poll.config.programs import PROGRAMS
 from sr_poll.config.read.conf import Group, Line, blaming, read_conf, refuse
 from sr_poll.config.read.expectations import parse_expectation
 from sr_poll.config.read.plugin_lines import PluginLines
-from sr_poll.config.settings import CAPTURED, HOOKS, PROGRAM_DEFAULTS, Setting
+from sr_poll.config.settings import CAPTURED, HOOKS, Setting
 from sr_poll.config.urls import split_url
 
 DEFAULT = Origin("default")
@@ -51,6 +52,7 @@ class Written(NamedTuple):
 class Draft:
     def __init__(self, program: str, name: str, credentials: Credentials) -> None:
         self.program, self.name, self._credentials = program, name, credentials
+        self.traits = PROGRAMS[program]
         self.current: dict[str, Written] = {}
         self.environment: dict[str, str] = {}
         self.notices: list[str] = []
@@ -60,7 +62,7 @@ class Draft:
         self._including: list[Path] = []
         self._includes = 0
         self._rank = Rank.DEFAULT
-        self.read((Line(*pair, DEFAULT) for pair in PROGRAM_DEFAULTS.get(program, {}).items()), Rank.DEFAULT)
+        self.read((Line(*pair, DEFAULT) for pair in self.traits.defaults.items()), Rank.DEFAULT)
 
     def read(self, lines: Iterable[Line | Group], rank: Rank) -> None:
         self._rank = rank
@@ -88,7 +90,7 @@ class Draft:
         return max(found, key=lambda each: each.rank, default=None)
 
     def brokers(self, posting: bool) -> Written | None:
-        if self.program == "poll":
+        if self.traits.polls:
             return self.first_of("post_broker", "broker")
         return (posting and (self.first_of("post_broker") or self.first_of("feeder"))) or self.first_of("broker")
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from sr_poll.config import search, vocabulary
 from sr_poll.config.model import Origin, PluginLine
+from sr_poll.config.programs import PROGRAMS
 from sr_poll.config.read.conf import Line, refuse
 
 _BUILT_IN = re.compile(r"(line_date|html_page|accel_\w+|hb_\w+|download_(?:wget|scp|cp)\w*)(\.py)?")
@@ -46,7 +47,7 @@ class PluginLines:
             self.add(hook, name, origin)
         if check_options:
             self._check_options()
-        if self._program != "poll":
+        if not PROGRAMS[self._program].polls:
             return tuple(self._named)
         return self._line("on_line", search.bundled_plugin("line_mode"), Origin("default")), *self._named
 

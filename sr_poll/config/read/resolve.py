@@ -65,9 +65,9 @@ def resolve(
 
 
 def _parts(draft: Draft, found: Values, steps: Sequence[WrittenStep], file: Origin, has_feeds: bool) -> Values:
-    if draft.program == "work":
+    if draft.traits.processes:
         return _work(draft, found, steps, file)
-    if draft.program != "poll":
+    if not draft.traits.polls:
         return _subscribing(draft, found, file)
     _announcing(draft, found, file, required=not has_feeds)
     return {} if has_feeds else _polling(draft, found, file)
@@ -113,12 +113,12 @@ def _subscribing(draft: Draft, found: Values, file: Origin) -> Values:
     if found.get("queue_type") == "quorum" and found.get("durable") is False:
         raise refuse(draft.current["durable"].origin, "a quorum queue is always durable; remove `durable`")
     embedded = found["broker"][0].startswith("local:")
-    default_exchange = "xs_local" if embedded else "xpublic" if draft.program == "subscribe" else None
+    default_exchange = "xs_local" if embedded else None if draft.traits.relays else "xpublic"
     rules = selection.subscriber_rules(draft)
     bindings = selection.bindings(draft, default_exchange, file)
     if found["broker"][0].startswith("amqp") and any("/" in binding.topic for binding in bindings):
         draft.notice(file, "a topic holds a slash, but on AMQP the words of a topic are joined by dots")
-    if draft.program == "sarra" or _is_told_to_announce(draft):
+    if draft.traits.relays or _is_told_to_announce(draft):
         _announcing(draft, found, file, required=True)
         _relaying(found, rules, file)
     else:
@@ -153,7 +153,7 @@ def _announcing(draft: Draft, found: Values, file: Origin, required: bool) -> No
         raise refuse(file, _NO_BROKER)
     found["post_broker"] = brokers.value if brokers else ()
     names = ["post_exchange", "post_exchange_suffix"]
-    if draft.program == "poll":
+    if draft.traits.polls:
         names += ["exchange", "exchange_suffix"]
         found["broker"] = found["post_broker"]
     exchange = selection.exchange_name(draft, draft.first_of(*names), posting=True)
@@ -172,11 +172,11 @@ def _format_and_topic(draft: Draft, found: Values) -> None:
     written = draft.first_of("post_topic_prefix", "topic_prefix")
     prefix, chosen = written.value if written else "", found.get("post_format")
     implied = "v03" if prefix.startswith("v03") or "v03." in prefix else "v02"
-    only_for_reading = written and written.name == "topic_prefix" and draft.program != "poll"
+    only_for_reading = written and written.name == "topic_prefix" and not draft.traits.polls
     if not prefix or (only_for_reading and ("/" in prefix or chosen not in (None, implied))):
         prefix = "v03.post" if chosen == "v03" else "v02.post"
     found["post_topic_prefix"], found["post_format"] = prefix, chosen or implied
-    fixed = draft.first_of("post_topic", "subtopic") if draft.program == "poll" else None
+    fixed = draft.first_of("post_topic", "subtopic") if draft.traits.polls else None
     if written and fixed and fixed.name == "subtopic" and "/" in prefix + fixed.value:
         found["post_topic"] = f"{prefix}/{fixed.value}"
     elif fixed and fixed.name == "subtopic" and "/" in fixed.value:
@@ -195,7 +195,7 @@ def _check_wis2(draft: Draft, found: Values) -> None:
     if base and (scheme := split_url(base).scheme) not in _WIS2_SCHEMES:
         advice = f"set post_base_url to an address of the files by {', '.join(_WIS2_SCHEMES)}"
         raise refuse(origin, f"WIS2 allows no {scheme} links; {advice}")
-    if not found.get("metadata_id") and draft.program == "poll":
+    if not found.get("metadata_id") and draft.traits.polls:
         draft.notice(origin, "WIS2's global services drop notifications that name no record; write `metadata_id`")
 
 

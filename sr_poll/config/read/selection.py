@@ -143,7 +143,7 @@ def _options_of(draft: Draft, lines: list[Written], names: Sequence[str], final_
             if (only_below or outranked) and not (own and _is_own(own) and final.rank < Rank.FLAG):
                 options[final.name] = final
             used = used or options.get(final.name) is final
-        if not used and final.position > lines[-1].position and draft.program != "poll":
+        if not used and final.position > lines[-1].position and not draft.traits.polls:
             draft.notice(final.origin, f"{final.name} holds for the lines below it, and there are none; move it up")
     return found
 
@@ -172,7 +172,7 @@ def _accept_all(draft: Draft, options: Options, directory: str, origin: Origin) 
     file_option, rename = _value(options, "filename"), _value(options, "rename")
     if file_option and file_option.startswith("rename="):
         rename, file_option = file_option.removeprefix("rename="), None
-    if draft.program != "poll":
+    if not draft.traits.polls:
         for script in re.findall("(?:^|:)DESTFNSCRIPT=([^:]+)", file_option or ""):
             draft.plugins.add_once("destfn_script", script, options["filename"].origin)
     mirror, strip, flatten = _value(options, "mirror"), _value(options, "strip", 0), _value(options, "flatten", "/")
@@ -202,6 +202,6 @@ def _remote_path(draft: Draft, written: Written, path: str) -> str:
 def _local_path(draft: Draft, options: Options) -> str:
     written = options.get("directory")
     if not written:
-        return (draft.program == "sarra" and draft.value("post_base_dir")) or os.getcwd()
+        return (draft.traits.relays and draft.value("post_base_dir")) or os.getcwd()
     with blaming(written.origin, "directory"):
         return re.sub("//+", "/", values.path(_with_roots(draft, written, written.value)))

@@ -10,9 +10,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from sr_poll.config.model import Config
+from sr_poll.config.programs import CONSUMERS
 from sr_poll.errors import BadMessage
 from sr_poll.store.database import Database
-from sr_poll.store.other_states import STORING, OtherStates
+from sr_poll.store.other_states import OtherStates
 from sr_poll.store.receipts import Receipt, Receipts
 from sr_poll.subscribe.download import directories
 from sr_poll.subscribe.placement import Placement, other_names
@@ -133,7 +134,7 @@ class LocalNames:
         receipt = self._receipts.at(name)
         if not (receipt and _is_untouched(name, receipt)):
             _await_its_receipt(name)
-            found = self._states.ask(STORING, lambda database: Receipts(database).at(name))
+            found = self._states.ask(CONSUMERS, lambda database: Receipts(database).at(name))
             receipt = max(found, key=lambda each: each.at, default=None)
         return receipt if receipt and receipt.holds_a_file else None
 

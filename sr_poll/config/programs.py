@@ -1,0 +1,61 @@
+"""The one table of programs. Settings and actions are offered by trait, and nothing else tests a program's name."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from sr_poll.model import NOTHING
+
+
+class Program(NamedTuple):
+    name: str  # its command is sr_NAME, and its configs are in NAME/
+    summary: str
+    entry_point: str  # `module:function` beneath sr_poll, as text so that only the one in use is imported
+    polls: bool = False  # lists a source and announces it, for each of its feeds
+    consumes: bool = False  # takes announcements from a queue
+    relays: bool = False  # announces again all that it takes, without being told to
+    processes: bool = False  # runs steps on local files
+    defaults: Mapping[str, str] = NOTHING  # where they are not those of the table of settings
+
+    @property
+    def uses_a_broker(self) -> bool:
+        return self.polls or self.consumes
+
+    @property
+    def has_jobs(self) -> bool:
+        return self.consumes or self.processes
+
+
+# In the order in which a file passes through them.
+_ROWS = (
+    Program("poll", "Lists remote directories and announces each new or changed file.", "poll.feed:run", polls=True),
+    Program(
+        "subscribe",
+        "Downloads the files that are announced on a broker.",
+        "subscribe.run:run",
+        consumes=True,
+        defaults={"chmod": "0", "sum": "s"},
+    ),
+    Program(
+        "sarra",
+        "Downloads announced files, and announces them again from here.",
+        "subscribe.run:run",
+        consumes=True,
+        relays=True,
+        defaults={"chmod": "0", "mirror": "on", "accept_unmatch": "on", "post_exchange": "xpublic", "sum": "s"},
+    ),
+    Program("work", "Runs steps on the files that arrive in a directory.", "work.worker:run", processes=True),
+)
+PROGRAMS = {program.name: program for program in _ROWS}
+
+
+def named_if(trait: Callable[[Program], bool]) -> tuple[str, ...]:
+    return tuple(program.name for program in _ROWS if trait(program))
+
+
+ALL = tuple(PROGRAMS)
+POLLERS = named_if(lambda program: program.polls)
+CONSUMERS = named_if(lambda program: program.consumes)
+RELAYS = named_if(lambda program: program.relays)
+PROCESSORS = named_if(lambda program: program.processes)
+BROKER_USERS = named_if(lambda program: program.uses_a_broker)
+JOB_KEEPERS = named_if(lambda program: program.has_jobs)
