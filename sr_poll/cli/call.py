@@ -39,7 +39,8 @@ class Call(NamedTuple):
             search.find_config(self.program, word)
         elif word in self.words:  # else it is one of all the states, whoever's it is
             found = search.configs_at(self.program, word)
-            if found or str(Path(word).parent) not in (".", self.program):
+            is_a_path = str(Path(word).parent) not in (".", self.program)
+            if is_a_path or (found and owner.owner(state_dir)):
                 owner.refuse_another(state_dir, *found or [Path(word)])
         return name
 

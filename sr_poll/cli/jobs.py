@@ -11,7 +11,7 @@ from sr_poll.operations.jobs import job_as_json
 from sr_poll.operations.words import moment
 from sr_poll.store.database import Database
 from sr_poll.store.items import real_path
-from sr_poll.store.jobs import STATUSES, Job, Jobs
+from sr_poll.store.jobs import DROPPED, STATUSES, Job, Jobs
 from sr_poll.system.pidfile import Pidfile
 
 LIMIT = 50
@@ -51,7 +51,7 @@ def drop(call: Call) -> int:
         found = {id: queue.get(id) for id in ids} or {job.id: job for job in queue.find("failed", limit=None)}
         refused = {id: job for id, job in found.items() if job is None or job.status not in ("failed", "pending")}
         for id in found.keys() - refused.keys():
-            queue.drop(id)
+            queue.drop(id) if config.traits.processes else queue.supersede(id, time.time(), DROPPED)
     Pidfile(config.state_dir).signal(signal.SIGUSR1)
     for id, job in refused.items():
         complain(f"job {id} is {job.status}" if job else f"there is no job {id}")

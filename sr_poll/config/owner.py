@@ -1,6 +1,5 @@
 """Whose a state directory is. It is named after a config's file name, which two configs can have in common."""
 
-import json
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from sr_poll.config import search
 from sr_poll.errors import ConfigError
 from sr_poll.system import places
+from sr_poll.system.pidfile import Pidfile
 
 FILE = "config-path"
 
@@ -34,6 +34,17 @@ def refuse_another(state_dir: Path, path: Path, *others: Path) -> None:
             "or another XDG_STATE_HOME. If it is to take that config's place, remove that config, or write the new "
             f"path into {state_dir / FILE}"
         )
+    if not first and (recorded := _recorded(state_dir)) not in (None, path) and Pidfile(state_dir).pid():
+        raise ConfigError(
+            f"{state_dir.name} is running from {recorded}, which is no longer there, and may be another config than "
+            f"{path}. Run `sr_{state_dir.parent.name} stop {state_dir.name}`, and start it from its new place"
+        )
+
+
+def name_at_last_run(state_dir: Path) -> str:
+    """The state may have been renamed since."""
+    noted = Pidfile(state_dir).notes().get("config")
+    return search.config_name(noted) if isinstance(noted, str) else state_dir.name
 
 
 def record(state_dir: Path, path: Path) -> None:
@@ -47,6 +58,5 @@ def record(state_dir: Path, path: Path) -> None:
 def _recorded(state_dir: Path) -> Path | None:
     with suppress(OSError):
         return Path(os.fsdecode((state_dir / FILE).read_bytes().removesuffix(b"\n")) or os.devnull)
-    with suppress(OSError, ValueError, LookupError, TypeError):  # format 1 has only what its supervisor noted
-        return Path(json.loads((state_dir / "service.json").read_text())["config"])
-    return None
+    noted = Pidfile(state_dir).notes().get("config")  # all that format 1 has
+    return Path(noted) if isinstance(noted, str) else None

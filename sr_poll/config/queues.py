@@ -12,6 +12,7 @@ from pathlib import Path
 from sr_poll.config import owner, values
 from sr_poll.config.model import Binding, Config, Origin
 from sr_poll.config.read.conf import COMMAND_LINE, blaming
+from sr_poll.config.settings import CAPTURED_BY_SUBTOPICS
 from sr_poll.config.urls import without_password
 from sr_poll.errors import StateError
 from sr_poll.model import DAY
@@ -118,6 +119,10 @@ def is_named_by_flag(config: Config) -> bool:
     return COMMAND_LINE in (config.origins.get("queue_name"), config.origins.get("queue_suffix"))
 
 
+def is_bound_by_flag(config: Config) -> bool:
+    return any(config.origins.get(name) == COMMAND_LINE for name in ("subtopic", *CAPTURED_BY_SUBTOPICS))
+
+
 def common_name(user: str, program: str, name: str) -> str:
     """What every name starts with, as Sarracenia's permissions ask. It was the whole name in format 1."""
     return f"q_{user}.sr_{program}.{name}"
@@ -135,7 +140,7 @@ def _with_queue(config: Config, memory: Memory, random: str) -> Config:
     user, settings = config.broker_user, config.settings
     common, public = common_name(user, config.program, config.name), user in PUBLIC_USERS
     if not os.path.exists(config.state_dir / FILE):
-        _inherit(config, memory, common)
+        _inherit(config, memory, common_name(user, config.program, owner.name_at_last_run(config.state_dir)))
     if settings.queue_name:
         return replace(config, shares_queue=True)
     if user not in memory.defaults:
@@ -143,7 +148,7 @@ def _with_queue(config: Config, memory: Memory, random: str) -> Config:
             memory.defaults[user] = values.broker_name(f"{common}.{random if public else _place(config.state_dir)}")
     expire = DAY if public and "expire" not in config.origins else settings.expire
     settings = replace(settings, queue_name=memory.defaults[user], expire=expire)
-    return replace(config, settings=settings, shares_queue=settings.queue_name == common)
+    return replace(config, settings=settings, shares_queue=not settings.queue_name.startswith(f"{common}."))
 
 
 def _inherit(config: Config, memory: Memory, common: str) -> None:
@@ -158,7 +163,8 @@ def _inherit(config: Config, memory: Memory, common: str) -> None:
         return
     else:
         use = Use.SHARED if had_state else Use.UNKNOWN
-    memory.queues.append(replace(current(config), name=common, use=use, bindings=list(config.bindings)))
+    seen = had_state and by_default and not public
+    memory.queues.append(replace(current(config), name=common, use=use, bindings=list(config.bindings), seen=seen))
 
 
 def _place(state_dir: Path) -> str:

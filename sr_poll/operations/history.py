@@ -11,7 +11,7 @@ from sr_poll.operations.status import Summary, reading
 from sr_poll.operations.words import moment
 from sr_poll.store import items
 from sr_poll.store.database import Database
-from sr_poll.store.jobs import Job, Jobs
+from sr_poll.store.jobs import DROPPED, Job, Jobs
 from sr_poll.store.journal import Journal
 from sr_poll.store.outbox import AFTER_ERROR
 from sr_poll.store.receipts import DOWNLOADED, Receipts
@@ -101,13 +101,14 @@ def _attempts(jobs: Jobs, job: Job) -> Answer:
         "failed": f"set aside: {job.error}",
         "done": "done after a retry",
     }[job.status]
-    if job.step == "delete" and job.status == "done":
+    is_dropped = bool(log) and log[-1].text == DROPPED
+    if is_dropped or (job.step == "delete" and job.status == "done"):
         text = log[-1].text
     elif job.step == "delete":
         waiting = f"will be deleted from the server{when}, if it stays as it is"
         text = f"not deleted from the server: {text}" if job.attempts and job.status != "running" else waiting
     events = tuple((line.at, f"{line.event} {line.text}".strip()) for line in log)
-    return Answer(job.file or "", job.status, f"job {job.id}: {text}", events)
+    return Answer(job.file or "", "dropped" if is_dropped else job.status, f"job {job.id}: {text}", events)
 
 
 def _processing(story: items.ItemHistory) -> Answer:

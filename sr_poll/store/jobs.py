@@ -14,6 +14,7 @@ from sr_poll.store.text import from_blob, readable, to_blob
 
 EXCLUSIVE = "EXCLUSIVE"
 STATUSES = ("pending", "running", "done", "failed")
+DROPPED = "dropped by the operator"  # the last line in the log of a download that was given up
 LONGEST_TEXT = 8000
 BATCH = 5000
 ALARMING_ATTEMPTS = 3  # as in the index job_ailing
@@ -173,7 +174,7 @@ class Jobs:
                 self._unblock(*row)
 
     def supersede(self, id: int, now: float, reason: str) -> None:
-        """End a job that waits or was set aside, as what it was for has come about in another way."""
+        """End a job that waits or was set aside, and keep its log."""
         with self._database.transaction():
             self._database.execute("UPDATE job SET finished = NULL WHERE id = ?", id)
             self.complete(id, now, reason)

@@ -47,7 +47,7 @@ def retire(config: Config, broker: Broker, queue: KnownQueue) -> None:
         queues.forget(config.state_dir, queue)
     else:
         subscription.delete(config.program, config.name, broker, queue, force=True)
-        log.info("%s: emptied and deleted the former queue %s", config.label, queue.name)
+        log.warning("%s: emptied and deleted the former queue %s", config.label, queue.name)
 
 
 def stranded(config: Config, credentials: Credentials) -> list[str]:

@@ -63,7 +63,10 @@ class Inbox:
         self._look: Future[list[str]] | None = None
         self._look_at = 0.0
         self.failures = 0
-        self.may_have_missed = False
+
+    @property
+    def may_have_missed(self) -> bool:
+        return not {subscription.LOST, former_queues.STRANDED, SHORTENED}.isdisjoint(self._health.topics())
 
     def keep_connected(self) -> None:
         if not self._is_our_turn():
@@ -173,7 +176,6 @@ class Inbox:
         )
 
     def _note_loss(self, text: str) -> None:
-        self.may_have_missed = True
         self._health.failing(subscription.LOST, text)
 
     def _finish_emptying(self, broker: Broker, emptying: Emptying) -> None:
@@ -192,7 +194,6 @@ class Inbox:
         elif self._look and self._look.done():
             look, self._look = self._look, None
             if found := look.result():
-                self.may_have_missed = True
                 self._health.failing(former_queues.STRANDED, "; ".join(found))
             else:
                 self._health.fine(former_queues.STRANDED)

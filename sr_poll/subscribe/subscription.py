@@ -18,10 +18,13 @@ LOST = "queue lost"  # the topic of a trouble that only the operator ends
 
 
 def queue_of(config: Config) -> Queue:
-    settings = config.settings
+    settings, bindings = config.settings, config.bindings
+    # A flag is for one run, and the config still wants what it writes.
+    if queues.is_bound_by_flag(config) and (known := queues.recall(config.state_dir).find(queues.current(config))):
+        bindings = tuple(dict.fromkeys([*bindings, *known.bindings]))
     return Queue(
         settings.queue_name,
-        config.bindings if settings.bind_queue else (),
+        bindings if settings.bind_queue else (),
         settings.durable,
         settings.expire,
         settings.message_ttl,

@@ -220,7 +220,7 @@ def test_a_shortened_session_fails_the_status_until_the_config_accepts_it(mqtt, 
     with Stingy(mqtt.port, ftp=True) as proxy:
         site.lines[0] = f"broker {mqtt.url_through(proxy)}"
         host = site.host()
-        host.run("once")
+        host.run("once", expect=1)
         assert "`replay`. Write `expire 3600s`" in troubles(host)
         site.host("expire 3600s").run("once")
         assert not troubles(host)
@@ -236,9 +236,10 @@ def test_what_is_no_longer_written_is_unbound(site, naming):
     assert taken(host.run("once", "--bind_queue", "off")) == ["a/2"]
     site.announce("a/3")
     site.broker.declare_exchange(other := f"{site.access.exchange}_other")
-    assert taken(host.run("once", "--exchange", other)) == ["a/3"]
+    host = site.host(naming, f"exchange {other}", "subtopic a")
+    assert taken(host.run("once")) == ["a/3"]
     site.announce("a/4")
-    assert taken(host.run("once", "--exchange", other)) == []
+    assert taken(host.run("once")) == []
 
 
 @NOT_MQTT
@@ -358,3 +359,33 @@ def test_a_message_that_keeps_coming_back_becomes_a_job_before_a_delivery_limit_
         host.run("once", expect=None)
     armed.unlink()
     assert taken(host.run("once")) == ["1"]
+
+
+@NOT_MQTT
+def test_format_1_state_that_is_renamed_at_the_upgrade_keeps_its_queue(site):
+    host = site.host()
+    site.as_in_format_1(host)
+    (host.state / "service.json").write_text(json.dumps({"config": str(host.path)}))
+    site.announce("1")
+    host.path.unlink()
+    site.name = "renamed"
+    host.state.rename(site.host().state)
+    assert taken(site.host().run("once")) == ["1"]
+
+
+@NOT_MQTT
+def test_format_1_state_notices_that_its_queue_went_before_the_upgrade(site):
+    host = site.host()
+    site.as_in_format_1(host)
+    site.broker.delete_queue(site.format_1_queue, force=True)
+    for _ in range(2):
+        host.run("once", expect=1)
+    assert "replay" in troubles(host)
+
+
+def test_a_flag_unbinds_nothing_that_the_config_writes(site):
+    host = site.host("subtopic radar.#")
+    host.run("setup")
+    host.run("once", "--subtopic", "other.#")
+    site.announce("radar/1")
+    assert taken(host.run("once")) == ["radar/1"]

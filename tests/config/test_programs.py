@@ -250,10 +250,3 @@ def test_a_subscriber_announces_only_when_its_own_config_says_so(write, home, sh
     config = load("subscribe", write("x.conf", f"broker local:\n{own}"))
     assert config.relays == relays
     assert ("nothing is announced" in str(config.notices)) == (bool(own) and not relays)
-
-
-@pytest.mark.parametrize(("pattern", "noticed"), [(".*Reg.*", True), (".*Reg[^/]*$", False), (r".*\.tmp", False)])
-def test_a_reject_that_matches_its_own_directory_is_noticed(tmp_path, pattern, noticed):
-    lines = ["broker local:", "destination ftp://host/", "directory /Regional", f"reject {pattern}", "accept .*"]
-    (tmp_path / "feed.conf").write_text("\n".join(lines))
-    assert ("rejects every file" in str(load("poll", tmp_path / "feed.conf").notices)) == noticed

@@ -88,3 +88,14 @@ def test_format_1_state_belongs_to_the_config_that_ran_last_until_it_is_given_to
         load("poll", second, writing=True)
     put(state, "config-path", f"{second}\n".encode())
     load("poll", second, writing=True)
+
+
+def test_a_running_config_that_is_moved_keeps_its_state(config, tmp_path, capsys):
+    second = config("b/feed.conf")
+    run("sr_poll", "start", config("a/feed.conf"))
+    (tmp_path / "a").rename(tmp_path / "c")
+    for action in ("stop", "once"):
+        assert main("poll", [action, str(second)]) == 2
+        assert "Run `sr_poll stop feed`" in capsys.readouterr().err
+    assert "stopped" in run("sr_poll", "stop", "feed").stdout
+    run("sr_poll", "once", tmp_path / "c/feed.conf")

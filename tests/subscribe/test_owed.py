@@ -86,6 +86,7 @@ def test_status_fails_until_a_job_succeeds_or_is_dropped(source, announce, local
     assert "no job 99" in fetch.run("drop", "99", expect=1).stderr
     assert "1 job dropped" in fetch.run("drop", "--failed").stdout
     fetch.wait(lambda: fetch.status()["health"] == "ok")
+    assert [answer["state"] for answer in fetch.json("why", "gone")] == ["dropped"]
 
 
 @pytest.mark.parametrize("form", ["v02", "v03", "unreadable"])

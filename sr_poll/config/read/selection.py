@@ -2,15 +2,13 @@
 
 import os
 import re
-import time
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from typing import Any
 
 from sr_poll.config import patterns, values
 from sr_poll.config.model import Binding, Directory, Origin, Rule
-from sr_poll.config.patterns import compile_pattern
 from sr_poll.config.read.conf import blaming, refuse
 from sr_poll.config.read.draft import DEFAULT, Draft, Rank, Written
 from sr_poll.config.settings import CAPTURED_BY_RULES, CAPTURED_BY_SUBTOPICS
@@ -39,18 +37,8 @@ def polled_directories(draft: Draft) -> tuple[Directory, ...]:
             rules.append(_accept_all(draft, last, path, origin))
         elif not accepts:
             draft.notice(origin, f"{path} has no `accept`, so nothing in it is announced; add `accept .*`")
-        _notice_rejects_of_the_path(draft, path, rules)
         directories.append(Directory(path, tuple(rules), origin))
     return tuple(directories)
-
-
-def _notice_rejects_of_the_path(draft: Draft, path: str, rules: list[Rule]) -> None:
-    """Sarracenia's pollers try a rule on the bare name, where ours also sees the directory."""
-    for rule in takewhile(lambda rule: not rule.accept, rules):
-        matches = compile_pattern(rule.pattern, time.time()).match
-        if matches(f"{path}/\1") and not matches("\1"):
-            advice = "end it with [^/]*$ to match only names"
-            draft.notice(rule.origin, f"this matches the path {path} itself, and so rejects every file in it; {advice}")
 
 
 def _mentions_by_path(draft: Draft, written: list[Written]) -> dict[str, list[Written]]:
