@@ -105,6 +105,7 @@ class Listed(NamedTuple):
     tag: str | None = None
     rewritten: bool = False  # an earlier version was seen, which a cache may still hold
     whole: bool = False  # its `done_file` shows that its writer has finished
+    is_a_copy: bool = False  # it is served by another server than the one listed, which may lag behind
 
 
 class Announcement(NamedTuple):

@@ -100,4 +100,4 @@ def _read(page: Page, calendar: Calendar, encoding: str) -> Listing:
     if plain[0] not in listing.entries:
         return read_index(page.body, page.url, calendar, encoding)
     plain += listing.entries
-    return collect(plain, listing.unreadable)
+    return collect(plain, listing.unreadable)._replace(cut_short=listing.cut_short)

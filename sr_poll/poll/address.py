@@ -132,5 +132,5 @@ class FeedAddress:
 def _for_another_server(listed: Listed) -> Listed:
     """Its copy has a tag and a time of its own, but cannot be older than a rewrite."""
     if listed.rewritten:
-        return listed._replace(zone_known=False, tag=None)
-    return Listed(listed.size, listed.size_exact, whole=listed.whole)
+        return listed._replace(zone_known=False, tag=None, is_a_copy=True)
+    return Listed(listed.size, listed.size_exact, whole=listed.whole, is_a_copy=True)

@@ -5,7 +5,9 @@ import posixpath
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime, timedelta
 from functools import cache
+from zoneinfo import ZoneInfo
 
 from sr_poll.config.model import Config
 from sr_poll.errors import RemoteError, Unsupported, stops_everything
@@ -27,6 +29,7 @@ class Ages:
     def __init__(self, config: Config, reader: Reader, rechecks: RecheckPolicy, facts: Facts) -> None:
         self._reader, self._rechecks, self._facts, settings = reader, rechecks, facts, config.settings
         self._oldest, self._youngest = settings.file_age_max, settings.file_age_min
+        self._zone = settings.timezone
         self._zone_is_written = "timezone" in config.origins
         # Some FTP servers answer MDTM in local time, so there an answer does not overrule `timezone`.
         self._zone_stands = self._zone_is_written and not reader.address.on_the_web
@@ -127,6 +130,8 @@ class Ages:
 
     def _readings(self, view: DirectoryView, entry: Entry) -> list[float]:
         shift, listed = 0 if view.has_own_time(entry) else self._rechecks.shift, change.readings(entry)
+        if self._zone_stands and entry.name in view.resolved and not view.own_times:  # a link has its target's MDTM
+            return [*listed, *(time - _offset(self._zone, time) for time in listed)]
         return [time - shift for time in listed] + (listed if shift and self._zone_stands else [])
 
     def _doubt(self, view: DirectoryView, entry: Entry, arrived: bool) -> float:
@@ -169,6 +174,10 @@ class Ages:
             return None
         own = next((entry for entry in beside if entry.name == name and entry.kind == "dir"), None)
         return max(self._readings(view, own)) + own.precision if own and own.mtime is not None else None
+
+
+def _offset(zone: str, time: float) -> float:
+    return (datetime.fromtimestamp(time, ZoneInfo(zone)).utcoffset() or timedelta()).total_seconds()
 
 
 def _is_another_version(before: change.Version | None, entry: Entry, limit: float) -> bool:

@@ -2,7 +2,7 @@
 
 from enum import Enum
 
-from sr_poll.model import DAY, HOUR, MINUTE, SECOND, WIDEST_ZONE, ZONE_STEP, Entry, rounding
+from sr_poll.model import DAY, HOUR, MINUTE, PAGE_ENDINGS, PAGE_TYPES, SECOND, WIDEST_ZONE, ZONE_STEP, Entry, rounding
 from sr_poll.store.record import LONGEST_RECHECK, Known
 from sr_poll.store.sightings import Sighting
 
@@ -118,3 +118,33 @@ def next_recheck(entry: Entry, watch_from: float, clock: float, doubted: bool = 
         return clock + min(still / 4, closes_in, LONGEST_RECHECK)
     # When the clocks go back, the same minute comes again an hour later: just when an hourly product is rewritten.
     return clock + closes_in + HOUR if entry.precision == MINUTE and closes_in + HOUR > 0 else None
+
+
+def is_a_notice(entry: Entry, answer: Entry) -> bool:
+    """Such as a "too many requests" page that came with status 200."""
+    return _is_a_stray_page(entry, answer) and (answer.mtime is None or entry.size is not None)
+
+
+def _is_a_stray_page(entry: Entry, answer: Entry) -> bool:
+    if answer.media_type not in PAGE_TYPES:
+        return False
+    if entry.kind == "file" and entry.size is not None and answer.size is not None:
+        # A short page fits a rounded `1K`.
+        return not (same_size(entry, answer) and (entry.size_exact or answer.mtime is not None))
+    return not entry.name.lower().endswith(PAGE_ENDINGS)
+
+
+def agrees(entry: Entry, answer: Entry) -> bool:
+    """Whether the two can be about the same version, in some time zone."""
+    if _is_a_stray_page(entry, answer) or not same_size(entry, answer):
+        return False
+    if entry.mtime is None or answer.mtime is None:
+        return True
+    if entry.precision == DAY:
+        return any(-WIDEST_ZONE <= answer.mtime - mtime <= DAY + WIDEST_ZONE for mtime in readings(entry))
+    return zone_shift(entry, answer) is not None
+
+
+def as_target(link: Entry, answer: Entry) -> Entry:
+    """A link with its target's facts; with none, if a page has answered in the target's place."""
+    return (Entry("", "link") if _is_a_stray_page(link, answer) else answer)._replace(name=link.name, url=link.url)

@@ -14,7 +14,7 @@ from sr_poll.poll.ages import Ages
 from sr_poll.poll.change import Change
 from sr_poll.poll.clock import Clock
 from sr_poll.poll.markers import Markers, Ruling
-from sr_poll.poll.questions import NOT_ASKED, Questions, Time, WeighedAnswer, Worth, answered_time, listed_time
+from sr_poll.poll.questions import NO_TIME, NOT_ASKED, Questions, Time, WeighedAnswer, Worth, answered_time, listed_time
 from sr_poll.poll.reader import DirectoryView, Reader
 from sr_poll.poll.rechecks import RecheckPolicy
 from sr_poll.poll.settle import Settling, Still
@@ -219,7 +219,7 @@ class ChangeDetector:
                 continue
             still, answer = None, reply.answer
             if settings.settle and (candidate.still or self.rechecks.is_fresh(entry, answer, now)):
-                still = self.settling.see(view, entry, choice, answer.stamp if answer else None, candidate.still, seen)
+                still = self.settling.see(view, entry, choice, answer, candidate.still, seen)
                 if still is None:
                     self._tell(view, entry.name, Verdict.SETTLING, str(choice.rule))
                     continue
@@ -375,6 +375,8 @@ class ChangeDetector:
             return listed_time(entry, known.shift, zone_known=abs((entry.mtime or 0) - known.mtime) < DAY)
         # One sample does not speak for a file from the other side of a clock change. MLSD's times have no zone.
         shift = self.rechecks.seen_shift
+        if address.on_the_web and (entry.mtime or 0) - (shift or 0) > self._clock.now() + change.CLOCK_SLACK:
+            return NO_TIME  # a web server may date its reply by the clock instead
         return listed_time(entry, shift, not address.on_the_web and entry.precision == SECOND and shift == 0)
 
     def _tell(self, view: DirectoryView, name: str, verdict: Verdict, reason: str = "") -> None:

@@ -95,7 +95,7 @@ class Markers:
             is_another = known is None or known.marker not in (None, stamp)
             was_spent = known is not None and known.marker == stamp
             if order is Order.LATER and not was_spent:
-                return Ruling(whole=is_another, marker=stamp)
+                return Ruling(whole=is_another and not self._is_shared, marker=stamp)
             if order is Order.SAME_SECOND and not was_spent:
                 return Ruling(whole=known is None and not self._is_shared, marker=stamp)
             if order is Order.UNKNOWN and (is_another or sighting.unmarked):

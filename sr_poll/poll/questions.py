@@ -5,7 +5,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from sr_poll.errors import Missing, RemoteError, stops_everything
-from sr_poll.model import DAY, PAGE_ENDINGS, PAGE_TYPES, SECOND, WIDEST_ZONE, Entry
+from sr_poll.model import DAY, HOUR, SECOND, Entry
 from sr_poll.poll import change
 from sr_poll.poll.change import Change
 from sr_poll.poll.reader import DirectoryView, Reader
@@ -14,36 +14,6 @@ from sr_poll.store.record import Known
 
 Time = tuple[float | None, int, bool]  # the mtime, precision and zone_known of `Listed`
 NO_TIME = (None, 0, False)
-
-
-def is_a_notice(entry: Entry, answer: Entry) -> bool:
-    """Such as a "too many requests" page that came with status 200."""
-    return _is_a_stray_page(entry, answer) and (answer.mtime is None or entry.size is not None)
-
-
-def _is_a_stray_page(entry: Entry, answer: Entry) -> bool:
-    if answer.media_type not in PAGE_TYPES:
-        return False
-    if entry.kind == "file" and entry.size is not None and answer.size is not None:
-        # A short page fits a rounded `1K`.
-        return not (change.same_size(entry, answer) and (entry.size_exact or answer.mtime is not None))
-    return not entry.name.lower().endswith(PAGE_ENDINGS)
-
-
-def agrees(entry: Entry, answer: Entry) -> bool:
-    """Whether the two can be about the same version, in some time zone."""
-    if _is_a_stray_page(entry, answer) or not change.same_size(entry, answer):
-        return False
-    if entry.mtime is None or answer.mtime is None:
-        return True
-    if entry.precision == DAY:
-        return any(-WIDEST_ZONE <= answer.mtime - mtime <= DAY + WIDEST_ZONE for mtime in change.readings(entry))
-    return change.zone_shift(entry, answer) is not None
-
-
-def as_target(link: Entry, answer: Entry) -> Entry:
-    """A link with its target's facts; with none, if a page has answered in the target's place."""
-    return (Entry("", "link") if _is_a_stray_page(link, answer) else answer)._replace(name=link.name, url=link.url)
 
 
 def listed_time(entry: Entry, shift: int | None, zone_known: bool) -> Time:
@@ -123,16 +93,28 @@ class Questions:
                 future.cancel()
 
     def _weigh(self, entry: Entry, known: Known | None, answer: Entry) -> WeighedAnswer:
-        if answer.kind == "dir" or is_a_notice(entry, answer):
+        if answer.kind == "dir" or change.is_a_notice(entry, answer):
             return WeighedAnswer(
                 Worth.AT_ODDS, trouble=None if answer.kind == "dir" else "a web page came in its place"
             )
         if known and self._reader.address.on_the_web and self._is_stale(entry, known, answer):
             return WeighedAnswer(Worth.STALE, answer)
-        if not agrees(entry, answer):
+        if self._is_dated_by_the_clock(entry, answer):
+            return WeighedAnswer(Worth.AT_ODDS, answer._replace(mtime=None, tag=None))
+        if not change.agrees(entry, answer):
             return WeighedAnswer(Worth.AT_ODDS, answer)
         self._rechecks.learn(entry, answer)
         return WeighedAnswer(Worth.AGREES, answer)
+
+    def _is_dated_by_the_clock(self, entry: Entry, answer: Entry) -> bool:
+        """As by a script, or by Apache for a file from the future. Such a time moves while the file does not."""
+        if not self._reader.address.on_the_web or entry.mtime is None or answer.mtime is None:
+            return False
+        shift, seen = change.zone_shift(entry, answer), self._rechecks.seen_shift
+        is_another_zone = shift is not None and seen is not None and abs(shift - seen) > HOUR
+        return abs(answer.mtime - self._now) < change.CLOCK_SLACK and (
+            is_another_zone or not change.agrees(entry, answer)
+        )
 
     def _is_stale(self, entry: Entry, known: Known, answer: Entry) -> bool:
         """Whether the listing has moved on from the record and the answer has not, as when it comes from a cache."""
@@ -140,7 +122,7 @@ class Questions:
         if moved is Change.NONE or not change.only_shown_otherwise(known, answer):
             return False
         if moved is Change.SURE or DAY in (known.precision, entry.precision):
-            return moved is Change.SURE or not agrees(entry, answer)
+            return moved is Change.SURE or not change.agrees(entry, answer)
         # A change of time zone looks the same as a cache in front of an hourly product, but it moves every file.
         if known.shift != change.zone_shift(entry, answer) == self._rechecks.seen_shift:
             return False

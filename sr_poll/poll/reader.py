@@ -10,7 +10,7 @@ from sr_poll.config.settings import Settings
 from sr_poll.errors import Missing, RemoteError, Unsupported, stops_everything
 from sr_poll.hooks import Hooks
 from sr_poll.model import SECOND, Entry, Listing, to_bytes
-from sr_poll.poll import questions
+from sr_poll.poll import change
 from sr_poll.poll.address import FeedAddress, Location
 from sr_poll.poll.clock import Clock
 from sr_poll.poll.targets import Choice, Target
@@ -134,7 +134,7 @@ class Reader:
         for index, answer in asked:
             link = entries[index]
             try:
-                entries[index] = questions.as_target(link, answer.result())
+                entries[index] = change.as_target(link, answer.result())
                 linked.add(link.name)
             except Missing:
                 dangling.add(link.name)

@@ -6,7 +6,7 @@ from sr_poll.model import Entry
 from sr_poll.poll.reader import DirectoryView, Visit
 from sr_poll.poll.targets import Choice
 
-# How many times `settle` a file must hold still, by how often it has been seen to change: a writer may pause.
+# How many times `settle` a file must hold still, by how often it has been seen to grow: a writer may pause.
 PATIENCE = (1, 5, 10, 20, 30)
 
 
@@ -17,6 +17,8 @@ class Still(NamedTuple):
     first_seen: float
     changes: int  # how often it was seen to change
     choice: Choice
+    size: int | None
+    growths: int = 0
 
 
 class Settling:
@@ -36,18 +38,20 @@ class Settling:
         return self._directories.pop(path)[1] if path in self._directories else {}
 
     def see(
-        self, view: DirectoryView, entry: Entry, choice: Choice, stamp: str | None, before: Still | None, seen: float
+        self, view: DirectoryView, entry: Entry, choice: Choice, answer: Entry | None, before: Still | None, seen: float
     ) -> Still | None:
         """How the file has been, if it may be announced. The facts date from `view.asked` to `seen`."""
-        facts = (entry.size, entry.mtime, entry.tag)
+        facts, stamp = (entry.size, entry.mtime, entry.tag), answer.stamp if answer else None
+        size = answer.size if answer and not entry.size_exact else entry.size
         if before is None:
-            still = Still(facts, stamp, seen, seen, 0, choice)
+            still = Still(facts, stamp, seen, seen, 0, choice, size)
         elif (before.facts, before.stamp) == (facts, stamp):
             still = before
         else:
+            growths = before.growths + ((size or 0) > (before.size or 0) and before.size is not None)
             changed = before.facts != facts or None not in (before.stamp, stamp)
-            still = Still(facts, stamp, seen, before.first_seen, before.changes + changed, choice)
-        wait = self._settle * PATIENCE[min(still.changes, len(PATIENCE) - 1)]
+            still = Still(facts, stamp, seen, before.first_seen, before.changes + changed, choice, size, growths)
+        wait = self._settle * PATIENCE[min(still.growths, len(PATIENCE) - 1)]
         ready_at = min(still.since + wait, still.first_seen + self._settle_max)
         if view.asked >= ready_at:
             return still

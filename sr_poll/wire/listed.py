@@ -14,7 +14,7 @@ _LONGEST_TAG = 150  # Sarracenia v2 refuses to pass on a header of over 255 byte
 
 
 def write(listed: Listed, base_url: str, path: str) -> str:
-    size, size_exact, mtime, precision, zone_known, tag, rewritten, whole = listed
+    size, size_exact, mtime, precision, zone_known, tag, rewritten, whole, is_a_copy = listed
     text = _guard(base_url, path)
     if size is not None:
         text += f" size={size}" if size_exact else f" size={size}~"
@@ -24,6 +24,8 @@ def write(listed: Listed, base_url: str, path: str) -> str:
         text += f" tag={tag}"
     if rewritten:
         text += " rewritten"
+    if is_a_copy:
+        text += " copy"
     return f"{text} whole" if whole else text
 
 
@@ -44,6 +46,7 @@ def read(field: object, base_url: str, path: str) -> Listed | None:
             unquote(words["tag"], errors="surrogateescape") if "tag" in words else None,
             "rewritten" in words,
             "whole" in words,
+            "copy" in words,
         )
     except ValueError:
         return None

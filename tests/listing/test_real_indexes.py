@@ -3,6 +3,9 @@
 import json
 import time
 
+import pytest
+
+from tests.rig import faulty_sources
 from tests.rig.commands import Program, poller, put
 from tests.rig.source_servers import Nginx
 from tests.rig.web_servers import Caddy, MiniHttpd
@@ -74,3 +77,21 @@ def test_a_directory_that_redirects():
             put(server.root, f"run7/{name}")
         feed = poller(server, None, "recursive on", "directory /latest", "accept .*")
         assert fetched_from(feed) == ["/run7/a.nc", "/run7/sub/b.nc"]
+
+
+def test_directories_with_a_dot_behind_caddy():
+    with Caddy() as server:
+        put(server.root, "d/obs.v2/a.nc")
+        (server.root / "d/e.zarr").mkdir()
+        assert announced(poller(server, None, "directory /d", "accept .*"), server) == ["/d/obs.v2/a.nc"]
+
+
+@pytest.mark.parametrize(
+    ("words", "status"),
+    [("Listing truncated", 1), ("Showing 2 of 1,500 files", 1), ("Showing 1 to 2 of 2 entries", 0), ("", 0)],
+)
+def test_an_index_that_says_it_is_cut_short(words, status):
+    page = faulty_sources.index("a.nc", "b.nc").replace(b"</pre>", f"</pre><p>{words}</p>".encode())
+    with faulty_sources.Web(lambda ask: ask.reply(body=page if ask.path == "/" else b"12345")) as server:
+        done = Program("poll", "feed", "outlet url", f"destination {server.url}/").run("once", expect=status)
+    assert len(done.stdout.split()) == 2

@@ -48,6 +48,13 @@ def test_mdtm_in_local_time_does_not_overrule_the_zone(in_toronto):
     assert mtime - file.listed.mtime > 3 * HOUR, "the download will show the local time"
 
 
+def test_nor_does_that_of_a_links_target(in_toronto):
+    source, make = in_toronto
+    (source.root / "latest").symlink_to(put(source.root, "t.nc", age=900).name)
+    (source.root / "stale").symlink_to(put(source.root, "old", age=4 * HOUR).name)
+    assert make("timezone America/Toronto", "file_age_max 3h").names(source.path) == ["latest", "t.nc"]
+
+
 def test_an_unknown_zone_shows_when_a_file_comes(in_toronto):
     source, make = in_toronto
     put(source.root, "old", age=DAY)

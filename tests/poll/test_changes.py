@@ -119,6 +119,14 @@ def test_a_file_that_was_seen_to_grow_outwaits_a_pause_of_its_writer(source, pas
 
 
 @only("file")
+def test_a_file_that_is_replaced_at_the_same_size_waits_no_longer_for_that(source, passes):
+    feed, ages = passes(), [50]
+    put(source.root, "f", age=100)
+    started, feed.while_settling = feed.steady, lambda: ages and put(source.root, "f", age=ages.pop())
+    assert (feed.new(), feed.steady - started) == (["f"], 4)
+
+
+@only("file")
 def test_a_growing_log_is_looked_at_less_and_less_often(source, passes):
     feed, path, looks = passes(), put(source.root, "log", age=None), []
     feed.while_settling = lambda: (looks.append(feed.steady - 1000), os.truncate(path, 10 + len(looks)))

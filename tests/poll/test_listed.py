@@ -65,9 +65,9 @@ def test_one_witness_does_not_vouch_for_the_zone_of_other_files(source, passes):
 def test_another_servers_copy_is_held_to_less(source, passes):
     put(source.root, "f")
     feed = passes("post_base_url https://mirror.example/")
-    assert listed(feed) == {"f": Listed(4, True)}
+    assert listed(feed) == {"f": Listed(4, True, is_a_copy=True)}
     mtime = int(os.stat(put(source.root, "f", b"longer")).st_mtime)
-    assert listed(feed) == {"f": Listed(6, True, mtime, SECOND, rewritten=True)}
+    assert listed(feed) == {"f": Listed(6, True, mtime, SECOND, rewritten=True, is_a_copy=True)}
 
 
 def test_failover_rows_suit_both_releases():

@@ -28,14 +28,14 @@ def test_last_times_marker_does_not_release_a_correction(source, passes, marker,
     feed = passes(f"done_file {marker.replace('a.nc', '${name}')}", r"accept .*\.nc$", now=START + 10)
     write(source, "a.nc", 1, 100)
     write(source, marker, 5)
-    assert announced(feed) == [("a.nc", 100, True)]
+    assert announced(feed) == [("a.nc", 100, marker != "DONE")]
     write(source, "a.nc", later, half)
     for _ in range(2):
         feed.wait(later)
         assert announced(feed) == []
     write(source, "a.nc", later + 5, 200)
     write(source, marker, later + 6)
-    assert announced(feed) == [("a.nc", 200, True)]
+    assert announced(feed) == [("a.nc", 200, marker != "DONE")]
 
 
 @only("file", "ftp")

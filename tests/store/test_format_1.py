@@ -11,6 +11,7 @@ from contextlib import closing
 
 import pytest
 
+from sr_poll.config.programs import PROGRAMS
 from sr_poll.store import formats
 from sr_poll.store.database import Database
 from sr_poll.system import places
@@ -77,7 +78,7 @@ def test_reports_read_it_and_leave_it_in_format_1():
     before = [contents(path) for path in state_files()]
     feeds = {
         (feed["name"], feed["feed"]): (feed["backlog"], feed["held"], feed["failed"], bool(feed["paused_until"]))
-        for program in places.PROGRAMS
+        for program in PROGRAMS
         for feed in report(program, "status")
     }
     assert feeds == {

@@ -14,6 +14,7 @@ from sr_poll.subscribe.download import agreement
 from sr_poll.subscribe.download.agreement import Age, Fetched
 from tests.rig.commands import Program, poller, put, subscriber, tree
 from tests.rig.faulty_sources import Web
+from tests.rig.sources import Apache, Source
 
 only = lambda *kinds: pytest.mark.parametrize("source", kinds, indirect=True)  # noqa: E731
 
@@ -55,6 +56,10 @@ ERRORS = {
     "nothing": (b"", {}),
     "plain words": (b"too many requests", {"Content_Type": "text/plain"}),
     "JSON with a later time": (b'{"error": 429}', {"Last_Modified": formatdate(THEN + DAY, usegmt=True)}),
+    "long JSON with a later time": (
+        b'{"a": "%s"}' % bytes(5000).hex().encode(),
+        {"Last_Modified": formatdate(THEN + DAY)},
+    ),
     "a long page with a later time": (PAGE * 300, {"Last_Modified": formatdate(THEN + DAY, usegmt=True)}),
 }
 
@@ -73,6 +78,29 @@ def test_an_error_with_status_200_is_a_failed_try(chain, tmp_path, size, form):
         fetch.run("once")
     assert tree(tmp_path / "in") == {"a.grib2": DATA}
     assert not fetch.status()["troubles"]
+
+
+def test_a_short_reply_of_another_time_is_doubted_where_the_index_has_no_sizes():
+    busy = download(Listed(mtime=THEN, precision=MINUTE), 17, THEN + DAY + 100)
+    assert agreement.disagreement(busy)
+    assert not agreement.is_borne_out(busy, Entry("f", mtime=THEN, precision=MINUTE))
+    assert agreement.is_borne_out(busy, Entry("f", mtime=THEN + DAY + 60, precision=MINUTE))
+
+
+@only("ftp")
+def test_a_mirror_that_has_half_of_a_rewrite_is_waited_for(source, source_server, local, tmp_path):
+    mirror = Source("http", source_server("http"))
+    fetch = subscriber(None, local, tmp_path / "in")
+    poll = poller(source, local, f"post_base_url {mirror.url}{mirror.path}/", f"post_base_dir {source.path}")
+    for data, copied, age, status in [(DATA, DATA, DAY, 0), (DATA * 2, DATA[:20000], HOUR, 1)]:
+        put(source.root, "b.nc", data, age)
+        put(mirror.root, "b.nc", copied, age - 100)
+        poll.run("once")
+        fetch.run("once", expect=status)
+        assert tree(tmp_path / "in") == {"b.nc": DATA}
+    put(mirror.root, "b.nc", DATA * 2, 100)
+    fetch.run("once")
+    assert tree(tmp_path / "in") == {"b.nc": DATA * 2}
 
 
 @pytest.mark.parametrize(("name", "stored"), [("a.grib2", False), ("CYUL_0600", False), ("report.html", True)])
@@ -195,3 +223,16 @@ def test_age(listed, off_by, age):
 )
 def test_is_web_page(name, start, media_type, is_page):
     assert agreement.is_web_page(name, start, media_type) == is_page
+
+
+def test_a_file_from_the_future_arrives_though_apache_dates_it_by_the_clock(local, tmp_path):
+    with Apache() as server:
+        fetch = subscriber(None, local, tmp_path / "in")
+        poll = poller(server, local, "settle 1.2", "directory /")
+        put(server.root, "old", age=DAY)
+        poll.run("once")
+        for number in range(3):
+            put(server.root, f"early{number}", DATA, age=-(number + 3) * HOUR)
+        poll.run("once")
+        fetch.run("once")
+        assert tree(tmp_path / "in") == tree(server.root)

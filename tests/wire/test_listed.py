@@ -12,7 +12,7 @@ FORMATS = ("v02", "v03", "wis2")
 @st.composite
 def listed(draw):
     size, mtime = draw(st.none() | st.integers(0, 2**60)), draw(st.none() | st.integers(-(10**9), 2**33))
-    flags = draw(st.tuples(*[st.booleans()] * 4))
+    flags = draw(st.tuples(*[st.booleans()] * 5))
     return Listed(
         size,
         size is not None and flags[0],

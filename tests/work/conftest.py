@@ -14,9 +14,10 @@ def stages(tmp_path):
 
 
 @pytest.fixture
-def elsewhere(tmp_path):
+def elsewhere(tmp_path, stages):
     """A directory on another file system."""
     directory = Path(tempfile.mkdtemp(dir="/dev/shm"))
     assert directory.stat().st_dev != tmp_path.stat().st_dev
     yield directory
+    stages.close()  # a worker may still be at work in it
     shutil.rmtree(directory)

@@ -244,7 +244,7 @@ def _moved(file: Announcement, base_url: str, path: str) -> Announcement:
     if path != file.path:
         file = file._replace(path=path, fetch_path=None, fetch_query=None, listed=None)
     elif file.listed and base_url != file.base_url:  # another server has times and tags of its own
-        file = file._replace(listed=Listed(file.listed.size, file.listed.size_exact))
+        file = file._replace(listed=Listed(file.listed.size, file.listed.size_exact, is_a_copy=True))
     return file._replace(base_url=without_password(base_url))
 
 

@@ -19,6 +19,12 @@ _ERROR_TITLE = re.compile(
 )
 _NOT_READY = re.compile(r"(?i)\bloading\b|(?:enable|requires?) javascript|permission denied|access denied|error[: ]")
 _SAYS_EMPTY = re.compile(r"(?i)(?:directory|folder) is empty|empty (?:directory|folder)|\bno files\b|\b0 files\b")
+_SAYS_CUT = re.compile(
+    r"(?i)\b(?:list(?:ing)?|index|results?|output) (?:is |was |were |has been )?truncated\b"
+    r"|\bonly the first \d[\d,]{0,12} (?:files|entries|items|objects|results)\b"
+    r"|\b(?:showing|displaying) (?:the first |1 ?(?:-|to) ?)?(?P<shown>\d[\d,]{0,12}) of (?P<all>\d[\d,]{0,12})"
+    r" (?:files|entries|items|objects|results)\b"
+)
 _RAW_BYTE = re.compile("[\udc80-\udcff]")
 _END_OF_PAGE = re.compile(rb"(?i)</(?:body|html)\s*>")
 _LISTS = (b"pre", b"table", b"ul", b"ol", b"dl")
@@ -60,7 +66,15 @@ def read_index(body: bytes, url: str, calendar: Calendar, encoding: str, is_stoc
     page.rows.clear()
     rows.clear()
     links, namesakes = choice.one_for_each_name(links)
-    return collect(_entries(links, is_stock or resolver.saw_slash, page.own_size), unreadable + namesakes)
+    listing = collect(_entries(links, is_stock or resolver.saw_slash, page.own_size), unreadable + namesakes)
+    return listing._replace(cut_short=_words_of_cutting(page.prose))
+
+
+def _words_of_cutting(prose: str) -> str | None:
+    for found in _SAYS_CUT.finditer(prose):
+        if not found["all"] or int(re.sub(r"\D", "", found["shown"])) < int(re.sub(r"\D", "", found["all"])):
+            return printable(found[0])
+    return None
 
 
 def _scan(body: bytes, resolver: Resolver, calendar: Calendar, encoding: str) -> RowScanner:

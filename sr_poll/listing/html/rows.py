@@ -195,7 +195,7 @@ class RowScanner:
             self._replace(start, EDGE.join(["", *words, ""]))
             if self._resolver.led_up:
                 self._upward = start
-            elif _ACTION.match(href):
+            elif _ACTION.match(href) and (href or self._resolver.folder.rpartition("/")[2] not in labels):
                 self._unfollowed = start
                 if not is_in_sentence and (name := next(filter(is_file_name, labels), None)):
                     self.unfollowed_names.append(name)

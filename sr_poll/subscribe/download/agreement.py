@@ -47,6 +47,7 @@ class Fetched(NamedTuple):
     announcement: Announcement
     fetched: Entry
     is_page: bool  # a web page, under a name that is not one's
+    is_notice: bool = False  # other text that may well be an error, as JSON is under the name `a.nc`
 
     @property
     def expected(self) -> Listed:
@@ -64,7 +65,7 @@ class Fetched(NamedTuple):
 
     @property
     def may_be_an_error(self) -> bool:
-        return self.is_from_the_web and (self.is_page or (self.fetched.size or 0) <= SHORT)
+        return self.is_from_the_web and (self.is_page or self.is_notice or (self.fetched.size or 0) <= SHORT)
 
     @property
     def age(self) -> Age:
@@ -92,6 +93,13 @@ def is_web_page(name: str, start: bytes, media_type: str | None) -> bool:
     return bool(_BINARY_NAME.search(name)) or (start.lstrip().startswith(b"<") and b"<?xml" not in start)
 
 
+def is_notice(name: str, start: bytes, media_type: str | None) -> bool:
+    if not _TEXT.fullmatch(start):
+        return False
+    is_called_text = (media_type or "").startswith("text/") and bool(_BINARY_NAME.search(name))
+    return is_called_text or start.lstrip().startswith((b"{", b"[", b"<"))
+
+
 def disagreement(download: Fetched) -> str | None:
     """How it differs from what was announced."""
     expected, fetched, age = download.expected, download.fetched, download.age
@@ -106,6 +114,8 @@ def disagreement(download: Fetched) -> str | None:
         return "its ETag is not the announced one"
     if expected.size == size or age is Age.SAME:
         return None
+    if age is Age.NEWER and download.may_be_an_error and not expected.is_a_copy and not download.is_page:
+        return f"{size:,} bytes came with another time than the announced one, perhaps an error"
     if download.is_page:
         return "a web page came, perhaps an error or a login"
     if download.may_be_an_error and expected.mtime is not None and fetched.mtime is None:
@@ -113,9 +123,14 @@ def disagreement(download: Fetched) -> str | None:
     return None
 
 
+def is_beyond_appeal(download: Fetched) -> bool:
+    """A cache or a mirror that lags would say the same if asked again. The poller will announce a real change."""
+    return download.age is Age.OLDER or download.expected.is_a_copy
+
+
 def speaks_for_itself(download: Fetched) -> bool:
     """Whether one that disagrees is the file all the same, with no need to list its directory."""
-    if download.age is Age.OLDER or download.may_be_an_error:
+    if download.may_be_an_error:
         return False
     # Nothing but the file comes over FTP and SFTP, whose listings may lag behind it.
     longer = not download.is_from_the_web and (download.fetched.size or 0) > (download.expected.size or 0)
@@ -125,8 +140,8 @@ def speaks_for_itself(download: Fetched) -> bool:
 def is_borne_out(download: Fetched, listed: Entry | None) -> bool:
     """Whether one that disagrees is the file, given what a fresh listing says of it, if anything."""
     fetched, size = download.fetched, download.fetched.size or 0
-    if download.age is Age.OLDER:
-        return False  # the listing may come from the same cache. The poller will announce a real change
+    if listed and listed.size is None and listed.mtime is not None and fetched.mtime is not None:
+        return not download.is_page and _is_within(fetched.mtime, listed.mtime, listed.precision, zone_known=False)
     if listed is None or listed.size is None:
         is_a_stored_file = not download.may_be_an_error or (size > 0 and fetched.mtime is not None)
         return not download.is_page and is_a_stored_file and (download.is_foreign or _is_newer(download))

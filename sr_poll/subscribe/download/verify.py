@@ -59,23 +59,26 @@ class Verifier:
         return threading.Thread(target=inquire, name="verify", daemon=True).start()
 
     def _inquire(self, download: Fetched, doubt: str | None, file: RemoteFile) -> None:
-        if doubt and not agreement.speaks_for_itself(download):
-            listed = None if download.age is Age.OLDER else self._listed(file)
-            if not agreement.is_borne_out(download, listed):
-                raise WrongContent(f"{doubt}; `accept_size_wrong on` would store it")
+        if doubt and not self._is_the_file_anyway(download, file):
+            raise WrongContent(f"{doubt}; `accept_size_wrong on` would store it")
         mtime = download.fetched.mtime
         if mtime and abs(time.time() - mtime) < JUST_WRITTEN:
             # It has changed since it was announced, and only just, so we may have caught its writer halfway.
             time.sleep(self._settings.settle)
-            self._check_it_held_still(download, file)
+            self._check_it_held_still(download, doubt, file)
 
-    def _check_it_held_still(self, download: Fetched, file: RemoteFile) -> None:
+    def _is_the_file_anyway(self, download: Fetched, file: RemoteFile) -> bool:
+        if agreement.is_beyond_appeal(download):
+            return False
+        return agreement.speaks_for_itself(download) or agreement.is_borne_out(download, self._listed(file))
+
+    def _check_it_held_still(self, download: Fetched, doubt: str | None, file: RemoteFile) -> None:
         try:
             now, then = file.site.stat(file.path, file.query).result(), download.fetched
         except Unsupported:
             return
-        # A script dates each reply by the clock. Our own poller would have found its times to be of no use.
-        times_tell = download.may_be_an_error or not (download.is_foreign and download.is_from_the_web)
+        # A web server may date each reply by the clock, so its time is held against it only where that was the proof.
+        times_tell = not download.is_from_the_web or download.may_be_an_error or (doubt and not download.is_foreign)
         if now.size not in (None, then.size) or (times_tell and now.mtime not in (None, then.mtime)):
             raise ChangedMeanwhile("it is still being written")
 
@@ -111,6 +114,6 @@ def _download(task: Task) -> Fetched:
     assert task.fetched and task.partial
     download = Fetched(task.announcement, task.fetched, is_page=False)
     if download.is_from_the_web and download.expected.size != task.fetched.size:
-        start = os.pread(task.partial.descriptor, START, 0)
-        return download._replace(is_page=agreement.is_web_page(task.remote_path, start, task.fetched.media_type))
+        what = task.remote_path, os.pread(task.partial.descriptor, START, 0), task.fetched.media_type
+        return download._replace(is_page=agreement.is_web_page(*what), is_notice=agreement.is_notice(*what))
     return download
