@@ -1,11 +1,11 @@
 """Locks that end with the process that holds them."""
 
-import fcntl
 import hashlib
 import os
 from pathlib import Path
 
 from sr_poll.model import to_bytes
+from sr_poll.system.files import try_lock
 
 
 def file_name(name: str) -> str:
@@ -20,10 +20,9 @@ class FileLocks:
         """Whether we hold it now."""
         if path not in self._held:
             descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if try_lock(descriptor):
                 self._held[path] = descriptor
-            except BlockingIOError:
+            else:
                 os.close(descriptor)
         return path in self._held
 

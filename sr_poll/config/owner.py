@@ -7,6 +7,7 @@ from pathlib import Path
 from sr_poll.config import search
 from sr_poll.errors import ConfigError
 from sr_poll.system import places
+from sr_poll.system.files import write_whole
 from sr_poll.system.pidfile import Pidfile
 
 FILE = "config-path"
@@ -52,7 +53,7 @@ def record(state_dir: Path, path: Path) -> None:
     if not (state_dir / FILE).exists() or _recorded(state_dir) != path:
         with places.changing(state_dir):
             refuse_another(state_dir, path)
-            places.write_whole(state_dir / FILE, os.fsencode(path) + b"\n")
+            write_whole(state_dir / FILE, os.fsencode(path) + b"\n")
 
 
 def _recorded(state_dir: Path) -> Path | None:

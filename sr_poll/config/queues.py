@@ -17,6 +17,7 @@ from sr_poll.config.urls import without_password
 from sr_poll.errors import StateError
 from sr_poll.model import DAY
 from sr_poll.system import places
+from sr_poll.system.files import write_whole
 
 FILE = "queues.json"
 PUBLIC_USERS = ("anonymous", "everyone")
@@ -78,7 +79,7 @@ def remembering(state_dir: Path) -> Iterator[Memory]:
         before = asdict(memory)
         yield memory
         if asdict(memory) != before or not (state_dir / FILE).exists():
-            places.write_whole(state_dir / FILE, json.dumps(asdict(memory), indent=1).encode())
+            write_whole(state_dir / FILE, json.dumps(asdict(memory), indent=1).encode())
 
 
 def forget(state_dir: Path, queue: KnownQueue) -> None:

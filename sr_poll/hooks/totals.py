@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from sr_poll.hooks.sarra2.parent import Parent
+from sr_poll.system.files import write_whole
 
 
 class Totals:
@@ -55,8 +56,7 @@ class Totals:
             self._lag / self._files,
         )
         if self._keep:
-            draft = self._file.with_suffix(".new")
-            draft.write_text(json.dumps([self._since, self._files, self._bytes, self._lag]))
-            draft.replace(self._file)
+            totals = [self._since, self._files, self._bytes, self._lag]
+            write_whole(self._file, json.dumps(totals).encode(), synced=False)
         if self._restart:
             self._since, self._files, self._bytes, self._lag = self._logged, 0, 0, 0.0

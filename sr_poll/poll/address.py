@@ -10,6 +10,7 @@ from sr_poll.config.settings import Settings
 from sr_poll.config.urls import WEB, split_url
 from sr_poll.model import NOTHING, Announcement, Listed, to_text
 from sr_poll.store.outbox import Pending
+from sr_poll.system.files import is_inside
 
 INDEX_PAGES = ("index.html", "index.htm", "index.php")
 USUAL_PORTS = {"http": 80, "https": 443, "ftp": 21, "sftp": 22}
@@ -18,10 +19,6 @@ USUAL_PORTS = {"http": 80, "https": 443, "ftp": 21, "sftp": 22}
 def clean(path: str) -> str:
     """Absolute, with no final slash: the top is the empty string."""
     return posixpath.normpath("/" + path.lstrip("/")).rstrip("/")
-
-
-def is_under(path: str, directory: str) -> bool:
-    return path == directory or path.startswith(directory + "/")
 
 
 def _server(url: str) -> tuple[str, str | None, int | None]:
@@ -47,8 +44,8 @@ class Location(NamedTuple):
     def is_at_or_above(self, other: "Location") -> bool:
         own, others = self.parameters(), other.parameters()
         if self.path != other.path:
-            return is_under(other.path, self.path) and own.items() <= others.items()
-        return all(is_under(others.get(name, ""), value) for name, value in own.items())
+            return is_inside(other.path, self.path) and own.items() <= others.items()
+        return all(is_inside(others.get(name, ""), value) for name, value in own.items())
 
 
 class FeedAddress:
@@ -75,7 +72,7 @@ class FeedAddress:
 
     def path_of(self, directory: str, home: str = "") -> str:
         """Where a `directory` setting points."""
-        if directory.startswith("/") and not self.on_the_web and is_under(clean(directory), self.root):
+        if directory.startswith("/") and not self.on_the_web and is_inside(clean(directory), self.root):
             return clean(directory)
         return clean(f"{home or self.root}/{directory}")
 
@@ -105,7 +102,7 @@ class FeedAddress:
         if self._served_elsewhere:
             listed = _for_another_server(listed)
         if self._hidden:
-            if is_under(path, self._hidden):
+            if is_inside(path, self._hidden):
                 path = path[len(self._hidden) :]
             else:
                 base_url = self.origin + "/"

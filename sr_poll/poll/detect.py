@@ -9,7 +9,6 @@ from typing import NamedTuple
 from sr_poll.config.settings import Settings
 from sr_poll.model import DAY, SECOND, Entry, Listed
 from sr_poll.poll import change
-from sr_poll.poll.address import is_under
 from sr_poll.poll.ages import Ages
 from sr_poll.poll.change import Change
 from sr_poll.poll.clock import Clock
@@ -23,6 +22,7 @@ from sr_poll.poll.unannounced import Unannounced
 from sr_poll.store.database import Database
 from sr_poll.store.record import Known, Record
 from sr_poll.store.sightings import Sighting, Sightings
+from sr_poll.system.files import is_inside
 from sr_poll.wire import dump_announcement
 
 CHUNK = 2000
@@ -236,7 +236,7 @@ class ChangeDetector:
     ) -> list[_Candidate]:
         """Without what an earlier period already held when the feed began. What is written there later is news."""
         root = view.visit.path.rsplit("/", view.visit.scopes[0][1])[0]
-        if any(is_under(path, root) for path in self.polled_before):
+        if any(is_inside(path, root) for path in self.polled_before):
             return list(candidates)
         ours = []
         for each in candidates:

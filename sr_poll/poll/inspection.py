@@ -11,7 +11,7 @@ from sr_poll.config.model import Config
 from sr_poll.errors import Missing, RemoteError
 from sr_poll.hooks import Hooks
 from sr_poll.poll import change
-from sr_poll.poll.address import FeedAddress, is_under
+from sr_poll.poll.address import FeedAddress
 from sr_poll.poll.clock import Clock
 from sr_poll.poll.detect import Findings, Observer, Verdict
 from sr_poll.poll.posts import Posts
@@ -21,6 +21,7 @@ from sr_poll.remote.pool import Pool
 from sr_poll.store.database import Database
 from sr_poll.store.facts import Facts
 from sr_poll.store.record import Known, Record
+from sr_poll.system.files import is_inside
 
 BASELINE = "recorded by `baseline`, and not announced"
 
@@ -61,7 +62,7 @@ class Inspection:
         if not walk.visit_to(directory).scopes:
             listed = ", ".join(f"{root}/" for root in roots[:10])
             return f"{directory}/ is not listed: a pass starts at {listed}, and obeys prune, recursive and max_depth"
-        visit = walk.visit_to(max((root for root in roots if is_under(directory, root)), key=len))
+        visit = walk.visit_to(max((root for root in roots if is_inside(directory, root)), key=len))
         view = None
         try:
             view = reader.read(visit, time.monotonic(), reader.ask(visit).result())

@@ -12,10 +12,11 @@ from sr_poll.config.rules import Matcher
 from sr_poll.config.settings import Settings
 from sr_poll.errors import Missing, NoKeys, RemoteError, Unreachable, Unsupported
 from sr_poll.model import Listing
-from sr_poll.poll.address import clean, is_under
+from sr_poll.poll.address import clean
 from sr_poll.poll.clock import Clock
 from sr_poll.poll.reader import DirectoryView, Reader, Visit
 from sr_poll.poll.targets import Target
+from sr_poll.system.files import is_inside
 
 UNDER_WAY = 128
 DEEPEST = 100
@@ -185,7 +186,7 @@ class Walk:
             for root in self._starts:
                 with suppress(RemoteError):
                     real = clean(site.real_path(root or "/").result())
-                    self._followed.update(real + path[len(root) :] for path in self.listed if is_under(path, root))
+                    self._followed.update(real + path[len(root) :] for path in self.listed if is_inside(path, root))
         links, self._links = sorted(self._links, key=lambda step: step.visit.path), []
         for step, answer in [(step, site.real_path(step.visit.path)) for step in links]:
             try:

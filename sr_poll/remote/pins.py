@@ -3,13 +3,12 @@
 import base64
 import hashlib
 import os
-import tempfile
 from pathlib import Path
 from urllib.parse import quote
 
 from sr_poll.errors import StateError
 from sr_poll.system import places
-from sr_poll.system.files import sync
+from sr_poll.system.files import write_whole
 
 
 def fingerprint(blob: bytes) -> str:
@@ -36,11 +35,7 @@ def write_pin(name: str, record: str | None) -> None:
             (directory / name).unlink(missing_ok=True)
             return
         places.make_private_dir(directory)
-        with tempfile.NamedTemporaryFile("w", dir=directory, prefix=".", delete=False) as file:
-            file.write(record + "\n")
-            file.flush()
-            sync(file.fileno())
-        os.replace(file.name, directory / name)
+        write_whole(directory / name, f"{record}\n".encode())
     except OSError as error:
         raise StateError(f"cannot write to {directory}: {error.strerror}") from error
 

@@ -3,16 +3,15 @@
 The tables of a new file are the `*.sql` of one folder. `migrations/N/*.sql` turns format N-1 into format N.
 """
 
-import fcntl
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from sr_poll.errors import StateError
+from sr_poll.system.files import locked
 from sr_poll.system.places import make_private_dir
 
 APPLICATION_ID = int.from_bytes(b"srpl")
@@ -68,7 +67,10 @@ def migrate(connection: sqlite3.Connection, format: Format) -> None:
 
 def migrate_file(path: Path, format: Format) -> None:
     """Only while nothing else has it open: an older release that still runs would go on to write the older format."""
-    with _one_at_a_time(path), closing(sqlite3.connect(path, PATIENCE, isolation_level=None)) as connection:
+    with (
+        locked(Path(f"{path}-migrating")),
+        closing(sqlite3.connect(path, PATIENCE, isolation_level=None)) as connection,
+    ):
         if version_of(connection) == format.version:
             return  # another process was first
         connection.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA locking_mode = EXCLUSIVE")
@@ -83,13 +85,6 @@ def migrate_file(path: Path, format: Format) -> None:
             ) from None
         with suppress(sqlite3.OperationalError):  # on a full disk the file only stays large
             connection.execute("VACUUM")  # a table that was made anew has doubled its size
-
-
-@contextmanager
-def _one_at_a_time(path: Path) -> Iterator[None]:
-    with open(os.open(f"{path}-migrating", os.O_WRONLY | os.O_CREAT, 0o600), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
 
 
 def _script(folder: Path) -> str:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from sr_poll.errors import StateError
 from sr_poll.store.database import Database, Row
 from sr_poll.store.text import from_blob, readable, to_blob
+from sr_poll.system.files import try_lock
 
 EXCLUSIVE = "EXCLUSIVE"
 STATUSES = ("pending", "running", "done", "failed")
@@ -58,9 +59,7 @@ class Owners:
 
 def _is_locked(path: Path) -> bool:
     with path.open("rb") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not try_lock(file.fileno(), shared=True):
             return True
     path.unlink()
     return False

@@ -2,8 +2,8 @@
 
 from collections import deque
 
-from sr_poll.subscribe.download.directories import is_inside
 from sr_poll.subscribe.task import Task
+from sr_poll.system.files import is_inside
 
 OF_WHOLE_DIRECTORIES = ("rename", "remove_directory")
 

@@ -12,10 +12,10 @@ from sr_poll.hooks import Hooks
 from sr_poll.identity import identity_of, query_mark
 from sr_poll.model import DAY, MINUTE, Announcement
 from sr_poll.store.receipts import Receipts
-from sr_poll.subscribe.download.directories import is_inside
 from sr_poll.subscribe.download.local_names import LocalNames
 from sr_poll.subscribe.placement import Placement, place
 from sr_poll.subscribe.task import Task
+from sr_poll.system.files import is_inside
 from sr_poll.wire import decode
 
 log = logging.getLogger(__name__)

@@ -1,11 +1,19 @@
-"""Making what was written outlast a power cut."""
+"""Local files: where one lies, making it outlast a power cut, and locking it."""
 
 import errno
 import fcntl
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 TEMPORARY = ".srpart-"  # in the name of each file that is not whole yet
 _NOT_OFFERED = (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY)
+
+
+def is_inside(path: str, directory: str) -> bool:
+    """Or is that directory. It goes by the text alone, so it serves for remote paths too."""
+    return path == directory or path.startswith(directory.rstrip("/") + "/")
 
 
 def sync(descriptor: int) -> None:
@@ -27,3 +35,35 @@ def sync_path(path: str | os.PathLike[str]) -> None:
         sync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def write_whole(path: Path, data: bytes, synced: bool = True) -> None:
+    """A reader sees the old content or the new, and only this user can."""
+    draft = path.with_name(f".{path.name}{TEMPORARY}{os.urandom(4).hex()}")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+        if synced:
+            sync_path(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    if synced:
+        sync_path(path.parent)
+
+
+def try_lock(descriptor: int, shared: bool = False) -> bool:
+    """The lock ends with the last process that has the descriptor, so a reused pid cannot fake it."""
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """One process at a time is in the block. The file is made if it is missing."""
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

@@ -5,7 +5,6 @@ pid misleads nobody.
 """
 
 import atexit
-import fcntl
 import json
 import os
 import signal
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from sr_poll.errors import Error, StateError
+from sr_poll.system.files import try_lock, write_whole
 from sr_poll.system.places import make_private_dir
 
 LOCK_PATIENCE = 2.0  # `status` holds the lock for a moment, and the workers of a killed supervisor take one to end
@@ -37,7 +37,7 @@ class Pidfile:
             make_private_dir(self._directory)
             lock = os.open(self._pid_file, os.O_RDWR | os.O_CREAT, 0o600)
             deadline = time.monotonic() + LOCK_PATIENCE
-            while not _try_lock(lock, fcntl.LOCK_EX):
+            while not try_lock(lock):
                 if time.monotonic() > deadline:
                     os.close(lock)
                     raise AlreadyRunning(f"{self._directory.name} is already running, as pid {self.pid()}")
@@ -53,7 +53,7 @@ class Pidfile:
         """None if it is stopped."""
         try:
             with self._pid_file.open() as file:
-                if _try_lock(file.fileno(), fcntl.LOCK_SH):
+                if try_lock(file.fileno(), shared=True):
                     return None
                 return int(file.read() or 0)
         except (FileNotFoundError, ValueError):
@@ -77,11 +77,8 @@ class Pidfile:
             return {}
 
     def write_notes(self, notes: dict[str, Any]) -> None:
-        draft = self._notes_file.with_suffix(".new")
         with suppress(OSError):  # a full disk must not end the service
-            draft.touch(mode=0o600)
-            draft.write_text(json.dumps(notes))
-            draft.replace(self._notes_file)
+            write_whole(self._notes_file, json.dumps(notes).encode(), synced=False)
 
     def _is_held_by(self, open_files: list[Any]) -> bool:
         return any(file.path == os.path.realpath(self._pid_file) for file in open_files)
@@ -93,11 +90,3 @@ def _survive_orders() -> None:
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda _number, _frame: None)  # programs that we run would inherit SIG_IGN
             atexit.register(signal.signal, number, signal.SIG_IGN)  # Python drops its handlers as it ends
-
-
-def _try_lock(descriptor: int, kind: int) -> bool:
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -1,6 +1,5 @@
 """Where configs and state live."""
 
-import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,18 +43,7 @@ def changing(state_dir: Path) -> Iterator[None]:
     """One process at a time changes the small files of a state."""
     try:
         make_private_dir(state_dir)
-        with open(state_dir / "changing", "a", opener=lambda path, flags: os.open(path, flags, 0o600)) as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with files.locked(state_dir / "changing"):
             yield
     except OSError as error:
         raise StateError(f"cannot use the state directory {state_dir}: {error}") from error
-
-
-def write_whole(path: Path, data: bytes) -> None:
-    """Call it within `changing`."""
-    draft = path.with_name(f"{path.name}.new")
-    draft.touch(mode=0o600)
-    draft.write_bytes(data)
-    files.sync_path(draft)
-    draft.replace(path)
-    files.sync_path(path.parent)

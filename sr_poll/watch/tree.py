@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 from sr_poll.config.settings import Settings
-from sr_poll.system.files import TEMPORARY
+from sr_poll.system.files import TEMPORARY, is_inside
 
 LEASES = ".sr_work"
 
@@ -31,8 +31,10 @@ class WatchedTree:
     def locate(self, path: str) -> tuple[str | None, str]:
         """The watched directory that it is under, if any, and its name there."""
         for root in self.roots:
-            if _is_under(path, root) and not any(
-                _is_under(path, other) and _is_under(other, root) for other in self._not_watched
+            if (
+                path != root
+                and is_inside(path, root)
+                and not any(is_inside(path, other) and is_inside(other, root) for other in self._not_watched)
             ):
                 return root, path[len(root) :].lstrip("/")
         return None, os.path.basename(path)
@@ -43,7 +45,3 @@ class WatchedTree:
             return path
         root, name = self.locate(path)
         return os.path.join(root, name.partition("/")[0]) if root else path
-
-
-def _is_under(path: str, directory: str) -> bool:
-    return path.startswith(directory.rstrip("/") + "/")

@@ -21,8 +21,8 @@ from tests.rig.processes import Daemon, wait_until
 WORKER = """
 import logging, signal, sys
 from sr_poll.config.load import load
-from sr_poll.control import Control
-from sr_poll.work.run import run
+from sr_poll.runtime.control import Control
+from sr_poll.work.worker import run
 logging.basicConfig(level="INFO")
 control = Control(on_ready=lambda: print("ready", flush=True))
 signal.signal(signal.SIGTERM, lambda *_: control.stop())

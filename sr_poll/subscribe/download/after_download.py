@@ -10,8 +10,8 @@ from sr_poll.errors import Error, Vetoed
 from sr_poll.hooks import Hooks
 from sr_poll.model import Announcement, Checksum, Listed
 from sr_poll.store.receipts import DOWNLOADED, Receipts
-from sr_poll.subscribe.download.directories import is_inside
 from sr_poll.subscribe.task import Task
+from sr_poll.system.files import is_inside
 
 Offer = Callable[[Sequence[str]], None]  # queues files for sr_work, durably
 

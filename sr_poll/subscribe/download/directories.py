@@ -6,11 +6,7 @@ import secrets
 from contextlib import suppress
 
 from sr_poll.errors import BadMessage
-from sr_poll.system.files import TEMPORARY, sync_path
-
-
-def is_inside(path: str, root: str) -> bool:
-    return path == root or path.startswith(root.rstrip("/") + "/")
+from sr_poll.system.files import TEMPORARY, is_inside, sync_path
 
 
 def confine(path: str, root: str) -> str:

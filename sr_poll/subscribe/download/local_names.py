@@ -1,6 +1,5 @@
 """Which remote file has each local name. A name holds the newest of them, and each other one is kept beside it."""
 
-import fcntl
 import filecmp
 import logging
 import os
@@ -18,7 +17,7 @@ from sr_poll.store.receipts import Receipt, Receipts
 from sr_poll.subscribe.download import directories
 from sr_poll.subscribe.placement import Placement, other_names
 from sr_poll.subscribe.task import Task
-from sr_poll.system.files import sync_path
+from sr_poll.system.files import sync_path, try_lock
 
 log = logging.getLogger(__name__)
 
@@ -153,10 +152,9 @@ def _await_its_receipt(name: str) -> None:
         if stat.S_ISREG(found.st_mode) and (left := LANDING_TAKES - abs(time.time() - found.st_ctime)) > 0:
             with open(name, "rb") as file:
                 for _ in range(int(left / 0.01)):
-                    with suppress(BlockingIOError):
-                        return fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    if try_lock(file.fileno(), shared=True):
+                        return
                     time.sleep(0.01)
-    return None
 
 
 def _is_same_file(one: str, other: str) -> bool:

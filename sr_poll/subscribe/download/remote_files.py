@@ -9,6 +9,7 @@ from sr_poll.model import Announcement, to_bytes
 from sr_poll.remote.pool import Pool
 from sr_poll.remote.site import Site
 from sr_poll.subscribe.download import directories
+from sr_poll.system.files import is_inside
 
 
 class RemoteFile(NamedTuple):
@@ -22,7 +23,7 @@ def remote_file(announcement: Announcement, pool: Pool, settings: Settings) -> R
     path = "/" + (announcement.fetch_path or announcement.path).lstrip("/")
     prefix = unquote(base.path, errors="surrogateescape").rstrip("/")
     # Sarracenia v2 announces whole paths on FTP and SFTP, whatever path its base URL has.
-    if not (base.scheme in ("ftp", "ftps", "sftp") and directories.is_inside(path, prefix or "/")):
+    if not (base.scheme in ("ftp", "ftps", "sftp") and is_inside(path, prefix or "/")):
         path = prefix + path
     if base.scheme == "file":
         path = _local(path, settings.base_dir)
@@ -39,4 +40,4 @@ def remote_file(announcement: Announcement, pool: Pool, settings: Settings) -> R
 def _local(path: str, root: str | None) -> str:
     if not root:
         raise BadMessage("a file: URL is read only beneath `base_dir`; set that, then `retry`")
-    return directories.confine(path if directories.is_inside(path, root) else root.rstrip("/") + path, root)
+    return directories.confine(path if is_inside(path, root) else root.rstrip("/") + path, root)
