@@ -10,8 +10,9 @@ from typing import Any
 from sr_poll.broker.base import Outcome
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.config.settings import Settings
-from sr_poll.errors import BrokerError
+from sr_poll.errors import BrokerError, Unreachable
 from sr_poll.model import Message
+from sr_poll.system.tls import client_context
 
 log = logging.getLogger(__name__)
 
@@ -34,17 +35,10 @@ class Silence:
 
 
 def tls_context(endpoint: Endpoint, settings: Settings) -> ssl.SSLContext:
-    context = ssl.create_default_context()
     try:
-        if settings.ca_file:
-            context.load_verify_locations(settings.ca_file)
-        if endpoint.client_cert:
-            # With no password at all, OpenSSL would ask for one on the terminal.
-            context.load_cert_chain(endpoint.client_cert, endpoint.client_key, endpoint.passphrase or "")
-    except OSError as error:
-        files = ", ".join(filter(None, [settings.ca_file, endpoint.client_cert, endpoint.client_key]))
-        raise BrokerError(f"{endpoint.origin}: cannot load {files}: {error}") from error
-    return context
+        return client_context(settings.ca_file, endpoint.client_cert, endpoint.client_key, endpoint.passphrase)
+    except Unreachable as error:
+        raise BrokerError(f"{endpoint.origin}: {error}") from error
 
 
 def explain(error: BaseException) -> str:

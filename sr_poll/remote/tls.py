@@ -1,15 +1,14 @@
 """Checking a server's certificate, against the authorities or against its pin."""
 
 import functools
-import os
 import ssl
 from collections.abc import Callable
 from typing import NamedTuple
 
 from sr_poll.config.endpoint import Endpoint
-from sr_poll.errors import Unreachable
-from sr_poll.remote.failures import Unpinned, reason
+from sr_poll.remote.failures import Unpinned
 from sr_poll.remote.pins import file_stamps, fingerprint, pin_name, read_pin, write_pin
+from sr_poll.system.tls import client_context
 
 CHANGED = "it is NOT the one that was pinned"
 
@@ -64,19 +63,4 @@ def _context(
     verify: bool, ca_file: str | None, cert: str | None, key: str | None, passphrase: str | None, _use: object
 ) -> ssl.SSLContext:
     """Not shared between schemes: urllib3 marks a context as being for HTTP, which some FTP servers refuse."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    loading = ca_file
-    try:
-        if not verify:
-            context.check_hostname = False
-            context.verify_mode = ssl.CERT_NONE
-        else:
-            context.load_default_certs()
-            if ca_file:
-                context.load_verify_locations(os.path.expanduser(ca_file))
-        if loading := cert:
-            # Never None, at which OpenSSL would ask on the terminal.
-            context.load_cert_chain(os.path.expanduser(cert), key and os.path.expanduser(key), passphrase or "")
-    except OSError as error:
-        raise Unreachable(f"cannot load the certificate or key of {loading}: {reason(error)}") from error
-    return context
+    return client_context(ca_file, cert, key, passphrase, verify=verify)
