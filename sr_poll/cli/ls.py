@@ -1,20 +1,13 @@
 """ls."""
 
-import time
 from functools import lru_cache
 
 from sr_poll.cli.call import Call
 from sr_poll.cli.output import complain, print_json, print_table
 from sr_poll.cli.progress import progress
-from sr_poll.config.credentials import Credentials
-from sr_poll.config.load import bare_config
-from sr_poll.config.model import Config
-from sr_poll.config.urls import split_url
-from sr_poll.errors import ConfigError, Unsupported
 from sr_poll.model import DAY, MINUTE, SECOND, Entry
+from sr_poll.operations import inspect
 from sr_poll.operations.words import moment
-from sr_poll.remote.pool import Pool
-from sr_poll.remote.site import PageReader
 
 PRECISIONS = {SECOND: "second", MINUTE: "minute", DAY: "day"}
 SHOWN_OF_A_TIME = {SECOND: 19, MINUTE: 16, DAY: 10}
@@ -23,20 +16,12 @@ _moment = lru_cache(4096)(moment)
 
 
 def ls(call: Call) -> int:
-    url, credentials, config = call.words[0], Credentials(), bare_config(call.flags)
-    with Pool(credentials) as pool, progress(lambda: "listing"):
-        try:
-            site = pool.site(url, config.settings)
-        except Unsupported as error:
-            raise ConfigError(str(error)) from None
-        path = credentials.endpoint(url).path or site.home().result()
-        query = split_url(url).query or None
-        listing = site.list(path.rstrip("/") or "/", query, read_page=_page_reader(config, credentials)).result()
-    entries = sorted(listing.entries)
+    with progress(lambda: "listing"):
+        listing = inspect.ls(call.words[0], call.flags)
     if call.json:
-        print_json(map(_as_json, entries))
+        print_json(map(_as_json, listing.entries))
     else:
-        print_table(("KIND", "MODE", "SIZE", "MODIFIED (UTC)", "NAME"), map(_as_row, entries))
+        print_table(("KIND", "MODE", "SIZE", "MODIFIED (UTC)", "NAME"), map(_as_row, listing.entries))
     for line in listing.unreadable[:20]:
         complain(f"cannot read this line: {line}")
     if listing.unreadable:
@@ -44,15 +29,6 @@ def ls(call: Call) -> int:
     if listing.cut_short:
         complain(f"the server lists only a part of this directory: {listing.cut_short}")
     return int(bool(listing.cut_short))
-
-
-def _page_reader(config: Config, credentials: Credentials) -> PageReader | None:
-    if all(line.hook == "on_line" for line in config.plugins):
-        return None
-    from sr_poll.hooks import Hooks
-
-    hooks = Hooks(config, credentials)
-    return lambda page: hooks.read_page(page, time.time())
 
 
 def _as_json(entry: Entry) -> dict[str, object]:

@@ -1,15 +1,41 @@
-"""Why a file was, or was not, sent: from the record, and from the server or the rules when that cannot tell."""
+"""Questions that may need the server: what is in a directory, and why a file was, or was not, sent."""
 
 import posixpath
 import time
+from collections.abc import Iterable
 
+from sr_poll.config.credentials import Credentials
+from sr_poll.config.load import bare_config
 from sr_poll.config.model import Config
 from sr_poll.config.rules import Matcher
+from sr_poll.config.urls import split_url
+from sr_poll.errors import ConfigError, RemoteError, Unsupported
+from sr_poll.model import Listing
 from sr_poll.operations.history import MOST, Answer, fits, on_record, path_in
 from sr_poll.operations.words import moment
 from sr_poll.store.database import Database
 from sr_poll.store.journal import Journal
 from sr_poll.store.sightings import Sightings
+
+
+def ls(url: str, flags: Iterable[tuple[str, str]] = ()) -> Listing:
+    """A remote directory, sorted by name. `flags` are settings as a config would write them."""
+    from sr_poll.remote.pool import Pool
+
+    credentials, config, read_page = Credentials(), bare_config(flags), None
+    if any(line.hook != "on_line" for line in config.plugins):
+        from sr_poll.hooks import Hooks
+
+        hooks = Hooks(config, credentials)
+        read_page = lambda page: hooks.read_page(page, time.time())  # noqa: E731
+    with Pool(credentials) as pool:
+        try:
+            site = pool.site(url, config.settings)
+        except Unsupported as error:
+            raise ConfigError(str(error)) from None
+        path = credentials.endpoint(url).path or site.home().result()
+        listing = site.list(path.rstrip("/") or "/", split_url(url).query or None, read_page=read_page).result()
+    return listing._replace(entries=sorted(listing.entries))
 
 
 def why(config: Config, name_or_url: str) -> list[Answer]:
@@ -46,7 +72,6 @@ def _with_later_version(config: Config, database: Database, answer: Answer) -> A
 
 
 def _from_the_server(config: Config, wanted: str) -> list[Answer]:
-    from sr_poll.errors import RemoteError
     from sr_poll.poll.detect import Verdict
     from sr_poll.poll.inspection import inspecting
 
