@@ -12,6 +12,7 @@ from sr_poll.errors import StateError
 from sr_poll.store import formats
 from sr_poll.store.formats import STATE, Format
 
+OLDEST_SQLITE = (3, 34)  # that of RHEL 9. It has no RETURNING, and its ON CONFLICT must name the columns
 MOST_VARIABLES = 30_000
 DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
@@ -19,6 +20,15 @@ Row = tuple[Any, ...]
 
 _COPYING = threading.Lock()
 _COPIES: dict[Path, tuple[object, sqlite3.Connection]] = {}
+
+
+def require_sqlite() -> None:
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        found, oldest = (".".join(map(str, version)) for version in (sqlite3.sqlite_version_info, OLDEST_SQLITE))
+        raise StateError(
+            f"this Python has SQLite {found}, and sr_poll needs {oldest} or later. "
+            "Install sr_poll under a Python that has a newer one, such as conda-forge's"
+        )
 
 
 class Database:
@@ -30,6 +40,7 @@ class Database:
 
         `statements` is how many are kept prepared, at a few kilobytes each.
         """
+        require_sqlite()
         self.path = path
         self._lock = threading.RLock()
         self._statements = statements
@@ -72,11 +83,12 @@ class Database:
                 raise self._explained(error) from error
 
     def execute(self, sql: str, *values: Any) -> int:
-        """Returns how many rows it changed."""
-        with self._lock:
-            before = self._connection.total_changes
-            self.query(sql, *values)
-            return self._connection.total_changes - before
+        """Returns how many rows it changed, not counting the work of triggers."""
+        return self._write(sql, values).rowcount
+
+    def insert(self, sql: str, *values: Any) -> int:
+        """Returns the id of the new row."""
+        return self._write(sql, values).lastrowid or 0
 
     def execute_rows(self, sql: str, rows: Sequence[Row], *first: Any) -> list[Row]:
         """Run `sql` with `{rows}` standing for the rows, as in `INSERT INTO t VALUES {rows}`, and return its results.
@@ -123,6 +135,15 @@ class Database:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _write(self, sql: str, values: Row) -> sqlite3.Cursor:
+        with self._lock:
+            try:
+                cursor = self._connection.execute(sql, values)
+                cursor.close()  # while the lock is held: another thread may be next to use the prepared statement
+                return cursor
+            except sqlite3.DatabaseError as error:
+                raise self._explained(error) from error
 
     def _open(self, format: Format, read_only: bool) -> sqlite3.Connection:
         # SQLite takes an empty file for a new database, and would then delete its journal.

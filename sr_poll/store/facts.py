@@ -16,19 +16,12 @@ class Facts:
 
     def set(self, name: str, value: Any) -> bool:
         """Whether it had another value before."""
-        return bool(
-            self._database.execute(
-                "INSERT INTO facts VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2 WHERE value != ?2",
-                name,
-                json.dumps(value),
-            )
-        )
+        sql = "INSERT INTO facts VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2 WHERE value != ?2"
+        return bool(self._database.execute(sql, name, json.dumps(value)))
 
     def add(self, name: str, amount: int) -> int:
         """Raise a counter, and return its new value."""
-        ((total,),) = self._database.query(
-            "INSERT INTO facts VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = value + ?2 RETURNING value",
-            name,
-            amount,
-        )
-        return int(total)
+        sql = "INSERT INTO facts VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = value + ?2"
+        with self._database.transaction():
+            self._database.execute(sql, name, amount)
+            return int(self.get(name))

@@ -113,10 +113,10 @@ class Jobs:
         """
         path = None if file is None else to_blob(file)
         with self._database.transaction():
-            ((id,),) = self._database.query(
+            id = self._database.insert(
                 "INSERT INTO job (step, file, name, params, headline, resource, ordered, label, status, added,"
                 " finished, attempts, not_before, owner, error, blocked) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,"
-                f" coalesce(({FIRST_ON_FILE}), ({FIRST_ON_RESOURCE})) IS NOT NULL) RETURNING id",
+                f" coalesce(({FIRST_ON_FILE}), ({FIRST_ON_RESOURCE})) IS NOT NULL)",
                 *(step, path, path and _base_name(path), json.dumps(dict(params or {})), _shown(headline), resource),
                 *(ordered and path is not None, group, status, now, now if status in ("done", "failed") else None),
                 *(error is not None, not_before, self.owners.me() if status == "running" else None),
@@ -126,7 +126,7 @@ class Jobs:
                 self._note(id, now, "failed", error)
             if status == "running":
                 self._note(id, now, "started")
-        return int(id)
+        return id
 
     def take(self, now: float, limit: int = 1) -> list[Job]:
         """Make the oldest jobs that may run now ours."""
@@ -169,7 +169,8 @@ class Jobs:
     def drop(self, id: int) -> None:
         """Remove a job that there is no longer any reason to run."""
         with self._database.transaction():
-            for row in self._database.query(f"DELETE FROM job WHERE id = ? RETURNING {LINES}", id):
+            for row in self._database.query(f"SELECT {LINES} FROM job WHERE id = ?", id):
+                self._database.execute("DELETE FROM job WHERE id = ?", id)
                 self._unblock(*row)
 
     def supersede(self, id: int, now: float, reason: str) -> None:
@@ -216,13 +217,12 @@ class Jobs:
 
     def retry(self, ids: Iterable[int] | None, now: float) -> int:
         """Send these failed jobs, or all of them, round again. Returns how many."""
+        wanted = "status = 'failed' AND (? OR id IN (SELECT value FROM json_each(?)))"
+        values = ids is None, json.dumps(list(ids or ()))
+        change = "status = 'pending', finished = NULL, attempts = 0, not_before = 0, blocked = 0"
         with self._database.transaction():
-            rows = self._database.query(
-                "UPDATE job SET status = 'pending', finished = NULL, attempts = 0, not_before = 0, blocked = 0"
-                " WHERE status = 'failed' AND (? OR id IN (SELECT value FROM json_each(?))) RETURNING id",
-                ids is None,
-                json.dumps(list(ids or ())),
-            )
+            rows = self._database.query(f"SELECT id FROM job WHERE {wanted}", *values)
+            self._database.execute(f"UPDATE job SET {change} WHERE {wanted}", *values)
             for (id,) in rows:
                 self._note(id, now, "requeued", "sent round again")
         return len(rows)
@@ -295,7 +295,7 @@ class Jobs:
         """Drop the jobs that were done before then, in batches. Returns whether some may be left."""
         old = f"SELECT id FROM job INDEXED BY job_finished WHERE status = 'done' AND finished < ? LIMIT {BATCH}"
         for _ in count() if batches is None else range(batches):
-            if len(self._database.query(f"DELETE FROM job WHERE id IN ({old}) RETURNING id", before)) < BATCH:
+            if self._database.execute(f"DELETE FROM job WHERE id IN ({old})", before) < BATCH:
                 return False
         return True
 
@@ -312,19 +312,17 @@ class Jobs:
         return set(heads) - {None}
 
     def _start(self, id: int, now: float) -> Job:
-        (row,) = self._database.query(
-            f"UPDATE job SET status = 'running', owner = ? WHERE id = ? RETURNING {COLUMNS}", self.owners.me(), id
-        )
+        self._database.query("UPDATE job SET status = 'running', owner = ? WHERE id = ?", self.owners.me(), id)
+        (row,) = self._database.query(f"SELECT {COLUMNS} FROM job WHERE id = ?", id)
         self._note(id, now, "started")
         return _job(row)
 
     def _end(self, id: int, now: float, event: str, text: str, change: str, *values: Any) -> None:
         with self._database.transaction():
             for file, resource in self._database.query(
-                f"UPDATE job SET owner = NULL, {change} WHERE id = ? AND finished IS NULL RETURNING {LINES}",
-                *values,
-                id,
+                f"SELECT {LINES} FROM job WHERE id = ? AND finished IS NULL", id
             ):
+                self._database.query(f"UPDATE job SET owner = NULL, {change} WHERE id = ?", *values, id)
                 self._note(id, now, event, text)
                 self._unblock(file, resource)
 

@@ -53,7 +53,7 @@ class Journal:
 
     def note_trouble(self, topic: str, kind: str, text: str, now: float) -> None:
         changed = self._database.execute(
-            "INSERT INTO troubles VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET text = ?3 WHERE text != ?3",
+            "INSERT INTO troubles VALUES (?1, ?2, ?3, ?4) ON CONFLICT (topic) DO UPDATE SET text = ?3 WHERE text != ?3",
             topic,
             kind,
             text,
@@ -69,9 +69,9 @@ class Journal:
     def note_arrivals(self, files: Sequence[Arrival], now: float) -> None:
         delays = [max(0.0, file.delay) for file in files if file.delay is not None]
         self._database.execute(
-            """INSERT INTO arrivals VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE SET files = files + ?2,
-               bytes = bytes + ?3, timed = timed + ?4, delay_total = delay_total + ?5, delay_most = max(delay_most, ?6)
-            """,
+            """INSERT INTO arrivals VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (start) DO UPDATE
+               SET files = files + ?2, bytes = bytes + ?3, timed = timed + ?4, delay_total = delay_total + ?5,
+               delay_most = max(delay_most, ?6)""",
             int(now // PERIOD * PERIOD),
             len(files),
             float(sum(file.size or 0 for file in files)),

@@ -69,7 +69,8 @@ class LocalQueues:
     def remove_consumer(self, name: str, now: float) -> None:
         """What it held waits again, in its old place."""
         with self.transaction():
-            for (queue,) in self._db.query("DELETE FROM consumer WHERE name = ? RETURNING queue", name):
+            for (queue,) in self._db.query("SELECT queue FROM consumer WHERE name = ?", name):
+                self._db.execute("DELETE FROM consumer WHERE name = ?", name)
                 self._db.execute("UPDATE queue SET last_used = ? WHERE name = ?", now, queue)
                 self._db.execute(
                     "UPDATE message SET holder = NULL, redelivered = 1 WHERE queue = ? AND holder = ?", queue, name

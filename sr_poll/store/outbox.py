@@ -59,26 +59,27 @@ class Outbox:
 
     def hold(self, turn: int, hold: str, note: str | None = None, prepared: str | None = None) -> None:
         """Only while its file is listed. The record of one that has gone goes too, as in `Record.mark_gone`."""
-        rows = self._database.query(
-            f"UPDATE files SET hold = ?, note = ?, prepared = ? WHERE {READY} AND turn = ? RETURNING gone_at, details",
-            *(hold, note, prepared, turn),
-        )
-        # Tested here, since SQLite 3.40 gets IS NULL wrong within RETURNING.
-        if any(gone_at and not details for gone_at, details in rows):
-            self._database.execute("DELETE FROM files WHERE hold = ? AND turn = ?", hold, turn)
+        with self._database.transaction():
+            if self._database.execute(
+                f"UPDATE files SET hold = ?, note = ?, prepared = ? WHERE {READY} AND turn = ?",
+                *(hold, note, prepared, turn),
+            ):
+                self._database.execute(
+                    "DELETE FROM files WHERE hold = ? AND turn = ? AND gone_at AND details IS NULL", hold, turn
+                )
 
     def release(self, hold: str) -> None:
         self._database.execute("UPDATE files SET hold = NULL WHERE hold = ?", hold)
 
     def release_any(self, hold: str) -> int:
         """Let one go, by chance, so that a hopeless one stands in nobody's way. Returns its turn."""
-        rows = self._database.query(
-            """UPDATE files SET hold = NULL
-               WHERE hold = ?1 AND turn = (SELECT turn FROM files WHERE hold = ?1 ORDER BY random() LIMIT 1)
-               RETURNING turn""",
-            hold,
-        )
-        return int(rows[0][0]) if rows else 0
+        with self._database.transaction():
+            for (turn,) in self._database.query(
+                "SELECT turn FROM files WHERE hold = ? ORDER BY random() LIMIT 1", hold
+            ):
+                self._database.execute("UPDATE files SET hold = NULL WHERE hold = ? AND turn = ?", hold, turn)
+                return int(turn)
+        return 0
 
     def release_all(self) -> None:
         """For a start: the config, and so the route and the plugins, may have changed."""

@@ -275,9 +275,8 @@ class Record:
         return int(rows[0][0]) if rows else None
 
     def _made_id(self, directory: str) -> int:
-        return self._id(directory) or int(
-            self._database.query("INSERT INTO directories (path) VALUES (?) RETURNING id", to_bytes(directory))[0][0]
-        )
+        sql = "INSERT INTO directories (path) VALUES (?)"
+        return self._id(directory) or self._database.insert(sql, to_bytes(directory))
 
 
 def _without_repeats(files: Sequence[Known]) -> Iterator[list[Known]]:
