@@ -340,7 +340,7 @@ class ChangeDetector:
             details = dump_announcement(linked._replace(changed=changed))
         since = still.since if still else seen
         recheck_at = None if reply is NOT_ASKED else self._recheck_at(entry, reply, since, max(view.asked, since))
-        return Known(
+        return Known(  # by position, as keywords would slow a first pass by a tenth
             entry.name,
             entry.size,
             entry.size_exact,

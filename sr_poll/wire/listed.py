@@ -54,4 +54,4 @@ def read(field: object, base_url: str, path: str) -> Listed | None:
 
 def _guard(base_url: str, path: str) -> str:
     location = f"{base_url.rstrip('/')}/{path.lstrip('/')}"
-    return f"{zlib.crc32(to_bytes(location)):08x}"
+    return zlib.crc32(to_bytes(location)).to_bytes(4).hex()

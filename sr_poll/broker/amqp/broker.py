@@ -4,11 +4,13 @@ import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from itertools import takewhile
+from functools import lru_cache
+from itertools import starmap, takewhile
 from typing import Any
 
 import pika
 from pika.channel import Channel
+from pika.data import encode_short_string, encode_value
 from pika.exceptions import AMQPError
 
 from sr_poll.broker.amqp.session import AmqpSession, ChannelRefused
@@ -88,28 +90,49 @@ def milliseconds(seconds: float) -> int:
 
 
 class _Properties(pika.BasicProperties):
-    """Refuses here what the broker would answer by closing the channel on the whole batch."""
+    """Encodes what recurs from one message to the next only once.
+
+    It refuses here what the broker would answer by closing the channel on the whole batch.
+    """
 
     def __init__(self, message: Message, number: int, room: int) -> None:
-        super().__init__(
-            message.content_type,
-            "utf-8",
-            dict(message.headers) or None,
-            2 if message.persistent else 1,
-            expiration=str(milliseconds(message.ttl)) if message.ttl else None,
-            message_id=str(number),  # a returned message carries no other clue to which one it is
-        )
-        self._room = room
         if len(message.body) > LARGEST_BODY:
             raise ValueError(f"its body is over {LARGEST_BODY} bytes")
         if "CC" in message.headers or "BCC" in message.headers:
             raise ValueError("RabbitMQ keeps the headers CC and BCC for routing")
+        before, after = _around_headers(message.content_type, message.persistent, message.ttl)
+        table = b"".join(starmap(_header, message.headers.items()))
+        id = b"%d" % number  # a returned message carries no other clue to which one it is
+        self._encoded = b"%b%b%b%b%c%b" % (before, len(table).to_bytes(4), table, after, len(id), id)
+        if len(self._encoded) > room:
+            raise ValueError(f"its headers are over {room} bytes")
 
     def encode(self) -> list[bytes]:
-        pieces = super().encode()
-        if sum(map(len, pieces)) > self._room:
-            raise ValueError(f"its headers are over {self._room} bytes")
-        return pieces
+        return [self._encoded]
+
+
+@lru_cache(maxsize=16)
+def _around_headers(content_type: str, persistent: bool, ttl: float | None) -> tuple[bytes, bytes]:
+    """The encoded properties before the table of headers, and those between it and the message's id."""
+    expiration = str(milliseconds(ttl)) if ttl else None
+    sample = pika.BasicProperties(content_type, "utf-8", {}, 1 + persistent, expiration=expiration, message_id="")
+    before, _, after = b"".join(sample.encode()).rpartition(bytes(4))
+    return before, after[:-1]
+
+
+def _header(name: str, value: Any) -> bytes:
+    if type(value) is str:
+        text = value.encode()
+        return b"%bS%b%b" % (_header_name(name), len(text).to_bytes(4), text)
+    pieces = [_header_name(name)]
+    encode_value(pieces, value)
+    return b"".join(pieces)
+
+
+@lru_cache(maxsize=256)
+def _header_name(name: str) -> bytes:
+    encode_short_string(pieces := list[bytes](), name)
+    return b"".join(pieces)
 
 
 class AmqpPublisher:
