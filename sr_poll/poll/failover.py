@@ -13,7 +13,7 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import suppress
 from itertools import groupby
@@ -27,8 +27,7 @@ from sr_poll.config.model import Binding, Config
 from sr_poll.errors import BrokerError, Error
 from sr_poll.model import DAY, Message
 from sr_poll.poll.targets import memory
-from sr_poll.runtime.health import Health
-from sr_poll.store.database import Database
+from sr_poll.runtime.context import Context
 from sr_poll.store.facts import Facts
 from sr_poll.store.record import FileHistory, Known, Record
 from sr_poll.system.vip import has_address
@@ -55,15 +54,11 @@ def node_queue(config: Config, credentials: Credentials, node: str) -> Queue:
 
 
 class Failover:
-    def __init__(
-        self,
-        config: Config,
-        database: Database,
-        credentials: Credentials,
-        health: Health,
-        on_change: Callable[[], None],
-    ) -> None:
-        self._config, self._database, self._health, self._on_change = config, database, health, on_change
+    """The announcer's `Gate`."""
+
+    def __init__(self, context: Context) -> None:
+        config, database, credentials = context.config, context.database, context.credentials
+        self._config, self._database, self._health, self._on_change = config, database, context.health, context.wake
         self._record, self._facts = Record(database), Facts(database)
         self._node: str = self._facts.get("node") or f"{socket.gethostname().split('.')[0]}_{secrets.token_hex(4)}"
         self._facts.set("node", self._node)
@@ -88,7 +83,8 @@ class Failover:
     def close(self) -> None:
         self._closing.set()
         self._woken.set()
-        self._thread.join()
+        if self._thread.is_alive():
+            self._thread.join()
 
     def wait_for_role(self) -> bool:
         self._decided.wait()

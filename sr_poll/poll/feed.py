@@ -1,17 +1,15 @@
 """sr_poll: each feed on a thread of its own, with passes at their times and the announcer beside them."""
 
 import logging
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 
 from sr_poll import backoff
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
-from sr_poll.errors import Error
-from sr_poll.hooks import Hooks
+from sr_poll.errors import Error, StateError
 from sr_poll.poll.address import FeedAddress
 from sr_poll.poll.clock import Clock
 from sr_poll.poll.expect import Expectations
@@ -20,10 +18,8 @@ from sr_poll.poll.posts import Posts
 from sr_poll.poll.result import PassResult
 from sr_poll.poll.scan import Lister, Scan
 from sr_poll.remote.pool import Pool
-from sr_poll.runtime.announcer import Announcer
-from sr_poll.runtime.control import Control
-from sr_poll.runtime.health import Health
-from sr_poll.store.database import Database
+from sr_poll.runtime.context import Context
+from sr_poll.runtime.control import Control, Offer
 from sr_poll.store.facts import Facts
 from sr_poll.store.record import Known, Record
 
@@ -40,52 +36,48 @@ STOP_GRACE = 3.0
 class Feed:
     def __init__(self, config: Config, pool: Pool, credentials: Credentials, control: Control) -> None:
         """Opens the state and loads the plugins, or raises."""
-        self._config, self._control, settings = config, control, config.settings
-        self._hooks = Hooks(config, credentials, instance=control.instance)
-        database = self._database = Database(config.state_file, statements=STATEMENTS)
-        database.verify()
-        self._facts = Facts(database)
-        self._health = Health(config, database, credentials, lambda alert: self._hooks.notify("on_alert", alert=alert))
+        self._context = context = Context(config, control, credentials, statements=STATEMENTS)
+        with ExitStack() as unless_started:
+            unless_started.enter_context(context)
+            self._set_up(context, pool)
+            context.start()
+            unless_started.pop_all()
+
+    def _set_up(self, context: Context, pool: Pool) -> None:
+        config, database, credentials, hooks = context.config, context.database, context.credentials, context.hooks
+        self._config, self._control, self._health, settings = config, context.control, context.health, config.settings
+        self._database, self._facts = database, Facts(database)
         address = FeedAddress(settings, credentials)
-        self.announcer = Announcer(config, database, credentials, self._hooks, self._health, address.announcement)
         self._source: Lister | Posts
-        if self._hooks.polls(address.scheme):
-            self._source = Posts(config, database, self._hooks, Clock(), self._queue_posts)
+        if hooks.polls(address.scheme):
+            self._source = Posts(config, database, hooks, Clock(), self._queue_posts)
         else:
-            scan = Scan(config, database, pool.site(settings.destination, settings), credentials, self._hooks, Clock())
-            self._source = Lister(config, database, scan, Clock(), self.announcer.wake)
-        self._expectations = Expectations(config, database, self._health, self._hooks)
-        self._woken = threading.Event()
+            scan = Scan(config, database, pool.site(settings.destination, settings), credentials, hooks, Clock())
+            self._source = Lister(config, database, scan, Clock(), context.wake_announcer)
+        self._expectations = Expectations(config, database, self._health, hooks)
         self._failover = None
         if settings.failover or settings.vip:
-            self._failover = Failover(config, database, credentials, self._health, self._wake)
-            self.announcer.may_send = self._failover.may_announce
-            self.announcer.on_confirmed = self._failover.share
-            self.announcer.unshared = self._failover.unshared
+            self._failover = context.resources.enter_context(closing(Failover(context)))
         else:
             self._facts.set("role", None)
             self._health.fine("failover")
+        context.add_announcer(address.announcement, self._failover)
         self._failures = 0
         self._pass_at = time.monotonic()
         self._scheduled_at = self._next_on_schedule()
-        self._heartbeat_at = time.monotonic() + settings.heartbeat
         self._asked_now = self._facts.get("now", 0)
         self._asked_while_resting = False
-        self._hooks.notify("on_start")
-        control.listen(self._wake)
+
+    @property
+    def announced(self) -> int:
+        return self._context.announced
 
     def run(self) -> bool:
-        control = self._control
-        with ExitStack() as cleanup:
-            for close in (self._database.close, self._health.close, lambda: self._hooks.notify("on_stop")):
-                cleanup.callback(close)
+        with self._context as context:
             if self._failover:
                 self._failover.start()
-                cleanup.callback(self._failover.close)
-            self.announcer.start()
-            listed = self._run_once() if control.once else self._run_until_stopped()
-            sent = self.announcer.finish(self._config.settings.timeout if control.once else 10, control.stopping)
-            return listed and (sent or not control.once)
+            listed = self._run_once() if self._control.once else self._run_until_stopped()
+            return context.finish() and listed
 
     def _run_once(self) -> bool:
         if self._failover and not self._failover.wait_for_role():
@@ -93,25 +85,27 @@ class Feed:
         if self._is_resting():
             log.info("%s: no pass, as this feed is paused or on standby", self._config.label)
             return True
-        fine = self._guarded_pass()
-        while (due := self._next_look()) is not None:
-            if self._control.stopping.wait(min(due - time.monotonic(), LONGEST_WAIT)):
-                return False
-            fine &= self._look_again()
-        self._expectations.check(time.time())
+        with self._context.surviving():
+            fine = self._guarded_pass()
+            while (due := self._next_look()) is not None:
+                if self._control.stopping.wait(min(due - time.monotonic(), LONGEST_WAIT)):
+                    return False
+                fine &= self._look_again()
+            self._expectations.check(time.time())
         return fine
 
     def _run_until_stopped(self) -> bool:
         if self._scheduled_at is not None:
             self._pass_at = float("inf")
         while not self._control.stopping.is_set():
-            self._woken.clear()
+            idle = 0.0
             try:
-                wait = self._see_to_what_is_due()
+                with self._context.surviving():
+                    idle = self._see_to_what_is_due()
             except Exception as error:
                 self._crashed(error)
-                wait = LONGEST_WAIT
-            self._woken.wait(wait)
+                idle = LONGEST_WAIT
+            self._context.wait(min(idle, self._context.heartbeat()))
         return True
 
     def _see_to_what_is_due(self) -> float:
@@ -128,13 +122,10 @@ class Feed:
         self._look_again()
         if not resting:
             self._expectations.check(time.time())
-        if time.monotonic() >= self._heartbeat_at:
-            self._heartbeat_at = time.monotonic() + self._config.settings.heartbeat
-            self._hooks.notify("on_heartbeat")
-        times = [self._heartbeat_at, self._next_look()]
+        times = [self._next_look()]
         if not resting:
             times += [self._pass_at, self._scheduled_at and self._scheduled_at - time.time() + time.monotonic()]
-        return min(1 if resting else LONGEST_WAIT, *(at - time.monotonic() for at in times if at is not None))
+        return min([1 if resting else LONGEST_WAIT, *(at - time.monotonic() for at in times if at is not None)])
 
     def _is_resting(self) -> bool:
         standby = self._failover is not None and not self._failover.may_poll()
@@ -162,8 +153,11 @@ class Feed:
             self._database.rest()
         except Exception as error:
             result.problems.append(str(error))
+            if isinstance(error, StateError):
+                raise
             self._crashed(error)
-        self._plan_next_pass(started, result)
+        finally:
+            self._plan_next_pass(started, result)
         return result.complete and not result.problems
 
     def _look_again(self) -> bool:
@@ -215,14 +209,10 @@ class Feed:
 
     def _queue_posts(self, directory: str, files: list[Known]) -> None:
         Record(self._database).append(directory, files, time.time())
-        self.announcer.wake()
-
-    def _wake(self) -> None:
-        self._woken.set()
-        self.announcer.wake()
+        self._context.wake_announcer()
 
 
-def run(config: Config, control: Control) -> bool:
+def run(config: Config, control: Control, _offer: Offer | None = None) -> bool:
     credentials = Credentials()
     with closing(Pool(credentials)) as pool, ThreadPoolExecutor(len(config.members)) as threads:
         opened: list[Feed | Error] = []
@@ -251,11 +241,13 @@ def run(config: Config, control: Control) -> bool:
             return feed.run()
 
         running = [threads.submit(run_feed, *pair) for pair in zip(config.members, opened, strict=True)]
-        control.progress = lambda: (
-            f"{sum(feed.announcer.announced for feed in opened if isinstance(feed, Feed)):,} announced"
-        )
-        control.ready()
-        while wait(running, timeout=0.5).not_done:
-            if control.stopping.is_set() and wait(running, timeout=STOP_GRACE).not_done:
+        control.ready(lambda: f"{sum(feed.announced for feed in opened if isinstance(feed, Feed)):,} announced")
+        while (progress := wait(running, 0.5, FIRST_EXCEPTION)).not_done:
+            if control.once and not control.stopping.is_set():
+                wait(running, 0.5)  # the other feeds make their pass all the same
+            elif any(feed.exception() for feed in progress.done):
+                control.stop()  # the worker ends with that error, and its supervisor replaces it
+            if control.stopping.is_set() and wait(running, STOP_GRACE).not_done:
                 pool.close()  # a server that hangs must not hold up the stop
-        return all(feed.result() for feed in running)
+        results = [feed.result() for feed in running]
+        return all(results)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from itertools import takewhile
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 from urllib.parse import urlsplit
 
 from sr_poll import backoff
@@ -29,6 +29,7 @@ from sr_poll.wire import Encoder, decode, dump_announcement, load_announcement
 
 log = logging.getLogger(__name__)
 
+IDLE_WAIT = 2.0
 PROBE_EVERY = 2.0
 PROBES_A_SECOND = 200
 ERROR_BACKOFF = backoff.Backoff(1, 60)
@@ -107,6 +108,18 @@ def post_exchanges(settings: Settings) -> list[str]:
     return [f"{name}{number:02}" for number in range(settings.post_exchange_split)] or [name]
 
 
+class Gate(Protocol):
+    """What another node needs of the announcer, so that it can take over."""
+
+    def may_announce(self) -> bool: ...
+
+    def share(self, first: int, last: int) -> None:
+        """These turns are confirmed, and about to leave the outbox."""
+
+    def unshared(self) -> int:
+        """How many are confirmed that a node which took over would send again."""
+
+
 class _Sent(NamedTuple):
     file: Pending
     announcement: Announcement
@@ -129,11 +142,12 @@ class Announcer:
         hooks: Hooks,
         health: Health,
         describe: Callable[[Pending], Announcement] | None = None,
+        gate: Gate | None = None,
     ) -> None:
         """`describe` makes the announcement of a row that does not carry its own."""
         settings = self._settings = config.settings
         self._label, self._database, self._hooks, self._health = config.label, database, hooks, health
-        self._describe = describe
+        self._describe, self._gate = describe, gate
         self._outbox = Outbox(database)
         host = urlsplit(without_password(settings.post_broker[0])).hostname if settings.post_broker else None
         self._encoder = Encoder(settings, host or "localhost")
@@ -149,10 +163,8 @@ class Announcer:
         self._give_up_at: float | None = None
         self._patience = 0.0
         self._thread = threading.Thread(target=self._run, name=f"announce {config.label}", daemon=True)
-        self.may_send: Callable[[], bool] = lambda: True
-        self.on_confirmed: Callable[[int, int], None] = lambda _first, _last: None
-        self.unshared: Callable[[], int] = lambda: 0  # confirmed, but a node that took over would send them again
-        self.idle_wait = 2.0
+        self._halted = False
+        self.idle_wait = IDLE_WAIT
         self.announced = 0
 
     def start(self) -> None:
@@ -171,14 +183,26 @@ class Announcer:
         self.wake()
         while self._thread.is_alive():
             if stopping.is_set():
-                self.may_send = lambda: False
-                self.wake()
+                self._halt()
             self._thread.join(0.05)
         if held := self._outbox.held():
             log.warning(
                 "%s: %d held, as no queue on %s is bound to them", self._label, held, self._settings.post_exchange
             )
         return not (self._outbox.backlog() or self._outbox.failed())
+
+    def close(self) -> None:
+        """For an end that did not come to `finish`. What is in flight goes again at the next start."""
+        self._patience = self._give_up_at = 0
+        self._halt()
+        self._thread.join(IDLE_WAIT)
+
+    def _halt(self) -> None:
+        self._halted = True
+        self.wake()
+
+    def _may_send(self) -> bool:
+        return not self._halted and (self._gate is None or self._gate.may_announce())
 
     def _run(self) -> None:
         failures = 0
@@ -188,12 +212,12 @@ class Announcer:
             try:
                 self._step(finishing)
                 failures = 0
-                if finishing and not self._flights and not (self.may_send() and self._outbox.ready(0, 1)):
+                if finishing and not self._flights and not (self._may_send() and self._outbox.ready(0, 1)):
                     break
             except Exception as error:
                 failures += 1
                 wait = self._recover(error, failures)
-                if finishing and (failures > 2 or not self.may_send()):
+                if finishing and (failures > 2 or not self._may_send()):
                     break
             if self._give_up_at is not None and time.monotonic() > self._give_up_at:
                 break
@@ -229,7 +253,7 @@ class Announcer:
                 self._holds.review()
         elif review_due:
             return
-        while self.may_send() and self._room() >= BATCH:
+        while self._may_send() and self._room() >= BATCH:
             if not (files := self._outbox.ready(self._cursor, BATCH)):
                 break
             self._send(broker, files)
@@ -238,7 +262,7 @@ class Announcer:
             self._step(finishing)
 
     def _room(self) -> int:
-        return WINDOW - sum(len(flight.sent) for flight in self._flights) - self.unshared()
+        return WINDOW - sum(len(flight.sent) for flight in self._flights) - (self._gate.unshared() if self._gate else 0)
 
     def _connect(self) -> Broker | None:
         if self._link is None:
@@ -317,7 +341,8 @@ class Announcer:
             for sent, outcome in landed if len(routed) < len(landed) else ():
                 if outcome is not Outcome.ROUTED:
                     self._hold(sent, outcome)
-            self.on_confirmed(first, last)
+            if self._gate:
+                self._gate.share(first, last)
             self._outbox.confirm(first, last, now)
             self._health.arrived([_arrival(sent.file, now) for sent in routed])
         self._flights = [flight for flight in self._flights if flight.sent[0].file.turn > last]

@@ -1,23 +1,44 @@
-"""What a running program is told from outside."""
+"""What passes between a running program and whoever runs it."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+
+Offer = Callable[[Sequence[str]], None]  # queues files for sr_work, durably
 
 
 class Control:
-    """Handed to each program's `run(config, control) -> bool`, which returns whether all went well."""
+    """One for each process. Every entry point is `run(config, control, offer) -> bool`: whether all went well."""
 
-    def __init__(self, once: bool = False, instance: int = 0, on_ready: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self,
+        once: bool = False,
+        instance: int = 0,
+        on_ready: Callable[[], None] = lambda: None,
+        on_not_started: Callable[[str, str | None], None] = lambda _feed, _reason: None,
+    ) -> None:
         self.once = once  # do what is there to do, finish it and return
         self.instance = instance
-        self.ready = on_ready  # the program calls this when its state is open and its plugins are loaded
-        self.not_started: Callable[[str, str | None], None] = lambda _feed, _reason: None  # None: it has now
-        self.progress: Callable[[], str] = lambda: ""  # the program may set this, for a terminal to show
         self.stopping = threading.Event()
+        self.progress: Callable[[], str] = lambda: ""
+        self._on_ready, self._on_not_started = on_ready, on_not_started
         self._listeners: list[Callable[[], None]] = []
 
+    @property
+    def is_first(self) -> bool:
+        """The first instance does what is done once for all."""
+        return self.instance <= 1
+
+    def ready(self, progress: Callable[[], str] = lambda: "") -> None:
+        """The program has started. `progress` says how far it has come, for a terminal to show."""
+        self.progress = progress
+        self._on_ready()
+
+    def not_started(self, feed: str, reason: str | None) -> None:
+        """With no reason, it has started after all."""
+        self._on_not_started(feed, reason)
+
     def listen(self, listener: Callable[[], None]) -> None:
-        """Have `listener` called, from any thread, on a stop and when a command has changed the stored state."""
+        """Have `listener` called, from any thread, on a stop and when another process has changed the state."""
         self._listeners.append(listener)
 
     def wake(self) -> None:

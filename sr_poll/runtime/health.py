@@ -55,7 +55,7 @@ class Health:
 
     def fine(self, topic: str) -> None:
         self._said.pop(topic, None)
-        if topic in self.topics():
+        if topic in self.topics() or (topic == "state" and self._unwritable):
             with self._writing():
                 self._journal.end_trouble(topic)
                 self._alert_on_change()

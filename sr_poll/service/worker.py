@@ -10,14 +10,17 @@ import signal
 import sys
 import threading
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pkgutil import resolve_name
 from queue import SimpleQueue
 from typing import NamedTuple
 
 from sr_poll.config.model import Config
 from sr_poll.errors import ConfigError, Error
-from sr_poll.runtime.control import Control
+from sr_poll.runtime.control import Control, Offer
 from sr_poll.service import logs
+from sr_poll.system import wakeup
 
 COLLECT_EVERY = 10.0
 OPEN_FILES = 10_240  # the most that macOS allows; 200 feeds need over a thousand
@@ -28,6 +31,17 @@ class Plan(NamedTuple):
 
     config: Config
     work: Config | None = None  # the one that a subscriber's `work` names
+
+    @contextmanager
+    def offering(self) -> Iterator[Offer | None]:
+        """The way to hand files to that config."""
+        if self.work is None:
+            yield None
+            return
+        from sr_poll.work.intake import Intake
+
+        with closing(Intake(self.work)) as intake:
+            yield intake.offer
 
 
 def prepare_process(config: Config) -> None:
@@ -63,22 +77,9 @@ def run(plan: Plan, control: Control) -> bool:
     prepare_process(config)
     _obey_signals(control)
     threading.Thread(target=_collect_garbage, name="collect", daemon=True).start()
-    if config.program == "poll":
-        from sr_poll.poll.feed import run as poll
-
-        return poll(config, control)
-    if config.program == "work":
-        from sr_poll.work.worker import run as work
-
-        return work(config, control)
-    from sr_poll.subscribe.run import run as subscribe
-
-    if plan.work is None:
-        return subscribe(config, control)
-    from sr_poll.work.intake import Intake
-
-    with closing(Intake(plan.work)) as intake:
-        return subscribe(config, control, intake.offer)
+    entry_point = resolve_name(f"sr_poll.{config.traits.entry_point}")
+    with wakeup.listening(config.state_dir, control.instance, control.wake), plan.offering() as offer:
+        return bool(entry_point(config, control, offer))
 
 
 def _obey_signals(control: Control) -> None:
@@ -111,8 +112,11 @@ def main() -> None:
 
     threading.Thread(target=die_with_the_supervisor, name="lifeline", daemon=True).start()
     logs.set_up(plan.config.settings)
-    control = Control(instance=instance, on_ready=lambda: tell(ready=True))
-    control.not_started = lambda feed, reason: tell(feed=feed, reason=reason)
+    control = Control(
+        instance=instance,
+        on_ready=lambda: tell(ready=True),
+        on_not_started=lambda feed, reason: tell(feed=feed, reason=reason),
+    )
     status = 1
     try:
         status = 0 if run(plan, control) else 1

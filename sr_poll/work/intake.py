@@ -11,10 +11,10 @@ from sr_poll.config.model import Config
 from sr_poll.errors import ConfigError, StateError
 from sr_poll.store.database import Database
 from sr_poll.store.items import real_path
+from sr_poll.system.wakeup import wake
 from sr_poll.watch.stamps import look
 from sr_poll.work.plan import Planner
 from sr_poll.work.stage import Stage
-from sr_poll.work.wakeup import wake_workers
 
 AnyPath = str | os.PathLike[str]
 
@@ -41,7 +41,7 @@ class Intake:
                     raise StateError(f"cannot queue {path}: {error.strerror}") from error
                 if stamp:
                     self._planner.admit(path, stamp, time.time())
-        wake_workers(self._stage.config)
+        wake(self._stage.config.state_dir)
 
     def add(self, step: str, file: AnyPath | None, params: dict[str, Any]) -> int:
         """Queue a step and those after it, whether or not they have run before. Returns the job's id."""
@@ -54,7 +54,7 @@ class Intake:
             raise ConfigError(f"the parameters of a job must fit in JSON: {error}") from error
         then = self._stage.followers(step, path)
         id = self._planner.add_by_hand(self._stage.step(step), path, params, then, time.time())
-        wake_workers(self._stage.config)
+        wake(self._stage.config.state_dir)
         return id
 
     def reset(self, step: str, file: AnyPath) -> str:
@@ -70,7 +70,7 @@ class Intake:
             if self._stage.step(step) not in self._stage.steps_for(*found[0].paths):
                 raise ConfigError(f"the step {step} does not apply to {name}; `add` runs it all the same")
             self._planner.reset(found[0], step, time.time())
-        wake_workers(self._stage.config)
+        wake(self._stage.config.state_dir)
         return found[0].path
 
     def close(self) -> None:

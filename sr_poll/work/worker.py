@@ -4,15 +4,14 @@ import logging
 import math
 import os
 import selectors
+import socket
 import time
 from contextlib import ExitStack, closing, suppress
-from functools import partial
 
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
-from sr_poll.hooks import Hooks
-from sr_poll.runtime.control import Control
-from sr_poll.runtime.health import Health
+from sr_poll.runtime.context import Context
+from sr_poll.runtime.control import Control, Offer
 from sr_poll.store.database import Database
 from sr_poll.store.facts import Facts
 from sr_poll.store.items import MOVE, Stamp, forget
@@ -26,7 +25,6 @@ from sr_poll.work.plan import LINK_GRACE, Planner
 from sr_poll.work.provenance import Provenance
 from sr_poll.work.runner import GRACE, WAITING, Preflight, RunningJobs, claim_key
 from sr_poll.work.stage import Stage
-from sr_poll.work.wakeup import open_wakeup, wake_workers
 
 log = logging.getLogger(__name__)
 
@@ -35,35 +33,31 @@ BATCH = 200  # of files looked at between two rounds of jobs
 OWNERS_KEPT = 100
 
 
-def run(config: Config, control: Control) -> bool:
-    with ExitStack() as resources:
-        worker = StageWorker(config, control, resources)
+def run(config: Config, control: Control, _offer: Offer | None = None) -> bool:
+    with Context(config, control) as context:
+        worker = StageWorker(context)
+        context.start()
         control.ready()
         return worker.work()
 
 
 class StageWorker:
-    def __init__(self, config: Config, control: Control, resources: ExitStack) -> None:
-        self._control, self._stage, self._settings = control, Stage(config), config.settings
-        self._database = database = resources.enter_context(Database(config.state_file))
-        database.verify()
+    def __init__(self, context: Context) -> None:
+        config, control, database, resources = context.config, context.control, context.database, context.resources
+        self._context, self._control, self._database, self._health = context, control, database, context.health
+        self._stage, self._settings = Stage(config), config.settings
         # A power cut may then undo the last outcomes, and those jobs run again. What others queue is always synced.
         database.execute("PRAGMA synchronous = NORMAL")
         database.execute("PRAGMA wal_autocheckpoint = 3500")  # each checkpoint waits for the disk
         self._planner = Planner(self._stage, database)
         self._jobs = resources.enter_context(closing(self._planner.jobs))
-        credentials = Credentials()
-        self._hooks = hooks = Hooks(config, credentials, instance=control.instance)
-        health = Health(config, database, credentials, lambda alert: hooks.notify("on_alert", alert=alert))
-        self._health = resources.enter_context(closing(health))
-        post = _open_mail(config, credentials, database, resources)
+        post = _open_mail(config, context.credentials, database, resources)
 
         self._selector = resources.enter_context(selectors.DefaultSelector())
-        self._wakeup = open_wakeup(config)
-        resources.callback(os.close, self._wakeup)
+        self._wakeup, self._waker = map(resources.enter_context, socket.socketpair())
+        self._waker.setblocking(False)
         self._selector.register(self._wakeup, selectors.EVENT_READ, "wakeup")
-        wake = partial(wake_workers, config)
-        control.listen(wake)
+        control.listen(wake := self._wake)
 
         self._dead: set[str] = set()
         self._claims = Claims(self._settings.lease, self._enlist(), lambda owner: owner in self._dead)
@@ -79,9 +73,6 @@ class StageWorker:
             closing(RunningJobs(self._planner, self._claims, self._outcomes, self._provenance, self._selector, wake))
         )
         self._tick_at = self._tidy_at = 0.0
-        self._heartbeat_at = time.monotonic() + self._settings.heartbeat
-        hooks.notify("on_start")
-        resources.callback(hooks.notify, "on_stop")
 
     def work(self) -> bool:
         for directory in filter(None, (self._stage.move_to, self._stage.failed_to)):
@@ -143,9 +134,12 @@ class StageWorker:
     def _wait(self, until: float) -> set[object]:
         ready = {key.data for key, _ in self._selector.select(min(TICK, max(0, until - time.time())))}
         if "wakeup" in ready:
-            with suppress(BlockingIOError):
-                os.read(self._wakeup, 65536)
+            self._wakeup.recv(65536)
         return ready
+
+    def _wake(self) -> None:
+        with suppress(OSError):  # it is awake already, or has ended
+            self._waker.send(b"!")
 
     def _tick(self, now: float) -> None:
         self._tick_at = now + TICK
@@ -158,9 +152,7 @@ class StageWorker:
             self._outcomes.report()
         if not self._control.once:
             self._watcher.rescan_if_due(now)
-        if time.monotonic() >= self._heartbeat_at:
-            self._heartbeat_at = time.monotonic() + self._settings.heartbeat
-            self._hooks.notify("on_heartbeat")
+        self._context.heartbeat()
         if not self._claims.held:
             self._claims.tidy()
         if not 0 < self._tidy_at - now <= self._settings.rescan:
@@ -208,7 +200,7 @@ class StageWorker:
 
     def _open_events(self, resources: ExitStack) -> FsEvents | None:
         try:
-            events = resources.enter_context(closing(open_fs_events(partial(wake_workers, self._stage.config))))
+            events = resources.enter_context(closing(open_fs_events(self._wake)))
         except OSError as error:
             log.error("cannot watch for changes (%s), so files wait for a rescan", error.strerror)
             return None

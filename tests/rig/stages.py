@@ -19,14 +19,12 @@ from sr_poll.work.worker import run
 from tests.rig.processes import Daemon, wait_until
 
 WORKER = """
-import logging, signal, sys
+import logging, sys
 from sr_poll.config.load import load
 from sr_poll.runtime.control import Control
-from sr_poll.work.worker import run
+from sr_poll.service.worker import Plan, run
 logging.basicConfig(level="INFO")
-control = Control(on_ready=lambda: print("ready", flush=True))
-signal.signal(signal.SIGTERM, lambda *_: control.stop())
-run(load("work", sys.argv[1]), control)
+run(Plan(load("work", sys.argv[1])), Control(on_ready=lambda: print("ready", flush=True)))
 """
 
 

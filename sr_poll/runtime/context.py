@@ -1,0 +1,141 @@
+"""The frame of every program: its state, plugins and health, from its start to its stop.
+
+with Context(config, control) as context:
+    ...  # build the parts, and give those that need closing to `context.resources`
+    context.start()
+    control.ready()
+    while not control.stopping.is_set():
+        with context.surviving():
+            ...  # one round of work
+        context.wait(context.heartbeat())
+    return context.finish()
+"""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Self
+
+from sr_poll.config.credentials import Credentials
+from sr_poll.config.model import Config
+from sr_poll.errors import StateError
+from sr_poll.hooks import Hooks
+from sr_poll.model import Announcement
+from sr_poll.runtime.announcer import Announcer, Gate
+from sr_poll.runtime.control import Control
+from sr_poll.runtime.health import Health
+from sr_poll.store.database import Database
+from sr_poll.store.outbox import Pending
+from sr_poll.system import wakeup
+
+STATE_RETRY = 1.0
+STATE_RECOVERED_AFTER = 10.0  # a round that had nothing to write proves nothing
+STOP_PATIENCE = 10.0
+
+
+class Context:
+    """One for each state file. It leaves signals, the environment and the collector alone."""
+
+    def __init__(
+        self,
+        config: Config,
+        control: Control,
+        credentials: Credentials | None = None,
+        *,
+        report: Callable[[int, str], object] | None = None,
+        statements: int = 128,
+    ) -> None:
+        """Loads the plugins and opens the state, or raises. `report` is what a plugin's `msg.report_publish` calls."""
+        self.config, self.control, self.credentials = config, control, credentials or Credentials()
+        self.hooks = Hooks(config, self.credentials, instance=control.instance, report=report)
+        with ExitStack() as opened:
+            self.database = opened.enter_context(Database(config.state_file, statements=statements))
+            if control.is_first:
+                self.database.verify()
+            health = Health(
+                config, self.database, self.credentials, lambda alert: self.hooks.notify("on_alert", alert=alert)
+            )
+            self.health = opened.enter_context(closing(health))
+            self.resources = opened.pop_all()  # closed last to first, and before the state
+        self._announcer: Announcer | None = None
+        self._woken = threading.Event()
+        self._heartbeat_at = time.monotonic() + config.settings.heartbeat
+        self._state_fine_at = 0.0  # so that what an earlier run noted is cleared too
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.resources.close()
+
+    def add_announcer(
+        self, describe: Callable[[Pending], Announcement] | None = None, gate: Gate | None = None
+    ) -> None:
+        """For a program that fills the outbox, before `start`. The first instance announces for all."""
+        if self.control.is_first:
+            parts = self.config, self.database, self.credentials, self.hooks, self.health
+            self._announcer = Announcer(*parts, describe, gate)
+
+    @property
+    def announced(self) -> int:
+        return self._announcer.announced if self._announcer else 0
+
+    def start(self) -> None:
+        """Call the on_start plugins, which may raise, and begin to announce."""
+        self.hooks.notify("on_start")
+        self.resources.callback(self.hooks.notify, "on_stop")
+        self.control.listen(self.wake)
+        if self._announcer:
+            self._announcer.start()
+            self.resources.callback(self._announcer.close)
+
+    def finish(self) -> bool:
+        """Let the announcer end its work. False if `once` leaves something unsent."""
+        once = self.control.once
+        patience = self.config.settings.timeout if once else STOP_PATIENCE
+        return not self._announcer or self._announcer.finish(patience, self.control.stopping) or not once
+
+    def heartbeat(self) -> float:
+        """Call the on_heartbeat plugins if it is time to. Returns the seconds until it is next."""
+        if time.monotonic() >= self._heartbeat_at:
+            self._heartbeat_at = time.monotonic() + self.config.settings.heartbeat
+            self.hooks.notify("on_heartbeat")
+        return self._heartbeat_at - time.monotonic()
+
+    def wait(self, seconds: float) -> None:
+        """Or until `wake`. Look for work after this and not before, so that no wake is lost."""
+        self._woken.wait(seconds)
+        self._woken.clear()
+
+    def wake(self) -> None:
+        self._woken.set()
+        if self._announcer:
+            self._announcer.wake()
+
+    def wake_announcer(self) -> None:
+        """Something was committed to the outbox."""
+        if self._announcer:
+            self._announcer.wake()
+        elif not self.control.is_first:
+            wakeup.wake(self.config.state_dir, instance=1)
+
+    @contextmanager
+    def surviving(self) -> Iterator[None]:
+        """Around each round of work. If the state cannot be written: say so, wait a little, and go on. `once` raises.
+
+        The caller keeps in memory whatever it has not committed, for its next round.
+        """
+        try:
+            yield
+        except StateError as error:
+            self.health.failing("state", str(error))
+            self._state_fine_at = time.monotonic() + STATE_RECOVERED_AFTER
+            if self.control.once:
+                raise
+            self.control.stopping.wait(STATE_RETRY)
+        else:
+            if time.monotonic() >= self._state_fine_at:
+                self._state_fine_at = math.inf
+                self.health.fine("state")
