@@ -105,7 +105,7 @@ def _first_that_opens(
             reasons.append(str(error))
             continue
         for reason in reasons:
-            log.warning("%s; using the next broker", reason, extra={"event": "broker_skipped"})
+            log.warning("%s; using the next broker", reason)
         return index, broker
     raise BrokerError("; ".join(reasons) or "no broker is named")
 

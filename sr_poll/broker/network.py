@@ -1,89 +1,17 @@
-"""What AMQP and MQTT connections have in common: their limits, TLS, and the replies and confirms still owed."""
+"""What became of each published message, from the broker's confirms."""
 
 import logging
-import ssl
-import threading
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any
 
 from sr_poll.broker.base import Outcome
-from sr_poll.config.endpoint import Endpoint
-from sr_poll.config.settings import Settings
-from sr_poll.errors import BrokerError, Unreachable
+from sr_poll.errors import BrokerError
 from sr_poll.model import Message
-from sr_poll.system.tls import client_context
 
 log = logging.getLogger(__name__)
 
-SILENCE = 7  # seconds without a word from a broker before we give it up
-CLOSING = 2  # seconds that a broker gets to say goodbye
 LARGEST_BODY = 16 * 2**20  # RabbitMQ 4 closes the channel on a larger one, failing every message around it
-
-
-class Silence:
-    """Counted in ticks and not by the clock, so that a pause of our own is not blamed on the broker."""
-
-    def __init__(self) -> None:
-        self._seconds = self._heard = 0
-
-    def tick(self, bytes_heard: int) -> None:
-        self._seconds = self._seconds + 1 if bytes_heard == self._heard else 0
-        self._heard = bytes_heard
-        if self._seconds >= SILENCE:
-            raise BrokerError(f"it has been silent for {SILENCE} s")
-
-
-def tls_context(endpoint: Endpoint, settings: Settings) -> ssl.SSLContext:
-    try:
-        return client_context(settings.ca_file, endpoint.client_cert, endpoint.client_key, endpoint.passphrase)
-    except Unreachable as error:
-        raise BrokerError(f"{endpoint.origin}: {error}") from error
-
-
-def explain(error: BaseException) -> str:
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"its certificate is not trusted ({error.verify_message}). Name a private CA with `ca_file`"
-    return str(error) or type(error).__name__
-
-
-class PendingReplies:
-    def __init__(self, broker: str, timeout: float) -> None:
-        self.failure: str | None = None
-        self._broker, self._timeout = broker, timeout
-        self._open: set[Future[Any]] = set()
-        self._lock = threading.RLock()
-
-    def new(self) -> Future[Any]:
-        future: Future[Any] = Future()
-        future.set_running_or_notify_cancel()
-        with self._lock:
-            if self.failure:
-                future.set_exception(BrokerError(self.failure))
-            else:
-                self._open.add(future)
-                future.add_done_callback(self._open.discard)
-        return future
-
-    def wait(self, future: Future[Any], timeout: float | None = None) -> Any:
-        timeout = min(timeout or self._timeout, self._timeout)
-        with suppress(TimeoutError):
-            return future.result(timeout)
-        self.fail(f"no answer in {timeout:g} s")
-        raise BrokerError(self.failure)
-
-    def fail(self, reason: str) -> None:
-        """The first reason is the one that is kept."""
-        with self._lock:
-            self.failure = self.failure or f"{self._broker}: {reason}"
-            broken = self._open.copy()
-        for future in broken:
-            with suppress(InvalidStateError):
-                future.set_exception(BrokerError(self.failure))
-
-    def check(self) -> None:
-        if self.failure:
-            raise BrokerError(self.failure)
 
 
 def fulfil(future: Future[Any], result: Any = None) -> None:
@@ -110,7 +38,7 @@ class PublishedBatch:
 
     def refuse(self, index: int, message: Message, reason: Exception) -> None:
         """For a message that cannot be put on the wire. It must not take the others down with it."""
-        log.warning("cannot send a message on %.300r: %.300r", message.topic, reason, extra={"event": "unsendable"})
+        log.warning("cannot send a message on %.300r: %.300r", message.topic, reason)
         self.settle(index, Outcome.REFUSED)
 
 

@@ -1,7 +1,6 @@
-"""One pika connection on a thread of its own, and the way to ask it things from another."""
+"""An AMQP session, on pika's loop."""
 
 import logging
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -18,12 +17,11 @@ from pika.exceptions import (
     StreamLostError,
 )
 
-from sr_poll.broker.network import CLOSING, SILENCE, PendingReplies, Silence, explain, fulfil, tls_context
+from sr_poll.broker.session import CLOSING, SILENCE, Session, explain, tls_context
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.config.settings import Settings
 from sr_poll.errors import BrokerError
 
-log = logging.getLogger(__name__)
 # pika logs each failure several times over, and at debug level the login frame.
 logging.getLogger("pika").setLevel(logging.CRITICAL + 1)
 
@@ -53,45 +51,18 @@ class _Connection(pika.SelectConnection):
         super()._deliver_frame_to_channel(value)
 
 
-class AmqpSession:
-    """Callbacks run on the connection's thread, as does all that is handed to `later` and `ask`."""
-
+class AmqpSession(Session):
     connection: _Connection
 
     def __init__(self, endpoint: Endpoint, vhost: str, settings: Settings, name: str) -> None:
-        self.origin = endpoint.origin
-        self.replies = PendingReplies(self.origin, settings.timeout)
-        self.blocked: str | None = None
-        self.each_second: Callable[[], None] = lambda: None
-        self._silence = Silence()
-        self._asking: Any = None
-        parameters = _parameters(endpoint, vhost, settings, name)
+        super().__init__(endpoint, settings)
+        self._parameters = _parameters(endpoint, vhost, settings, name)
         self._loop = IOLoop()
-        self._loop_lock = threading.Lock()
-        self._loop_ended = False
-        opened = self.replies.new()
-        self._thread = threading.Thread(target=self._run, args=(parameters, opened), name="amqp", daemon=True)
-        self._thread.start()
-        try:
-            self.replies.wait(opened, SILENCE + 1)
-        except BrokerError:
-            self.close()
-            raise
-
-    def later(self, action: Callable[[], object]) -> None:
-        """Does nothing once the connection has failed."""
-
-        def unless_failed() -> None:
-            if not self.replies.failure:
-                action()
-
-        self._schedule(unless_failed)
+        self.open()
 
     def ask(self, request: Callable[..., object], *arguments: Any, **options: Any) -> Any:
         """Call one of pika's methods that take a `callback`, and wait for what that is given."""
-        answer = self._asking = self.replies.new()
-        self.later(lambda: request(*arguments, **options, callback=lambda reply: fulfil(answer, reply)))
-        reply = self.replies.wait(answer)
+        reply = self._ask(lambda: request(*arguments, **options, callback=self._answered))
         if isinstance(reply, ChannelClosedByBroker):
             raise ChannelRefused(f"{self.origin}: {_words(reply)}", reply.reply_code)
         return reply
@@ -101,7 +72,7 @@ class AmqpSession:
 
         def on_close(_channel: Channel, reason: BaseException) -> None:
             if not vital and isinstance(reason, ChannelClosedByBroker):
-                fulfil(self._asking, reason)
+                self._answered(reason)
             else:
                 self.replies.fail(_words(reason))
 
@@ -111,46 +82,36 @@ class AmqpSession:
         channel: Channel = self.ask(start)
         return channel
 
-    def close(self) -> None:
-        self._schedule(self._say_goodbye)
-        if threading.current_thread() is not self._thread:
-            self._thread.join(CLOSING + 1)
-        self.replies.fail("the connection was closed")
-
     def _say_goodbye(self) -> None:
-        self.replies.fail("the connection was closed")
         if self.connection.is_open and not self.blocked:
             self.connection.close()
             self._loop.call_later(CLOSING, self.connection.abort)
         elif not self.connection.is_closing:
             self.connection.abort()
 
-    def _schedule(self, action: Callable[[], None]) -> None:
-        with self._loop_lock:
-            if not self._loop_ended:
-                self._loop.add_callback_threadsafe(action)
+    def _call_in_loop(self, action: Callable[[], Any]) -> None:
+        self._loop.add_callback_threadsafe(action)
 
-    def _run(self, parameters: pika.ConnectionParameters, opened: Any) -> None:
-        def on_open(connection: Any) -> None:
-            connection.add_on_connection_blocked_callback(self._on_blocked)
-            connection.add_on_connection_unblocked_callback(self._on_blocked)
-            self._tick()
-            fulfil(opened)
+    def _close_loop(self) -> None:
+        self._loop.close()
 
+    def _serve(self) -> None:
         try:
-            self.connection = _Connection(parameters, on_open, self._on_end, self._on_end, self._loop)
+            self.connection = _Connection(self._parameters, self._on_open, self._on_end, self._on_end, self._loop)
             self._loop.start()
         except Exception as error:
-            log.debug("the connection's thread failed", exc_info=True)
             self.replies.fail(_words(error))
             with suppress(Exception):  # the socket is closed by the loop
                 self.connection.abort()
                 self._loop.call_later(CLOSING, self._loop.stop)
                 self._loop.start()
-        finally:
-            with self._loop_lock:
-                self._loop_ended = True
-            self._loop.close()
+            raise
+
+    def _on_open(self, connection: Any) -> None:
+        connection.add_on_connection_blocked_callback(self._on_blocked)
+        connection.add_on_connection_unblocked_callback(self._on_blocked)
+        self._on_timer()
+        self._answered()
 
     def _on_end(self, _connection: Any, reason: BaseException) -> None:
         self.replies.fail(_words(reason))
@@ -159,15 +120,14 @@ class AmqpSession:
     def _on_blocked(self, _connection: Any, frame: Any) -> None:
         self.blocked = getattr(frame.method, "reason", None)
 
-    def _tick(self) -> None:
+    def _on_timer(self) -> None:
         try:
-            self._silence.tick(self.connection.bytes_received)
-            self.each_second()
+            self._tick(self.connection.bytes_received)
         except BrokerError as error:
             self.replies.fail(str(error))
             self.connection.abort()
         else:
-            self._loop.call_later(1, self._tick)
+            self._loop.call_later(1, self._on_timer)
 
 
 def _parameters(endpoint: Endpoint, vhost: str, settings: Settings, name: str) -> pika.ConnectionParameters:

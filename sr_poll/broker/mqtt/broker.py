@@ -36,7 +36,7 @@ KEPT_IF_NOT_DURABLE = 300
 NO_MATCHING_SUBSCRIBERS = 0x10
 PACKET_OVERHEAD = 9
 MOST_IN_FLIGHT = 2000
-TAGS_PER_SEAT = 2**48
+TAGS_PER_SLOT = 2**48
 
 
 class MqttConsumer:
@@ -75,13 +75,10 @@ class MqttConsumer:
         group = f"$share/{one_level(self._queue.name)}/" if shared else ""
         return [group + filter_of(binding) for binding in self._queue.bindings]
 
-    def unsubscribe(self, filters: list[str]) -> None:
-        self.session.ask(lambda: self.session.client.unsubscribe(filters))
-
     def subscribe(self) -> None:
         options = SubscribeOptions(qos=1, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
         wanted = [(each, options) for each in self.filters()]
-        reasons = self.session.ask(lambda: self.session.client.subscribe(wanted)) if wanted else ()
+        reasons = self.session.subscribe(wanted) if wanted else ()
         for (topic, _), reason in zip(wanted, reasons, strict=False):
             if reason.value != 1:
                 raise BrokerError(f"{self._origin}: it answered {reason} to a QoS 1 subscription to {topic}")
@@ -99,7 +96,7 @@ class MqttConsumer:
         return released == self._delivered
 
     def _round_trip(self) -> None:
-        self.unsubscribe(["sr_poll/nothing"])
+        self.session.unsubscribe(["sr_poll/nothing"])
 
     def _release(self, tags: list[int]) -> None:
         """MQTT wants acknowledgements in the order of arrival, so a later one waits for those before it."""
@@ -156,7 +153,7 @@ class MqttPublisher:
             outcome = Outcome.REFUSED
             if str(reason) != self._last_refusal:
                 self._last_refusal = str(reason)
-                log.warning("the broker refuses messages: %s", reason, extra={"event": "publish_refused"})
+                log.warning("the broker refuses messages: %s", reason)
         self._confirms.settle(number, outcome)
         self._fill_window()
 
@@ -234,7 +231,7 @@ class MqttBroker:
 
     def ack(self, tags: Sequence[int]) -> None:
         self.check()
-        for slot in {tag // TAGS_PER_SEAT for tag in tags}:
+        for slot in {tag // TAGS_PER_SLOT for tag in tags}:
             self._consumers[slot].ack(tags)
 
     def drained(self) -> bool:
@@ -268,7 +265,7 @@ class MqttBroker:
         for slot in wanted:
             if slot not in self._consumers and slots.take(slot):
                 consumer = self._consumers[slot] = self._consumer(slots, slot, queue, prefetch)
-                consumer.deliver_to(on_delivery, tags_from=slot * TAGS_PER_SEAT)
+                consumer.deliver_to(on_delivery, tags_from=slot * TAGS_PER_SLOT)
                 self._subscribe(consumer.open(), slots, slot)
                 self.retention = self.retention._replace(shortened_to=consumer.shortened_to)
 
@@ -280,7 +277,7 @@ class MqttBroker:
         slots.note_subscriptions(slot, [*wanted, *stale])
         consumer.subscribe()
         if stale and wanted:  # with no filter the queue is not ours to bind, nor to unbind
-            consumer.unsubscribe(stale)
+            consumer.session.unsubscribe(stale)
             slots.note_subscriptions(slot, wanted)
 
     def _consumer(self, slots: SessionSlots, slot: int, queue: Queue, prefetch: int = 1) -> MqttConsumer:

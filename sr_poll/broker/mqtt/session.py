@@ -1,15 +1,15 @@
-"""One MQTT 5 connection on a thread of its own, and the way to ask it things from another."""
+"""An MQTT 5 session. paho reads and writes the packets, but the loop is ours.
+
+paho's own takes much more CPU for each message, and cannot watch a descriptor above 1023.
+"""
 
 import io
-import logging
 import select
 import socket
 import ssl
-import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -17,13 +17,12 @@ from paho.mqtt.client import Client, MQTTv5, error_string
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import MalformedPacket, Properties, VariableByteIntegers  # type: ignore[attr-defined]
+from paho.mqtt.subscribeoptions import SubscribeOptions
 
-from sr_poll.broker.network import CLOSING, SILENCE, PendingReplies, Silence, explain, fulfil, tls_context
+from sr_poll.broker.session import CLOSING, SILENCE, Session, tls_context
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.config.settings import Settings
 from sr_poll.errors import BrokerError
-
-log = logging.getLogger(__name__)
 
 CHUNK = 2**18
 NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
@@ -105,53 +104,40 @@ class Identity(NamedTuple):
     window: int = 1  # how many unacknowledged messages the broker may send
 
 
-class MqttSession:
-    """Callbacks run on the connection's thread, as does all that is handed to `later` and `ask`."""
+class MqttSession(Session):
+    """A resumed session delivers at once, so set `client.on_message` before `open`."""
 
     resumed: bool
     limits: Properties  # as the broker states them
 
     def __init__(self, endpoint: Endpoint, settings: Settings, identity: Identity) -> None:
-        self.replies = PendingReplies(endpoint.origin, settings.timeout)
-        self.each_second: Callable[[], None] = lambda: None
+        super().__init__(endpoint, settings)
+        self._endpoint, self._identity = endpoint, identity
         self.client = _client(endpoint, settings, identity.client_id)
         self.client.on_connect = self._on_connect
         self.client.on_disconnect = self._on_disconnect
         self.client.on_subscribe = self.client.on_unsubscribe = self._on_answer
         self._actions: deque[Callable[[], object]] = deque()
-        self._asking: Future[Any] = self.replies.new()
         self._wake_reader, self._wake_writer = socket.socketpair()
         self._wake_writer.setblocking(False)
-        self._wake_lock = threading.Lock()
-        self._thread = threading.Thread(target=self._run, args=(endpoint, identity), name="mqtt", daemon=True)
 
-    def open(self) -> "MqttSession":
-        """A resumed session delivers at once, so set `client.on_message` first."""
-        self._thread.start()
-        self.replies.wait(self._asking, SILENCE)
-        return self
+    def subscribe(self, filters: list[tuple[str, SubscribeOptions]]) -> Any:
+        """The broker's reason code for each."""
+        return self._ask(lambda: self.client.subscribe(filters))
 
-    def later(self, action: Callable[[], object]) -> None:
-        """Does nothing once the connection has failed."""
-        if not self.replies.failure:
-            self._actions.append(action)
-            with self._wake_lock, suppress(OSError):
-                self._wake_writer.send(b"!")
+    def unsubscribe(self, filters: list[str]) -> None:
+        self._ask(lambda: self.client.unsubscribe(filters))
 
-    def ask(self, request: Callable[[], object]) -> Any:
-        """Subscribe or unsubscribe, and wait for the broker's reason codes."""
-        answer = self._asking = self.replies.new()
-        self.later(request)
-        return self.replies.wait(answer)
+    def _call_in_loop(self, action: Callable[[], object]) -> None:
+        self._actions.append(action)
+        with suppress(BlockingIOError):
+            self._wake_writer.send(b"!")
 
-    def close(self) -> None:
-        self.later(self._say_goodbye)
-        if threading.current_thread() is not self._thread:
-            self._thread.join(CLOSING + 1)
-        self.replies.fail("the connection was closed")
+    def _close_loop(self) -> None:
+        self._wake_reader.close()
+        self._wake_writer.close()
 
     def _say_goodbye(self) -> None:
-        self.replies.fail("the connection was closed")
         self.client.disconnect()
         self.client.loop_write()
         wire, deadline = self.client.wire, time.monotonic() + CLOSING
@@ -161,29 +147,20 @@ class MqttSession:
         while wire.real.recv(65536) and time.monotonic() < deadline:
             pass
 
-    def _run(self, endpoint: Endpoint, identity: Identity) -> None:
-        try:
-            properties = Properties(PacketTypes.CONNECT)
-            properties.SessionExpiryInterval = identity.kept_for
-            properties.ReceiveMaximum = min(identity.window or LARGEST_WINDOW, LARGEST_WINDOW)
-            port = endpoint.port or (8883 if endpoint.scheme == "mqtts" else 1883)
-            self.client.connect(
-                endpoint.host, port, KEEP_ALIVE, clean_start=not identity.kept_for, properties=properties
-            )
-            with self.client.wire.real as real:
-                real.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                self._serve()
-        except Exception as error:
-            log.debug("the connection's thread ended", exc_info=True)
-            self.replies.fail(explain(error))
-        finally:
-            with self._wake_lock:
-                self._wake_reader.close()
-                self._wake_writer.close()
-
     def _serve(self) -> None:
-        wire, silence, next_tick = self.client.wire, Silence(), time.monotonic() + 1
-        events = select.poll()  # paho's own loop cannot watch a descriptor above 1023
+        endpoint, identity = self._endpoint, self._identity
+        properties = Properties(PacketTypes.CONNECT)
+        properties.SessionExpiryInterval = identity.kept_for
+        properties.ReceiveMaximum = min(identity.window or LARGEST_WINDOW, LARGEST_WINDOW)
+        port = endpoint.port or (8883 if endpoint.scheme == "mqtts" else 1883)
+        self.client.connect(endpoint.host, port, KEEP_ALIVE, clean_start=not identity.kept_for, properties=properties)
+        with self.client.wire.real as real:
+            real.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._loop()
+
+    def _loop(self) -> None:
+        wire, next_tick = self.client.wire, time.monotonic() + 1
+        events = select.poll()
         events.register(self._wake_reader, select.POLLIN)
         while not self.replies.failure:
             self.client.loop_write()
@@ -198,8 +175,7 @@ class MqttSession:
                 self._actions.popleft()()
             if time.monotonic() >= next_tick:
                 next_tick = time.monotonic() + 1
-                silence.tick(wire.bytes_heard)
-                self.each_second()
+                self._tick(wire.bytes_heard)
                 self.client.ping()
 
     def _read(self) -> None:
@@ -214,14 +190,14 @@ class MqttSession:
         elif getattr(properties, "MaximumQoS", 1) < 1:
             self.replies.fail("it does not offer QoS 1, without which messages can be lost")
         self.resumed, self.limits = flags.session_present, properties
-        fulfil(self._asking)
+        self._answered()
 
     def _on_disconnect(self, _client: Any, _data: Any, flags: Any, reason: Any, _properties: Any) -> None:
         from_broker = flags.is_disconnect_packet_from_server
         self.replies.fail(f"it closed the connection: {reason}" if from_broker else "its reply is not MQTT 5")
 
     def _on_answer(self, _client: Any, _data: Any, _number: int, reasons: Any, _properties: Any) -> None:
-        fulfil(self._asking, reasons)
+        self._answered(reasons)
 
 
 def _client(endpoint: Endpoint, settings: Settings, client_id: str) -> BufferedClient:
