@@ -19,12 +19,12 @@ T = TypeVar("T")
 
 
 class Download:
-    def __init__(self, request: Request, worker: ConnectionThread) -> None:
+    def __init__(self, request: Request, thread: ConnectionThread) -> None:
         assert request.sink is not None
         self.position = 0
         self._request = request
         self._sink = request.sink
-        self._worker = worker
+        self._thread = thread
         self._facts = Entry(request.name)
         self.kept = self._call_sink(self._sink.kept)
 
@@ -37,7 +37,7 @@ class Download:
     def begin(self, facts: Entry, offset: int = 0, *, provable: bool | None = None) -> None:
         """`provable` says whether any rewrite would change the stamp. By default its age decides."""
         size = facts.size or 0
-        if size >= BIG and not self._request.big and not self._worker.host.admits_big(self._request, size):
+        if size >= BIG and not self._request.big and not self._thread.host.admits_big(self._request, size):
             raise Requeued
         if provable is None:
             provable = is_settled(facts, time.time())
@@ -47,18 +47,17 @@ class Download:
 
     def write(self, data: bytes | memoryview) -> None:
         self.position += len(data)
-        self._worker.deadline.progress(len(data))
+        self._thread.deadline.progress(len(data))
         self._call_sink(self._sink.write, data)
         if rate := self._request.settings.kbytes_ps:
-            seconds = len(data) / (rate * 1024)
-            self._worker.sleep(self._worker.host.allowance.bytes.book(seconds) + seconds)
+            self._thread.count_bytes(len(data), rate * 1024)
 
     def finish(self, after: Entry | None = None, *, may_be_longer: bool = False) -> Entry:
         """The result, given what the server says now that the last byte is here.
 
         With `may_be_longer`, more bytes than stated are the file if its facts have held still: the size is out of date.
         """
-        self._worker.deadline.check()
+        self._thread.deadline.check()
         understated = may_be_longer and after and (after.size, after.mtime) != (None, None)
         before = self._facts
         after = after or before
@@ -76,7 +75,7 @@ class Download:
         return ChangedMeanwhile(f"{self._request.path} changed or was cut short during the download: {how}")
 
     def _call_sink(self, method: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        deadline = self._worker.deadline
+        deadline = self._thread.deadline
         deadline.check()  # the request may have been given up on, and its sink with it
         deadline.pause()
         try:

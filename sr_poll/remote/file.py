@@ -7,11 +7,11 @@ import stat
 from collections.abc import Iterator
 
 from sr_poll.config.endpoint import Endpoint
-from sr_poll.errors import Missing, RemoteError, Unavailable, Unsupported
+from sr_poll.errors import Missing, RemoteError, Unavailable
 from sr_poll.model import SECOND, Entry, Kind, Listing
 from sr_poll.remote.download import CHUNK, Download, not_a_file
+from sr_poll.remote.one_at_a_time import OneAtATime
 from sr_poll.remote.request import Request
-from sr_poll.remote.scheduler import OneAtATime
 from sr_poll.remote.spool import Spool
 
 KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "dir", stat.S_IFLNK: "link"}
@@ -24,18 +24,6 @@ class FileConnection(OneAtATime):
     @staticmethod
     def address(endpoint: Endpoint) -> tuple[str, int]:
         return "", 0
-
-    def open(self) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
-
-    def identify(self) -> str:
-        raise Unsupported("file: has no key or certificate to pin")
-
-    def home(self, request: Request) -> str:
-        return "/"
 
     def list(self, request: Request) -> Listing:
         entries = []
@@ -59,8 +47,6 @@ class FileConnection(OneAtATime):
             raise not_a_file(request)
         return _entry(request.name, facts)
 
-    mtime = stat
-
     def real_path(self, request: Request) -> str:
         with _translated(request):
             return request.decode(os.path.realpath(request.raw_path, strict=True))
@@ -68,7 +54,7 @@ class FileConnection(OneAtATime):
     def fetch(self, request: Request) -> Entry:
         if self.stat(request).kind != "file":  # merely opening a device can set it off
             raise not_a_file(request)
-        download = Download(request, self.worker)
+        download = Download(request, self.thread)
         with _translated(request), open(request.raw_path, "rb", buffering=0, opener=_open_at_once) as file:
             before = os.fstat(file.fileno())
             if not stat.S_ISREG(before.st_mode):

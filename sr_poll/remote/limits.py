@@ -1,4 +1,4 @@
-"""Being a good guest: how many connections, requests and bytes a server is asked for."""
+"""How many connections, requests and bytes a server is asked for."""
 
 import threading
 import time
@@ -31,7 +31,7 @@ class Pace:
             self._free_at = max(self._free_at, time.monotonic() + seconds)
 
 
-class Allowance:
+class HostLimits:
     """The strictest limits among the feeds that use a server, and what the server itself has put up with."""
 
     def __init__(self) -> None:

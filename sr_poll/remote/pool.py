@@ -90,12 +90,12 @@ class Pool:
         with self._lock:
             self._closed = True
             hosts = list(self._hosts.values())
-        workers = [worker for host in hosts for worker in host.close()]
+        threads = [thread for host in hosts for thread in host.close()]
         due = time.monotonic() + CLOSING_TIME
-        for worker in workers:
-            if worker is not threading.current_thread():
-                worker.join(max(0.0, due - time.monotonic()))
-            worker.host.ended(worker, None)
+        for thread in threads:
+            if thread is not threading.current_thread():
+                thread.join(max(0.0, due - time.monotonic()))
+            thread.host.remove_thread(thread, None)
 
     def __enter__(self) -> "Pool":
         return self

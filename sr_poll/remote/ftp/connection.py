@@ -15,8 +15,9 @@ from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.download import LARGE, Download, is_settled
 from sr_poll.remote.failures import Lost
 from sr_poll.remote.ftp.session import FtpSession, Refused, port_of, uses_tls
+from sr_poll.remote.one_at_a_time import OneAtATime
 from sr_poll.remote.request import Request
-from sr_poll.remote.scheduler import Account, OneAtATime
+from sr_poll.remote.scheduler import Account
 from sr_poll.remote.spool import Spool
 
 NOT_OFFERED = ("500", "502", "504")
@@ -118,7 +119,7 @@ class FtpConnection(OneAtATime):
                 raise self._why_no_file(request, refusal) from None
 
     def fetch(self, request: Request) -> Entry:
-        download = Download(request, self.worker)
+        download = Download(request, self.thread)
         with _named(request):
             try:
                 before = self._retrieve(request, download)

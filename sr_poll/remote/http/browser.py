@@ -30,13 +30,13 @@ URL_CHARACTERS = "%/:?#[]@!$&'()*+,;=~"
 
 
 class Browser:
-    def __init__(self, endpoint: Endpoint, account: Account, client: WebClient, worker: ConnectionThread) -> None:
+    def __init__(self, endpoint: Endpoint, account: Account, client: WebClient, thread: ConnectionThread) -> None:
         self.origin = WebOrigin.of(endpoint.scheme, endpoint.host, endpoint.port)
         self._endpoint = endpoint
         self._first_host = account.via or host_of(endpoint)
         self._account = account
         self._client = client
-        self._worker = worker
+        self._thread = thread
         self._login: WebLogin = account.learned.setdefault("login", WebLogin())
 
     def open(self, method: str, address: WebAddress, headers: Mapping[str, str]) -> tuple[WebAddress, Response]:
@@ -46,7 +46,7 @@ class Browser:
         logging_in: WebOrigin | None = None  # a login host that has had its password, and has yet to send us back
         for hop in range(MOST_REDIRECTS):
             if hop:
-                self._worker.count_request()
+                self._thread.count_request()
             if logging_in and self._is_first(address.origin):
                 logging_in = None
             elif logging_in and address.origin != logging_in:
@@ -114,7 +114,7 @@ class Browser:
             if not (may_log_in and response.status == 401 and names_the_way_back):
                 return response, None
             self._client.head_of(response)
-            self._worker.count_request()
+            self._thread.count_request()
         login = dataclasses.replace(stranger, user=entry.user, password=entry.password)
         return self._visit(method, address, login, headers), address.origin
 
@@ -162,7 +162,7 @@ class Browser:
             return RemoteError(text)
         if address.origin != self.origin:
             self._account.login_urls |= {str(address.origin)}
-            self._worker.identity = self._account.identity()
+            self._thread.identity = self._account.identity()
         return self._login.refused(address.origin, endpoint, text)
 
     def _works_elsewhere(self, address: WebAddress, endpoint: Endpoint) -> bool:
@@ -172,7 +172,7 @@ class Browser:
             return False
 
         def opens(secrets: Mapping[str, str]) -> bool:
-            self._worker.count_request()
+            self._thread.count_request()
             response = self._client.send("HEAD", other, endpoint, {**HEADERS, **secrets})
             self._client.head_of(response)
             return response.status != 401

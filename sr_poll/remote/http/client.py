@@ -119,7 +119,7 @@ class WebAddress(NamedTuple):
         return f"{self.origin}{self.path}"
 
 
-class _Line:
+class _KeptConnection:
     """The one kept connection to an origin."""
 
     def __init__(self, origin: WebOrigin, endpoint: Endpoint, client: "WebClient") -> None:
@@ -139,7 +139,7 @@ class _Line:
             manager = self._adapter.proxy_manager_for(proxy)
         self.pool = manager.connection_from_host(origin.host, origin.port, origin.scheme)
         secure_class = origin.scheme == "https"
-        self.pool.ConnectionCls = functools.partial(_Secure if secure_class else _Plain, line=self)
+        self.pool.ConnectionCls = functools.partial(_Secure if secure_class else _Plain, kept=self)
         if proxy and not secure_class and self.pool.scheme == "https":
             raise Unreachable(f"{origin} cannot be reached through an https:// proxy: give the proxy's http:// address")
         self.prefix = url if proxy and not secure_class else ""  # a proxy is told the whole address
@@ -154,32 +154,32 @@ class _Line:
 
 
 class _Plain(HTTPConnection):
-    def __init__(self, *args: Any, line: _Line, **options: Any) -> None:
+    def __init__(self, *args: Any, kept: _KeptConnection, **options: Any) -> None:
         super().__init__(*args, **options)
-        self.line = line
-        self.response_class = functools.partial(Reply, on_surplus=line.note_surplus)  # type: ignore[assignment]
+        self.kept = kept
+        self.response_class = functools.partial(Reply, on_surplus=kept.note_surplus)  # type: ignore[assignment]
 
     def _new_conn(self) -> socket.socket:
-        self.line.replies = 0
+        self.kept.replies = 0
         try:
-            sock = self.line.client.deadline.connect(self._dns_host, self.port)
+            sock = self.kept.client.deadline.connect(self._dns_host, self.port)
         except (OSError, UnicodeError) as error:
             through = f" (through the proxy {self.host}:{self.port})" if self.proxy else ""
-            raise Unreachable(f"{self.line.origin}{through}: {reason(error)}") from error
-        sock.settimeout(self.line.client.deadline.seconds)  # covers a TLS handshake, when the socket is out of reach
+            raise Unreachable(f"{self.kept.origin}{through}: {reason(error)}") from error
+        sock.settimeout(self.kept.client.deadline.seconds)  # covers a TLS handshake, when the socket is out of reach
         return sock
 
 
 class _Secure(_Plain, HTTPSConnection):
     def connect(self) -> None:
-        line, client = self.line, self.line.client
+        kept, client = self.kept, self.kept.client
         try:
             client.fingerprint = secure(
-                line.endpoint, line.origin.port, client.ca_file, self._shake, repin=client.repin
+                kept.endpoint, kept.origin.port, client.ca_file, self._shake, repin=client.repin
             )
         except BROKEN as error:
             self.close()
-            raise Unreachable(f"{line.origin}: no TLS connection: {_cause(error)}") from error
+            raise Unreachable(f"{kept.origin}: no TLS connection: {_cause(error)}") from error
         except RemoteError:
             self.close()
             raise
@@ -191,14 +191,14 @@ class _Secure(_Plain, HTTPSConnection):
         self.ssl_context, self.cert_reqs = tls.context, tls.context.verify_mode
         super().connect()
         sock = cast(ssl.SSLSocket, self.sock)
-        self.line.client.deadline.watch(getattr(sock, "socket", sock))  # TLS within a proxy's TLS has a wrapper
+        self.kept.client.deadline.watch(getattr(sock, "socket", sock))  # TLS within a proxy's TLS has a wrapper
         return tls.check(sock)
 
 
 class WebClient:
     """Skips `requests.Session`, which costs more than the exchange itself and would read .netrc."""
 
-    _latest: _Line
+    _latest: _KeptConnection
 
     def __init__(self, deadline: Deadline, ca_file: str | None, erratic: set[WebOrigin] | None = None) -> None:
         """`erratic` gathers the origins that have sent replies unasked. No connection to one is used twice."""
@@ -207,7 +207,7 @@ class WebClient:
         self.ca_file = ca_file
         self.repin = False
         self.fingerprint = ""  # of the latest certificate
-        self._lines: dict[tuple[WebOrigin, str | None], _Line] = {}
+        self._kept: dict[tuple[WebOrigin, str | None], _KeptConnection] = {}
 
     def send(
         self,
@@ -218,11 +218,11 @@ class WebClient:
         body: bytes | None = None,
     ) -> Response:
         """`endpoint` gives the proxy and the client certificate. The caller must `release` the response."""
-        line = self._latest = self._line(address.origin, endpoint)
+        kept = self._latest = self._kept_for(address.origin, endpoint)
         self.deadline.start()
         try:
-            response: Response = line.pool.urlopen(
-                method, line.prefix + address.target, body, {**headers, **line.headers}, retries=False, redirect=False,
+            response: Response = kept.pool.urlopen(
+                method, kept.prefix + address.target, body, {**headers, **kept.headers}, retries=False, redirect=False,
                 assert_same_host=False, timeout=_NO_TIMEOUT, preload_content=False, decode_content=False,
             )  # fmt: skip
         except BROKEN as error:
@@ -230,9 +230,9 @@ class WebClient:
         except ValueError:  # whose text would show the header
             raise RemoteError(f"{address}: a header or the address holds a character that HTTP forbids") from None
         self.deadline.check()  # headers that were cut off look complete
-        line.replies += 1
+        kept.replies += 1
         response.reason = without_queries(response.reason or "")
-        if response.status == 408 and line.replies > 1:  # its farewell to an idle connection crossed our request
+        if response.status == 408 and kept.replies > 1:  # its farewell to an idle connection crossed our request
             release(response)
             raise Lost(f"408 {response.reason}")
         return response
@@ -262,27 +262,27 @@ class WebClient:
         return start
 
     def close(self) -> None:
-        while self._lines:
-            self._lines.popitem()[1].close()
+        while self._kept:
+            self._kept.popitem()[1].close()
 
     def _check_in_step(self) -> None:
         """Of two replies to one request, only the first on its connection is surely the right one."""
-        line = self._latest
-        if line.surplus.startswith(b"HTTP/"):
-            self._erratic.add(line.origin)
-            if line.replies > 1:
+        kept = self._latest
+        if kept.surplus.startswith(b"HTTP/"):
+            self._erratic.add(kept.origin)
+            if kept.replies > 1:
                 raise Lost("the server sent a reply that was not asked for")
 
-    def _line(self, origin: WebOrigin, endpoint: Endpoint) -> _Line:
+    def _kept_for(self, origin: WebOrigin, endpoint: Endpoint) -> _KeptConnection:
         key = (origin, endpoint.client_cert)  # a connection that has shown a certificate is logged in for good
-        if line := self._lines.get(key):
-            if not line.surplus and origin not in self._erratic:
-                return line
-            self._lines.pop(key).close()
-        if len(self._lines) >= MOST_ORIGINS:
-            self._lines.popitem()[1].close()
-        self._lines[key] = line = _Line(origin, endpoint, self)
-        return line
+        if kept := self._kept.get(key):
+            if not kept.surplus and origin not in self._erratic:
+                return kept
+            self._kept.pop(key).close()
+        if len(self._kept) >= MOST_ORIGINS:
+            self._kept.popitem()[1].close()
+        self._kept[key] = kept = _KeptConnection(origin, endpoint, self)
+        return kept
 
 
 _NO_TIMEOUT = urllib3.Timeout(connect=None, read=None)

@@ -15,8 +15,9 @@ from sr_poll.remote.download import CHUNK, LARGE, Download, is_settled
 from sr_poll.remote.failures import RequestOnlyError
 from sr_poll.remote.http.browser import HEADERS, failure, http_time
 from sr_poll.remote.http.client import Response, WebAddress, WebClient, WebOrigin, release
+from sr_poll.remote.one_at_a_time import OneAtATime
 from sr_poll.remote.request import Request
-from sr_poll.remote.scheduler import Account, OneAtATime
+from sr_poll.remote.scheduler import Account
 from sr_poll.remote.spool import IN_MEMORY, Spool
 
 MOST_SWELLING = 300  # of a packed listing; gzip can reach 1,000
@@ -25,7 +26,7 @@ LENGTH = re.compile(r"\d{1,19}", re.ASCII)
 
 
 class HttpConnection(OneAtATime):
-    logs_in = False
+    logs_in = False  # the first request connects
     origin: WebOrigin
 
     def __init__(self, endpoint: Endpoint, account: Account, deadline: Deadline) -> None:
@@ -42,9 +43,6 @@ class HttpConnection(OneAtATime):
     ) -> tuple[WebAddress, Response]:
         """The final reply, whatever its status, and where it came from."""
 
-    def open(self) -> None:
-        """The first request connects."""
-
     def close(self) -> None:
         self.client.close()
 
@@ -56,11 +54,8 @@ class HttpConnection(OneAtATime):
         release(self.client.send("HEAD", WebAddress(origin, "/"), self.endpoint, HEADERS))
         return self.client.fingerprint
 
-    def home(self, request: Request) -> str:
-        return "/"
-
     def fetch(self, request: Request) -> Entry:
-        download = Download(request, self.worker)
+        download = Download(request, self.thread)
         asked = self.locate(request)
         address, response, offset = self._resume(request, download, asked) or (*self.ask("GET", asked), 0)
         try:
@@ -149,7 +144,7 @@ class HttpConnection(OneAtATime):
         if span and int(span[1]) == offset and facts_of("", response).stamp == kept.stamp:
             return address, response, offset
         release(response)
-        self.worker.count_request()
+        self.thread.count_request()
         return None
 
     def _look_again(self, request: Request, address: WebAddress, response: Response, received: int) -> Entry | None:
@@ -157,7 +152,7 @@ class HttpConnection(OneAtATime):
         unframed = "Content-Length" not in response.headers and "Transfer-Encoding" not in response.headers
         if not unframed and (received < LARGE or not self.may_change_midway(response)):
             return None
-        self.worker.count_request()
+        self.thread.count_request()
         try:
             _, again = self.ask("HEAD", address)
         except (RemoteError, RequestOnlyError):  # a signed address may be good for GET alone

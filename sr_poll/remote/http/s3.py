@@ -60,7 +60,7 @@ class S3Connection(HttpConnection):
         region = response.headers.get("x-amz-bucket-region", "")
         if response.status >= 300 and region != self._region and REGION.fullmatch(region):
             self.client.head_of(response)
-            self.worker.count_request()
+            self.thread.count_request()
             self._move_to(region)
             self.account.learned["region"] = region
             address = address._replace(origin=self.origin)
@@ -85,7 +85,7 @@ class S3Connection(HttpConnection):
                     cut_short = "it has more keys, and gives no way to go on"
                     break
                 tokens.add(token)
-                self.worker.count_request()
+                self.thread.count_request()
         if cut_short and not entries:
             raise NotAListing(f"the listing of {request.path} is cut short: {cut_short}")
         if cut_short:  # its pages may have repeated
@@ -99,7 +99,7 @@ class S3Connection(HttpConnection):
             with contextlib.suppress(Missing):
                 if not request.path.endswith("/"):
                     return self.mtime(request)
-            self.worker.count_request()
+            self.thread.count_request()
         page = self._page(request, prefix, None, most=1)
         is_empty = page.find("{*}Contents") is None and page.find("{*}CommonPrefixes") is None
         if prefix and is_empty and not _has_more(page, 0):  # deleted keys can fill a page
@@ -108,10 +108,6 @@ class S3Connection(HttpConnection):
 
     def mtime(self, request: Request) -> Entry:
         return facts_of(request.name, self._expect_success("HEAD", request))
-
-    def real_path(self, request: Request) -> str:
-        self.stat(request)
-        return "/" + request.path.strip("/")
 
     def remove(self, request: Request) -> None:
         self._expect_success("DELETE", request)

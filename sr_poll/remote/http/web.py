@@ -38,9 +38,9 @@ class WebConnection(HttpConnection):
     def address(endpoint: Endpoint) -> tuple[str, int]:
         return WebOrigin.of(endpoint.scheme, endpoint.host, endpoint.port)[1:]
 
-    def serve(self, worker: ConnectionThread) -> None:
-        self._browser = Browser(self.endpoint, self.account, self.client, worker)
-        super().serve(worker)
+    def serve(self, thread: ConnectionThread) -> None:
+        self._browser = Browser(self.endpoint, self.account, self.client, thread)
+        super().serve(thread)
 
     def locate(self, request: Request) -> WebAddress:
         query = request.query and quote(to_bytes(request.query), URL_CHARACTERS.replace("#", ""))
@@ -74,8 +74,6 @@ class WebConnection(HttpConnection):
             return Entry(request.name, "dir")
         self.check_is_the_file(asked, reached, response)
         return facts_of(request.name, response)
-
-    mtime = stat
 
     def real_path(self, request: Request) -> str:
         asked = _with_slash(self.locate(request))
@@ -113,7 +111,7 @@ class WebConnection(HttpConnection):
         reached, response = self.ask("GET", page, PACKED)
         if response.status == 404 and written.query and asked != written:  # a script after all, as in /browse?dir=x
             self.client.head_of(response)
-            self.worker.count_request()
+            self.thread.count_request()
             asked = written
             reached, response = self.ask("GET", asked, PACKED)
         failed = response.status not in (200, 203)
@@ -132,7 +130,7 @@ class WebConnection(HttpConnection):
             reached, response = self.ask("HEAD", asked)
             if response.status in HEAD_REFUSED:
                 self.client.head_of(response)
-                self.worker.count_request()
+                self.thread.count_request()
                 if response.status in (405, 501):
                     learned["refuses_head"] = True
             elif response.status not in THE_FILE:
@@ -143,7 +141,7 @@ class WebConnection(HttpConnection):
         reached, response = self.ask("GET", asked, {"Range": "bytes=0-0"})
         if response.status == 416:  # an empty file has no first byte
             self.client.head_of(response)
-            self.worker.count_request()
+            self.thread.count_request()
             reached, response = self.ask("GET", asked)
         # A directory whose index is closed to us is a directory all the same.
         if response.status not in THE_FILE and not (response.status == 403 and reached.path == asked.path + "/"):

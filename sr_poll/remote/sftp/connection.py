@@ -37,7 +37,7 @@ class _Task:
 class SftpConnection(Connection):
     pipelined = True
     broken = (*Connection.broken, paramiko.SSHException)
-    worker: ConnectionThread
+    thread: ConnectionThread
     _channel: paramiko.Channel
 
     def __init__(self, endpoint: Endpoint, account: Account, deadline: Deadline) -> None:
@@ -56,10 +56,6 @@ class SftpConnection(Connection):
         self._incoming: list[bytes] = []
         self._lacking = 0  # bytes, before the packet at the start of `_incoming` is whole
 
-    @staticmethod
-    def address(endpoint: Endpoint) -> tuple[str, int]:
-        return endpoint.host, endpoint.port or 22
-
     def identify(self) -> str:
         return self._ssh.connect(log_in=False)
 
@@ -76,9 +72,9 @@ class SftpConnection(Connection):
             task.steps.close()
         self._ssh.close()
 
-    def serve(self, worker: ConnectionThread) -> None:
-        self.worker = worker
-        self._channel.in_buffer = Packets(worker.wakeup)  # type: ignore[assignment]  # no request has gone out yet
+    def serve(self, thread: ConnectionThread) -> None:
+        self.thread = thread
+        self._channel.in_buffer = Packets(thread.wakeup)  # type: ignore[assignment]  # no request has gone out yet
         try:
             while self._tasks or self._start_next():
                 self._admit()
@@ -86,14 +82,14 @@ class SftpConnection(Connection):
                 if self._tasks and not self._channel.recv_ready():
                     if self._channel.eof_received or self._channel.closed or self.deadline.expired:
                         raise Lost("the connection was closed")
-                    worker.wait(0.005 if self._outgoing else STALLED / 4)
+                    thread.wait(0.005 if self._outgoing else STALLED / 4)
                 if self._channel.recv_ready():
                     self._receive()
                 if not self._tasks:
                     self._flush()
         finally:
             # Servers answer in order, so it is the oldest request that this one hung or died on.
-            worker.culprit = next((task.request for task, _ in self._unanswered.values() if task in self._tasks), None)
+            thread.culprit = next((task.request for task, _ in self._unanswered.values() if task in self._tasks), None)
 
     def ask(self, kind: int, body: bytes) -> int:
         self._last_id = number = self._last_id % 0xFFFFFFFF + 1
@@ -116,7 +112,7 @@ class SftpConnection(Connection):
             return file.read(length - 5)
 
     def _start_next(self) -> bool:
-        request = self.worker.next()
+        request = self.thread.wait_for_request()
         if request:
             self._heard_at = time.monotonic()
             self._start(request)
@@ -124,15 +120,15 @@ class SftpConnection(Connection):
 
     def _admit(self) -> None:
         while self._has_room():
-            if not (request := self.worker.take()):
+            if not (request := self.thread.take_request()):
                 return
             self._start(request)
-        self.worker.host.is_full(self.worker)
+        self.thread.host.mark_full(self.thread)
 
     def _has_room(self) -> bool:
         if len(self._tasks) >= self._width or time.monotonic() - self._heard_at > STALLED:
             return not self._tasks
-        return self._weight < BIG or self.worker.host.allowance.connections == 1
+        return self._weight < BIG or self.thread.host.limits.connections == 1
 
     def _start(self, request: Request) -> None:
         task = _Task(request, ACTIONS[request.action](self, request), 0)
@@ -211,13 +207,13 @@ class SftpConnection(Connection):
                 task.awaited = task.steps.send(task.early.pop(task.awaited))
         except StopIteration as done:
             self._end(task)
-            self.worker.succeed(task.request, done.value)
+            self.thread.succeed(task.request, done.value)
         except TimeoutError:
             raise
         except Exception as error:
             self._end(task)
             cut = isinstance(error, struct.error)
-            self.worker.fail(task.request, RemoteError(f"{task.request.path}: a reply is cut short") if cut else error)
+            self.thread.fail(task.request, RemoteError(f"{task.request.path}: a reply is cut short") if cut else error)
         else:
             weight = task.request.size_hint or 0
             self._weight += weight - task.weight

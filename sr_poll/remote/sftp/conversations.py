@@ -22,10 +22,10 @@ T = TypeVar("T")
 Steps = Generator[int, Reply, T]
 
 
-class SftpLine(Protocol):
+class SftpChannel(Protocol):
     """What a conversation needs of its connection."""
 
-    worker: ConnectionThread
+    thread: ConnectionThread
     read_size: int
 
     def ask(self, kind: int, body: bytes) -> int:
@@ -35,37 +35,37 @@ class SftpLine(Protocol):
         """Raises Requeued if having too many open may be the cause."""
 
 
-def home(line: SftpLine, request: Request) -> Steps[str]:
-    return _resolve(line, request, b".")
+def home(channel: SftpChannel, request: Request) -> Steps[str]:
+    return _resolve(channel, request, b".")
 
 
-def real_path(line: SftpLine, request: Request) -> Steps[str]:
-    exists = line.ask(wire.STAT, string(request.raw_path))  # REALPATH lets the last part be missing
-    path = yield from _resolve(line, request, request.raw_path)
+def real_path(channel: SftpChannel, request: Request) -> Steps[str]:
+    exists = channel.ask(wire.STAT, string(request.raw_path))  # REALPATH lets the last part be missing
+    path = yield from _resolve(channel, request, request.raw_path)
     expect(wire.ATTRS, (yield exists), request.path)
     return path
 
 
-def stat(line: SftpLine, request: Request) -> Steps[Entry]:
-    body = expect(wire.ATTRS, (yield line.ask(wire.STAT, string(request.raw_path))), request.path)
+def stat(channel: SftpChannel, request: Request) -> Steps[Entry]:
+    body = expect(wire.ATTRS, (yield channel.ask(wire.STAT, string(request.raw_path))), request.path)
     entry, _ = wire.read_attrs(request.name, body)
     if not entry:
         raise not_a_file(request)
     return entry
 
 
-def remove(line: SftpLine, request: Request) -> Steps[None]:
-    expect(wire.STATUS, (yield line.ask(wire.REMOVE, string(request.raw_path))), request.path)
+def remove(channel: SftpChannel, request: Request) -> Steps[None]:
+    expect(wire.STATUS, (yield channel.ask(wire.REMOVE, string(request.raw_path))), request.path)
 
 
-def list_directory(line: SftpLine, request: Request) -> Steps[Listing]:
-    handle = _handle(line, request, (yield line.ask(wire.OPENDIR, string(request.raw_path))))
+def list_directory(channel: SftpChannel, request: Request) -> Steps[Listing]:
+    handle = _handle(channel, request, (yield channel.ask(wire.OPENDIR, string(request.raw_path))))
     entries: list[Entry] = []
     unreadable: list[str] = []
     how = (request.settings.encoding, request.keep_lines, entries, unreadable)
     with Spool(request) as spool:
         try:
-            asked = deque(line.ask(wire.READDIR, handle) for _ in range(3))
+            asked = deque(channel.ask(wire.READDIR, handle) for _ in range(3))
             names, ended = 0, False
             while asked:
                 reply = yield asked.popleft()
@@ -78,58 +78,58 @@ def list_directory(line: SftpLine, request: Request) -> Steps[Listing]:
                 ended = ended or not count
                 # The longer it has run, the further ahead to ask.
                 while not ended and len(asked) < min(MOST_READDIRS, 1 + names // 25):
-                    asked.append(line.ask(wire.READDIR, handle))
+                    asked.append(channel.ask(wire.READDIR, handle))
                 if names <= PARSED_AT_ONCE:
                     spool.count(len(body), count)
                     wire.read_names(body, *how)
                 else:
                     spool.add(string(body), count)
         finally:
-            line.ask(wire.CLOSE, handle)
-        line.worker.deadline.pause()
+            channel.ask(wire.CLOSE, handle)
+        channel.thread.deadline.pause()
         spool.rewind()
         while length := spool.read(4):
             wire.read_names(spool.read(U32.unpack(length)[0]), *how)
-        line.worker.deadline.resume()
+        channel.thread.deadline.resume()
     if not names:  # not even `.`: OpenSSH shows a directory that it may read but not enter as empty
-        reply = yield line.ask(wire.STAT, string(request.raw_path.rstrip(b"/") + b"/."))
+        reply = yield channel.ask(wire.STAT, string(request.raw_path.rstrip(b"/") + b"/."))
         if status_of(reply) == wire.PERMISSION_DENIED:
             expect(wire.ATTRS, reply, request.path)
     return Listing(entries, unreadable)
 
 
-def fetch(line: SftpLine, request: Request) -> Steps[Entry]:
+def fetch(channel: SftpChannel, request: Request) -> Steps[Entry]:
     """A small file takes two round trips: STAT with OPEN, then READ with STAT."""
     path = string(request.raw_path)
-    download = Download(request, line.worker)
-    looking, opening = line.ask(wire.STAT, path), line.ask(wire.OPEN, path + wire.FOR_READING)
+    download = Download(request, channel.thread)
+    looking, opening = channel.ask(wire.STAT, path), channel.ask(wire.OPEN, path + wire.FOR_READING)
     looked = yield looking
-    handle = _handle(line, request, (yield opening))
+    handle = _handle(channel, request, (yield opening))
     try:
         before = _facts(request, looked)
         download.begin(before, download.resumable_from(before))
-        looking = yield from _read(line, request, download, handle, before.size)
+        looking = yield from _read(channel, request, download, handle, before.size)
     finally:
-        line.ask(wire.CLOSE, handle)
+        channel.ask(wire.CLOSE, handle)
     return download.finish(_facts(request, (yield looking)), may_be_longer=True)
 
 
-def _read(line: SftpLine, request: Request, download: Download, handle: bytes, size: int | None) -> Steps[int]:
+def _read(channel: SftpChannel, request: Request, download: Download, handle: bytes, size: int | None) -> Steps[int]:
     """Returns the id of a STAT that follows the last READ.
 
     One byte more than `size` is asked for. If it comes, the file is read to its end, as one of unknown length is.
     """
     reads: deque[tuple[int, int]] = deque()
-    asked, step, ahead, looking = download.position, line.read_size, 4, 0
+    asked, step, ahead, looking = download.position, channel.read_size, 4, 0
     while True:
         while len(reads) < ahead and (asked <= size if size else not reads or asked > step):
             length = min(step, size - asked) if size else step
             if size and asked + length == size and length <= SHORTEST_READ:
                 length += 1  # no server cuts so small a read short but at the end, which saves asking again
-            reads.append((line.ask(wire.READ, handle + wire.SPAN.pack(asked, length)), length))
+            reads.append((channel.ask(wire.READ, handle + wire.SPAN.pack(asked, length)), length))
             asked += length
         if not looking and size is not None and asked > size:
-            looking = line.ask(wire.STAT, string(request.raw_path))
+            looking = channel.ask(wire.STAT, string(request.raw_path))
         number, length = reads.popleft()
         reply = yield number
         status = status_of(reply)
@@ -148,18 +148,18 @@ def _read(line: SftpLine, request: Request, download: Download, handle: bytes, s
             if download.position == size:
                 break
             step, looking = min(step, max(len(data), SHORTEST_READ)), 0
-            reads.appendleft((line.ask(wire.READ, handle + wire.SPAN.pack(download.position, rest)), rest))
-    return looking or line.ask(wire.STAT, string(request.raw_path))
+            reads.appendleft((channel.ask(wire.READ, handle + wire.SPAN.pack(download.position, rest)), rest))
+    return looking or channel.ask(wire.STAT, string(request.raw_path))
 
 
-def _resolve(line: SftpLine, request: Request, path: bytes) -> Steps[str]:
-    body = expect(wire.NAME, (yield line.ask(wire.REALPATH, string(path))), request.path)
+def _resolve(channel: SftpChannel, request: Request, path: bytes) -> Steps[str]:
+    body = expect(wire.NAME, (yield channel.ask(wire.REALPATH, string(path))), request.path)
     return request.decode(read_string(body, 4))
 
 
-def _handle(line: SftpLine, request: Request, reply: Reply) -> bytes:
+def _handle(channel: SftpChannel, request: Request, reply: Reply) -> bytes:
     if status_of(reply) == wire.FAILURE:
-        line.refused_a_handle()
+        channel.refused_a_handle()
     return string(read_string(expect(wire.HANDLE, reply, request.path)))
 
 
