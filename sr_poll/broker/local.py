@@ -71,7 +71,7 @@ class LocalConsumer:
         on_delivery: Callable[[Delivery], None],
         replies: PendingReplies,
     ) -> None:
-        self._folder, self._queue, self._on_delivery, self._promises = folder, queue, on_delivery, replies
+        self._folder, self._queue, self._on_delivery, self._replies = folder, queue, on_delivery, replies
         self._prefetch = prefetch or 2**31
         self._name = uuid.uuid4().hex
         self._held: set[int] = set()
@@ -107,7 +107,7 @@ class LocalConsumer:
             self._serve()
         except Exception as error:
             log.debug("the consumer's thread failed", exc_info=True)
-            self._promises.fail(str(error))
+            self._replies.fail(str(error))
         with self._handing_over, suppress(StateError, OSError):
             self._bell.close()
             self._settle()
@@ -154,7 +154,7 @@ class LocalBroker:
         named = endpoint.path.strip("/")
         self._path = Path(endpoint.path).resolve() if named else state_root().resolve() / "local-broker.db"
         self._folder = self._path.with_name(f"{self._path.name}-live")  # doorbells and locks
-        self._promises = PendingReplies(f"local:{self._path}", timeout)
+        self._replies = PendingReplies(f"local:{self._path}", timeout)
         self._consumer: LocalConsumer | None = None
         self._locks = FileLocks()
         with self._translated():
@@ -203,7 +203,7 @@ class LocalBroker:
             return True
 
     def publish(self, messages: Sequence[Message]) -> Future[list[Outcome]]:
-        future = self._promises.new()
+        future = self._replies.new()
         with suppress(BrokerError):  # the future has it
             self._store(messages, PublishedBatch(len(messages), future))
         return future
@@ -211,7 +211,7 @@ class LocalBroker:
     def consume(self, queue: Queue, prefetch: int, on_delivery: Callable[[Delivery], None]) -> None:
         with self._translated():
             self._need_queue(queue.name)
-            self._consumer = LocalConsumer(self._path, self._folder, queue.name, prefetch, on_delivery, self._promises)
+            self._consumer = LocalConsumer(self._path, self._folder, queue.name, prefetch, on_delivery, self._replies)
             self._consumer.start()
 
     def ack(self, tags: Sequence[int]) -> None:
@@ -239,7 +239,7 @@ class LocalBroker:
                 raise BrokerError("the file was replaced")
 
     def close(self) -> None:
-        self._promises.fail("the connection was closed")
+        self._replies.fail("the connection was closed")
         if self._consumer:
             self._consumer.close()
         self._locks.close()
@@ -297,9 +297,9 @@ class LocalBroker:
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
-        self._promises.check()
+        self._replies.check()
         try:
             yield
         except (BrokerError, StateError, OSError) as error:
-            self._promises.fail(str(error))
-            raise BrokerError(self._promises.failure) from error
+            self._replies.fail(str(error))
+            raise BrokerError(self._replies.failure) from error

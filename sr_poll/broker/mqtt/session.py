@@ -1,6 +1,6 @@
 """An MQTT 5 session. paho reads and writes the packets, but the loop is ours.
 
-paho's own takes much more CPU for each message, and cannot watch a descriptor above 1023.
+paho's own takes over twice the CPU to consume, and cannot watch a descriptor above 1023.
 """
 
 import io
