@@ -5,11 +5,13 @@ pid misleads nobody.
 """
 
 import atexit
+import fcntl
 import json
 import os
 import signal
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from sr_poll.system.files import try_lock, write_whole
 from sr_poll.system.places import make_private_dir
 
 LOCK_PATIENCE = 2.0  # `status` holds the lock for a moment, and the workers of a killed supervisor take one to end
+BORROWER = "api "  # before the pid of a process that is not ours to signal
 
 
 class AlreadyRunning(Error):
@@ -33,21 +36,17 @@ class Pidfile:
     def claim(self) -> int:
         """Returns the lock's descriptor. Whoever inherits it holds the lock too."""
         _survive_orders()
+        return self._lock(str(os.getpid()))
+
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """Keeps services off the state, from within somebody else's program. To commands it is stopped."""
+        lock = self._lock(f"{BORROWER}{os.getpid()}")
         try:
-            make_private_dir(self._directory)
-            lock = os.open(self._pid_file, os.O_RDWR | os.O_CREAT, 0o600)
-            deadline = time.monotonic() + LOCK_PATIENCE
-            while not try_lock(lock):
-                if time.monotonic() > deadline:
-                    os.close(lock)
-                    raise AlreadyRunning(f"{self._directory.name} is already running, as pid {self.pid()}")
-                time.sleep(0.02)
-            # Over the old text, which needs no new space on a full disk.
-            os.pwrite(lock, f"{os.getpid():<10}\n".encode(), 0)
-            os.ftruncate(lock, 11)
-        except OSError as error:
-            raise StateError(f"cannot use the state directory {self._directory}: {error}") from error
-        return lock
+            yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # that program may have forked meanwhile
+            os.close(lock)
 
     def pid(self) -> int | None:
         """None if it is stopped."""
@@ -79,6 +78,25 @@ class Pidfile:
     def write_notes(self, notes: dict[str, Any]) -> None:
         with suppress(OSError):  # a full disk must not end the service
             write_whole(self._notes_file, json.dumps(notes).encode(), synced=False)
+
+    def _lock(self, holder: str) -> int:
+        try:
+            make_private_dir(self._directory)
+            lock = os.open(self._pid_file, os.O_RDWR | os.O_CREAT, 0o600)
+            deadline = time.monotonic() + LOCK_PATIENCE
+            while not try_lock(lock):
+                if time.monotonic() > deadline:
+                    other, name = os.pread(lock, 64, 0).decode(errors="replace").strip(), self._directory.name
+                    os.close(lock)
+                    if other.startswith(BORROWER):
+                        raise StateError(f"{name} is in use through sr_poll.api, by pid {other.removeprefix(BORROWER)}")
+                    raise AlreadyRunning(f"{name} is already running, as pid {other}")
+                time.sleep(0.02)
+            # Over the old text, which needs no new space on a full disk.
+            os.ftruncate(lock, os.pwrite(lock, f"{holder:<10}\n".encode(), 0))
+        except OSError as error:
+            raise StateError(f"cannot use the state directory {self._directory}: {error}") from error
+        return lock
 
     def _is_held_by(self, open_files: list[Any]) -> bool:
         return any(file.path == os.path.realpath(self._pid_file) for file in open_files)
