@@ -1,55 +1,130 @@
-"""The table of actions. Each names its function as text, so that only the one in use is imported."""
+"""The table of actions, and --help. Each names its function as text, so that only the one in use is imported."""
 
 from typing import NamedTuple
 
-from sr_poll.config.programs import ALL, BROKER_USERS, CONSUMERS, JOB_KEEPERS, POLLERS, PROCESSORS
+from sr_poll.config.programs import ALL, BROKER_USERS, CONSUMERS, JOB_KEEPERS, POLLERS, PROCESSORS, PROGRAMS
 
 
 class Action(NamedTuple):
-    function: str  # module under sr_poll.cli, and name: `def action(call: Call) -> int`
+    function: str  # module under sr_poll.cli, and name: `def action(call: Call) -> int`, called for each config
     programs: tuple[str, ...]
     words: str  # [OPTIONAL], MANY...
     help: str
     options: str = ""  # `name` is a switch; `name=VALUE` takes a value
+    all_at_once: bool = False  # the function is called once, for all configs
+    only_one: bool = False  # even `sr` gives it a single config
+    readers_first: bool = False  # against the way of a file: whoever reads a queue before whoever feeds it
+    by_state: bool = False  # "all" includes what runs from another path, and may be none
+    with_abandoned: bool = False  # and states that have a queue and no config
+    reads_only: bool = False  # it leaves a state to whichever config comes first
+    without_config: str = ""  # the function for `sr ACTION WORD`
+
+    @property
+    def takes_config(self) -> bool:
+        return "CONFIG" in self.words
+
+    def shown_words(self, over_all: bool) -> str:
+        return self.words.replace("CONFIG", "[CONFIG]") if over_all and self.without_config else self.words
 
 
 # fmt: off
 ACTIONS = {
-    "foreground": Action("lifecycle:foreground", ALL, "CONFIG", "run here, logging to the terminal"),
-    "start": Action("lifecycle:start", ALL, "[CONFIG...]", "run in the background; returns once it is up"),
-    "stop": Action("lifecycle:stop", ALL, "[CONFIG...]", "finish what is in flight, and stop"),
-    "restart": Action("lifecycle:restart", ALL, "[CONFIG...]", "stop, then start"),
-    "reload": Action("lifecycle:reload", ALL, "[CONFIG...]", "take up an edited config; a broken one changes nothing"),
+    "foreground": Action("lifecycle:foreground", ALL, "CONFIG", "run here, logging to the terminal", only_one=True),
+    "start": Action("lifecycle:start", ALL, "[CONFIG...]", "run in the background; returns once it is up",
+                    all_at_once=True, readers_first=True),
+    "stop": Action("lifecycle:stop", ALL, "[CONFIG...]", "finish what is in flight, and stop", by_state=True),
+    "restart": Action("lifecycle:restart", ALL, "[CONFIG...]", "stop, then start",
+                      all_at_once=True, readers_first=True),
+    "reload": Action("lifecycle:reload", ALL, "[CONFIG...]", "take up an edited config; a broken one changes nothing",
+                     readers_first=True, by_state=True),
     "once": Action("lifecycle:once", ALL, "CONFIG", "do one pass, or drain the queue, and exit"),
-    "status": Action("status:status", ALL, "[CONFIG...]", "health: exits 0 fine, 1 failing or late, 3 stopped", "json"),
-    "list": Action("status:list_configs", ALL, "", "the configs of this user", "json"),
-    "log": Action("status:log", ALL, "CONFIG", "the end of the log", "lines=N follow"),
+    "status": Action("status:status", ALL, "[CONFIG...]", "health: exits 0 fine, 1 failing or late, 3 stopped", "json",
+                     all_at_once=True, by_state=True, with_abandoned=True),
+    "list": Action("status:list_configs", ALL, "[CONFIG...]", "the configs of this user", "json",
+                   all_at_once=True, by_state=True),
+    "log": Action("status:log", ALL, "CONFIG", "the end of the log", "lines=N follow", only_one=True),
     "check": Action("check:check", ALL, "CONFIG...", "validate with no network, and print the settings", "json"),
-    "why": Action("why:why", ALL, "CONFIG NAME-OR-URL", "what became of a file, and why", "json feed=NAME"),
+    "why": Action("inspect:why", ALL, "CONFIG NAME-OR-URL", "what became of a file, and why", "json feed=NAME",
+                  reads_only=True, without_config="inspect:trace"),
     "declare": Action("resources:setup", BROKER_USERS, "[CONFIG...]", "the same as setup", "force"),
     "setup": Action("resources:setup", BROKER_USERS, "[CONFIG...]", "create and bind exchanges and queues", "force"),
-    "cleanup": Action("resources:cleanup", BROKER_USERS, "CONFIG", "delete those not in use", "force state"),
+    "cleanup": Action("resources:cleanup", BROKER_USERS, "CONFIG", "delete those not in use", "force state",
+                      readers_first=True),
     "dismiss": Action("resources:dismiss", CONSUMERS, "CONFIG",
                       "end the troubles about a lost or a former queue"),
     "trust": Action("resources:trust", BROKER_USERS, "CONFIG-OR-URL [URL]", "pin a host key or certificate",
-                    "fingerprint=TEXT feed=NAME"),
-    "plan": Action("poll:plan", POLLERS, "CONFIG", "what a pass would announce; changes nothing", "json feed=NAME"),
+                    "fingerprint=TEXT feed=NAME", reads_only=True),
+    "plan": Action("poll:plan", POLLERS, "CONFIG", "what a pass would announce; changes nothing", "json feed=NAME",
+                   reads_only=True),
     "baseline": Action("poll:baseline", POLLERS, "CONFIG", "record files without announcing", "before=TIME feed=NAME"),
     "replay": Action("poll:replay", POLLERS, "CONFIG", "announce again", "since=TIME until=TIME match=REGEX feed=NAME"),
-    "now": Action("poll:now", POLLERS, "CONFIG", "start a pass at once", "feed=NAME"),
+    "now": Action("poll:now", POLLERS, "CONFIG", "start a pass at once", "feed=NAME", reads_only=True),
     "pause": Action("poll:pause", POLLERS, "CONFIG [DURATION]", "make no passes", "feed=NAME"),
     "resume": Action("poll:resume", POLLERS, "CONFIG", "end a pause", "feed=NAME"),
-    "ls": Action("ls:ls", POLLERS, "URL", "a remote directory, as we understand it", "json"),
-    "probe": Action("probe:probe", POLLERS, "URL", "test a partner's server, and print a starter config", "json"),
+    "ls": Action("inspect:ls", POLLERS, "URL", "a remote directory, as we understand it", "json"),
+    "probe": Action("inspect:probe", POLLERS, "URL", "test a partner's server, and print a starter config", "json"),
     "web": Action("web:web", POLLERS, "", "serve the status page and metrics",
                   "listen=HOST:PORT token-file=PATH no-token"),
     "demo": Action("demo:demo", POLLERS, "", "run the whole chain on sample files; takes --broker URL"),
     "jobs": Action("jobs:jobs", JOB_KEEPERS, "CONFIG [ID]", "list jobs, or show one with its log",
-                   "json status=STATUS step=NAME file=NAME limit=N"),
+                   "json status=STATUS step=NAME file=NAME limit=N", only_one=True, reads_only=True),
     "retry": Action("jobs:retry", JOB_KEEPERS, "CONFIG [ID...]", "send failed jobs round again"),
     "drop": Action("jobs:drop", JOB_KEEPERS, "CONFIG [ID...]", "give up these jobs, or all that failed", "failed"),
-    "add": Action("work:add", PROCESSORS, "CONFIG STEP [FILE] [KEY=VALUE...]", "queue a job"),
-    "send": Action("work:send", PROCESSORS, "CONFIG FILE...", "hand files to a stage"),
-    "reset": Action("work:reset", PROCESSORS, "CONFIG STEP FILE", "make a step run again on a file"),
+    "add": Action("jobs:add", PROCESSORS, "CONFIG STEP [FILE] [KEY=VALUE...]", "queue a job", only_one=True),
+    "send": Action("jobs:send", PROCESSORS, "CONFIG FILE...", "hand files to a stage", only_one=True, reads_only=True),
+    "reset": Action("jobs:reset", PROCESSORS, "CONFIG STEP FILE", "make a step run again on a file", only_one=True),
 }
 # fmt: on
+
+CONFIGS_OF_SR = """\
+CONFIG is PROGRAM/NAME, as in poll/radar. It may also be a program, a pattern such as 'poll/ra*', a name that only
+one program has, or a path in a program's config directory. Most actions take several, and [CONFIG...] means all
+if none is given. Readers of a queue start before those that feed it, and stop after them.
+A setting given here beats the file, in each program that has it."""
+
+
+def command_of(program: str | None) -> str:
+    return f"sr_{program}" if program else "sr"
+
+
+def actions_of(program: str | None) -> dict[str, Action]:
+    return {name: action for name, action in ACTIONS.items() if program in (None, *action.programs)}
+
+
+def usage(program: str | None, argv: list[str]) -> str:
+    actions, command = actions_of(program), command_of(program)
+    if "settings" in argv:
+        return _settings(program) if program else "\n".join(f"{each}:\n{_settings(each)}" for each in PROGRAMS)
+    start = f"usage: {command} [-SETTING VALUE...]"
+    forms = {name: f"{name} {action.shown_words(not program)}" for name, action in actions.items()}
+    if name := next((word for word in argv if word in actions), None):
+        action = actions[name]
+        options = "".join(f" [--{option.replace('=', ' ')}]" for option in action.options.split())
+        whose = f"\nFor configs of: {', '.join(action.programs)}" if action.takes_config and not program else ""
+        return f"{start} {forms[name]}{options}\n\n{action.help}{whose}"
+    if program:
+        about = [PROGRAMS[program].summary]
+        configs = f"CONFIG is a path, or a name under ~/.config/sarra/{program}/. Settings given here beat the file."
+    else:
+        about = ["One command for all programs:", *(f"  {each.name:<11}{each.summary}" for each in PROGRAMS.values())]
+        configs = CONFIGS_OF_SR
+    return "\n".join(
+        [
+            f"{start} ACTION CONFIG",
+            "",
+            *about,
+            "",
+            "actions:",
+            *(f"  {forms[name]:<38} {action.help}" for name, action in actions.items()),
+            "",
+            configs,
+            f"`{command} ACTION --help` shows its options, and `{command} --help settings` every setting.",
+            "Exit status: 0 done, 1 failed, 2 bad usage or config.",
+        ]
+    )
+
+
+def _settings(program: str) -> str:
+    from sr_poll.config.settings import declared
+
+    return "\n".join(f"  {f'-{each.name} {each.default}':<34} {each.help}" for each in declared(program))

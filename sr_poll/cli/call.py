@@ -1,10 +1,13 @@
 """One command line, taken apart."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from sr_poll.cli.actions import ACTIONS, command_of
 from sr_poll.cli.output import complain
+from sr_poll.cli.targets import Target
 from sr_poll.config import owner, search
 from sr_poll.errors import ConfigError, Error
 from sr_poll.system import places
@@ -12,50 +15,68 @@ from sr_poll.system import places
 if TYPE_CHECKING:
     from sr_poll.config.model import Config
 
-READ_ONLY = ("plan", "why", "jobs", "now", "trust", "send")  # these leave a state to whichever config comes first
-
 
 class Call(NamedTuple):
-    program: str  # poll, subscribe, sarra or work
+    program: str
     action: str
     words: list[str]  # what is neither the action nor an option; CONFIG comes first
     flags: Sequence[tuple[str, str]]  # settings, which beat the file
     options: Mapping[str, str]  # the action's own; a switch has the value ""
+    over_all: bool  # the command is `sr`
+    targets: Sequence[Target] = ()  # every config of the command line
+    named: bool = True  # CONFIG was given, and is not merely one of all
 
     @property
     def json(self) -> bool:
         return "json" in self.options
 
-    def config(self, name: str | None = None) -> "Config":
+    @property
+    def command(self) -> str:
+        return command_of(None if self.over_all else self.program)
+
+    def shown(self, text: str) -> str:
+        """`text` starts with the name of a config, which `sr` shows with its program."""
+        return f"{self.program}/{text}" if self.over_all else text
+
+    def each(self) -> list["Call"]:
+        """A call for each config."""
+        return [
+            self._replace(program=program, words=[word, *self.words], named=named)
+            for program, word, named in self.targets
+        ]
+
+    def for_each(self, act: Callable[["Call"], int]) -> int:
+        """One that fails does not keep the others from it, and none sees the `declare env` of another."""
+        status, environment = 0, dict(os.environ)
+        for call in self.each():
+            try:
+                status = max(status, act(call))
+            except Error as error:
+                who = f"sr: {call.words[0]}" if self.over_all else self.command
+                status = max(status, report_failure(who, error))
+            if os.environ != environment:
+                os.environ.clear()
+                os.environ.update(environment)
+        return status
+
+    def config(self, path: Path | None = None) -> "Config":
         from sr_poll.config.load import load
 
-        return load(self.program, name or self.words[0], self.flags, writing=self.action not in READ_ONLY)
+        return load(self.program, path or self.words[0], self.flags, writing=not ACTIONS[self.action].reads_only)
 
-    def known_name(self, word: str) -> str:
+    def known_name(self) -> str:
         """The name that its state is under, without reading it. A misspelt name is not a stopped service."""
+        word = self.words[0]
         name = search.config_name(word)
         state_dir = places.state_dir(self.program, name)
         if not state_dir.exists():
             search.find_config(self.program, word)
-        elif word in self.words:  # else it is one of all the states, whoever's it is
+        elif self.named:  # else it is one of all the states, whoever's it is
             found = search.configs_at(self.program, word)
             is_a_path = str(Path(word).parent) not in (".", self.program)
             if is_a_path or (found and owner.owner(state_dir)):
                 owner.refuse_another(state_dir, *found or [Path(word)])
         return name
-
-    def for_each(self, act: "Callable[[Call, str], None]", every: Sequence[str] | None = None) -> int:
-        """Act on each named config, or else on all. One that fails does not keep the others from it."""
-        names = self.words or (search.config_names(self.program) if every is None else every)
-        if not names and every is None:
-            raise ConfigError(f"there is no config in {places.config_root() / self.program}")
-        status = 0
-        for name in names:
-            try:
-                act(self, name)
-            except Error as error:
-                status = max(status, report_failure(self.program, error))
-        return status
 
     def members(self) -> "tuple[Config, ...]":
         """The config's feeds, or the one that `--feed` names."""
@@ -68,7 +89,7 @@ class Call(NamedTuple):
         raise ConfigError(f"{self.words[0]} has no feed {self.options['feed']}; it has: {known}")
 
 
-def report_failure(program: str, error: Error) -> int:
+def report_failure(who: str, error: Error) -> int:
     """Returns the exit status."""
-    complain(f"sr_{program}: {error}")
+    complain(f"{who}: {error}")
     return 2 if isinstance(error, ConfigError) else 1

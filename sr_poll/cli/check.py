@@ -1,44 +1,24 @@
 """check."""
 
 import os
-import time
 from typing import Any
 
 from sr_poll.cli.call import Call
 from sr_poll.cli.output import print_json, print_table, say
-from sr_poll.config.credentials import Credentials
-from sr_poll.config.describe import describe
-from sr_poll.config.model import Config
-from sr_poll.errors import ConfigError
-from sr_poll.hooks import Hooks
-from sr_poll.remote.pool import SCHEMES
-from sr_poll.service.daemon import load_plan
+from sr_poll.operations import inspect
 
 
 def check(call: Call) -> int:
-    return call.for_each(_check)
-
-
-def _check(call: Call, name: str) -> None:
-    config = load_plan(call.program, name, call.flags, writing=False).config
-    for member in config.members:
-        _load_plugins(member)
-    described = describe(config, time.time())
+    described = inspect.check(call.program, call.words[0], call.flags)
     if call.json:
-        return print_json([described])
+        print_json([described])
+        return 0
     for part in described["feeds"] or [described]:
         _show(part)
     for notice in described["notices"]:
         say(f"notice: {notice}")
-    return say(f"{config.path}: ok")
-
-
-def _load_plugins(config: Config) -> None:
-    os.environ.update(config.environment)
-    hooks, scheme = Hooks(config, Credentials()), config.settings.destination.partition(":")[0].lower()
-    if config.traits.polls and scheme not in SCHEMES and not hooks.polls(scheme):
-        where = config.origins.get("destination", config.path)
-        raise ConfigError(f"{where}: {scheme}: needs a do_poll plugin; built in are {', '.join(SCHEMES)}")
+    say(f"{described['path']}: ok")
+    return 0
 
 
 def _show(part: dict[str, Any]) -> None:

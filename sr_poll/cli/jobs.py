@@ -1,73 +1,88 @@
-"""Showing the job queue, and sending jobs round again or giving them up."""
+"""jobs, retry, drop, add, send and reset."""
 
-import signal
-import time
+import re
 
 from sr_poll.cli.call import Call
 from sr_poll.cli.output import complain, print_json, print_table, say
-from sr_poll.config.programs import PROGRAMS
 from sr_poll.errors import ConfigError, Error
+from sr_poll.operations import jobs as operations
 from sr_poll.operations.jobs import job_as_json
-from sr_poll.operations.words import moment
-from sr_poll.store.database import Database
-from sr_poll.store.items import real_path
-from sr_poll.store.jobs import DROPPED, STATUSES, Job, Jobs
-from sr_poll.system.pidfile import Pidfile
+from sr_poll.operations.words import count, moment
+from sr_poll.store.jobs import STATUSES, Job
 
 LIMIT = 50
+PARAMETER = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 
 
 def jobs(call: Call) -> int:
-    with Database(call.config().state_file, read_only=True) as database:
-        if call.words[1:]:
-            _show(Jobs(database), _number(call.words[1], "a job's ID"), call)
-        else:
-            _list(Jobs(database), call)
+    if ids := _ids(call):
+        _show(call, ids[0])
+    else:
+        _list(call)
     return 0
 
 
 def retry(call: Call) -> int:
-    ids = [_number(word, "a job's ID") for word in call.words[1:]]
-    config = call.config()
-    with Database(config.state_file) as database, database.transaction():
-        queue = Jobs(database)
-        found = {id: queue.get(id) for id in ids}
-        refused = {id: job for id, job in found.items() if job is None or job.status != "failed"}
-        count = queue.retry(ids or None, time.time())
-    Pidfile(config.state_dir).signal(signal.SIGUSR1)
-    for id, job in refused.items():
-        complain(f"job {id} is {job.status}, not failed" if job else f"there is no job {id}")
-    say(f"{count} failed {'job' if count == 1 else 'jobs'} queued again")
-    return 1 if refused else 0
+    ids = _ids(call)
+    done = operations.retry(call.config(), ids)
+    return _report(call, done, ", not failed", f"{count(done.total, 'failed job')} queued again")
 
 
 def drop(call: Call) -> int:
-    ids = [_number(word, "a job's ID") for word in call.words[1:]]
+    ids = _ids(call)
     if bool(ids) == ("failed" in call.options):
-        raise ConfigError(f"usage: sr_{call.program} drop CONFIG ID..., or sr_{call.program} drop CONFIG --failed")
-    config = call.config()
-    with Database(config.state_file) as database, database.transaction():
-        queue = Jobs(database)
-        found = {id: queue.get(id) for id in ids} or {job.id: job for job in queue.find("failed", limit=None)}
-        refused = {id: job for id, job in found.items() if job is None or job.status not in ("failed", "pending")}
-        for id in found.keys() - refused.keys():
-            queue.drop(id) if config.traits.processes else queue.supersede(id, time.time(), DROPPED)
-    Pidfile(config.state_dir).signal(signal.SIGUSR1)
-    for id, job in refused.items():
-        complain(f"job {id} is {job.status}" if job else f"there is no job {id}")
-    count = len(found) - len(refused)
-    say(f"{count} {'job' if count == 1 else 'jobs'} dropped")
-    return 1 if refused else 0
+        raise ConfigError(f"usage: {call.command} drop CONFIG ID..., or {call.command} drop CONFIG --failed")
+    done = operations.drop(call.config(), ids)
+    return _report(call, done, "", f"{count(done.total, 'job')} dropped")
 
 
-def _list(queue: Jobs, call: Call) -> None:
+def add(call: Call) -> int:
+    step, *words = call.words[1:]
+    file = words.pop(0) if words and not PARAMETER.fullmatch(words[0]) else None
+    params = {}
+    for word in words:
+        if not (found := PARAMETER.fullmatch(word)):
+            raise ConfigError(f"{word!r} is not KEY=VALUE; a job has at most one FILE, which comes first")
+        params[found[1]] = found[2]
+    say(str(operations.add(call.config(), step, file, params)))
+    return 0
+
+
+def send(call: Call) -> int:
+    status = 0
+    for outcome in operations.send(call.config(), call.words[1:]):
+        if isinstance(outcome, str):
+            say(outcome)
+        else:
+            complain(f"{call.command}: {outcome}")
+            status = 1
+    return status
+
+
+def reset(call: Call) -> int:
+    _, step, file = call.words
+    say(f"{step} will run again on {operations.reset(call.config(), step, file)}")
+    return 0
+
+
+def _ids(call: Call) -> list[int]:
+    return [_number(word, "a job's ID") for word in call.words[1:]]
+
+
+def _report(call: Call, done: operations.JobsChanged, hint: str, text: str) -> int:
+    for id, status in done.refused.items():
+        complain(f"job {id} is {status}{hint}" if status else f"there is no job {id}")
+    say(f"{call.words[0]}: {text}" if call.targets[1:] else text)
+    return int(bool(done.refused))
+
+
+def _list(call: Call) -> None:
     status, name = call.options.get("status"), call.options.get("file")
     if status not in (None, *STATUSES):
         raise ConfigError(f"--status is one of {', '.join(STATUSES)}")
-    if name and "/" in name and PROGRAMS[call.program].processes:
-        name = real_path(name)
     limit = _number(call.options.get("limit", str(LIMIT)), "--limit")
-    found = queue.find(status, call.options.get("step"), name, limit or None)[::-1]
+    found, counts = operations.find(call.config(), status, call.options.get("step"), name, limit or None)
+    found.reverse()
     if call.json:
         print_json(job_as_json(call.program, job) for job in found)
         return
@@ -75,13 +90,13 @@ def _list(queue: Jobs, call: Call) -> None:
         rows = ((job.id, job.status, moment(job.added), job.attempts, _summary(job)) for job in found)
         print_table(("ID", "STATUS", "ADDED", "FAILURES", "JOB"), rows)
     cut = f"; the newest {limit} that match are shown (--limit 0 for all)" if found and len(found) == limit else ""
-    say(", ".join(f"{count} {name}" for name, count in queue.counts().items()) + cut)
+    say(", ".join(f"{number} {name}" for name, number in counts.items()) + cut)
 
 
-def _show(queue: Jobs, id: int, call: Call) -> None:
-    if not (job := queue.get(id)):
+def _show(call: Call, id: int) -> None:
+    if not (found := operations.with_log(call.config(), id)):
         raise Error(f"there is no job {id}")
-    log = queue.log(id)
+    job, log = found
     if call.json:
         print_json([job_as_json(call.program, job, log)])
         return

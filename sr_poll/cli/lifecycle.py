@@ -2,13 +2,16 @@
 
 import logging
 import os
+import sys
+from contextlib import suppress
 
 from sr_poll.cli.call import Call
-from sr_poll.cli.output import say
-from sr_poll.cli.progress import progress
-from sr_poll.config import search
+from sr_poll.cli.output import progress, say
+from sr_poll.cli.targets import Target
+from sr_poll.config.credentials import Credentials
+from sr_poll.config.model import Config
+from sr_poll.config.programs import PROGRAMS
 from sr_poll.errors import Error
-from sr_poll.operations.status import known_names
 from sr_poll.runtime.control import Control
 from sr_poll.service import daemon, logs, worker
 from sr_poll.system import places
@@ -18,14 +21,19 @@ from sr_poll.system.pidfile import AlreadyRunning, Pidfile
 def foreground(call: Call) -> int:
     from sr_poll.service.supervisor import Supervisor
 
-    plan = _plan(call, call.words[0])
+    plan = _plan(call)
     _clear_queue_if_asked(plan)
     Supervisor(lambda: daemon.load_plan(call.program, plan.config.path, call.flags), foreground=True).run()
     return 0
 
 
 def once(call: Call) -> int:
-    plan = _plan(call, call.words[0])
+    if call.targets[1:]:  # a run takes over its process: signals, lock and plugins
+        if child := os.fork():
+            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+            return status if status >= 0 else 1
+        sys.exit(call._replace(words=[], targets=[Target(call.program, call.words[0])]).for_each(once))
+    plan = _plan(call)
     config, control = plan.config, Control(once=True)
     pidfile = Pidfile(config.state_dir)
     pidfile.claim()
@@ -39,65 +47,73 @@ def once(call: Call) -> int:
 
 
 def start(call: Call) -> int:
+    _bind_queues(call)
     return call.for_each(_start)
 
 
 def stop(call: Call) -> int:
-    return call.for_each(_stop, known_names(call.program))
+    name = call.known_name()
+    was_running = daemon.stop(Pidfile(places.state_dir(call.program, name)))
+    say(call.shown(f"{name}: {'stopped' if was_running else 'was not running'}"))
+    return 0
 
 
 def restart(call: Call) -> int:
-    def restart_one(call: Call, name: str) -> None:
-        _plan(call, name)  # a broken config must not cost the running service
-        _stop(call, name)
-        _start(call, name)
+    def restart_one(call: Call) -> int:
+        _plan(call)  # a broken config must not cost the running service
+        stop(call)
+        return _start(call)
 
+    _bind_queues(call)
     return call.for_each(restart_one)
 
 
 def reload(call: Call) -> int:
-    def reload_one(call: Call, name: str) -> None:
-        if daemon.reload(_pidfile(call, name)):
-            say(f"{search.config_name(name)}: reloaded")
-        elif call.words:
-            raise Error(f"{name} is not running as a service")
+    name = call.known_name()
+    if daemon.reload(Pidfile(places.state_dir(call.program, name))):
+        say(call.shown(f"{name}: reloaded"))
+    elif call.named:
+        raise Error(f"{name} is not running as a service")
+    return 0
 
-    return call.for_each(reload_one, known_names(call.program))
 
-
-def _start(call: Call, name: str) -> None:
-    plan = _plan(call, name)
+def _start(call: Call) -> int:
+    plan = _plan(call)
     config, pidfile = plan.config, Pidfile(plan.config.state_dir)
     try:
         _clear_queue_if_asked(plan)
         daemon.start(call.program, config.path, call.flags)
-        say(f"{config.name}: started as pid {pidfile.pid()}; the log is {pidfile.notes().get('log')}")
+        say(call.shown(f"{config.name}: started as pid {pidfile.pid()}; the log is {pidfile.notes().get('log')}"))
     except AlreadyRunning as error:
         other = pidfile.notes().get("config", config.path)
         if other != config.path and not os.path.exists(other):
             raise Error(f"{error}, from {other}, which is gone; `restart` runs it from {config.path}") from None
-        say(str(error))
+        say(call.shown(str(error)))
+    return 0
 
 
-def _stop(call: Call, name: str) -> None:
-    was_running = daemon.stop(_pidfile(call, name))
-    say(f"{search.config_name(name)}: {'stopped' if was_running else 'was not running'}")
+def _bind_queues(call: Call) -> None:
+    """A service is up before its queue is bound, so the order of starting alone could lose the first files."""
+    programs = {target.program for target in call.targets}
+    if len(programs) > 1 and any(PROGRAMS[program].consumes for program in programs):
+        from sr_poll.operations.resources import prepare
+
+        configs: list[Config] = []
+        for each in call.each():
+            with suppress(Error):  # starting it will tell
+                configs += each.config().members
+        prepare([config for config in configs if not Pidfile(config.state_dir).pid()])
 
 
-def _pidfile(call: Call, name: str) -> Pidfile:
-    return Pidfile(places.state_dir(call.program, call.known_name(name)))
-
-
-def _plan(call: Call, name: str) -> worker.Plan:
-    from sr_poll.config.credentials import Credentials
-
+def _plan(call: Call) -> worker.Plan:
     Credentials().check()
-    return daemon.load_plan(call.program, name, call.flags)
+    return daemon.load_plan(call.program, call.words[0], call.flags)
 
 
 def _clear_queue_if_asked(plan: worker.Plan) -> None:
     """Here, and not in the worker: one that replaces a dead one must find the queue as it was."""
     if plan.config.settings.reset and Pidfile(plan.config.state_dir).pid() in (None, os.getpid()):
-        from sr_poll.cli.resources import reset_queue
+        from sr_poll.cli.resources import report
+        from sr_poll.operations.resources import reset_queue
 
-        reset_queue(plan.config)
+        report(reset_queue(plan.config))

@@ -3,31 +3,27 @@
 import gc
 import os
 import sys
+from collections.abc import Callable
 from importlib import import_module
 
 from sr_poll import __version__
-from sr_poll.cli.actions import ACTIONS, Action
+from sr_poll.cli import targets
+from sr_poll.cli.actions import Action, actions_of, command_of, usage
 from sr_poll.cli.call import Call, report_failure
+from sr_poll.config.programs import ALL, PROGRAMS
 from sr_poll.errors import ConfigError, Error
 
 
-def sr_poll() -> int:
-    return main("poll", sys.argv[1:])
+def __getattr__(name: str) -> Callable[[], int]:
+    """The entry points: `sr`, and `sr_NAME` for each row in the table of programs."""
+    for program in (None, *PROGRAMS):
+        if name == command_of(program):
+            return lambda: main(program, sys.argv[1:])
+    raise AttributeError(name)
 
 
-def sr_subscribe() -> int:
-    return main("subscribe", sys.argv[1:])
-
-
-def sr_sarra() -> int:
-    return main("sarra", sys.argv[1:])
-
-
-def sr_work() -> int:
-    return main("work", sys.argv[1:])
-
-
-def main(program: str, argv: list[str]) -> int:
+def main(program: str | None, argv: list[str]) -> int:
+    """With no program, this is `sr`."""
     gc.set_threshold(100_000, 5, 5)  # imports and listings make many objects, and little garbage
     try:
         status = _run(program, argv)
@@ -35,7 +31,7 @@ def main(program: str, argv: list[str]) -> int:
         gc.freeze()  # or the interpreter goes over every object again as it ends
         return status
     except Error as error:
-        return report_failure(program, error)
+        return report_failure(command_of(program), error)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # as in `sr_poll ls URL | head`
@@ -43,44 +39,62 @@ def main(program: str, argv: list[str]) -> int:
         return 1
 
 
-def _run(program: str, argv: list[str]) -> int:
-    actions = {name: action for name, action in ACTIONS.items() if program in action.programs}
+def _run(program: str | None, argv: list[str]) -> int:
+    actions, command = actions_of(program), command_of(program)
     if not argv or {"-h", "-help", "--help"} & set(argv) or argv == ["help"]:
-        from sr_poll.cli.usage import usage
-
-        print(usage(program, actions, argv))
+        print(usage(program, argv))
         return 0 if argv else 2
     if {"-V", "-version", "--version"} & set(argv):
-        print(f"sr_{program} {__version__}")
+        print(f"sr_{program} {__version__}" if program else f"sr (sr_poll) {__version__}")
         return 0
     call = _parse(program, actions, argv)
-    module, function = actions[call.action].function.split(":")
-    status: int = getattr(import_module(f"sr_poll.cli.{module}"), function)(call)
-    return status
+    action = actions[call.action]
+    if call.over_all and action.without_config and len(call.words) == 1:
+        return _function(action.without_config)(call)
+    configs, rest = targets.split(action, call.words, call.over_all)
+    _check_count(call, action, configs[:1] + rest)
+    if not action.takes_config or (action.words.startswith("CONFIG-OR-URL") and "://" in configs[0]):
+        return _function(action.function)(call)
+    found, errors = targets.choose(program, call.action, action, configs, rest)
+    status = max((report_failure(command, error) for error in errors), default=0)
+    if errors and not found:
+        return status
+    call, function = call._replace(words=rest, targets=found), _function(action.function)
+    return max(status, function(call) if action.all_at_once else call.for_each(function))
 
 
-def _parse(program: str, actions: dict[str, Action], argv: list[str]) -> Call:
-    end = argv.index("--") if "--" in argv else len(argv)
+def _function(name: str) -> Callable[[Call], int]:
+    module, _, function = name.partition(":")
+    found: Callable[[Call], int] = getattr(import_module(f"sr_poll.cli.{module}"), function)
+    return found
+
+
+def _parse(program: str | None, actions: dict[str, Action], argv: list[str]) -> Call:
+    end, command = argv.index("--") if "--" in argv else len(argv), command_of(program)
     options, words = _take_options(actions, argv[:end])
     flags: list[tuple[str, str]] = []
     if any(word.startswith("-") for word in words):
         from sr_poll.config.read.flags import split
 
-        found, rest = split(program, words)
+        # The program only decides which spellings are suggested.
+        named = (word.partition("/")[0] for word in words)
+        found, rest = split(program or next((each for each in named if each in PROGRAMS), ALL[0]), words)
         flags, words = list(found), list(rest)
     words += argv[end + 1 :]
     name = next((word for word in words[:2] if word in actions), None)
     if name is None:
-        raise ConfigError(_no_action(program, actions, words))
+        raise ConfigError(_no_action(command, actions, words))
     words.remove(name)
-    action = actions[name]
-    for option in options.keys() - _options_of(action).keys():
-        raise ConfigError(f"{name} does not take --{option}; see sr_{program} {name} --help")
+    for option in options.keys() - _options_of(actions[name]).keys():
+        raise ConfigError(f"{name} does not take --{option}; see {command} {name} --help")
+    return Call(program or actions[name].programs[0], name, words, flags, options, over_all=program is None)
+
+
+def _check_count(call: Call, action: Action, words: list[str]) -> None:
     wanted = action.words.split()
     too_many = len(words) > len(wanted) and "..." not in action.words
     if too_many or len(words) < sum(not word.startswith("[") for word in wanted):
-        raise ConfigError(f"usage: sr_{program} {name} {action.words}")
-    return Call(program, name, words, flags, options)
+        raise ConfigError(f"usage: {call.command} {call.action} {action.shown_words(call.over_all)}")
 
 
 def _options_of(action: Action) -> dict[str, bool]:
@@ -105,10 +119,10 @@ def _take_options(actions: dict[str, Action], argv: list[str]) -> tuple[dict[str
     return options, rest
 
 
-def _no_action(program: str, actions: dict[str, Action], words: list[str]) -> str:
+def _no_action(command: str, actions: dict[str, Action], words: list[str]) -> str:
     from difflib import get_close_matches
 
     for word in words[:2]:
         if close := get_close_matches(word, actions, 1, 0.7):
             return f"no action {word}; did you mean {close[0]}?"
-    return f"give one of these actions: {' '.join(actions)}. See sr_{program} --help"
+    return f"give one of these actions: {' '.join(actions)}. See {command} --help"

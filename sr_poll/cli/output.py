@@ -2,7 +2,9 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from sr_poll.model import printable
 
@@ -26,3 +28,31 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     widths = [max(len(row[column]) for row in cells) for column in range(len(header) - 1)]
     layout = "".join(f"{{:<{width}}}  " for width in widths) + "{}\n"
     sys.stdout.writelines(layout.format(*row) for row in cells)
+
+
+@contextmanager
+def progress(describe: Callable[[], str]) -> Iterator[None]:
+    """On a terminal, shows how work that takes over a second is getting on."""
+    done = threading.Event()
+
+    def show() -> None:
+        if done.wait(1):
+            return
+        from rich.console import Console
+        from rich.live import Live
+        from rich.spinner import Spinner
+
+        spinner = Spinner("dots")
+        with Live(spinner, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()):
+            while not done.wait(0.2):
+                spinner.update(text=describe())
+
+    thread = threading.Thread(target=show, daemon=True)
+    if sys.stderr.isatty():
+        thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        if thread.is_alive():
+            thread.join()

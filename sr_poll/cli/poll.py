@@ -1,30 +1,24 @@
 """plan, baseline, replay, now, pause and resume."""
 
-import os
 import re
 import time
-from collections import Counter
 from datetime import UTC
 
 from dateutil.parser import isoparse
 
 from sr_poll.cli.call import Call
-from sr_poll.cli.output import complain, print_json, print_table, say
-from sr_poll.cli.progress import progress
+from sr_poll.cli.output import complain, print_json, print_table, progress, say
 from sr_poll.config import patterns, values
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
 from sr_poll.errors import ConfigError, Error
-from sr_poll.operations import control
+from sr_poll.operations import control, passes
 from sr_poll.operations.words import moment
 from sr_poll.poll.address import FeedAddress
 from sr_poll.poll.detect import Verdict
-from sr_poll.poll.inspection import inspecting
 from sr_poll.service import logs
 from sr_poll.service.worker import prepare_process
-from sr_poll.system.pidfile import AlreadyRunning, Pidfile
 
-ANNOUNCED = (Verdict.NEW, Verdict.CHANGED, Verdict.SETTLING)
 NAMES_SHOWN = 50
 
 
@@ -33,24 +27,12 @@ def plan(call: Call) -> int:
 
 
 def _plan(config: Config, as_json: bool) -> int:
-    counts: Counter[tuple[Verdict, str]] = Counter()
-    files: list[tuple[str, Verdict]] = []
-
-    def observe(path: str, verdict: Verdict, reason: str) -> None:
-        if verdict in ANNOUNCED:
-            files.append((path, verdict))
-        counts[
-            Verdict.NEW if verdict in ANNOUNCED else verdict,
-            "" if verdict in (Verdict.NOT_DONE, Verdict.TOO_OLD) else reason,
-        ] += 1
-
-    for rule in config.rules:
-        counts[Verdict.NEW if rule.accept else Verdict.REJECTED, str(rule)] = 0
-    with inspecting(config) as inspection, progress(lambda: f"{counts.total():,} files"):
-        result = inspection.look(observe)
+    dry = passes.DryRun(config)
+    with progress(lambda: f"{dry.counts.total():,} files"):
+        result, files = dry.run(), dry.files
     rows = [
         (count, "to announce" if verdict is Verdict.NEW else verdict.value, by)
-        for (verdict, by), count in counts.items()
+        for (verdict, by), count in dry.counts.items()
     ]
     if as_json:
         listed = [{"path": path, "as": verdict.name.lower()} for path, verdict in files]
@@ -68,17 +50,10 @@ def _plan(config: Config, as_json: bool) -> int:
 
 def baseline(call: Call) -> int:
     before = _instant(call.options["before"], "--before") if "before" in call.options else None
-    members, status = _prepared(call), 0
-    try:
-        lock = Pidfile(members[0].state_dir).claim()
-    except AlreadyRunning as error:
-        raise Error(f"{error}; stop it first") from None
-    for member in members:
-        with inspecting(member, writing=True) as inspection:
-            result = inspection.baseline(before)
+    status = 0
+    for member, result in passes.baseline(_prepared(call), before):
         say(f"{member.label}: recorded {result.new} of {result.files} files without announcing them")
         status = max(status, _problems(result.problems))
-    os.close(lock)
     return status
 
 
@@ -94,17 +69,17 @@ def replay(call: Call) -> int:
         raise ConfigError(f"--match: {error}") from None
     for member in call.members():
         origin = FeedAddress(member.settings, Credentials()).origin
-        count = control.replay(member.name, member.feed, origin, since, until, pattern)
-        when = "" if Pidfile(member.state_dir).pid() or not count else "; they go out at the next `start` or `once`"
+        count = control.replay(member, origin, since, until, pattern)
+        when = "" if control.pidfile(member).pid() or not count else "; they go out at the next `start` or `once`"
         say(f"{member.label}: {count} files queued to be announced again{when}")
     return 0
 
 
 def now(call: Call) -> int:
     for member in call.members():
-        if not Pidfile(member.state_dir).pid():
+        if not control.pidfile(member).pid():
             raise Error(f"{member.name} is not running; `sr_poll once {member.name}` makes one pass")
-        control.poll_now(member.name, member.feed)
+        control.poll_now(member)
         say(f"{member.label}: polling now")
     return 0
 
@@ -115,14 +90,14 @@ def pause(call: Call) -> int:
     except ValueError as error:
         raise ConfigError(f"pause: {error}") from None
     for member in call.members():
-        until = control.pause(member.name, member.feed, seconds)
+        until = control.pause(member, seconds)
         say(f"{member.label}: paused until {moment(until) if seconds else '`resume`'}")
     return 0
 
 
 def resume(call: Call) -> int:
     for member in call.members():
-        control.pause(member.name, member.feed, 0)
+        control.resume(member)
         say(f"{member.label}: resumed")
     return 0
 

@@ -5,9 +5,8 @@ import time
 
 from sr_poll.cli.call import Call
 from sr_poll.cli.output import print_json, print_table, say
-from sr_poll.config import search
 from sr_poll.errors import ConfigError, Error
-from sr_poll.operations.status import Summary, abandoned_names, known_names, summaries
+from sr_poll.operations.status import Summary, installed, summaries
 from sr_poll.operations.words import ago, moment
 from sr_poll.system import places
 from sr_poll.system.pidfile import Pidfile
@@ -17,21 +16,20 @@ TAIL = 50
 
 
 def status(call: Call) -> int:
-    names = [call.known_name(word) for word in call.words]
-    names = names or sorted({*known_names(call.program), *abandoned_names(call.program)})
-    found, now = [summary for name in names for summary in summaries(call.program, name)], time.time()
+    found = [summary for each in call.each() for summary in summaries(each.program, each.known_name())]
+    now = time.time()
     if call.json:
         print_json(summary.as_json() for summary in found)
     elif found:
         header = ("NAME", "HEALTH", "PID", "GOOD PASS", "NEW FILE", "BACKLOG", "HELD", "FAILED", "TROUBLE")
-        print_table(header, (_row(summary, now) for summary in found))
+        print_table(header, (_row(summary, call.over_all, now) for summary in found))
     else:
-        say(f"there is no config in {places.config_root() / call.program}")
+        say(f"there is no config in {places.config_root() / ('' if call.over_all else call.program)}")
     statuses = {EXIT_STATUS[summary.health] for summary in found}
     return 1 if 1 in statuses else max(statuses, default=3)
 
 
-def _row(summary: Summary, now: float) -> tuple[object, ...]:
+def _row(summary: Summary, with_program: bool, now: float) -> tuple[object, ...]:
     health = f"{summary.health} ({summary.role})" if summary.role else summary.health
     notes = [f"since {moment(trouble.since)}: {trouble.text}" for trouble in summary.troubles]
     if summary.paused_until:
@@ -40,7 +38,7 @@ def _row(summary: Summary, now: float) -> tuple[object, ...]:
         )
     times = (ago(summary.good_pass_at, now), ago(summary.new_file_at, now))
     return (
-        summary.label,
+        f"{summary.program}/{summary.label}" if with_program else summary.label,
         health,
         summary.pid,
         *times,
@@ -52,23 +50,17 @@ def _row(summary: Summary, now: float) -> tuple[object, ...]:
 
 
 def list_configs(call: Call) -> int:
-    rows = []
-    for name in known_names(call.program):
-        pidfile = Pidfile(places.state_dir(call.program, name))
-        running = pidfile.pid() is not None
-        path = pidfile.notes().get("config") if running else str(search.find_config(call.program, name))
-        rows.append({"name": name, "running": running, "path": path})
+    found = [(each, installed(each.program, each.known_name())) for each in call.each()]
     if call.json:
-        print_json(rows)
+        print_json(({"program": f"sr_{each.program}"} if call.over_all else {}) | it._asdict() for each, it in found)
     else:
-        print_table(
-            ("NAME", "STATE", "PATH"), ((r["name"], "running" if r["running"] else "stopped", r["path"]) for r in rows)
-        )
+        rows = ((each.shown(it.name), "running" if it.running else "stopped", it.path) for each, it in found)
+        print_table(("NAME", "STATE", "PATH"), rows)
     return 0
 
 
 def log(call: Call) -> int:
-    pidfile = Pidfile(places.state_dir(call.program, call.known_name(call.words[0])))
+    pidfile = Pidfile(places.state_dir(call.program, call.known_name()))
     path, lines = pidfile.notes().get("log", str(pidfile.log_file)), call.options.get("lines", str(TAIL))
     if not lines.isdecimal():
         raise ConfigError("--lines takes a number")

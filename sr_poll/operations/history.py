@@ -14,22 +14,29 @@ from sr_poll.store.database import Database
 from sr_poll.store.jobs import DROPPED, Job, Jobs
 from sr_poll.store.journal import Journal
 from sr_poll.store.outbox import AFTER_ERROR
-from sr_poll.store.receipts import DOWNLOADED, Receipts
+from sr_poll.store.receipts import DOWNLOADED, Receipt, Receipts
 from sr_poll.store.record import FileHistory, Record
 
 MOST = 20
 MOST_NAMES = 10
+ANNOUNCED = "announced"  # starts the stored note of a file that another node announced
 ESCAPE = re.compile(r"\\(?:[nrt]|x[0-9a-f]{2}|u(?!d[89a-f])[0-9a-f]{4}|U000[1-9a-f][0-9a-f]{4})")
+
+
+class Event(NamedTuple):
+    at: float
+    text: str
+    hearsay: bool = False  # another program did it, and may have it on record too
 
 
 class Answer(NamedTuple):
     file: str
     state: str  # a word or two, for programs
     text: str
-    events: tuple[tuple[float, str], ...] = ()  # oldest first
+    events: tuple[Event, ...] = ()  # oldest first
 
     def as_json(self) -> dict[str, object]:
-        return self._asdict() | {"events": [{"at": moment(at), "text": text} for at, text in self.events]}
+        return self._asdict() | {"events": [{"at": moment(each.at), "text": each.text} for each in self.events]}
 
 
 def path_in(name_or_url: str) -> str:
@@ -50,47 +57,48 @@ def on_record(program: str, database: Database, name_or_url: str, prefix: bool =
     wanted = path_in(name_or_url)
     name = posixpath.basename(wanted)
     if PROGRAMS[program].processes:
-        return [_processing(story) for story in items.stories(database, name, MOST) if fits(story.path, wanted)]
+        return [_processing(file) for file in items.stories(database, name, MOST) if fits(file.path, wanted)]
     answers = []
-    if not PROGRAMS[program].polls:
+    if PROGRAMS[program].consumes:
         for receipt in Receipts(database).named(name, 10 * MOST, prefix):
             if prefix or fits(receipt.url, wanted) or fits(receipt.target, wanted):
-                stored = receipt.outcome.startswith(DOWNLOADED)
-                text = receipt.outcome.replace(DOWNLOADED, f"downloaded to {receipt.target}", int(stored))
-                events = [(receipt.published, "announced")] if receipt.published else []
-                state = "downloaded" if stored else "not downloaded"
-                answers.append(
-                    Answer(receipt.url, state, f"{text} at {moment(receipt.at)}", (*events, (receipt.at, text)))
-                )
+                answers.append(_downloading(receipt))
         jobs = Jobs(database)
         answers += [_attempts(jobs, job) for job in jobs.find(name=name, limit=MOST) if fits(job.file or "", wanted)]
     record = Record(database)
     exact = record.story(*wanted.rsplit("/", 1)) if wanted.startswith("/") else None
-    stories = [exact] if exact else record.stories(name, 10 * MOST, prefix)
-    answers += [announcing(database, story) for story in stories if prefix or fits(f"{story.directory}/{name}", wanted)]
+    files = [exact] if exact else record.stories(name, 10 * MOST, prefix)
+    answers += [_announcing(database, file) for file in files if prefix or fits(f"{file.directory}/{name}", wanted)]
     return answers[:MOST]
 
 
-def announcing(database: Database, story: FileHistory) -> Answer:
-    known = story.known
-    events = [(known.arrived_at, "arrived" if not known.changed else "changed")]
-    if story.hold == AFTER_ERROR:
-        state, text = "failed", f"not announced yet, and will be tried again: {story.note}"
-    elif story.hold:
-        state, text = "held", f"held, because no queue is bound to {story.hold}; it goes out once one is"
-    elif story.waiting:
+def _downloading(receipt: Receipt) -> Answer:
+    stored = receipt.outcome.startswith(DOWNLOADED)
+    text = f"downloaded to {receipt.target}{receipt.outcome.removeprefix(DOWNLOADED)}" if stored else receipt.outcome
+    heard = [Event(receipt.published, "announced", hearsay=True)] if receipt.published else []
+    state = "downloaded" if stored else "not downloaded"
+    return Answer(receipt.url, state, f"{text} at {moment(receipt.at)}", (*heard, Event(receipt.at, text)))
+
+
+def _announcing(database: Database, file: FileHistory) -> Answer:
+    known = file.known
+    events = [Event(known.arrived_at, "arrived" if not known.changed else "changed")]
+    if file.hold == AFTER_ERROR:
+        state, text = "failed", f"not announced yet, and will be tried again: {file.note}"
+    elif file.hold:
+        state, text = "held", f"held, because no queue is bound to {file.hold}; it goes out once one is"
+    elif file.waiting:
         reasons = [trouble.text for trouble in Journal(database).troubles() if trouble.topic == "post_broker"]
         state, text = "waiting", ": ".join(["waiting for the broker", *reasons])
     else:
-        assert story.left_at is not None
-        elsewhere = (story.note or "").startswith("announced")
-        state = "announced" if elsewhere or not story.note else "not announced"
-        text = f"{story.note or 'announced'} at {moment(story.left_at)}"
-        events.append((story.left_at, story.note or "announced"))
-    if story.gone_at and not known.details and not story.note:
-        text += f"; gone from the server since {moment(story.gone_at)}"
-        events.append((story.gone_at, "no longer listed"))
-    return Answer(f"{story.directory}/{known.name}", state, text, tuple(sorted(events)))
+        assert file.left_at is not None
+        state = "announced" if (file.note or ANNOUNCED).startswith(ANNOUNCED) else "not announced"
+        text = f"{file.note or 'announced'} at {moment(file.left_at)}"
+        events.append(Event(file.left_at, file.note or "announced"))
+    if file.gone_at and not known.details and not file.note:
+        text += f"; gone from the server since {moment(file.gone_at)}"
+        events.append(Event(file.gone_at, "no longer listed"))
+    return Answer(f"{file.directory}/{known.name}", state, text, tuple(sorted(events)))
 
 
 def _attempts(jobs: Jobs, job: Job) -> Answer:
@@ -107,41 +115,45 @@ def _attempts(jobs: Jobs, job: Job) -> Answer:
     elif job.step == "delete":
         waiting = f"will be deleted from the server{when}, if it stays as it is"
         text = f"not deleted from the server: {text}" if job.attempts and job.status != "running" else waiting
-    events = tuple((line.at, f"{line.event} {line.text}".strip()) for line in log)
+    events = tuple(Event(line.at, f"{line.event} {line.text}".strip()) for line in log)
     return Answer(job.file or "", "dropped" if is_dropped else job.status, f"job {job.id}: {text}", events)
 
 
-def _processing(story: items.ItemHistory) -> Answer:
-    newest = {job.step: job.status for job, _ in sorted(story.jobs)} | dict.fromkeys(story.dropped, "dropped")
+def _processing(file: items.ItemHistory) -> Answer:
+    newest = {job.step: job.status for job, _ in sorted(file.jobs)} | dict.fromkeys(file.dropped, "dropped")
     state = next(
         (status for status in ("failed", "running", "pending", "dropped") if status in newest.values()), "done"
     )
     steps = ", ".join(f"{step} {status}" for step, status in newest.items())
-    events = [(line.at, f"{job.step}: {line.event} {line.text}".strip()) for job, log in story.jobs for line in log]
-    return Answer(story.path, state, steps or "no step is left to run on it", tuple(sorted(events, key=lambda e: e[0])))
+    events = [Event(line.at, f"{job.step}: {line.event} {line.text}".strip()) for job, log in file.jobs for line in log]
+    return Answer(file.path, state, steps or "no step is left to run on it", tuple(sorted(events, key=lambda e: e.at)))
 
 
-class Trail(NamedTuple):
+class FileTrace(NamedTuple):
     name: str
     stops: list[tuple[Summary, Answer]]  # pollers, then subscribers, then workers
 
     @property
-    def events(self) -> list[tuple[float, Summary, str, str]]:
-        """When, where, to which path and what, oldest first."""
-        # A subscriber knows the time of the announcement too, which only repeats what its poller says.
-        polled_here = any(PROGRAMS[feed.program].polls for feed, _ in self.stops)
+    def events(self) -> list[tuple[Event, Summary, str]]:
+        """What, where and to which path, oldest first."""
+        polled_here = any(feed.traits.polls for feed, _ in self.stops)
         events = [
-            (at, feed, answer.file, text)
+            (event, feed, answer.file)
             for feed, answer in self.stops
-            for at, text in answer.events
-            if not (
-                polled_here
-                and PROGRAMS[feed.program].consumes
-                and not PROGRAMS[feed.program].relays
-                and text == "announced"
-            )
+            for event in answer.events
+            if not (event.hearsay and polled_here and not feed.traits.relays)
         ]
-        return sorted(events, key=lambda event: event[0])
+        return sorted(events, key=lambda each: each[0].at)
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "name": self.name,
+            "stops": [feed.whose | answer.as_json() for feed, answer in self.stops],
+            "events": [
+                feed.whose | {"at": moment(event.at), "file": file, "text": event.text}
+                for event, feed, file in self.events
+            ],
+        }
 
 
 class Search:
@@ -152,26 +164,26 @@ class Search:
         spellings = {
             path for path in map(path_in, (query, query.strip(), _unescaped(query))) if posixpath.basename(path)
         }
-        self.trails = self._follow(sorted(spellings))
-        similar = [] if self.trails else self._names_starting(spellings)
-        self.trails += self._follow(similar[:MOST_NAMES])
+        self.files = self._follow(sorted(spellings))
+        similar = [] if self.files else self._names_starting(spellings)
+        self.files += self._follow(similar[:MOST_NAMES])
         self.more = len(similar) > MOST_NAMES
 
-    def _follow(self, paths: Sequence[str]) -> list[Trail]:
-        trails = {path: Trail(posixpath.basename(path), []) for path in paths}
+    def _follow(self, paths: Sequence[str]) -> list[FileTrace]:
+        traces = {path: FileTrace(posixpath.basename(path), []) for path in paths}
         # A worker knows a file by the name that it was stored under, in a directory of its own.
-        stored_as = {path: {trail.name} for path, trail in trails.items()}
+        stored_as = {path: {trace.name} for path, trace in traces.items()}
 
         def look(feed: Summary, database: Database) -> None:
-            for path, trail in trails.items():
-                for wanted in sorted(stored_as[path]) if PROGRAMS[feed.program].processes else [path]:
-                    trail.stops.extend((feed, answer) for answer in on_record(feed.program, database, wanted))
-                receipts = Receipts(database).named(trail.name)
+            for path, trace in traces.items():
+                for wanted in sorted(stored_as[path]) if feed.traits.processes else [path]:
+                    trace.stops.extend((feed, answer) for answer in on_record(feed.program, database, wanted))
+                receipts = Receipts(database).named(trace.name)
                 stored_as[path].update(posixpath.basename(receipt.target) for receipt in receipts)
 
         if paths:
             self._in_each_state(look)
-        return [trail for trail in trails.values() if trail.stops]
+        return [trace for trace in traces.values() if trace.stops]
 
     def _names_starting(self, starts: set[str]) -> list[str]:
         names: set[str] = set()

@@ -1,10 +1,13 @@
-"""Questions that may need the server: what is in a directory, and why a file was, or was not, sent."""
+"""Questions that need a config or the server: is it sound, what is there, and why a file was or was not sent."""
 
+import os
 import posixpath
 import time
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from sr_poll.config.credentials import Credentials
+from sr_poll.config.describe import describe
 from sr_poll.config.load import bare_config
 from sr_poll.config.model import Config
 from sr_poll.config.rules import Matcher
@@ -13,12 +16,32 @@ from sr_poll.errors import ConfigError, RemoteError, Unsupported
 from sr_poll.model import Listing
 from sr_poll.operations.history import MOST, Answer, fits, on_record, path_in
 from sr_poll.operations.words import moment
+from sr_poll.service.daemon import load_plan
+from sr_poll.service.worker import prepare_process
 from sr_poll.store.database import Database
 from sr_poll.store.journal import Journal
 from sr_poll.store.sightings import Sightings
 
+if TYPE_CHECKING:
+    from sr_poll.poll.probe import ProbeReport
 
-def ls(url: str, flags: Iterable[tuple[str, str]] = ()) -> Listing:
+
+def check(program: str, name: str, flags: Sequence[tuple[str, str]] = ()) -> dict[str, Any]:
+    """The config as it is understood, or ConfigError. It loads the plugins, and uses no network."""
+    from sr_poll.hooks import Hooks
+    from sr_poll.remote.pool import SCHEMES
+
+    whole = load_plan(program, name, flags, writing=False).config
+    for config in whole.members:
+        os.environ.update(config.environment)
+        hooks, scheme = Hooks(config, Credentials()), config.settings.destination.partition(":")[0].lower()
+        if config.traits.polls and scheme not in SCHEMES and not hooks.polls(scheme):
+            where = config.origins.get("destination", config.path)
+            raise ConfigError(f"{where}: {scheme}: needs a do_poll plugin; built in are {', '.join(SCHEMES)}")
+    return describe(whole, time.time())
+
+
+def ls(url: str, flags: Sequence[tuple[str, str]] = ()) -> Listing:
     """A remote directory, sorted by name. `flags` are settings as a config would write them."""
     from sr_poll.remote.pool import Pool
 
@@ -36,6 +59,27 @@ def ls(url: str, flags: Iterable[tuple[str, str]] = ()) -> Listing:
         path = credentials.endpoint(url).path or site.home().result()
         listing = site.list(path.rstrip("/") or "/", split_url(url).query or None, read_page=read_page).result()
     return listing._replace(entries=sorted(listing.entries))
+
+
+def probe(url: str, flags: Sequence[tuple[str, str]] = ()) -> "ProbeReport":
+    from sr_poll.poll import probe as prober
+
+    try:
+        return prober.probe(url, bare_config(flags).settings, Credentials())
+    except Unsupported as error:
+        raise ConfigError(str(error)) from None
+
+
+def why_among(feeds: Sequence[Config], name_or_url: str) -> Iterator[tuple[Config, Answer]]:
+    """No need to ask two hundred servers if one feed has it on record."""
+
+    def has_it(config: Config) -> bool:
+        with Database(config.state_file, read_only=True) as database:
+            return bool(on_record(config.program, database, name_or_url))
+
+    for config in (feeds[1:] and list(filter(has_it, feeds))) or feeds:
+        prepare_process(config)
+        yield from ((config, answer) for answer in why(config, name_or_url))
 
 
 def why(config: Config, name_or_url: str) -> list[Answer]:

@@ -2,10 +2,10 @@
 
 import time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from sr_poll.config import owner, search
-from sr_poll.config.programs import PROGRAMS
+from sr_poll.config.programs import PROGRAMS, Program
 from sr_poll.errors import StateError
 from sr_poll.model import HOUR
 from sr_poll.operations.words import moment, span
@@ -18,6 +18,17 @@ from sr_poll.system import places
 from sr_poll.system.pidfile import Pidfile
 
 LONGEST_PASS = HOUR
+
+
+class StateOwner(Protocol):
+    """Whose state it is. A Config will do, and so will a Summary."""
+
+    @property
+    def program(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def feed(self) -> str: ...
 
 
 class Summary(NamedTuple):
@@ -42,10 +53,31 @@ class Summary(NamedTuple):
     def label(self) -> str:
         return f"{self.name}/{self.feed}" if self.feed else self.name
 
+    @property
+    def traits(self) -> Program:
+        return PROGRAMS[self.program]
+
+    @property
+    def whose(self) -> dict[str, object]:
+        return {"program": f"sr_{self.program}", "name": self.name, "feed": self.feed}
+
     def as_json(self) -> dict[str, Any]:
         times = {name: moment(getattr(self, name)) for name in ("good_pass_at", "new_file_at", "paused_until")}
         troubles = [trouble._asdict() | {"since": moment(trouble.since)} for trouble in self.troubles]
-        return self._asdict() | times | {"program": f"sr_{self.program}", "troubles": troubles}
+        return self._asdict() | times | self.whose | {"troubles": troubles}
+
+
+class Installed(NamedTuple):
+    name: str
+    running: bool
+    path: str | None
+
+
+def installed(program: str, name: str) -> Installed:
+    pidfile = Pidfile(places.state_dir(program, name))
+    if pidfile.pid() is not None:
+        return Installed(name, True, pidfile.notes().get("config"))
+    return Installed(name, False, str(search.find_config(program, f"{program}/{name}")))
 
 
 def known_names(program: str) -> list[str]:
@@ -142,5 +174,5 @@ def _with_state(summary: Summary) -> Summary:
         )
 
 
-def reading(feed: Summary) -> Database:
+def reading(feed: StateOwner) -> Database:
     return Database(places.state_file(feed.program, feed.name, feed.feed), read_only=True)

@@ -15,5 +15,9 @@ def span(seconds: float) -> str:
     return f"{max(0.0, seconds):.0f}s"
 
 
+def count(number: int, thing: str) -> str:
+    return f"{number} {thing}{'' if number == 1 else 's'}"
+
+
 def ago(instant: float | None, now: float) -> str:
     return "never" if instant is None else f"{span(now - instant)} ago"

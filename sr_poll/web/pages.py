@@ -7,10 +7,9 @@ from typing import Any
 
 from flask import Blueprint, Response, abort, current_app, jsonify, make_response, render_template, request
 
-from sr_poll.config.programs import PROGRAMS
 from sr_poll.errors import StateError
 from sr_poll.operations.history import Search
-from sr_poll.operations.jobs import job_as_json
+from sr_poll.operations.jobs import job_as_json, with_log
 from sr_poll.operations.redaction import redacted
 from sr_poll.operations.status import Summary, reading
 from sr_poll.operations.words import moment
@@ -36,9 +35,7 @@ def known_feed(program: str, label: str) -> Summary:
 
 
 def known_job(feed: Summary, id: int) -> tuple[Job, list[LogLine]]:
-    with reading(feed) as database:
-        queue = Jobs(database)
-        return queue.get(id) or abort(404, f"{feed.label} has no job {id}."), queue.log(id)
+    return with_log(feed, id) or abort(404, f"{feed.label} has no job {id}.")
 
 
 @pages.get("/")
@@ -91,17 +88,7 @@ def search() -> Response:
     found = Search(board().feeds(), query)
 
     def as_json() -> dict[str, Any]:
-        files = [
-            {
-                "name": trail.name,
-                "stops": [_whose(feed) | answer.as_json() for feed, answer in trail.stops],
-                "events": [
-                    _whose(feed) | {"at": moment(at), "file": file, "text": text}
-                    for at, feed, file, text in trail.events
-                ],
-            }
-            for trail in found.trails
-        ]
+        files = [file.as_json() for file in found.files]
         return {"files": files, "more": found.more, "problems": sorted(found.problems)}
 
     return _answer("search.html", as_json, query=query, found=found, problems=sorted(found.problems))
@@ -116,7 +103,7 @@ def jobs(program: str = "", label: str = "") -> Response:
     only = known_feed(program, label) if program else None
     counts, problems = dict.fromkeys(STATUSES, 0), []
     rows: list[tuple[Summary, Job]] = []
-    for feed in [only] if only else [feed for feed in board().feeds() if not PROGRAMS[feed.program].polls]:
+    for feed in [only] if only else [feed for feed in board().feeds() if feed.traits.has_jobs]:
         try:
             with reading(feed) as database:
                 queue = Jobs(database)
@@ -128,7 +115,7 @@ def jobs(program: str = "", label: str = "") -> Response:
     rows = sorted(rows, key=lambda row: _place_in_list(row[1]))[:MOST_JOBS]
 
     def as_json() -> dict[str, Any]:
-        records = [_whose(feed) | job_as_json(feed.program, job) for feed, job in rows]
+        records = [feed.whose | job_as_json(feed.program, job) for feed, job in rows]
         return {"counts": counts, "jobs": records, "problems": problems}
 
     return _answer("jobs.html", as_json, only=only, status=status, counts=counts, rows=rows, problems=problems)
@@ -138,17 +125,13 @@ def jobs(program: str = "", label: str = "") -> Response:
 def job(program: str, label: str, id: int) -> Response:
     feed = known_feed(program, label)
     job, log = known_job(feed, id)
-    return _answer("job.html", lambda: _whose(feed) | job_as_json(program, job, log), feed=feed, job=job, log=log)
+    return _answer("job.html", lambda: feed.whose | job_as_json(program, job, log), feed=feed, job=job, log=log)
 
 
 def _answer(template: str, as_json: Callable[[], dict[str, Any]], **values: Any) -> Response:
     if request.blueprint == "api":
         return jsonify(redacted(as_json()))
     return make_response(render_template(template, **values))
-
-
-def _whose(feed: Summary) -> dict[str, object]:
-    return {"program": f"sr_{feed.program}", "name": feed.name, "feed": feed.feed}
 
 
 def _place_in_list(job: Job) -> tuple[int, float, int]:

@@ -25,6 +25,6 @@ def test_a_file_that_was_settling_waits_for_resume(source):
         settling = feed._source._scan.settling
         settling._settle, settling._due[source.path] = 0, time.monotonic()  # its hour is up
         for seconds, backlog in ((None, 0), (0, 1)):
-            control.pause(config.name, config.feed, seconds)
+            control.pause(config, seconds)
             assert feed._see_to_what_is_due() > 0
             assert Outbox(database).backlog() == backlog

@@ -1,0 +1,141 @@
+"""Which configs the words of a command line stand for, and in what order they are acted on."""
+
+import os
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import NamedTuple
+
+from sr_poll.cli.actions import Action
+from sr_poll.config import owner, search
+from sr_poll.config.programs import PROGRAMS
+from sr_poll.errors import ConfigError
+from sr_poll.operations.status import abandoned_names, known_names
+from sr_poll.system import places
+
+
+class Target(NamedTuple):
+    program: str
+    word: str  # a name or a path, as the program's own command takes it
+    named: bool = True  # and not merely one of all, or of those that fit a pattern
+
+
+def split(action: Action, words: list[str], over_all: bool) -> tuple[list[str], list[str]]:
+    """Those that stand for configs, and the rest."""
+    first, _, others = action.words.partition(" ")
+    several = over_all and not action.only_one
+    count = int(action.takes_config)
+    if count and ("..." in first or (several and not others)):
+        count = len(words)
+    elif count and several:
+        last = len(words) - sum(not word.startswith("[") for word in others.split())
+        while count < last and _program_named(words[count].partition("/")[0]):
+            count += 1
+    return words[:count], words[count:]
+
+
+def choose(
+    program: str | None, name: str, action: Action, words: list[str], rest: list[str]
+) -> tuple[list[Target], list[ConfigError]]:
+    """A word that stands for nothing is an error, and does not keep the others from their turn."""
+    if program and words:
+        return [Target(program, word) for word in words], []
+    if program:
+        return _all([program], action), []
+    found, errors = [] if words else _all(action.programs, action), []
+    for word in words:
+        try:
+            found += _meaning(word, name, action)
+        except ConfigError as error:
+            errors.append(error)
+    # With the program in front, a file of that name in the working directory cannot pass for another program's.
+    found = [each if each.named else each._replace(word=f"{each.program}/{each.word}") for each in found]
+    found = list({_identity(each): each for each in found}.values())
+    if found[1:] and (action.only_one or (rest and "[ID" in action.words)):
+        raise ConfigError(f"{name} takes one config here; give one of: {', '.join(each.word for each in found)}")
+    return sorted(found, key=_place_on_the_way, reverse=action.readers_first), errors
+
+
+def _meaning(word: str, name: str, action: Action) -> list[Target]:
+    head, slash, tail = word.rstrip("/").partition("/")
+    if program := _program_named(head):
+        word = f"{program}/{tail}"
+    elif os.path.isfile(path := os.path.expanduser(word)) or (slash and head != "*"):
+        program, tail = _program_of_path(Path(os.path.abspath(path)), name, action), word
+    elif not slash:
+        tail = head
+    if program and program not in action.programs:
+        raise ConfigError(f"{word}: sr_{program} has no action {name}; it is for {', '.join(action.programs)}")
+    programs = [program] if program else action.programs
+    if tail in ("", "*"):
+        return _all(programs, action)
+    if "/" not in tail and (head == "*" or any(char in tail for char in "*?[")) and not os.path.isfile(word):
+        pattern = search.config_name(tail)
+        if fitting := [each for each in _all(programs, action) if fnmatchcase(each.word, pattern)]:
+            return fitting
+        raise ConfigError(f"no config fits {word}; `sr list` shows all")
+    if program:
+        return [Target(program, word)]
+    program = _program_of_name(tail, name, action)
+    return [Target(program, f"{program}/{tail}")]
+
+
+def _all(programs: Sequence[str], action: Action) -> list[Target]:
+    found = []
+    for program in programs:
+        names = known_names(program) if action.by_state else search.config_names(program)
+        abandoned = abandoned_names(program) if action.with_abandoned else []
+        found += [Target(program, each, named=False) for each in sorted({*names, *abandoned})]
+    if not found and not action.by_state:
+        within = "{" + ",".join(programs) + "}" if programs[1:] else programs[0]
+        raise ConfigError(f"there is no config in {places.config_root() / within}")
+    return found
+
+
+def _program_named(word: str) -> str | None:
+    return program if (program := word.removeprefix("sr_")) in PROGRAMS else None
+
+
+def _program_of_name(word: str, name: str, action: Action) -> str:
+    """What is left of a removed config counts only if nothing else has the name."""
+    bare = search.config_name(word)
+    having = [each for each in PROGRAMS if search.configs_at(each, f"{each}/{word}") or bare in known_names(each)]
+    having = having or [each for each in PROGRAMS if places.state_dir(each, bare).exists()]
+    able = [each for each in having if each in action.programs]
+    if len(able) == 1:
+        return able[0]
+    if able:
+        choices = ", ".join(f"{each}/{bare}" for each in able)
+        raise ConfigError(f"several programs have a config {bare}; give one of {choices}, or '*/{bare}' for all")
+    if having:
+        raise ConfigError(f"{word}: sr_{having[0]} has no action {name}; it is for {', '.join(action.programs)}")
+    from sr_poll.config.vocabulary import closest
+
+    guess = closest(bare, [*action.programs, *(known for each in action.programs for known in known_names(each))])
+    raise ConfigError(f"there is no config '{word}'; " + (f"did you mean '{guess}'?" if guess else "see `sr list`"))
+
+
+def _program_of_path(path: Path, name: str, action: Action) -> str:
+    for program in PROGRAMS:
+        if path.is_relative_to(places.config_root() / program):
+            return program
+    for program in PROGRAMS:
+        if owner.owner(places.state_dir(program, search.config_name(str(path)))) == path:
+            return program
+    if path.parent.name in PROGRAMS:
+        return path.parent.name
+    if not action.programs[1:]:
+        return action.programs[0]
+    if not path.exists():
+        raise ConfigError(f"there is no config '{path}'; the programs are {', '.join(PROGRAMS)}")
+    raise ConfigError(f"cannot tell which program {path} is for; run it as in `sr_{action.programs[0]} {name} PATH`")
+
+
+def _identity(target: Target) -> object:
+    return target.program, tuple(search.configs_at(target.program, target.word)) or target.word
+
+
+def _place_on_the_way(target: Target) -> tuple[bool, bool, bool]:
+    """Of a file: announced, relayed, downloaded, processed."""
+    traits = PROGRAMS[target.program]
+    return traits.processes, traits.consumes, not traits.relays

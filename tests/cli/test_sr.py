@@ -1,0 +1,158 @@
+"""`sr`, the one command over all programs."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from sr_poll.cli.main import main
+from sr_poll.system import places
+from tests.rig.commands import Program, put, run, tree
+from tests.rig.processes import wait_until
+
+BROKER = "broker local:\nexchange xs_local_radar"
+
+
+@pytest.fixture
+def chain(tmp_path):
+    """A poller and a subscriber of one name, and a stage that copies each download to `copies`."""
+    put(tmp_path, "source/a.gif", b"picture")
+    (tmp_path / "copies").mkdir()
+    step = {"name": "copy", "files": [".*"], "run": ["sh", "-c", f'cp "$0" {tmp_path}/copies']}
+    return (
+        Program("poll", "radar", BROKER, "destination file:/", f"directory {tmp_path}/source"),
+        Program("subscribe", "radar", BROKER, f"base_dir {tmp_path}/source", f"directory {tmp_path}/in", "work copy"),
+        Program("work", "copy", json.dumps({"steps": [step]}), suffix=".yaml"),
+    )
+
+
+@pytest.fixture
+def sr(capsys):
+    """In this process, for what starts nothing."""
+
+    def sr(*words, expect=0):
+        status, printed = main(None, list(map(str, words))), capsys.readouterr()
+        assert status == expect, printed
+        return printed
+
+    return sr
+
+
+def names(output):
+    return [line.split()[0].rstrip(":") for line in output.splitlines() if not line.startswith("NAME")]
+
+
+def test_a_file_goes_through_all_that_sr_starts(chain, tmp_path):
+    forwards = ["poll/radar", "subscribe/radar", "work/copy"]
+    broken = Program("subscribe", "broken", "instances many")
+    started = run("sr", "start", expect=2)
+    assert names(started.stdout) == forwards[::-1]
+    assert started.stderr.startswith(f"sr: subscribe/broken: {broken.path}:1")
+    broken.path.unlink()
+    wait_until(lambda: "copy done" in run("sr", "why", "a.gif").stdout)
+    assert tree(tmp_path / "copies") == {"a.gif": b"picture"}
+    (file,) = map(json.loads, run("sr", "why", "a.g", "--json").stdout.splitlines())
+    stops = [(stop["program"], stop["state"]) for stop in file["stops"]]
+    assert stops == [("sr_poll", "announced"), ("sr_subscribe", "downloaded"), ("sr_work", "done")]
+    assert [event["program"] for event in file["events"] if event["text"] == "announced"] == ["sr_poll"]
+    assert names(run("sr", "status").stdout) == forwards
+    assert names(run("sr", "reload", "poll", "copy").stdout) == ["work/copy", "poll/radar"]
+    assert names(run("sr", "restart", "copy").stdout) == ["work/copy"] * 2
+    assert names(run("sr", "stop").stdout) == forwards
+    run("sr", "status", expect=3)
+
+
+def test_queues_are_bound_before_anything_starts(chain, tmp_path):
+    """This subscriber never gets as far as binding its own."""
+    chain[1].add(f"on_start {put(tmp_path, 'bad.py', b'not python')}")
+    second = Program("subscribe", "second", BROKER, f"base_dir {tmp_path}/source", f"directory {tmp_path}/second")
+    run("sr", "start", "poll", "subscribe", expect=2)
+    second.wait(lambda: tree(tmp_path / "second"))
+    chain[1].write(chain[1].path.read_text().replace("on_start", "#"))
+    chain[1].run("once")
+    assert tree(tmp_path / "in") == {"a.gif": b"picture"}
+
+
+def test_once_takes_several_in_the_order_of_a_file(chain, tmp_path):
+    run("sr", "setup")
+    Program("poll", "absent", "outlet url", f"destination file:{tmp_path}/absent")
+    run("sr", "once", "work", "subscribe/radar", "poll", "-sleep", "1", expect=1)
+    assert tree(tmp_path / "copies") == {"a.gif": b"picture"}
+
+
+def test_the_ways_to_name_configs(chain, sr, tmp_path, monkeypatch):
+    Program("poll", "rain", "outlet url", "destination file:/")
+    pollers = ["poll/radar", "poll/rain"]
+    meanings = {
+        "poll": pollers,
+        "poll/": pollers,
+        "poll/*": pollers,
+        "sr_poll": pollers,
+        "poll/*n": ["poll/rain"],
+        "poll/radar.conf": ["poll/radar"],
+        "*/radar": ["poll/radar", "subscribe/radar"],
+        "rain": ["poll/rain"],
+        "copy.yaml": ["work/copy"],
+        chain[1].path: ["subscribe/radar"],
+    }
+    for word, meant in meanings.items():
+        assert names(sr("status", word, expect=3).out) == meant
+    assert names(sr("list", "copy", "poll", "poll/radar.conf").out) == [*pollers, "work/copy"]
+    assert json.loads(sr("list", "work", "--json").out)["program"] == "sr_work"
+    monkeypatch.chdir(chain[0].path.parent)
+    assert names(sr("status", "radar.conf", expect=3).out) == ["poll/radar"]
+    assert f"{chain[1].path}: ok" in sr("check", "subscribe").out
+
+
+def test_what_names_no_config_is_refused(chain, sr, tmp_path):
+    elsewhere = put(tmp_path, "elsewhere.conf", b"outlet url\ndestination file:/")
+    refusals = {
+        ("status", "radar"): "poll/radar, subscribe/radar",
+        ("status", "coppy"): "did you mean 'copy'",
+        ("status", "poll/rader"): "did you mean 'radar'",
+        ("status", "pol/radar"): "the programs are poll,",
+        ("stop", "poll/z*"): "no config fits",
+        ("start", "sarra"): "there is no config in",
+        ("start", elsewhere): "cannot tell which program",
+        ("pause", "copy"): "sr_work has no action pause",
+        ("pause", "work/copy"): "sr_work has no action pause",
+        ("foreground", "*/radar"): "takes one config",
+        ("drop", "subscribe", "work", "1"): "takes one config",
+        ("cleanup",): "usage: sr cleanup CONFIG",
+        ("status", "--force"): "does not take --force",
+    }
+    for words, text in refusals.items():
+        assert text in sr(*words, expect=2).err
+    assert names(sr("stop", "radar", "copy", expect=2).out) == ["work/copy"]
+
+
+def test_actions_take_their_words_and_options(chain, sr, tmp_path):
+    assert "paused until 20" in sr("pause", "radar", "1h").out  # only a poller can be paused
+    assert json.loads(sr("status", "poll", "--json", expect=3).out)["paused_until"]
+    assert names(sr("why", "subscribe/radar", "work/copy", "a.gif").out) == ["subscribe/radar", "work/copy"]
+    assert "no program has it" in sr("why", "a.gif").out
+    assert json.loads(sr("ls", f"file:{tmp_path}/source", "--json").out)["name"] == "a.gif"
+    poll, subscribe = map(json.loads, sr("check", "*/radar", "-sleep", "7", "-i", "2", "--json").out.splitlines())
+    assert (poll["settings"]["sleep"]["value"], subscribe["settings"]["instances"]["value"]) == (7, 2)
+
+
+def test_the_environment_of_one_config_does_not_reach_the_next(sr):
+    Program("poll", "a", "outlet url", "destination file:/", "declare env WHOSE=a")
+    plugin = put(places.config_root(), "plugins/look.py", b"import os\nassert 'WHOSE' not in os.environ\n")
+    Program("poll", "b", "outlet url", "destination file:/", f"plugin {plugin}")
+    plugin.write_text(plugin.read_text() + "def on_start(parent):\n    return True\n")
+    assert sr("check", "poll").out.count(": ok") == 2
+
+
+def test_help(sr):
+    assert all(word in sr("--help").out for word in ("PROGRAM/NAME", "why [CONFIG] NAME", "  send ", "  probe "))
+    assert "For configs of: poll\n" in sr("pause", "--help").out
+    assert "-instances" in sr("--help", "settings").out
+
+
+def test_status_imports_no_network_library(chain):
+    code = "import sys; from sr_poll.cli.main import sr; sr(); print(*sys.modules)"
+    words = set(subprocess.check_output([sys.executable, "-c", code, "status"], text=True).split())
+    assert "subscribe/radar" in words
+    assert not words & {"pika", "paramiko", "requests", "urllib3", "ftplib", "ssl", "yaml", "lxml"}
