@@ -1,5 +1,6 @@
 """The manual's configs and programs, as they are printed."""
 
+import ast
 import re
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig.commands import poller, put, run, tree
+from tests.rig.commands import Program, poller, put, run, tree
 from tests.rig.processes import CHECKOUT, wait_until
 
 PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
@@ -70,6 +71,74 @@ def test_the_plain_pika_consumer(source, amqp):
             assert watcher.stdout.readline() == f"{source.url.rstrip('/')}{source.path}/a b 4\n"
         finally:
             watcher.communicate("\n")
+
+
+def follow(procedure, folder):
+    subprocess.run(["sh", "-ec", blocks(CHECKOUT / "docs/state.md")[procedure]], cwd=folder, check=True)
+
+
+@pytest.fixture
+def deliver(source):
+    """Runs a chain whose server is pinned and whose broker is `local:`, and returns what it newly downloads."""
+    (Path.home() / ".ssh/known_hosts").unlink()
+    run("sr_poll", "trust", source.url)
+    Program("poll", "radar", "broker local:", f"destination {source.url}", f"directory {source.path}").run("setup")
+    Program("subscribe", "radar", "broker local:", "directory ~/in").run("setup")
+
+    def deliver(name, subscriber="radar"):
+        put(source.root, name)
+        run("sr_poll", "once", "radar", "--settle=0")
+        run("sr_subscribe", "once", subscriber)
+        came = sorted(tree(Path.home() / "in"))
+        for each in came:
+            (Path.home() / "in" / each).unlink()
+        return came
+
+    return deliver
+
+
+@pytest.mark.parametrize("source", ["sftp"], indirect=True)
+def test_a_restored_backup_repeats_only_what_came_since(deliver, tmp_path):
+    assert deliver("before") == ["before"]
+    follow("back up", tmp_path)
+    assert deliver("since") == ["since"]
+    follow("restore", tmp_path)
+    assert deliver("new") == ["new", "since"]
+
+
+@pytest.mark.parametrize("source", ["sftp"], indirect=True)
+def test_a_moved_and_renamed_state_keeps_its_record_pins_and_queue(deliver, source, home, tmp_path, monkeypatch):
+    assert deliver("done") == ["done"]
+    put(source.root, "queued")
+    run("sr_poll", "once", "radar", "--settle=0")
+    follow("back up", tmp_path)
+    for folder in (".config", ".local"):
+        (home / folder).rename(home / f"{folder}.gone")
+    (other := tmp_path / "other").mkdir()
+    for name, folder in (("HOME", ""), ("XDG_CONFIG_HOME", ".config"), ("XDG_STATE_HOME", ".local/state")):
+        monkeypatch.setenv(name, str(other / folder))
+    follow("restore", tmp_path)
+    follow("rename", tmp_path)
+    assert deliver("new", subscriber="north") == ["new", "queued"]
+
+
+def texts_in(path):
+    """Each string of a module but its docstrings, with a mark for each part that is filled in."""
+    nodes = list(ast.walk(ast.parse(path.read_text())))
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    for node in nodes:
+        if isinstance(node, ast.JoinedStr):
+            yield "".join(part.value if isinstance(part, ast.Constant) else "..." for part in node.values)
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in docstrings:
+            yield node.value
+
+
+def test_the_errors_that_it_explains_are_in_the_source():
+    cells = re.findall(r"^\| (`.*?) \|", (CHECKOUT / "docs/troubleshooting.md").read_text(), re.M)
+    errors = re.findall(r"`([^`]+)`", " ".join(cells))
+    texts = "\n".join(text for path in (CHECKOUT / "sr_poll").rglob("*.py") for text in texts_in(path))
+    assert errors
+    assert [error for error in errors if error not in texts] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
