@@ -1,10 +1,12 @@
 """The subscriber's side of the broker: the queue, reconnecting and acknowledgements."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
+from typing import TypeVar
 
 from sr_poll.broker import BrokerLink
 from sr_poll.broker.base import Broker, Delivery, Queue, Retention
@@ -13,7 +15,7 @@ from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
 from sr_poll.config.queues import KnownQueue
 from sr_poll.errors import BrokerError
-from sr_poll.model import MINUTE
+from sr_poll.model import MINUTE, Message
 from sr_poll.runtime.health import Health
 from sr_poll.subscribe import former_queues, subscription
 from sr_poll.subscribe.task import Task
@@ -24,6 +26,8 @@ log = logging.getLogger(__name__)
 MOST_ORPHANS = 10_000
 LOOK_AT_FORMER_EVERY = MINUTE
 SHORTENED = "session expiry"
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -59,8 +63,8 @@ class Inbox:
         self._retention: Retention | None = None  # as last heeded
         self._emptying: Emptying | None = None
         self._emptied: KnownQueue | None = None
-        self._looker = ThreadPoolExecutor(1)  # a former queue's broker may be far, or gone
-        self._look: Future[list[str]] | None = None
+        self._opening: Future[tuple[Broker, KnownQueue | None]] | None = None  # the link is its thread's meanwhile
+        self._look: Future[list[str]] | None = None  # a former queue's broker may be far, or gone
         self._look_at = 0.0
         self.failures = 0
 
@@ -68,13 +72,18 @@ class Inbox:
     def may_have_missed(self) -> bool:
         return not {subscription.LOST, former_queues.STRANDED, SHORTENED}.isdisjoint(self._health.topics())
 
-    def keep_connected(self) -> None:
-        if not self._is_our_turn():
+    def keep_connected(self, patience: float | None = None) -> None:
+        """A connection that takes longer than `patience` to open is taken up by a later call."""
+        if not self._opening and not self._is_our_turn():
             return self._disconnect()
         try:
+            if self._broker is None:
+                self._opening = self._opening or _in_background("connect", self._open)
+                if not wait([self._opening], patience).done:
+                    return None
+                opened, self._opening = self._opening, None
+                self._consume(*opened.result())
             broker = self._link.get()
-            if broker is not self._broker:
-                self._begin(broker)
             self._link.keep_declared(lambda: self._declare_again(broker))
             self._heed(broker.retention)
             if self._emptying:
@@ -93,9 +102,9 @@ class Inbox:
             self._emptying.received += 1
         task = Task(delivery.message, time.time(), delivery.tag, again=delivery.redelivered)
         self._unacked.add(task)
-        if not (delivery.redelivered and task.identity in self._orphans):
+        if not (delivery.redelivered and _identity(task.message) in self._orphans):
             return task
-        if earlier := self._orphans.pop(task.identity):
+        if earlier := self._orphans.pop(_identity(task.message)):
             self._unacked.remove(task)
             self._unacked.add(earlier)
             earlier.tag = delivery.tag
@@ -106,8 +115,8 @@ class Inbox:
     def acknowledge(self, tasks: Sequence[Task]) -> None:
         tags = [task.tag for task in tasks if task.tag is not None]
         for task in tasks:
-            if self._orphans and task.tag is None and self._orphans.get(task.identity) is task:
-                self._orphans[task.identity] = None
+            if self._orphans and task.tag is None and self._orphans.get(_identity(task.message)) is task:
+                self._orphans[_identity(task.message)] = None
             task.tag = None
         self._unacked.difference_update(tasks)
         try:
@@ -130,16 +139,22 @@ class Inbox:
             return False
 
     def close(self) -> None:
-        self._link.close()
-        self._looker.shutdown(wait=False)
+        if self._opening:
+            self._opening.add_done_callback(lambda _: self._link.close())
+        else:
+            self._link.close()
 
-    def _begin(self, broker: Broker) -> None:
-        config, queue = self._config, self._queue
+    def _open(self) -> tuple[Broker, KnownQueue | None]:
+        """A connection with our queue set up, and the former queue to empty first."""
+        config, broker = self._config, self._link.get()
         subscription.establish(config, broker, self._note_loss)
         if self._emptied:
             former_queues.retire(config, broker, self._emptied)
             self._emptied = None
-        former = former_queues.next_to_empty(config, broker) if self._is_first else None
+        return broker, former_queues.next_to_empty(config, broker) if self._is_first else None
+
+    def _consume(self, broker: Broker, former: KnownQueue | None) -> None:
+        config, queue = self._config, self._queue
         emptying = self._emptying = Emptying(former) if former else None
 
         def deliver(delivery: Delivery) -> None:
@@ -188,7 +203,9 @@ class Inbox:
         if self._look is None and time.monotonic() >= self._look_at:
             self._look_at = time.monotonic() + LOOK_AT_FORMER_EVERY
             if queues.former(self._config):
-                self._look = self._looker.submit(former_queues.stranded, self._config, self._credentials)
+                self._look = _in_background(
+                    "former queues", lambda: former_queues.stranded(self._config, self._credentials)
+                )
             else:
                 self._health.fine(former_queues.STRANDED)
         elif self._look and self._look.done():
@@ -214,7 +231,26 @@ class Inbox:
         self._broker = self._emptying = None
         for task in self._unacked:
             task.tag = None
-            self._orphans[task.identity] = task
+            self._orphans[_identity(task.message)] = task
         self._unacked.clear()
         while len(self._orphans) > MOST_ORPHANS:  # their messages went to other workers
             del self._orphans[next(iter(self._orphans))]
+
+
+def _identity(message: Message) -> tuple[str, bytes, str]:
+    """The same when the broker delivers it again."""
+    return message.topic, message.body, repr(message.headers)
+
+
+def _in_background(name: str, call: Callable[[], T]) -> Future[T]:
+    """On a thread that, unlike an executor's, does not keep the process from ending."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name=name, daemon=True).start()
+    return future

@@ -1,4 +1,4 @@
-"""Keeps messages about the same local path in the order in which they came."""
+"""Keeps messages about the same target in the order in which they came."""
 
 from collections import deque
 

@@ -1,47 +1,34 @@
-"""The subscriber's loop. A message is acknowledged only when its file is on disk, or a durable retry exists.
+"""The loop of whatever consumes messages: receive, select, order, deliver, commit, acknowledge.
 
-One thread decides and calls the plugins. The pool's threads fetch, and the committer's thread syncs.
+A message is acknowledged only when its task is carried out, or a durable retry exists. One thread decides and calls
+the plugins. What carrying out means is its deliverer's business.
 """
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import closing, suppress
 from itertools import groupby
 from queue import Empty, SimpleQueue
 
 from sr_poll.broker.base import Broker, Delivery
-from sr_poll.config.credentials import Credentials
-from sr_poll.config.model import Config
-from sr_poll.errors import Missing, Postponed, StateError, Vetoed
-from sr_poll.hooks import Hooks
+from sr_poll.errors import Postponed, StateError, Vetoed
 from sr_poll.model import MINUTE
-from sr_poll.remote.pool import Pool
-from sr_poll.runtime.announcer import LOGGED_BY_NAME, Announcer
-from sr_poll.runtime.control import Control
-from sr_poll.runtime.health import Health
+from sr_poll.runtime.announcer import LOGGED_BY_NAME
+from sr_poll.runtime.context import Context
 from sr_poll.runtime.relay import as_known, directory_of
-from sr_poll.store.database import Database
 from sr_poll.store.jobs import Jobs
 from sr_poll.store.journal import Arrival
-from sr_poll.store.receipts import DOWNLOADED, Receipts
+from sr_poll.store.receipts import Receipts
 from sr_poll.store.record import Record
-from sr_poll.subscribe.download import file_operations
-from sr_poll.subscribe.download.after_download import AfterDownload, Offer
-from sr_poll.subscribe.download.commit import Committer
-from sr_poll.subscribe.download.delete import Deleter
-from sr_poll.subscribe.download.fetch import Fetcher
-from sr_poll.subscribe.download.local_names import LocalNames
-from sr_poll.subscribe.download.verify import WrongContent
-from sr_poll.subscribe.housekeeping import Housekeeping
+from sr_poll.subscribe.deliver import Busy, Deliverer, attempt
 from sr_poll.subscribe.inbox import Inbox
 from sr_poll.subscribe.order import PathOrder
 from sr_poll.subscribe.reporter import Reporter
-from sr_poll.subscribe.retries import Retries, retried
+from sr_poll.subscribe.retries import Retries
 from sr_poll.subscribe.select import Selector
-from sr_poll.subscribe.task import DELETE, DOWNLOAD, Task
+from sr_poll.subscribe.task import State, Task
 
 log = logging.getLogger(__name__)
 
@@ -52,258 +39,241 @@ PARK_AFTER = 10 * MINUTE  # well within RabbitMQ's consumer_timeout
 PARK_AFTER_RETURNS = 2
 CONNECTION_TRIES = 12  # for `once`; most fail at once, within the link's wait
 
+Event = tuple[Broker, Delivery] | list[Task]  # a message has come, or a deliverer hands tasks back
 
-class Subscriber:
+
+class Pipeline:
     def __init__(
-        self,
-        config: Config,
-        control: Control,
-        database: Database,
-        pool: Pool,
-        credentials: Credentials,
-        offer: Offer | None,
+        self, context: Context, events: SimpleQueue[Event], deliverers: Sequence[Deliverer], reporter: Reporter
     ) -> None:
-        self._config, self._control, self._database, self._pool = config, control, database, pool
-        settings = self._settings = config.settings
-        self.hooks = Hooks(config, credentials, instance=control.instance, report=self._report_for_plugin)
-        self.health = Health(config, database, credentials, lambda alert: self.hooks.notify("on_alert", alert=alert))
-        self.announcer = None
-        if config.relays and control.instance <= 1:  # the first instance announces for all
-            self.announcer = Announcer(config, database, credentials, self.hooks, self.health)
-        self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self.jobs, self._receipts = Jobs(database), Receipts(database)
-        self._retries = Retries(config, self.jobs, self.health)
-        self._names = LocalNames(config, database)
-        self._selector = Selector(config, self.hooks, self._receipts, self._names)
-        self._committer = Committer(
-            config, database, self._names, lambda tasks: self._events.put(partial(self._committed, tasks))
-        )
-        self._fetcher = Fetcher(settings, pool, self.hooks, self._receipts, config.relays, self._committer.take)
-        self._deleter = Deleter(
-            settings, pool, self.jobs, lambda task: self._events.put(lambda: self._ended.append(task))
-        )
-        self._after_download = AfterDownload(config, self.hooks, self._receipts, offer)
-        self._housekeeping = Housekeeping(config, control, database, self.jobs, self.hooks)
-        self.inbox = Inbox(config, credentials, self.health, control.instance, self._deliver)
-        self.reporter = Reporter(config, credentials, self.hooks, control.instance)
-        self._open: set[Task] = set()
-        self._order = PathOrder()
-        self._locked_out: list[Task] = []
+        """The first deliverer takes the messages, and any others the follow-ups. `events.put` is their `Done`."""
+        config, control = context.config, context.control
+        self._context, self._control, self._settings = context, control, config.settings
+        self._events, self._reporter = events, reporter
+        self._deliverers, self._step = {each.step: each for each in deliverers}, deliverers[0].step
+        inbox = Inbox(config, context.credentials, context.health, control.instance, lambda *came: events.put(came))
+        self._jobs = context.resources.enter_context(closing(Jobs(context.database)))
+        self._inbox = context.resources.enter_context(closing(inbox))
+        self._receipts = Receipts(context.database)
+        self._retries = Retries(config, self._jobs, context.health, self._step)
+        self._selector, self._order = Selector(config, context.hooks), PathOrder()
+        self._open: set[Task] = set()  # all that are not acknowledged and forgotten yet
+        self._busy: list[Task] = []  # WAITING for another process
+        self._handed_back: list[Task] = []
         self._ended: list[Task] = []
-        self._current: Task | None = None
         self._tick_at = 0.0
         self._retries_until = time.time() if control.once else None  # `once` tries each job once
-        self.downloaded = self._failures = 0
-        control.listen(lambda: self._events.put(lambda: None))
+        self.delivered = self._failures = 0
+        control.listen(lambda: events.put([]))
 
-    def run(self) -> bool:
-        control = self._control
+    def run(self, housekeeping: Callable[[], None]) -> bool:
+        """Until it is stopped, or `once` has nothing left to do. False if `once` failed in any of that."""
+        control, inbox = self._control, self._inbox
         if control.once:
-            self.jobs.recover(time.time())
-            self.jobs.hasten(0)
+            self._jobs.recover(time.time())
+            self._jobs.hasten(0)
         while not control.stopping.is_set():
-            self._round(taking=True)
-            if control.once and self.inbox.failures > CONNECTION_TRIES:
+            with self._context.surviving():
+                if time.monotonic() >= self._tick_at:
+                    self._tick()
+                    housekeeping()
+                elif control.once and not self._open:
+                    self._take_retries()
+                self._round()
+            if control.once and inbox.failures > CONNECTION_TRIES:
                 self._failures += 1
                 break
             # In this order: a delivery that comes meanwhile is either still in the queue or among the events.
-            if control.once and self._is_idle() and self.inbox.is_drained() and self._events.empty():
+            if control.once and self._is_idle() and inbox.is_drained() and self._events.empty():
                 break
-        self._finish_what_is_in_flight()
-        self._names.close()
+        self._wind_down()
         with suppress(StateError):
             self._retries.review()
-        return not (control.once and self._failures)
+        return not (control.once and (self._failures or inbox.may_have_missed))
 
     def _is_idle(self) -> bool:
-        due = self.jobs.next_due() if not self._open else 0
+        due = self._jobs.next_due() if not self._open else 0
         return not self._open and (due is None or due > (self._retries_until or 0))
 
-    def _finish_what_is_in_flight(self) -> None:
-        """What has not begun goes back to the broker, or stays a job."""
-        self._fetcher.send_requests()
-        self._fetcher.cancel_waiting()
-        for last_chance, seconds in ((False, self._settings.timeout), (True, 5)):
-            if last_chance:
-                self._pool.close()
-            deadline = time.monotonic() + seconds
-            while self._open and time.monotonic() < deadline:
-                self._round(taking=False)
+    def _wind_down(self) -> None:
+        """What has not begun goes back to the broker, or stays a job. What has gets `timeout` to end."""
+        self._finish_open_tasks(self._settings.timeout)
+        for deliverer in self._deliverers.values():
+            deliverer.close()
+        self._finish_open_tasks(5)
 
-    def _round(self, taking: bool) -> None:
-        try:
-            if time.monotonic() >= self._tick_at:
-                self._tick(taking)
-            elif taking and self._retries_until and not self._open:
-                self._take_retries()
-            self._fetcher.send_requests()
-            with suppress(Empty):
-                self._events.get(timeout=TICK if self._open or not self._control.once else 0.01)()
-                deadline = time.monotonic() + LONGEST_ROUND
-                while time.monotonic() < deadline:
-                    self._events.get_nowait()()
-            self._fetcher.send_requests()
-            if self._ended:
-                self._conclude()
-        except StateError as error:
-            self.health.failing("state", str(error))
-            self._failures += 1
-            if self._control.once:
-                raise
-            self._control.stopping.wait(1)
+    def _finish_open_tasks(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while self._open and time.monotonic() < deadline:
+            with self._context.surviving():
+                self._start_the_busy()
+                self._round(stopping=True)
 
-    def _tick(self, taking: bool) -> None:
+    def _tick(self) -> None:
         self._tick_at = time.monotonic() + TICK
-        locked_out, self._locked_out = self._locked_out, []
-        for task in locked_out:
-            self._start(task)
-        if taking:
-            self.inbox.keep_connected()
-            self._retries.look_around(time.time(), probe=not self._control.once)
-            self._take_retries()
-            self._park_long_downloads()
-            self._housekeeping.tick(self.health)
+        self._start_the_busy()
+        # With no task to attend to, waiting for the connection is as good as any other wait.
+        self._inbox.keep_connected(patience=TICK / 10 if self._open else TICK)
+        self._retries.look_around(time.time(), probe=not self._control.once)
+        self._take_retries()
+        for task in self._open:
+            if task.began and task.tag is not None and time.monotonic() - task.began > PARK_AFTER:
+                self._park(task)
+        self._context.heartbeat()
+
+    def _round(self, stopping: bool = False) -> None:
+        for deliverer in self._deliverers.values():
+            deliverer.tick(stopping)
+        wait = TICK if stopping else max(0.0, self._tick_at - time.monotonic())
+        if self._handed_back or self._ended or (self._control.once and not self._open):
+            wait = min(wait, 0.01)
+        with suppress(Empty):
+            self._handle(self._events.get(timeout=wait))
+            deadline = time.monotonic() + LONGEST_ROUND
+            while time.monotonic() < deadline:
+                self._handle(self._events.get_nowait())
+        for deliverer in self._deliverers.values():
+            deliverer.tick(stopping)
+        if self._handed_back:
+            self._finish()
+        if self._ended:
+            self._conclude()
+
+    def _handle(self, event: Event) -> None:
+        if isinstance(event, list):
+            self._handed_back += event
+        elif not self._control.stopping.is_set():
+            self._receive(*event)
+
+    # A task's way, in order.
+
+    def _receive(self, broker: Broker, delivery: Delivery) -> None:
+        if task := self._inbox.receive(broker, delivery):
+            # A quorum queue may have a limit that we cannot see, at which it drops what keeps coming back.
+            returns = delivery.redelivered and delivery.message.headers.get("x-delivery-count")
+            try:
+                if isinstance(returns, int) and returns >= PARK_AFTER_RETURNS:
+                    self._park(task)
+            finally:
+                self._select(task)
 
     def _take_retries(self) -> None:
         room = RETRIES_AT_ONCE - sum(task.job is not None for task in self._open)
-        for job in self._retries.due(self._retries_until or time.time(), room):
-            if job.step == DELETE:
-                self._open.add(self._deleter.start(job))
+        for task in self._retries.due(self._retries_until or time.time(), room):
+            if self._step_of(task) == self._step:
+                self._select(task)
             else:
-                self._begin(retried(job))
+                self._open.add(task)
+                self._deliver(task)
 
-    def _park_long_downloads(self) -> None:
-        for task in self._open:
-            began = task.partial and task.partial.began
-            if began and task.tag is not None and time.monotonic() - began > PARK_AFTER:
-                self._retries.park(task, time.time())
-                self.inbox.acknowledge([task])
-
-    def _deliver(self, broker: Broker, delivery: Delivery) -> None:
-        self._events.put(partial(self._receive, broker, delivery))
-
-    def _receive(self, broker: Broker, delivery: Delivery) -> None:
-        if not self._control.stopping.is_set() and (task := self.inbox.receive(broker, delivery)):
-            # A quorum queue may have a limit that we cannot see, at which it drops what keeps coming back.
-            returns = delivery.redelivered and delivery.message.headers.get("x-delivery-count")
-            if isinstance(returns, int) and returns >= PARK_AFTER_RETURNS:
-                self._retries.park(task, time.time())
-                self.inbox.acknowledge([task])
-            self._begin(task)
-
-    def _begin(self, task: Task) -> None:
+    def _select(self, task: Task) -> None:
         self._open.add(task)
-        with self._ending_on_error(task):
-            if not self._selector.wants(task):
-                return self._ended.append(task)
-            if self._order.join(task):
-                self._start(task)
-        return None
+        with attempt(task):
+            try:
+                task.state = State.WAITING if self._selector.wants(task) else State.IGNORED
+            except Vetoed as plugin:
+                task.end(State.REFUSED, f"refused by the on_message plugin {plugin}")
+        if task.state is not State.WAITING:
+            self._ended.append(task)
+        elif self._order.join(task):
+            self._deliver(task)
 
-    def _start(self, task: Task) -> None:
-        with self._ending_on_error(task):
+    def _deliver(self, task: Task) -> None:
+        """When all earlier tasks about the same target are finished."""
+        started = False
+        with attempt(task):
             if self._control.stopping.is_set():
                 raise CancelledError
-            if reason := self._selector.needless(task, time.time()):
-                task.end(304, reason)
-            elif self._settings.notify_only:
-                log.info("%s: announced: %s", self._config.label, task.announcement.url)
-                task.end(304, "not downloaded, because of notify_only")
-                task.reposts = [task.announcement._replace(topic=None)] if self._config.relays else []
-            elif task.announcement.operation == "file" or not file_operations.perform(
-                task, self._names, self._settings.chmod_dir
-            ):
-                try:
-                    return self._fetcher.start(task)
-                except BlockingIOError:
-                    return self._locked_out.append(task)
-            elif task.code == 201:
-                self._after_download.finish({task: self._after_download.pass_on(task)})
-            self._ended.append(task)
-        return None
-
-    def _committed(self, tasks: Sequence[Task]) -> None:
-        for_work = {}
-        for task in tasks:
-            with self._ending_on_error(task):
-                if isinstance(task.error, Missing | WrongContent) and self._names.later_version(task):
-                    task.error = None
-                    task.end(304, "outdated by a later announcement")
-                elif isinstance(task.error, Missing) and self._selector.was_fetched(task):
-                    task.error = None
-                    task.end(201, DOWNLOADED)
-                if task.error is None and task.stored:
-                    for_work[task] = self._after_download.pass_on(task)
-                self._ended.append(task)
-        self._after_download.finish(for_work)
-
-    @contextmanager
-    def _ending_on_error(self, task: Task) -> Iterator[None]:
-        self._current = task
-        try:
-            yield
-        except Vetoed as plugin:
-            task.outcome = f"refused by the on_message plugin {plugin}"
-            self._ended.append(task)
-        except Exception as error:
-            task.error = error
-            if task.partial:
-                self._committer.take(task)  # which gives up the temporary file
+            if self._is_duplicate(task):
+                task.end(State.SKIPPED, "dropped as a duplicate")
             else:
-                self._ended.append(task)
+                deliverer = self._deliverers[self._step_of(task)]
+                task.state, started = State.DELIVERING, True
+                try:
+                    return deliverer.start(task)
+                except Busy:
+                    task.state = State.WAITING
+                    return self._busy.append(task)
+        return (self._handed_back if started else self._ended).append(task)
+
+    def _finish(self) -> None:
+        handed_back, self._handed_back = self._handed_back, []
+        for step, deliverer in self._deliverers.items():
+            if tasks := [task for task in handed_back if self._step_of(task) == step]:
+                try:
+                    deliverer.finish(tasks)
+                    assert all(task.state is not State.DELIVERING for task in tasks), "a task was left unfinished"
+                except Exception as error:
+                    for task in tasks:
+                        task.fail(task.error or error, task.outage)
+        self._ended += handed_back
 
     def _conclude(self) -> None:
         """Commit what became of each task, and only then acknowledge. If the commit fails, they wait for the next."""
-        stopping, now = self._control.stopping.is_set(), time.time()
+        stopping = self._control.stopping.is_set()
         # What a stop cut short is left unacknowledged, and so goes to another worker.
-        settled = [task for task in self._ended if not (task.error and stopping)]
-        done = [task for task in settled if task.error is None and task.step == DOWNLOAD]
-        downloads = [task for task in done if task.is_downloaded]
-        with self._database.transaction():
-            for task in settled:
-                (self._retries.failed if task.error else self._retries.succeeded)(task, now)
-            self._retries.supersede(downloads, now)
-            for task in downloads:
-                self._deleter.add(task, now)
-            noted = [task for task in done if task.outcome not in (None, DOWNLOADED)]  # the committer has noted those
-            self._receipts.add([task.receipt(now) for task in noted], now + self._settings.history)
-            versions = (self._selector.version(task, now) for task in done if task.code == 201 or task.reposts)
-            self._receipts.remember_versions(list(filter(None, versions)))
-            for directory, reposts in groupby((repost for task in done for repost in task.reposts), directory_of):
-                Record(self._database).append(directory, [as_known(repost, now) for repost in reposts], now)
-            self.health.arrived([_arrival(task, now) for task in downloads])
-        self.inbox.acknowledge(settled)
+        kept = [task for task in self._ended if not (stopping and task.state is State.FAILED)]
+        messages = [task for task in kept if self._step_of(task) == self._step]
+        delivered = [task for task in messages if task.state is State.DELIVERED]
+        self._commit(kept, messages, delivered)
+        self._inbox.acknowledge(kept)
         ended, self._ended = self._ended, []
-        self._tell(settled, downloads)
+        self._failures += sum(not isinstance(task.error, Postponed | None) for task in kept)
+        self._tell(messages, delivered)
         for task in ended:
             self._open.remove(task)
             for next_up in self._order.leave(task):
-                self._start(next_up)
+                self._deliver(next_up)
         if any(task.job is not None for task in ended) and not stopping:
             self._take_retries()
 
-    def _tell(self, settled: Sequence[Task], downloads: Sequence[Task]) -> None:
-        label = self._config.label
-        self.downloaded += len(downloads)
-        self._failures += sum(not isinstance(task.error, Postponed | None) for task in settled)
-        if len(downloads) > LOGGED_BY_NAME and not log.isEnabledFor(logging.DEBUG):
-            log.info("%s: downloaded %d files, up to %s", label, len(downloads), downloads[-1].stored)
-        else:
-            for task in downloads:
-                log.info("%s: downloaded %s", label, task.stored)
-        if self.announcer:
-            self.announcer.wake()
-        if self._settings.report_back:
-            for task in settled:
-                if task.step == DOWNLOAD and (task.error or task.code):
-                    self.reporter.add(task, 499 if task.error else task.code or 0, str(task.error or task.outcome))
-            self.reporter.send()
+    def _commit(self, tasks: Sequence[Task], messages: Sequence[Task], delivered: Sequence[Task]) -> None:
+        database, now = self._context.database, time.time()
+        done = [task for task in messages if task.state not in (State.FAILED, State.IGNORED)]
+        receipts = [task.receipt(task.announcement.url, task.outcome, now) for task in done if not task.result.path]
+        obeyed = (task for task in done if task.state in (State.DELIVERED, State.APPLIED) or task.reposts)
+        versions = [version for task in obeyed if (version := self._selector.version(task, now))]
+        with database.transaction():
+            for task in tasks:
+                (self._retries.failed if task.state is State.FAILED else self._retries.succeeded)(task, now)
+            self._retries.supersede(delivered, now)
+            self._receipts.add(receipts, now + self._settings.history)
+            self._receipts.remember_versions(versions)
+            for directory, reposts in groupby((repost for task in done for repost in task.reposts), directory_of):
+                Record(database).append(directory, [as_known(repost, now) for repost in reposts], now)
+            self._context.health.arrived([_arrival(task, now) for task in delivered])
 
-    def _report_for_plugin(self, code: int, text: str) -> None:
-        if self._current:
-            self.reporter.add(self._current, code, text)
+    def _tell(self, messages: Sequence[Task], delivered: Sequence[Task]) -> None:
+        label, verb = self._context.config.label, f"{self._step}ed"
+        self.delivered += len(delivered)
+        if len(delivered) > LOGGED_BY_NAME and not log.isEnabledFor(logging.DEBUG):
+            log.info("%s: %s %d files, up to %s", label, verb, len(delivered), delivered[-1].result.path)
+        else:
+            for task in delivered:
+                log.info("%s: %s %s", label, verb, task.result.path)
+        if any(task.reposts for task in messages):
+            self._context.wake_announcer()
+        if self._settings.report_back:
+            self._reporter.send(messages)
+
+    def _park(self, task: Task) -> None:
+        self._retries.park(task, time.time())
+        self._inbox.acknowledge([task])
+
+    def _start_the_busy(self) -> None:
+        busy, self._busy = self._busy, []
+        for task in busy:
+            self._deliver(task)
+
+    def _is_duplicate(self, task: Task) -> bool:
+        now = time.time()
+        version = self._step_of(task) == self._step and self._selector.version(task, now)
+        return bool(version and self._receipts.is_duplicate(version[0], version[1], now))
+
+    def _step_of(self, task: Task) -> str:
+        return task.job.step if task.job else self._step
 
 
 def _arrival(task: Task, now: float) -> Arrival:
     published = task.announcement.published
-    return Arrival(task.stored or "", task.size, now - published if published else None)
+    return Arrival(task.result.path or "", task.result.size, now - published if published else None)

@@ -1,4 +1,4 @@
-"""Where an announced file belongs on disk. Pure decisions."""
+"""Where an announced file belongs at the destination. Pure decisions."""
 
 import hashlib
 import posixpath

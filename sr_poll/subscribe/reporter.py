@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 
@@ -12,12 +13,13 @@ from sr_poll.config.model import Config
 from sr_poll.errors import BrokerError
 from sr_poll.hooks import Hooks
 from sr_poll.model import Message
-from sr_poll.subscribe.task import Task
+from sr_poll.subscribe.task import State, Task
 from sr_poll.wire import report
 
 log = logging.getLogger(__name__)
 
 MOST_UNDER_WAY = 100
+CODES = {State.DELIVERED: 201, State.APPLIED: 201, State.SKIPPED: 304, State.PASSED_ON: 304, State.FAILED: 499}
 
 
 class Reporter:
@@ -36,7 +38,11 @@ class Reporter:
                 exchange, elapsed = self._settings.report_exchange, time.time() - task.received
                 self._unsent.append(report(task.message, code, text, exchange, self._user, elapsed))
 
-    def send(self) -> None:
+    def send(self, ended: Sequence[Task]) -> None:
+        """The reports of these, and those that were added since the last time."""
+        for task in ended:
+            if code := CODES.get(task.state):
+                self.add(task, code, str(task.error or task.outcome))
         reports, self._unsent = self._unsent, []
         self._under_way = [future for future in self._under_way if not future.done()]
         try:

@@ -1,7 +1,6 @@
-"""Failed messages, kept as jobs so that they outlive us and hold up nothing."""
+"""Failed messages and follow-ups, kept as jobs so that they outlive us and hold up nothing."""
 
 import base64
-import errno
 import logging
 import time
 from collections.abc import Sequence
@@ -9,18 +8,17 @@ from contextlib import suppress
 
 from sr_poll import backoff
 from sr_poll.config.model import Config
-from sr_poll.errors import BadMessage, Error, Postponed, Unreachable
+from sr_poll.errors import BadMessage, Error, Postponed
 from sr_poll.identity import identity_of
-from sr_poll.model import DAY, Announcement
+from sr_poll.model import DAY, Announcement, Message
 from sr_poll.runtime.health import Health
 from sr_poll.store.jobs import ALARMING_ATTEMPTS, Job, Jobs
-from sr_poll.subscribe.task import DELETE, DOWNLOAD, UNREAD, Task
-from sr_poll.wire import decode, dump_message, load_message, without_logins
+from sr_poll.subscribe.task import UNREAD, Outage, Task
+from sr_poll.wire import decode, dump_announcement, dump_message, load_announcement, load_message, without_logins
 
 log = logging.getLogger(__name__)
 
 WAITING_FOR = "download "  # and a group: the topic of its trouble
-DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
 PROBE_EVERY = 2.0
 
 
@@ -30,8 +28,9 @@ class Retries:
     One of each group is tried every few seconds, and all go as soon as one works.
     """
 
-    def __init__(self, config: Config, jobs: Jobs, health: Health) -> None:
-        self._config, self._jobs, self._health = config, jobs, health
+    def __init__(self, config: Config, jobs: Jobs, health: Health, step: str) -> None:
+        """`step` is that of the jobs that hold a message."""
+        self._config, self._jobs, self._health, self._step = config, jobs, health, step
         self._probe_at, self._clock_lead = 0.0, time.time() - time.monotonic()
         self._groups: set[str] = set()
         self._probed: dict[str, int] = {}  # the job last tried of each group
@@ -68,35 +67,41 @@ class Retries:
         far_off = now + max(2 * self._config.settings.retry_ttl, DAY)  # a step made while we were stopped
         return self._clock_lead < before - PROBE_EVERY or (self._jobs.next_due() or 0) > far_off
 
-    def due(self, now: float, most: int) -> list[Job]:
+    def due(self, now: float, most: int) -> list[Task]:
         due = self._jobs.next_due()
-        return [] if due is None or due > now or most <= 0 else self._jobs.take(now, most)
+        return [] if due is None or due > now or most <= 0 else list(map(self._task, self._jobs.take(now, most)))
 
     def park(self, task: Task, now: float) -> None:
-        """Make a running download durable, so that its message can be acknowledged."""
-        task.job = self._add(task, now, status="running")
+        """Make a running task durable, so that its message can be acknowledged."""
+        task.job = self._jobs.get(self._add(task, now, status="running"))
 
     def succeeded(self, task: Task, now: float) -> None:
-        if task.job is not None:
-            self._jobs.complete(task.job, now, task.stored or task.outcome or "not taken")
-        if self._groups and (task.code == 201 or task.step == DELETE):
-            working = {task.server}
-            # That a fresh file fits, or may be written, says little about those that wait.
-            if task.job is not None:
-                working.add(task.placement.root)
-            for group in working & self._groups:
-                self._groups.discard(group)
-                self._jobs.hasten(now, group)
+        if task.job:
+            self._jobs.complete(task.job.id, now, task.result.path or task.outcome or "not taken")
+        for group in self._groups.intersection(task.result.working) if self._groups else ():
+            self._groups.discard(group)
+            self._jobs.hasten(now, group)
+        if task.follow_up:
+            (step, params, wait), url = task.follow_up, task.announcement.url
+            self._jobs.add(
+                step,
+                file=url,
+                params={"announcement": dump_announcement(task.announcement), **params},
+                headline=f"{step} {url}",
+                now=now,
+                not_before=wait and now + wait,
+                ordered=False,
+            )
 
-    def supersede(self, downloads: Sequence[Task], now: float) -> None:
-        """End the jobs for earlier versions of files that are now here."""
-        latest = {task.announcement.url: task for task in downloads}
-        for job in self._jobs.unfinished(DOWNLOAD, latest):
+    def supersede(self, delivered: Sequence[Task], now: float) -> None:
+        """End the jobs for earlier versions of files that are now at the destination."""
+        latest = {task.announcement.url: task for task in delivered}
+        for job in self._jobs.unfinished(self._step, latest):
             task = latest[job.file or ""]
             with suppress(BadMessage):
-                earlier = decode(retried(job).message)
+                earlier = decode(_message(job))
                 if earlier and job.added <= task.received and _is_superseded(earlier, task):
-                    self._jobs.supersede(job.id, now, f"a later version was stored as {task.stored}")
+                    self._jobs.supersede(job.id, now, f"a later version was stored as {task.result.path}")
 
     def failed(self, task: Task, now: float) -> None:
         error, url, settings = task.error, task.announcement.url, self._config.settings
@@ -106,24 +111,22 @@ class Retries:
         if not isinstance(error, Error | OSError):
             log.error("%s: %s", self._config.label, url, exc_info=error)
         reason = str(error) or type(error).__name__
-        group = _group_of(task)
-        attempts = task.attempts + 1
-        if group:
-            return self._wait_for(group, task, now, reason)
-        if _is_hopeless(error) or (attempts >= ALARMING_ATTEMPTS and now - task.received > settings.retry_ttl):
+        if task.outage:
+            return self._wait_for(task.outage, task, now, reason)
+        step, attempts = (task.job.step, task.job.attempts + 1) if task.job else (self._step, 1)
+        is_expired = attempts >= ALARMING_ATTEMPTS and now - task.received > settings.retry_ttl
+        if is_expired or isinstance(error, BadMessage):
             self._set_aside(task, now, reason)
-            return log.error("%s: set aside the %s of %s: %s", self._config.label, task.step, url, reason)
+            return log.error("%s: set aside the %s of %s: %s", self._config.label, step, url, reason)
         self._later(task, now, backoff.FILE.delay(attempts), reason)
-        return log.warning("%s: will try to %s %s again: %s", self._config.label, task.step, url, reason)
+        return log.warning("%s: will try to %s %s again: %s", self._config.label, step, url, reason)
 
-    def _wait_for(self, group: str, task: Task, now: float, reason: str) -> None:
+    def _wait_for(self, outage: Outage, task: Task, now: float, reason: str) -> None:
         """An outage is not the file's fault, so it uses up none of the file's tries."""
         delay = min(max(backoff.FILE.delay(5), now - task.received), backoff.FILE.longest)
-        self._later(task, now, delay, reason, counts=task.job is None, group=group)
-        self._groups.add(group)
-        error = task.error
-        text = f"cannot write in {group}: {error.strerror}" if isinstance(error, OSError) else reason
-        self._health.failing(WAITING_FOR + group, text)
+        self._later(task, now, delay, reason, counts=task.job is None, group=outage.group)
+        self._groups.add(outage.group)
+        self._health.failing(WAITING_FOR + outage.group, outage.text)
 
     def _later(
         self, task: Task, now: float, delay: float, reason: str, counts: bool = True, group: str | None = None
@@ -131,13 +134,13 @@ class Retries:
         if task.job is None:
             self._add(task, now, not_before=now + delay, error=reason if counts else None, group=group)
         else:
-            self._jobs.requeue(task.job, now, now + delay, reason, counts=counts, group=group)
+            self._jobs.requeue(task.job.id, now, now + delay, reason, counts=counts, group=group)
 
     def _set_aside(self, task: Task, now: float, reason: str) -> None:
         if task.job is None:
             self._add(task, now, status="failed", error=reason)
         else:
-            self._jobs.fail(task.job, now, reason)
+            self._jobs.fail(task.job.id, now, reason)
 
     def _add(
         self,
@@ -150,7 +153,7 @@ class Retries:
     ) -> int:
         url = None if task.announcement is UNREAD else task.announcement.url
         return self._jobs.add(
-            DOWNLOAD,
+            self._step,
             file=url,
             params={"message": base64.b64encode(dump_message(without_logins(task.message))).decode()},
             headline=url or f"a message on {task.message.topic}",
@@ -162,23 +165,18 @@ class Retries:
             ordered=False,
         )
 
+    def _task(self, job: Job) -> Task:
+        if job.step == self._step:
+            return Task(_message(job), job.added, job=job, again=True)
+        announcement = load_announcement(job.params["announcement"])
+        return Task(Message("", "", b""), job.added, job=job, announcement=announcement)
 
-def retried(job: Job) -> Task:
-    message = load_message(base64.b64decode(job.params["message"]))
-    return Task(message, job.added, job=job.id, attempts=job.attempts, again=True)
+
+def _message(job: Job) -> Message:
+    return load_message(base64.b64decode(job.params["message"]))
 
 
 def _is_superseded(earlier: Announcement, task: Task) -> bool:
     is_same_file = earlier.operation == "file" and identity_of(earlier) == task.source
     is_no_later = (earlier.published or 0) <= (task.announcement.published or 0)
     return is_same_file and is_no_later and earlier.rename == task.announcement.rename
-
-
-def _group_of(task: Task) -> str | None:
-    if isinstance(task.error, Unreachable):
-        return task.server
-    return task.placement.root if isinstance(task.error, OSError) and task.error.errno in DISK_ERRORS else None
-
-
-def _is_hopeless(error: Exception) -> bool:
-    return isinstance(error, BadMessage) or (isinstance(error, OSError) and error.errno == errno.ENAMETOOLONG)

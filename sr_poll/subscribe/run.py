@@ -1,35 +1,70 @@
-"""sr_subscribe and sr_sarra: one instance."""
+"""sr_subscribe and sr_sarra: one instance. It chooses the deliverers, and tidies up so that it can run for years."""
 
-from contextlib import ExitStack, closing
+import os
+import time
+from contextlib import closing
+from queue import SimpleQueue
 
-from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
 from sr_poll.remote.pool import Pool
-from sr_poll.runtime.control import Control
-from sr_poll.store.database import Database
-from sr_poll.subscribe.download.after_download import Offer
-from sr_poll.subscribe.pipeline import Subscriber
+from sr_poll.runtime.context import Context
+from sr_poll.runtime.control import Control, Offer
+from sr_poll.store.facts import Facts
+from sr_poll.store.jobs import Jobs
+from sr_poll.store.receipts import Receipts
+from sr_poll.store.record import Record
+from sr_poll.subscribe.deliver import Deliverer, Done, PassOn, current_task
+from sr_poll.subscribe.download.delete import Deleter
+from sr_poll.subscribe.download.downloader import Downloader
+from sr_poll.subscribe.pipeline import Event, Pipeline
+from sr_poll.subscribe.reporter import Reporter
+
+TIDY_EVERY = 5.0
 
 
 def run(config: Config, control: Control, offer: Offer | None = None) -> bool:
-    """`offer` hands files to the sr_work config that `work` names."""
-    credentials = Credentials()
-    with ExitStack() as cleanup:
-        database = cleanup.enter_context(Database(config.state_file))
-        if control.instance <= 1:
-            database.verify()
-        subscriber = Subscriber(config, control, database, cleanup.enter_context(Pool(credentials)), credentials, offer)
-        for part in (subscriber.health, subscriber.jobs, subscriber.inbox, subscriber.reporter):
-            cleanup.enter_context(closing(part))
-        subscriber.hooks.notify("on_start")
-        cleanup.callback(subscriber.hooks.notify, "on_stop")
-        announcer = subscriber.announcer
-        if announcer:
-            if config.settings.instances > 1:
-                announcer.idle_wait = 0.1  # other instances cannot wake it
-            announcer.start()
-        control.progress = lambda: f"{subscriber.downloaded:,} downloaded"
-        control.ready()
-        fine = subscriber.run()
-        sent = not announcer or announcer.finish(config.settings.timeout if control.once else 10, control.stopping)
-        return fine and (not control.once or (sent and not subscriber.inbox.may_have_missed))
+    def report_for_plugin(code: int, text: str) -> None:
+        if task := current_task.get():
+            reporter.add(task, code, text)
+
+    with Context(config, control, report=report_for_plugin) as context:
+        events: SimpleQueue[Event] = SimpleQueue()
+        reporter = Reporter(config, context.credentials, context.hooks, control.instance)
+        context.resources.enter_context(closing(reporter))
+        deliverers = _deliverers(context, offer, events.put)
+        for deliverer in deliverers:
+            context.resources.callback(deliverer.close)
+        pipeline = Pipeline(context, events, deliverers, reporter)
+        if config.relays:
+            context.add_announcer()
+        context.start()
+        control.ready(lambda: f"{pipeline.delivered:,} {deliverers[0].step}ed")
+        fine = pipeline.run(Housekeeping(context).tick)
+        return context.finish() and fine
+
+
+def _deliverers(context: Context, offer: Offer | None, done: Done) -> list[Deliverer]:
+    """Deletions that are owed are made whatever the settings say now."""
+    config, pool = context.config, Pool(context.credentials)
+    first = PassOn(config, done) if config.settings.notify_only else Downloader(context, pool, offer, done)
+    return [first, Deleter(config.settings, pool, done)]
+
+
+class Housekeeping:
+    def __init__(self, context: Context) -> None:
+        self._context, self._tidy_at = context, 0.0
+
+    def tick(self) -> None:
+        if time.monotonic() < self._tidy_at or not self._context.control.is_first:
+            return
+        self._tidy_at, now = time.monotonic() + TIDY_EVERY, time.time()
+        database, health, history = self._context.database, self._context.health, self._context.config.settings.history
+        receipts, facts = Receipts(database), Facts(database)
+        receipts.review(now, now + history, os.path.lexists)
+        if abs(now - facts.get("tidied_at", 0)) > min(60 * TIDY_EVERY, history):
+            facts.set("tidied_at", now)
+            receipts.forget_versions(now)
+            Jobs(database).forget(now - history)
+            Record(database).forget(now - history)
+        if not health.topics():
+            health.passed()

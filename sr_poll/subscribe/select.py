@@ -1,7 +1,8 @@
-"""From a message to the decision whether, and where, to store its file."""
+"""From a message to the decision whether, and where, to deliver its file, and whether it has come before."""
 
 import logging
 import os
+import posixpath
 import re
 import time
 
@@ -11,8 +12,6 @@ from sr_poll.config.rules import Matcher
 from sr_poll.hooks import Hooks
 from sr_poll.identity import identity_of, query_mark
 from sr_poll.model import DAY, MINUTE, Announcement
-from sr_poll.store.receipts import Receipts
-from sr_poll.subscribe.download.local_names import LocalNames
 from sr_poll.subscribe.placement import Placement, place
 from sr_poll.subscribe.task import Task
 from sr_poll.system.files import is_inside
@@ -32,9 +31,8 @@ EVENTS = {
 
 
 class Selector:
-    def __init__(self, config: Config, hooks: Hooks, receipts: Receipts, names: LocalNames) -> None:
-        self._names = names
-        self._config, self._settings, self._hooks, self._receipts = config, config.settings, hooks, receipts
+    def __init__(self, config: Config, hooks: Hooks) -> None:
+        self._config, self._settings, self._hooks = config, config.settings, hooks
         self._dated = any(patterns.is_dated(rule.pattern) for rule in config.rules)
         self._matcher, self._minute = Matcher(config.rules, time.time()), 0.0
 
@@ -46,7 +44,7 @@ class Selector:
         if self._settings.source_from_exchange and task.message.exchange.startswith("xs_"):
             source = task.message.exchange.split("_")[1]
             announcement = announcement._replace(headers={**announcement.headers, "source": source})
-        task.announcement = announcement
+        task.announcement, task.remote_path = announcement, _normal(announcement.path)
         found = self.rule_for(announcement)
         if not found or not found[0].accept or self._settings.events.isdisjoint(EVENTS[announcement.operation]):
             if self._settings.log_reject:
@@ -60,6 +58,8 @@ class Selector:
         task.announcement, target = self._hooks.on_message(
             announcement, placement.target, task.job is not None, found[0].directory
         )
+        if task.announcement is not announcement:
+            task.remote_path = _normal(task.announcement.path)
         if target != placement.target:
             target = os.path.abspath(target)
             if not is_inside(target, placement.root):
@@ -95,39 +95,9 @@ class Selector:
             now + lifetime,
         )
 
-    def needless(self, task: Task, now: float) -> str | None:
-        """Why there is nothing to do. Asked when all earlier messages about the same target are finished."""
-        if (version := self.version(task, now)) and self._receipts.is_duplicate(*version[:2], now):
-            return "dropped as a duplicate"
-        announcement = task.announcement
-        if (announcement.content is not None or announcement.operation != "file") and self._names.later_version(task):
-            return "outdated by a later announcement"
-        if task.has_digest and self._is_here(task):
-            return "already here with that checksum"
-        return None
-
-    def was_fetched(self, task: Task) -> bool:
-        """Whether an earlier go at this very announcement stored the file."""
-        for receipt in self._names.receipts_of(task):
-            if receipt.published == task.announcement.published and os.path.isfile(receipt.target):
-                task.stored, task.size, task.displaced = receipt.target, receipt.size, receipt.displaced
-                return True
-        return False
-
-    def _is_here(self, task: Task) -> bool:
-        if task.again or self._settings.overwrite or task.announcement.operation != "file":
-            return False
-        receipt = self._receipts.at(task.placement.target)
-        if not receipt or (receipt.path, receipt.checksum) != (
-            task.remote_path,
-            ",".join(task.announcement.checksum or ()),
-        ):
-            return False
-        try:
-            found = os.stat(receipt.target)
-        except OSError:
-            return False
-        return found.st_size == receipt.size and found.st_ctime <= receipt.at + 1
-
     def _place(self, announcement: Announcement, rule: Rule, match: re.Match[str], now: float) -> Placement:
         return place(announcement, rule, match, self._settings, now, self._hooks.file_name)
+
+
+def _normal(path: str) -> str:
+    return posixpath.normpath("/" + path.lstrip("/"))

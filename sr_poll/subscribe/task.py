@@ -1,55 +1,89 @@
-"""One message on its way through a subscriber."""
+"""One message, or one job, on its way through the pipeline, and the states that it can be in."""
 
 import posixpath
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 from sr_poll.identity import canonical
-from sr_poll.model import Announcement, Checksum, Entry, Message
+from sr_poll.model import Announcement, Message
+from sr_poll.store.jobs import Job
 from sr_poll.store.receipts import Receipt
-from sr_poll.subscribe.download.partial import Partial
 from sr_poll.subscribe.placement import Placement
 
 PROVING = ("md5", "sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512")
 UNREAD = Announcement("unknown:", "")
-DOWNLOAD, DELETE = "download", "delete"  # the steps of jobs
 NOWHERE = Placement("", "")
+
+
+class State(Enum):
+    RECEIVED = auto()
+    WAITING = auto()  # behind an earlier task about the same path, or for another process that is at that path
+    DELIVERING = auto()  # its deliverer's, from `start` until `finish`
+
+    # The ends. A task is in one of these when it is committed, and then acknowledged.
+    IGNORED = auto()  # the rules do not want it
+    REFUSED = auto()  # by an on_message plugin
+    SKIPPED = auto()  # there was nothing to do
+    PASSED_ON = auto()  # its file was left where it is
+    DELIVERED = auto()  # its file is at the destination
+    APPLIED = auto()  # what it asked for is done, and took no transfer: a rename, a removal
+    FAILED = auto()  # it is a job from now on
+
+
+class Result(NamedTuple):
+    """What a deliverer has changed at the destination."""
+
+    path: str | None = None
+    size: int | None = None
+    working: tuple[str, ...] = ()  # the groups whose outage this shows to be over
+
+
+class Outage(NamedTuple):
+    """A failure that is not the file's fault. The jobs of a group wait together, and use up no tries."""
+
+    group: str  # what they wait for: a server, a disk
+    text: str
+
+
+class FollowUp(NamedTuple):
+    """A job that is committed with its task. It comes back as a task with the same announcement, for that step."""
+
+    step: str
+    params: Mapping[str, Any]  # must fit in JSON
+    wait: float = 0
 
 
 @dataclass(slots=True, eq=False)
 class Task:
+    """Holds only what the pipeline reads. A deliverer keeps its own facts to itself."""
+
+    # From the inbox, or from the retries.
     message: Message
     received: float
     tag: int | None = None  # the broker's, while it waits for our acknowledgement
-    job: int | None = None  # its durable retry
-    attempts: int = 0
+    job: Job | None = None  # its durable retry
     again: bool = False  # some of the work may have been done before, so none of it may be skipped as done
-    step: str = DOWNLOAD
+
+    # From the selector.
     announcement: Announcement = UNREAD
     source: str = ""  # the identity of its remote file
+    remote_path: str = ""  # the announced one, in one spelling
     placement: Placement = NOWHERE
     other: Placement | None = None  # of the other path of a rename or a hard link
-    partial: Partial | None = None
-    fetched: Entry | None = None
-    as_announced: bool = False  # what was fetched is the very version that was announced
-    stored: str | None = None  # the path that it has changed on disk
-    replaced: bool = False
-    displaced: str | None = None  # where the file that had its name is kept now
-    checksum: Checksum | None = None
-    size: int | None = None
-    reposts: list[Announcement] = field(default_factory=list)
-    code: int | None = None  # of its report
-    outcome: str | None = None  # for its report and its receipt. With none, it was not for us
+
+    # From `end` and `fail`.
+    state: State = State.RECEIVED
+    outcome: str = ""  # in words, for its report and its receipt
+    result: Result = Result()  # noqa: RUF009
     error: Exception | None = None
+    outage: Outage | None = None
 
-    @property
-    def identity(self) -> tuple[str, bytes, str]:
-        """The same when the broker delivers it again."""
-        return self.message.topic, self.message.body, repr(self.message.headers)
-
-    @property
-    def remote_path(self) -> str:
-        return posixpath.normpath("/" + self.announcement.path.lstrip("/"))
+    # From the deliverer.
+    began: float | None = None  # its transfer, by the monotonic clock
+    reposts: Sequence[Announcement] = ()
+    follow_up: FollowUp | None = None
 
     @property
     def server(self) -> str:
@@ -57,26 +91,38 @@ class Task:
         return f"{scheme}://{rest.partition('/')[0]}"
 
     @property
-    def mtime(self) -> float | None:
-        return (self.fetched and self.fetched.mtime) or self.announcement.mtime
-
-    @property
     def has_digest(self) -> bool:
         checksum = self.announcement.checksum
         return checksum is not None and checksum.method in PROVING
 
-    @property
-    def is_downloaded(self) -> bool:
-        return self.code == 201 and self.size is not None
+    def end(self, state: State, outcome: str = "", result: Result = Result()) -> None:  # noqa: B008
+        self.state, self.outcome, self.result = state, outcome, result
 
-    def end(self, code: int, outcome: str) -> None:
-        self.code, self.outcome = code, outcome
+    def fail(self, error: Exception, outage: Outage | None = None) -> None:
+        self.state, self.error, self.outage = State.FAILED, error, outage
 
-    def receipt(self, now: float) -> Receipt:
-        url, path = self.announcement.url, self.remote_path
-        checksum = self.checksum and ",".join(self.checksum)
-        facts: Any = (self.outcome, now, self.announcement.published, self.size, checksum, self.mtime)
-        identity = None if self.source == canonical(url) else self.source
-        return Receipt._make(
-            (self.stored or url, posixpath.basename(path), url, path, *facts, identity, self.displaced)
+    def receipt(
+        self,
+        target: str,
+        outcome: str,
+        now: float,
+        size: int | None = None,
+        checksum: str | None = None,
+        mtime: float | None = None,
+        displaced: str | None = None,
+    ) -> Receipt:
+        announcement, url = self.announcement, self.announcement.url
+        return Receipt(
+            target=target,
+            name=posixpath.basename(self.remote_path),
+            url=url,
+            path=self.remote_path,
+            outcome=outcome,
+            at=now,
+            published=announcement.published,
+            size=size,
+            checksum=checksum,
+            mtime=mtime or announcement.mtime,
+            identity=None if self.source == url or self.source == canonical(url) else self.source,
+            displaced=displaced,
         )

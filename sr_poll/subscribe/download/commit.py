@@ -1,115 +1,105 @@
 """Makes finished downloads last: sync, rename, record, sync the directory. Many files share each wait for the disk."""
 
-import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 
 from sr_poll.config.model import Config
 from sr_poll.errors import Error
 from sr_poll.store.database import Database
 from sr_poll.store.receipts import DOWNLOADED, Receipts
+from sr_poll.subscribe.deliver import Done
 from sr_poll.subscribe.download.local_names import LocalNames
+from sr_poll.subscribe.download.transfer import Transfer
 from sr_poll.subscribe.download.verify import WrongContent
-from sr_poll.subscribe.task import Task
 from sr_poll.system.files import sync, sync_path
-
-log = logging.getLogger(__name__)
 
 
 class Committer:
-    def __init__(
-        self,
-        config: Config,
-        database: Database,
-        names: LocalNames,
-        done: Callable[[list[Task]], None],
-    ) -> None:
-        self._config, self._database, self._names, self._done = config, database, names, done
+    def __init__(self, config: Config, database: Database, names: LocalNames, done: Done) -> None:
+        self._settings, self._database, self._names, self._done = config.settings, database, names, done
         self._receipts = Receipts(database)
-        self._queue: SimpleQueue[Task] = SimpleQueue()
-        self.take = self._queue.put
+        self._queue: SimpleQueue[Transfer] = SimpleQueue()
         threading.Thread(target=self._run, name="commit", daemon=True).start()
+
+    def take(self, transfer: Transfer) -> None:
+        """From any thread. One that has an error only gives up its temporary file."""
+        self._queue.put(transfer)
 
     def _run(self) -> None:
         while True:
-            tasks = [self._queue.get()]
+            transfers = [self._queue.get()]
             while not self._queue.empty():
-                tasks.append(self._queue.get())
+                transfers.append(self._queue.get())
             try:
-                self._commit(tasks)
+                self._commit([transfer for transfer in transfers if transfer.error is None])
             except Exception as error:
-                for task in tasks:
-                    task.error = task.error or error
-            for task in tasks:
-                partial, task.partial = task.partial, None
-                if partial and task.stored:
+                for transfer in transfers:
+                    transfer.error = transfer.error or error
+            for transfer in transfers:
+                partial, transfer.partial = transfer.partial, None
+                if partial and transfer.stored:
                     partial.close()
                 elif partial:
-                    partial.abandon(keep=task.fetched is None and not isinstance(task.error, OSError))
-            self._done(tasks)
+                    partial.abandon(keep=transfer.fetched is None and not isinstance(transfer.error, OSError))
+            self._done([transfer.task for transfer in transfers])
 
-    def _commit(self, tasks: Sequence[Task]) -> None:
-        for step in (self._set_attributes, self._sync):
-            for task in _sound(tasks):
-                with _failing(task):
-                    step(task)
-        destinations = {}
-        for task in _sound(tasks):
-            with _failing(task):
-                destinations[task] = self._destination(task)
-        for task in _sound(tasks):
-            with _failing(task):
-                self._rename(task, destinations[task])
-        for directory in {os.path.dirname(task.stored or "") for task in _sound(tasks)}:
+    def _commit(self, transfers: Sequence[Transfer]) -> None:
+        destinations: dict[Transfer, str] = {}
+
+        def make_room(transfer: Transfer) -> None:
+            destinations[transfer] = self._destination(transfer)
+
+        def rename(transfer: Transfer) -> None:
+            assert transfer.partial
+            os.replace(transfer.partial.path, destinations[transfer])
+            transfer.stored = destinations[transfer]
+
+        for step in (self._set_attributes, _sync, make_room, rename):
+            transfers = [transfer for transfer in transfers if _succeeds(step, transfer)]
+        for directory in {destinations[transfer].rpartition("/")[0] or "/" for transfer in transfers}:
             sync_path(directory)
-        now = time.time()
-        if landed := list(_sound(tasks)):
+        if transfers:
+            now = time.time()
+            receipts = [transfer.receipt(DOWNLOADED, now) for transfer in transfers]
             with self._database.transaction():
-                self._receipts.add([task.receipt(now) for task in landed], now + self._config.settings.history)
-            self._names.drop_earlier_versions(landed)
+                self._receipts.add(receipts, now + self._settings.history)
+            for transfer in transfers:
+                transfer.on_record = True
+            self._names.drop_earlier_versions([transfer.task for transfer in transfers if transfer.displaced])
 
-    def _set_attributes(self, task: Task) -> None:
-        settings, announcement, partial = self._config.settings, task.announcement, task.partial
+    def _set_attributes(self, transfer: Transfer) -> None:
+        settings, announcement, partial = self._settings, transfer.task.announcement, transfer.partial
         assert partial
         mode = settings.chmod or (settings.preserve_mode and (announcement.mode or 0) & 0o777)
         if mode:
             os.fchmod(partial.descriptor, mode)
-        mtime = task.mtime
+        mtime = transfer.mtime
         if settings.preserve_time and mtime:
             mtime = announcement.mtime if announcement.mtime and abs(announcement.mtime - mtime) < 1 else mtime
             os.utime(partial.descriptor, (announcement.atime or mtime, mtime))
         partial.start_flush()
 
-    def _sync(self, task: Task) -> None:
-        assert task.partial
-        sync(task.partial.descriptor)
-
-    def _destination(self, task: Task) -> str:
+    def _destination(self, transfer: Transfer) -> str:
         # A download gets the latest content, unless a cache answers. Inline content may always have been overtaken.
+        task = transfer.task
         if task.again or task.announcement.content is not None:
             later = self._names.later_version(task)
-            if later and (task.fetched is None or (task.mtime or 0) < (later.mtime or 0)):
+            if later and (transfer.fetched is None or (transfer.mtime or 0) < (later.mtime or 0)):
                 raise WrongContent("a later version has landed")
-        return self._names.make_room(task)
-
-    def _rename(self, task: Task, destination: str) -> None:
-        assert task.partial
-        os.replace(task.partial.path, destination)
-        task.stored = destination
-        task.end(201, DOWNLOADED)
+        return self._names.make_room(transfer)
 
 
-def _sound(tasks: Sequence[Task]) -> Iterator[Task]:
-    return (task for task in tasks if task.error is None)
+def _sync(transfer: Transfer) -> None:
+    assert transfer.partial
+    sync(transfer.partial.descriptor)
 
 
-@contextmanager
-def _failing(task: Task) -> Iterator[None]:
+def _succeeds(step: Callable[[Transfer], None], transfer: Transfer) -> bool:
     try:
-        yield
+        step(transfer)
     except (OSError, OverflowError, Error) as error:
-        task.error = error
+        transfer.error = error
+    return transfer.error is None

@@ -1,67 +1,60 @@
 """`delete`: removing a remote file, once it is known that its writer had finished when we fetched it."""
 
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, Future
+from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from sr_poll.config.settings import Settings
-from sr_poll.errors import BadMessage, Missing, Postponed, RemoteError
-from sr_poll.model import Entry, Message
+from sr_poll.errors import BadMessage, Missing, Postponed, RemoteError, Unreachable
+from sr_poll.model import Entry
 from sr_poll.remote.pool import Pool
-from sr_poll.store.jobs import Job, Jobs
+from sr_poll.subscribe.deliver import Deliverer, Done
 from sr_poll.subscribe.download.remote_files import RemoteFile, remote_file
-from sr_poll.subscribe.task import DELETE, Task
-from sr_poll.wire import dump_announcement, load_announcement
+from sr_poll.subscribe.download.transfer import Transfer
+from sr_poll.subscribe.task import FollowUp, Outage, Result, State, Task
+
+DELETE = "delete"
 
 
-class Deleter:
+def deletion(transfer: Transfer, settings: Settings, now: float) -> FollowUp | None:
+    """For a file that is on disk. How long it has been still counts from now: the server's clock may be off."""
+    listed, fetched = transfer.task.announcement.listed, transfer.fetched
+    if not fetched:
+        return None
+    is_whole = transfer.as_announced and listed and listed.whole
+    params = {
+        "fetched": [fetched.size if fetched.size_exact else None, fetched.mtime, fetched.tag],
+        "still_since": None if is_whole else now,
+    }
+    return FollowUp(DELETE, params, 0 if is_whole else settings.delete_after)
+
+
+class Deleter(Deliverer):
     """Each removal is a job, so that it outlasts us and a refusal shows. Nothing here waits for the server."""
 
-    def __init__(self, settings: Settings, pool: Pool, jobs: Jobs, done: Callable[[Task], None]) -> None:
-        """`done` is called, on any thread, when a task has its outcome or its error."""
-        self._settings, self._pool, self._jobs, self._done = settings, pool, jobs, done
+    step = DELETE
 
-    def add(self, task: Task, now: float) -> None:
-        """For a file that is on disk. How long it has been still counts from now: the server's clock may be off."""
-        announcement, fetched = task.announcement, task.fetched
-        if not (self._settings.delete and fetched):
-            return
-        is_whole = task.as_announced and announcement.listed and announcement.listed.whole
-        params = {
-            "announcement": dump_announcement(announcement),
-            "fetched": [fetched.size if fetched.size_exact else None, fetched.mtime, fetched.tag],
-            "still_since": None if is_whole else now,
-        }
-        url, wait = announcement.url, self._wait(params, now)
-        self._jobs.add(
-            DELETE,
-            file=url,
-            params=params,
-            headline=f"delete {url}",
-            now=now,
-            not_before=wait and now + wait,
-            ordered=False,
-        )
+    def __init__(self, settings: Settings, pool: Pool, done: Done) -> None:
+        self._settings, self._pool, self._done = settings, pool, done
 
-    def start(self, job: Job) -> Task:
-        announcement = load_announcement(job.params["announcement"])
-        task = Task(Message("", "", b""), job.added, job=job.id, attempts=job.attempts, step=DELETE)
-        task.announcement = announcement
+    def start(self, task: Task) -> None:
+        assert task.job
+        params = task.job.params
         with self._ending_on_error(task):
-            if wait := self._wait(job.params, time.time()):
-                raise Postponed("delete_after", wait)
-            file = remote_file(announcement, self._pool, self._settings)
+            if (since := params["still_since"]) is not None:
+                wait = self._settings.delete_after - abs(time.time() - since)
+                if wait > 0:
+                    raise Postponed("delete_after", wait)
+            file = remote_file(task.announcement, self._pool, self._settings)
             if file.query:
                 raise BadMessage("its address has a query, so a DELETE of its path might remove something else")
-            file.site.stat(file.path).add_done_callback(partial(self._looked, task, file, job.params["fetched"]))
-        return task
+            file.site.stat(file.path).add_done_callback(partial(self._looked, task, file, params["fetched"]))
 
-    def _wait(self, params: dict[str, Any], now: float) -> float:
-        since = params["still_since"]
-        return 0 if since is None else max(0, self._settings.delete_after - abs(now - since))
+    def close(self) -> None:
+        self._pool.close()
 
     def _looked(self, task: Task, file: RemoteFile, fetched: list[Any], answer: Future[Entry]) -> None:
         with self._ending_on_error(task):
@@ -76,8 +69,8 @@ class Deleter:
             self._end(task, "deleted from the server")
 
     def _end(self, task: Task, outcome: str) -> None:
-        task.outcome = outcome
-        self._done(task)
+        task.end(State.APPLIED, outcome, Result(working=(task.server,)))
+        self._done([task])
 
     @contextmanager
     def _ending_on_error(self, task: Task) -> Iterator[None]:
@@ -85,9 +78,9 @@ class Deleter:
             yield
         except Missing:
             self._end(task, "already gone from the server")
-        except (Exception, CancelledError) as error:
-            task.error = error if isinstance(error, Exception) else RemoteError("stopped")
-            self._done(task)
+        except Exception as error:
+            task.fail(error, Outage(task.server, str(error)) if isinstance(error, Unreachable) else None)
+            self._done([task])
 
 
 def _is_the_same(now: Entry, size: int | None, mtime: float | None, tag: str | None) -> bool:

@@ -3,18 +3,20 @@
 import functools
 import os
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import Future
 
 from sr_poll.config.settings import Settings
-from sr_poll.errors import BadMessage, RemoteError
+from sr_poll.errors import BadMessage
 from sr_poll.hooks import Hooks
-from sr_poll.model import Checksum, Entry
+from sr_poll.model import Announcement, Entry
 from sr_poll.remote.pool import Pool
 from sr_poll.store.receipts import Receipts
+from sr_poll.subscribe.deliver import Busy
 from sr_poll.subscribe.download import directories
 from sr_poll.subscribe.download.partial import Partial, temporary_path
 from sr_poll.subscribe.download.remote_files import RemoteFile, remote_file
-from sr_poll.subscribe.download.verify import Verifier, WrongContent
+from sr_poll.subscribe.download.transfer import Transfer
+from sr_poll.subscribe.download.verify import Verifier, WrongContent, checksum_of, digest_method
 from sr_poll.subscribe.task import PROVING, Task
 
 SUM_METHODS = {"d": "md5", "s": "sha512", "z,d": "md5", "z,s": "sha512"}
@@ -28,19 +30,47 @@ class Fetcher:
         hooks: Hooks,
         receipts: Receipts,
         reposts: bool,
-        done: Callable[[Task], None],
+        done: Callable[[Transfer], None],
     ) -> None:
-        """`done` is called, on any thread, when a task has its bytes or its error."""
+        """`done` is called, on any thread, when a transfer has its bytes or its error."""
         self._settings, self._pool, self._hooks, self._receipts, self._done = settings, pool, hooks, receipts, done
         self._own_method = SUM_METHODS.get(settings.sum) if reposts else None
-        self._prepared: list[tuple[Task, RemoteFile]] = []
+        self._prepared: list[tuple[Transfer, RemoteFile]] = []
         self._verifier = Verifier(settings)
         self._made: set[tuple[str, str]] = set()  # the directories of those, checked a moment ago
         self._under_way: set[Future[Entry]] = set()
 
-    def start(self, task: Task) -> None:
-        """Raises BlockingIOError while another process is at the same target."""
-        announcement, settings, (root, target, *_) = task.announcement, self._settings, task.placement
+    def start(self, transfer: Transfer) -> None:
+        """If it raises, there is no temporary file to give up."""
+        partial = transfer.partial = self._open(transfer.task)
+        announcement = transfer.task.announcement
+        try:
+            if announcement.content is not None:
+                _write_inline(announcement, partial)
+            elif self._by_plugin(announcement, partial):
+                partial.adopt()
+            else:
+                return self._prepared.append((transfer, remote_file(announcement, self._pool, self._settings)))
+        except Exception as error:
+            transfer.error = error
+        return self._hand_over(transfer)
+
+    def send_requests(self) -> None:
+        """For all that were started since the last call. Together, they wake a connection once and share packets."""
+        prepared, self._prepared = self._prepared, []
+        self._made.clear()
+        for transfer, file in prepared:
+            assert transfer.partial
+            future = file.site.fetch(file.path, transfer.partial, transfer.task.announcement.size, file.query)
+            self._under_way.add(future)
+            future.add_done_callback(functools.partial(self._fetched, transfer, file))
+
+    def cancel_waiting(self) -> None:
+        for future in list(self._under_way):
+            future.cancel()
+
+    def _open(self, task: Task) -> Partial:
+        settings, (root, target, *_) = self._settings, task.placement
         path = temporary_path(target, settings.inflight)
         if (place := (root, os.path.dirname(target))) not in self._made:
             directories.make_parent(target, root, settings.chmod_dir)
@@ -49,64 +79,58 @@ class Fetcher:
             directories.make_directory(os.path.dirname(path), settings.chmod_dir)
             if not os.path.isabs(settings.inflight):
                 directories.confine(os.path.dirname(path), root)
-        method = self._method(announcement.checksum)
-        partial = task.partial = Partial(path, [method] if method else [], self._receipts)
-        if announcement.content is not None:
-            partial.begin(None, 0)
-            partial.write(announcement.content)
-            if announcement.size not in (None, partial.size):
-                raise BadMessage(f"the inline content has {partial.size} bytes, and {announcement.size} were announced")
-        elif self._hooks.downloads(announcement.base_url.partition(":")[0].lower()) and self._by_plugin(task, partial):
-            partial.adopt()
-        else:
-            return self._prepared.append((task, remote_file(announcement, self._pool, settings)))
-        return self._verify(task)
-
-    def send_requests(self) -> None:
-        """For all that were started since the last call. Together, they wake a connection once and share packets."""
-        prepared, self._prepared = self._prepared, []
-        self._made.clear()
-        for task, file in prepared:
-            assert task.partial
-            future = file.site.fetch(file.path, task.partial, task.announcement.size, file.query)
-            self._under_way.add(future)
-            future.add_done_callback(functools.partial(self._fetched, task, file))
-
-    def cancel_waiting(self) -> None:
-        for future in list(self._under_way):
-            future.cancel()
-
-    def _by_plugin(self, task: Task, partial: Partial) -> bool:
-        partial.begin(None, 0)
-        return self._hooks.download(task.announcement, partial.path)
-
-    def _method(self, checksum: Checksum | None) -> str | None:
-        if checksum and checksum.method.replace("-", "_") in PROVING:
-            return checksum.method.replace("-", "_")
-        if checksum and checksum.method == "cod" and self._own_method and checksum.value in PROVING:
-            return checksum.value
-        return self._own_method
-
-    def _fetched(self, task: Task, file: RemoteFile, future: Future[Entry]) -> None:
-        self._under_way.discard(future)
+        method = self._method(task.announcement)
         try:
-            task.fetched = future.result()
-            if not task.has_digest:  # which settles whether it is the file
-                return self._verifier.check(task, file, self._verify)
-        except (Exception, CancelledError) as error:
-            task.error = error if isinstance(error, Exception) else RemoteError("stopped")
-        return self._verify(task)
+            return Partial(path, [method] if method else [], self._receipts)
+        except BlockingIOError:
+            raise Busy from None
 
-    def _verify(self, task: Task) -> None:
-        announced, partial = task.announcement.checksum, task.partial
+    def _by_plugin(self, announcement: Announcement, partial: Partial) -> bool:
+        if not self._hooks.downloads(announcement.base_url.partition(":")[0].lower()):
+            return False
+        partial.begin(None, 0)
+        return self._hooks.download(announcement, partial.path)
+
+    def _method(self, announcement: Announcement) -> str | None:
+        checksum = announcement.checksum
+        if self._own_method and checksum and checksum.method == "cod" and checksum.value in PROVING:
+            return checksum.value
+        return digest_method(announcement) or self._own_method
+
+    def _fetched(self, transfer: Transfer, file: RemoteFile, future: Future[Entry]) -> None:
+        self._under_way.discard(future)
+        task = transfer.task
+        assert transfer.partial
+        try:
+            transfer.fetched = future.result()
+            if not task.has_digest:  # which settles whether it is the file
+                verdict = self._verifier.check(task.announcement, transfer.fetched, transfer.partial, file)
+                return verdict.add_done_callback(functools.partial(self._verified, transfer))
+        except Exception as error:
+            transfer.error = error
+        return self._hand_over(transfer)
+
+    def _verified(self, transfer: Transfer, verdict: Future[bool]) -> None:
+        try:
+            transfer.as_announced = verdict.result()
+        except Exception as error:
+            transfer.error = error
+        self._hand_over(transfer)
+
+    def _hand_over(self, transfer: Transfer) -> None:
+        announcement, partial = transfer.task.announcement, transfer.partial
         assert partial
-        if task.error:
-            return self._done(task)
-        task.size = partial.size
-        if method := self._method(announced):
-            task.checksum = Checksum(method, partial.digest(method))
-            if announced and task.has_digest:
-                if announced.value.lower() != task.checksum.value:
-                    task.error = WrongContent(f"its {method} checksum is not the announced one")
-                task.checksum = announced
-        return self._done(task)
+        transfer.size = partial.size
+        if not transfer.error and (method := self._method(announcement)):
+            try:
+                transfer.checksum = checksum_of(announcement, partial, method)
+            except WrongContent as error:
+                transfer.error = error
+        self._done(transfer)
+
+
+def _write_inline(announcement: Announcement, partial: Partial) -> None:
+    partial.begin(None, 0)
+    partial.write(announcement.content or b"")
+    if announcement.size not in (None, partial.size):
+        raise BadMessage(f"the inline content has {partial.size} bytes, and {announcement.size} were announced")

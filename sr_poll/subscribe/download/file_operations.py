@@ -9,42 +9,45 @@ from sr_poll.identity import identity_of
 from sr_poll.store.receipts import LINKED, MOVED
 from sr_poll.subscribe.download import directories
 from sr_poll.subscribe.download.local_names import LocalNames
-from sr_poll.subscribe.task import Task
+from sr_poll.subscribe.download.transfer import Transfer
+from sr_poll.subscribe.task import State
 from sr_poll.system.files import sync_path
 
 
-def perform(task: Task, names: LocalNames, directory_mode: int) -> bool:
+def perform(transfer: Transfer, names: LocalNames, directory_mode: int) -> bool:
     """False if the file must be downloaded after all: what it was renamed or linked from is not here."""
+    task = transfer.task
     operation, placement = task.announcement.operation, task.placement
     if operation in ("directory", "remove_directory") and placement.mirror is None:
-        task.end(304, "ignored, as directories are not mirrored")
+        task.end(State.SKIPPED, "ignored, as directories are not mirrored")
         return True
     if operation in ("remove", "remove_directory"):
         if own := names.find(placement, task.source, task.remote_path):
-            _remove(task, own)
+            _remove(transfer, own)
         else:
-            task.end(304, "not removed, as the file of that name came from elsewhere")
+            task.end(State.SKIPPED, "not removed, as the file of that name came from elsewhere")
         return True
     directories.make_parent(placement.target, placement.root, directory_mode)
     if operation == "directory":
         target = placement.target
         directories.make_directory(directories.confine(target, placement.root), directory_mode)
-        task.end(201, "directory made")
+        task.end(State.APPLIED, "directory made")
     elif operation == "link":
         leads_to = _link_end(placement.target, task.announcement.other_path or "", placement.root)
-        _link(target := names.make_room(task), leads_to, placement.root)
-        task.end(201, LINKED)
-    elif not (target := _from_other(task, names)):
+        _link(target := names.make_room(transfer), leads_to, placement.root)
+        task.end(State.APPLIED, LINKED)
+    elif not (target := _from_other(transfer, names)):
         return False
     sync_path(os.path.dirname(target))
-    task.stored = target
+    transfer.stored = target
     return True
 
 
-def _remove(task: Task, target: str) -> None:
+def _remove(transfer: Transfer, target: str) -> None:
+    task = transfer.task
     directories.confine(os.path.dirname(target), task.placement.root)
-    task.stored = target
-    task.end(201, "removed")
+    transfer.stored = target
+    task.end(State.APPLIED, "removed")
     try:
         with suppress(FileNotFoundError, NotADirectoryError):
             (os.rmdir if os.path.isdir(target) and not os.path.islink(target) else os.unlink)(target)
@@ -52,7 +55,7 @@ def _remove(task: Task, target: str) -> None:
     except OSError as error:
         if error.errno != errno.ENOTEMPTY:
             raise
-        task.end(304, "not removed, as it is not empty")
+        task.end(State.SKIPPED, "not removed, as it is not empty")
 
 
 def _link_end(name: str, destination: str, root: str) -> str:
@@ -72,8 +75,9 @@ def _link(target: str, end: str, root: str) -> None:
     directories.put_in_place(draft, target)
 
 
-def _from_other(task: Task, names: LocalNames) -> str:
+def _from_other(transfer: Transfer, names: LocalNames) -> str:
     """Where it is now, or nothing if its other path is not here."""
+    task = transfer.task
     announcement, root = task.announcement, task.placement.root
     if task.other is None:
         raise BadMessage(f"the {announcement.operation} does not name its other path")
@@ -83,10 +87,10 @@ def _from_other(task: Task, names: LocalNames) -> str:
     if not other or not os.path.lexists(other):
         own = names.find(task.placement, task.source, task.remote_path) if task.again else None
         if own and os.path.lexists(own):
-            task.end(201, MOVED)
+            task.end(State.APPLIED, MOVED)
             return own
         return ""
-    target = other if other == task.placement.target else names.make_room(task)
+    target = other if other == task.placement.target else names.make_room(transfer)
     if os.path.islink(other):
         _link(target, _link_end(target, os.path.realpath(other), root), root)
         if announcement.operation == "rename" and other != target:
@@ -97,5 +101,5 @@ def _from_other(task: Task, names: LocalNames) -> str:
         os.link(other, draft := directories.draft_beside(target))
         directories.put_in_place(draft, target)
     sync_path(os.path.dirname(other))
-    task.end(201, MOVED if announcement.operation == "rename" else LINKED)
+    task.end(State.APPLIED, MOVED if announcement.operation == "rename" else LINKED)
     return target

@@ -15,13 +15,14 @@ from sr_poll.store.database import Database
 from sr_poll.store.other_states import OtherStates
 from sr_poll.store.receipts import Receipt, Receipts
 from sr_poll.subscribe.download import directories
+from sr_poll.subscribe.download.transfer import Transfer
 from sr_poll.subscribe.placement import Placement, other_names
 from sr_poll.subscribe.task import Task
 from sr_poll.system.files import sync_path, try_lock
 
 log = logging.getLogger(__name__)
 
-LANDING_TAKES = 5.0
+COMMIT_TAKES = 5.0
 
 
 class LocalNames:
@@ -52,24 +53,25 @@ class LocalNames:
         published = task.announcement.published
         return next((each for each in self.receipts_of(task) if published and (each.published or 0) > published), None)
 
-    def make_room(self, task: Task) -> str:
+    def make_room(self, transfer: Transfer) -> str:
         """Where the task's file goes. Whatever other file is there now has a second name when this returns."""
+        task = transfer.task
         placement, target = task.placement, task.placement.target
-        task.replaced = os.path.lexists(target)
-        if not task.replaced or placement.keep_under is None:
+        transfer.replaced = os.path.lexists(target)
+        if not transfer.replaced or placement.keep_under is None:
             return target
         holder = self._holder(target)
         if task.again and (ours := self._receipts.at(target)) and ours.source == task.source:
-            task.displaced = ours.displaced  # we may have ended before it was passed on
-        if task.partial and not placement.mirror and os.path.isdir(target):
-            return self._beside(task)
+            transfer.displaced = ours.displaced  # we may have ended before it was passed on
+        if transfer.partial and not placement.mirror and os.path.isdir(target):
+            return self._beside(transfer)
         if holder and holder.source != task.source:
             try:
-                if _is_a_mirrors_copy(task, holder):
+                if _is_a_mirrors_copy(transfer, holder):
                     return target
-                if _is_older(task, holder):
-                    return self._beside(task)
-                self._displace(holder, task)
+                if _is_older(transfer, holder):
+                    return self._beside(transfer)
+                self._displace(holder, transfer)
             except FileNotFoundError:
                 if os.path.lexists(target):  # else whoever it was stored for has just taken it
                     raise
@@ -81,32 +83,33 @@ class LocalNames:
         Not where that copy was passed on: whoever was told of it may yet come for it.
         """
         for task in () if self._config.settings.work or self._config.relays else tasks:
-            if task.displaced:
-                for name in other_names(task.placement, task.source, task.remote_path):
-                    if (kept := self._holder(name)) and kept.source == task.source:
-                        with suppress(OSError):
-                            os.unlink(name)
-                            self._receipts.remove(name)
+            for name in other_names(task.placement, task.source, task.remote_path):
+                if (kept := self._holder(name)) and kept.source == task.source:
+                    with suppress(OSError):
+                        os.unlink(name)
+                        self._receipts.remove(name)
 
     def close(self) -> None:
         self._states.close()
 
-    def _beside(self, task: Task) -> str:
+    def _beside(self, transfer: Transfer) -> str:
+        task = transfer.task
         name = self._other_name(task.placement, task.source, task.remote_path)
-        task.replaced = os.path.lexists(name)
+        transfer.replaced = os.path.lexists(name)
         log.info("%s: %s is stored as %s, as its name is taken", self._config.label, task.announcement.url, name)
         return name
 
-    def _displace(self, holder: Receipt, task: Task) -> None:
+    def _displace(self, holder: Receipt, transfer: Transfer) -> None:
         """A second link, so that the name is never absent. It is on record before the name changes hands: a crash in
         between must not leave the newcomer's bytes on record as the holder's.
         """
+        task = transfer.task
         name = self._other_name(task.placement, holder.source, holder.path, holder.target)
         directories.link_or_move(holder.target, name)
         sync_path(os.path.dirname(name))
-        task.displaced = name
+        transfer.displaced = name
         now = time.time()
-        vacated = task.receipt(now)._replace(target=holder.target, outcome="being stored", published=None)
+        vacated = transfer.receipt("being stored", now)._replace(target=holder.target, published=None)
         with self._database.transaction():
             self._receipts.add([holder._replace(target=name, at=now, displaced=None), vacated], now)
         log.info(
@@ -149,7 +152,7 @@ def _await_its_receipt(name: str) -> None:
     """Another subscriber keeps a file locked from before its rename until its receipt is committed."""
     with suppress(OSError):
         found = os.lstat(name)
-        if stat.S_ISREG(found.st_mode) and (left := LANDING_TAKES - abs(time.time() - found.st_ctime)) > 0:
+        if stat.S_ISREG(found.st_mode) and (left := COMMIT_TAKES - abs(time.time() - found.st_ctime)) > 0:
             with open(name, "rb") as file:
                 for _ in range(int(left / 0.01)):
                     if try_lock(file.fileno(), shared=True):
@@ -161,18 +164,23 @@ def _is_same_file(one: str, other: str) -> bool:
     return os.path.samestat(os.lstat(one), os.lstat(other))
 
 
-def _is_a_mirrors_copy(task: Task, holder: Receipt) -> bool:
+def _is_a_mirrors_copy(transfer: Transfer, holder: Receipt) -> bool:
     """The same bytes under the same path on another server need no second name."""
-    if not task.partial or holder.path != task.remote_path or holder.size != task.size or holder.identity:
+    if (
+        not transfer.partial
+        or (holder.path, holder.size) != (transfer.task.remote_path, transfer.size)
+        or holder.identity
+    ):
         return False
     filecmp.clear_cache()
-    return filecmp.cmp(task.partial.path, holder.target, shallow=False)
+    return filecmp.cmp(transfer.partial.path, holder.target, shallow=False)
 
 
-def _is_older(task: Task, holder: Receipt) -> bool:
+def _is_older(transfer: Transfer, holder: Receipt) -> bool:
     """By the source's times, since a retry or a first pass brings files in any order. Dated paths break a tie."""
-    if task.mtime is not None and holder.mtime is not None:
-        ours, theirs = (int(task.mtime), task.remote_path), (int(holder.mtime), holder.path)
+    task = transfer.task
+    if transfer.mtime is not None and holder.mtime is not None:
+        ours, theirs = (int(transfer.mtime), task.remote_path), (int(holder.mtime), holder.path)
         if ours != theirs:
             return ours < theirs
     return (task.announcement.published or task.received) < (holder.published or 0)

@@ -4,29 +4,35 @@ import os
 import posixpath
 import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import Future
 from typing import NamedTuple
 
 from sr_poll.config.settings import Settings
 from sr_poll.errors import ChangedMeanwhile, RemoteError, Unsupported, stops_everything
-from sr_poll.model import Entry
+from sr_poll.model import Announcement, Checksum, Entry
 from sr_poll.remote.site import Site
 from sr_poll.subscribe.download import agreement
 from sr_poll.subscribe.download.agreement import Age, Fetched
+from sr_poll.subscribe.download.partial import Partial
 from sr_poll.subscribe.download.remote_files import RemoteFile
-from sr_poll.subscribe.task import Task
+from sr_poll.subscribe.task import PROVING
 
 JUST_WRITTEN = 10.0
 START = 2048  # bytes, in which a web page shows what it is
 RELIST_AFTER = 2.0  # and ten times as long as the listing took, so that a flood of errors causes no flood of listings
+
+# Most verdicts need no question to the source, and no future of their own.
+_AS_ANNOUNCED: Future[bool] = Future()
+_NOT_AS_ANNOUNCED: Future[bool] = Future()
+_AS_ANNOUNCED.set_result(True)
+_NOT_AS_ANNOUNCED.set_result(False)
 
 
 class WrongContent(RemoteError):
     """What came is not what was announced."""
 
 
-class _Listed(NamedTuple):
+class _FreshListing(NamedTuple):
     entries: Future[dict[str, Entry]]
     good_until: float
 
@@ -37,26 +43,30 @@ class Verifier:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._lock = threading.Lock()
-        self._listings: dict[tuple[Site, str], _Listed] = {}
+        self._listings: dict[tuple[Site, str], _FreshListing] = {}
 
-    def check(self, task: Task, file: RemoteFile, then: Callable[[Task], None]) -> None:
-        """Calls `then`, at once or on another thread, having given the task an error unless it holds the file."""
+    def check(self, announcement: Announcement, fetched: Entry, partial: Partial, file: RemoteFile) -> Future[bool]:
+        """Whether it is the very version that was announced. Ends with an error if it is not the file at all."""
         if self._settings.accept_size_wrong:
-            return then(task)
-        download = _download(task)
+            return _NOT_AS_ANNOUNCED
+        download = _download(announcement, fetched, partial)
         doubt = agreement.disagreement(download)
-        task.as_announced = not doubt and download.age is not Age.NEWER
-        if task.as_announced or (not doubt and download.expected.size == download.fetched.size):
-            return then(task)
+        if not doubt and download.age is not Age.NEWER:
+            return _AS_ANNOUNCED
+        if not doubt and download.expected.size == fetched.size:
+            return _NOT_AS_ANNOUNCED
+        verdict: Future[bool] = Future()
 
         def inquire() -> None:
             try:
                 self._inquire(download, doubt, file)
             except Exception as error:
-                task.error = error
-            then(task)
+                verdict.set_exception(error)
+            else:
+                verdict.set_result(False)
 
-        return threading.Thread(target=inquire, name="verify", daemon=True).start()
+        threading.Thread(target=inquire, name="verify", daemon=True).start()
+        return verdict
 
     def _inquire(self, download: Fetched, doubt: str | None, file: RemoteFile) -> None:
         if doubt and not self._is_the_file_anyway(download, file):
@@ -89,7 +99,7 @@ class Verifier:
         with self._lock:
             self._listings = {key: each for key, each in self._listings.items() if each.good_until > asked}
             is_ours = key not in self._listings
-            entries = self._listings.setdefault(key, _Listed(Future(), float("inf"))).entries
+            entries = self._listings.setdefault(key, _FreshListing(Future(), float("inf"))).entries
         if is_ours:
             try:
                 entries.set_result(_files_in(file.site, directory))
@@ -97,8 +107,24 @@ class Verifier:
                 entries.set_exception(error)
             with self._lock:
                 done = time.monotonic()
-                self._listings[key] = _Listed(entries, done + max(RELIST_AFTER, 10 * (done - asked)))
+                self._listings[key] = _FreshListing(entries, done + max(RELIST_AFTER, 10 * (done - asked)))
         return entries.result().get(name)
+
+
+def digest_method(announcement: Announcement) -> str | None:
+    """Of its checksum, as hashlib names it, if that is a digest of the content."""
+    method = announcement.checksum and announcement.checksum.method.replace("-", "_")
+    return method if method in PROVING else None
+
+
+def checksum_of(announcement: Announcement, partial: Partial, method: str) -> Checksum:
+    """Raises if another was announced."""
+    announced, digest = announcement.checksum, partial.digest(method)
+    if not announced or announced.method not in PROVING:
+        return Checksum(method, digest)
+    if announced.value.lower() != digest:
+        raise WrongContent(f"its {method} checksum is not the announced one")
+    return announced
 
 
 def _files_in(site: Site, directory: str) -> dict[str, Entry]:
@@ -110,10 +136,9 @@ def _files_in(site: Site, directory: str) -> dict[str, Entry]:
         return {}
 
 
-def _download(task: Task) -> Fetched:
-    assert task.fetched and task.partial
-    download = Fetched(task.announcement, task.fetched, is_page=False)
-    if download.is_from_the_web and download.expected.size != task.fetched.size:
-        what = task.remote_path, os.pread(task.partial.descriptor, START, 0), task.fetched.media_type
+def _download(announcement: Announcement, fetched: Entry, partial: Partial) -> Fetched:
+    download = Fetched(announcement, fetched, is_page=False)
+    if download.expected.size != fetched.size and download.is_from_the_web:
+        what = posixpath.normpath(announcement.path), os.pread(partial.descriptor, START, 0), fetched.media_type
         return download._replace(is_page=agreement.is_web_page(*what), is_notice=agreement.is_notice(*what))
     return download

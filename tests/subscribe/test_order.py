@@ -11,13 +11,13 @@ def task(target, operation="file", other=None):
 
 
 def test_a_rename_waits_for_what_it_moves_and_holds_up_only_what_it_touches():
-    turns = PathOrder()
+    order = PathOrder()
     inside, rename, after, unrelated = task("/a/f"), task("/b", "rename", "/a"), task("/b/g"), task("/ab")
-    assert [turns.join(each) for each in (inside, rename, after, unrelated)] == [True, False, False, True]
-    assert [turns.leave(each) for each in (unrelated, inside, rename, after)] == [[], [rename], [after], []]
+    assert [order.join(each) for each in (inside, rename, after, unrelated)] == [True, False, False, True]
+    assert [order.leave(each) for each in (unrelated, inside, rename, after)] == [[], [rename], [after], []]
 
 
 def test_one_path_goes_in_order():
-    turns, tasks = PathOrder(), [task("/f"), task("/f", "remove"), task("/f")]
-    assert [turns.join(each) for each in tasks] == [True, False, False]
-    assert [turns.leave(each) for each in tasks] == [[tasks[1]], [tasks[2]], []]
+    order, tasks = PathOrder(), [task("/f"), task("/f", "remove"), task("/f")]
+    assert [order.join(each) for each in tasks] == [True, False, False]
+    assert [order.leave(each) for each in tasks] == [[tasks[1]], [tasks[2]], []]

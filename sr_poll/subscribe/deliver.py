@@ -1,0 +1,69 @@
+"""What the pipeline asks of whatever carries a task out, and the simplest that does: passing it on."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from sr_poll.config.model import Config
+from sr_poll.subscribe.task import State, Task
+
+log = logging.getLogger(__name__)
+
+DOWNLOAD = "download"  # the step of a subscriber's retries
+
+Done = Callable[[list[Task]], None]  # hands tasks back to the pipeline. Safe from any thread, and does not wait
+current_task: ContextVar[Task | None] = ContextVar("current_task", default=None)  # what a plugin's report is about
+
+
+class Busy(Exception):
+    """Another process is at the same target. The task is started again shortly."""
+
+
+class Deliverer(ABC):
+    """Is given a `Done` when it is made. The pipeline's thread calls it, so it may call plugins and must not wait.
+
+    No two tasks about the same target are with it at once. If it gives a task a result with a path, it keeps the
+    receipt for that path too.
+    """
+
+    step: str  # names its jobs, as in "cannot download", and with -ed what it has done
+
+    @abstractmethod
+    def start(self, task: Task) -> None:
+        """Set about it, and hand it back when there is no more to wait for. Raising fails it and hands it back."""
+
+    def finish(self, tasks: Sequence[Task]) -> None:  # noqa: B027
+        """Leave each of these, which were handed back, in an end state. They are committed and acknowledged next."""
+
+    def tick(self, stopping: bool) -> None:  # noqa: B027
+        """Called before each wait, and at least five times a second. When `stopping`, fail what has not begun."""
+
+    def close(self) -> None:  # noqa: B027
+        """Break off what is under way. Those tasks are still handed back and finished. May be called twice."""
+
+
+@contextmanager
+def attempt(task: Task) -> Iterator[None]:
+    """A block of work on one task, which fails if the block raises."""
+    current_task.set(task)
+    try:
+        yield
+    except Exception as error:
+        task.fail(error)
+
+
+class PassOn(Deliverer):
+    """`notify_only`: the file stays where it is, and a relay announces it there."""
+
+    step = DOWNLOAD  # so that jobs outlast a change of that setting
+
+    def __init__(self, config: Config, done: Done) -> None:
+        self._label, self._relays, self._done = config.label, config.relays, done
+
+    def start(self, task: Task) -> None:
+        log.info("%s: announced: %s", self._label, task.announcement.url)
+        task.end(State.PASSED_ON, "not downloaded, because of notify_only")
+        task.reposts = [task.announcement._replace(topic=None)] if self._relays else []
+        self._done([task])

@@ -1,0 +1,164 @@
+"""The deliverer that stores files here: fetch, verify, commit, and then what follows a download."""
+
+import errno
+import os
+import threading
+import time
+from collections.abc import Sequence
+
+from sr_poll.config import patterns
+from sr_poll.errors import BadMessage, Missing, Unreachable
+from sr_poll.model import DAY, MINUTE
+from sr_poll.remote.pool import Pool
+from sr_poll.runtime.context import Context
+from sr_poll.runtime.control import Offer
+from sr_poll.store.facts import Facts
+from sr_poll.store.receipts import DOWNLOADED, Receipts
+from sr_poll.subscribe.deliver import DOWNLOAD, Busy, Deliverer, Done, attempt
+from sr_poll.subscribe.download import file_operations
+from sr_poll.subscribe.download.after_download import AfterDownload
+from sr_poll.subscribe.download.commit import Committer
+from sr_poll.subscribe.download.delete import deletion
+from sr_poll.subscribe.download.fetch import Fetcher
+from sr_poll.subscribe.download.local_names import LocalNames
+from sr_poll.subscribe.download.partial import sweep
+from sr_poll.subscribe.download.transfer import Transfer
+from sr_poll.subscribe.download.verify import WrongContent
+from sr_poll.subscribe.task import Outage, Result, State, Task
+
+DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
+OUTDATED = "outdated by a later announcement"
+LOOK_EVERY = 0.2
+
+
+class Downloader(Deliverer):
+    """The pool's threads fetch, and the committer's thread syncs and renames."""
+
+    step = DOWNLOAD
+
+    def __init__(self, context: Context, pool: Pool, offer: Offer | None, done: Done) -> None:
+        config, control, database, hooks = context.config, context.control, context.database, context.hooks
+        self._rules, self._sweeps = config.rules, control.is_first and not control.once
+        self._settings, self._database, self._pool, self._done = config.settings, database, pool, done
+        self._receipts, self._names = Receipts(database), LocalNames(config, database)
+        committer = Committer(config, database, self._names, done)
+        self._fetcher = Fetcher(config.settings, pool, hooks, self._receipts, config.relays, committer.take)
+        self._after_download = AfterDownload(config, hooks, self._receipts, offer)
+        self._transfers: dict[Task, Transfer] = {}
+        self._look_at = self._sweep_at = 0.0
+
+    def start(self, task: Task) -> None:
+        transfer = self._transfers[task] = Transfer(task)
+        is_a_file = task.announcement.operation == "file"
+        if (task.announcement.content is not None or not is_a_file) and self._names.later_version(task):
+            task.end(State.SKIPPED, OUTDATED)
+        elif is_a_file and task.has_digest and self._is_here(task):
+            task.end(State.SKIPPED, "already here with that checksum")
+        elif is_a_file or not file_operations.perform(transfer, self._names, self._settings.chmod_dir):
+            try:
+                return self._fetcher.start(transfer)
+            except Busy:
+                del self._transfers[task]
+                raise
+        return self._done([task])
+
+    def finish(self, tasks: Sequence[Task]) -> None:
+        transfers = [self._transfers.pop(task) for task in tasks]
+        for_work = {}
+        for transfer in transfers:
+            task = transfer.task
+            with attempt(task):
+                if task.state is State.DELIVERING:
+                    self._end(transfer)
+                if task.state in (State.DELIVERED, State.APPLIED):
+                    for_work[task] = self._after_download.run(transfer)
+                    task.result = Result(transfer.stored, transfer.size, _shown_to_work(task))
+                elif task.state is State.SKIPPED and transfer.stored:
+                    task.result = Result(transfer.stored)
+        self._after_download.hand_over(for_work)
+        now, receipts = time.time(), []
+        for transfer in transfers:
+            task = transfer.task
+            if task.error:
+                _classify_failure(task, task.error)
+            elif task.result.path and not transfer.on_record:
+                receipts.append(transfer.receipt(task.outcome, now))
+            if self._settings.delete and task.state is State.DELIVERED:
+                task.follow_up = deletion(transfer, self._settings, now)
+        if receipts:
+            with self._database.transaction():
+                self._receipts.add(receipts, now + self._settings.history)
+
+    def tick(self, stopping: bool) -> None:
+        self._fetcher.send_requests()
+        if stopping:
+            self._fetcher.cancel_waiting()
+        if time.monotonic() >= self._look_at:
+            self._look_at = time.monotonic() + LOOK_EVERY
+            for task, transfer in self._transfers.items():
+                task.began = partial.began if (partial := transfer.partial) else None
+            if self._sweeps and time.monotonic() >= self._sweep_at:
+                self._sweep_at = time.monotonic() + MINUTE
+                self._sweep_daily(time.time())
+
+    def close(self) -> None:
+        self._pool.close()
+        self._names.close()
+
+    def _end(self, transfer: Transfer) -> None:
+        """Of one that has been through the committer."""
+        task, error = transfer.task, transfer.error
+        if isinstance(error, Missing | WrongContent) and self._names.later_version(task):
+            task.end(State.SKIPPED, OUTDATED)
+        elif error is None or (isinstance(error, Missing) and self._was_stored_before(transfer)):
+            task.end(State.APPLIED if transfer.size is None else State.DELIVERED, DOWNLOADED)
+        else:
+            task.fail(error)
+
+    def _was_stored_before(self, transfer: Transfer) -> bool:
+        """Whether an earlier go at this very announcement stored the file."""
+        for receipt in self._names.receipts_of(transfer.task):
+            if receipt.published == transfer.task.announcement.published and os.path.isfile(receipt.target):
+                transfer.stored, transfer.size, transfer.displaced = receipt.target, receipt.size, receipt.displaced
+                transfer.on_record = True
+                return True
+        return False
+
+    def _is_here(self, task: Task) -> bool:
+        if task.again or self._settings.overwrite:
+            return False
+        receipt, checksum = self._receipts.at(task.placement.target), ",".join(task.announcement.checksum or ())
+        if not receipt or (receipt.path, receipt.checksum) != (task.remote_path, checksum):
+            return False
+        try:
+            found = os.stat(receipt.target)
+        except OSError:
+            return False
+        return found.st_size == receipt.size and found.st_ctime <= receipt.at + 1
+
+    def _sweep_daily(self, now: float) -> None:
+        """For the temporary files whose message went elsewhere. Others are used again by their own download."""
+        facts, before = Facts(self._database), now - max(DAY, self._settings.retry_ttl)
+
+        def sweep_all() -> None:
+            for root in {patterns.fixed_part(rule.directory) for rule in self._rules if rule.accept} - {"", "/"}:
+                sweep(root, before, self._receipts)
+
+        if abs(now - facts.get("swept_at", 0)) > DAY:
+            facts.set("swept_at", now)
+            threading.Thread(target=sweep_all, name="sweep", daemon=True).start()
+
+
+def _shown_to_work(task: Task) -> tuple[str, ...]:
+    """That a fresh file fits, or may be written, says little about those that wait for the disk."""
+    return (task.server, task.placement.root) if task.job else (task.server,)
+
+
+def _classify_failure(task: Task, error: Exception) -> None:
+    root = task.placement.root
+    if isinstance(error, Unreachable):
+        task.fail(error, Outage(task.server, str(error)))
+    elif isinstance(error, OSError) and error.errno in DISK_ERRORS:
+        task.fail(error, Outage(root, f"cannot write in {root}: {error.strerror}"))
+    elif isinstance(error, OSError) and error.errno == errno.ENAMETOOLONG:
+        task.fail(BadMessage(str(error)))

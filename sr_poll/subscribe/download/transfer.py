@@ -1,0 +1,37 @@
+"""What the parts of a download know about one task, beyond what the pipeline does."""
+
+from dataclasses import dataclass
+
+from sr_poll.model import Checksum, Entry
+from sr_poll.store.receipts import Receipt
+from sr_poll.subscribe.download.partial import Partial
+from sr_poll.subscribe.task import Task
+
+
+@dataclass(slots=True, eq=False)
+class Transfer:
+    """One thread has it at a time: the pipeline's, the pool's, the committer's, and the pipeline's again."""
+
+    task: Task
+    error: Exception | None = None
+
+    # From the fetcher.
+    partial: Partial | None = None
+    fetched: Entry | None = None
+    as_announced: bool = False  # what was fetched is the very version that was announced
+    size: int | None = None
+    checksum: Checksum | None = None
+
+    # From giving it its name.
+    stored: str | None = None  # the path that it has changed on disk
+    replaced: bool = False
+    displaced: str | None = None  # where the file that had its name is kept now
+    on_record: bool = False  # the receipt of `stored` says what became of it
+
+    @property
+    def mtime(self) -> float | None:
+        return (self.fetched and self.fetched.mtime) or self.task.announcement.mtime
+
+    def receipt(self, outcome: str, now: float) -> Receipt:
+        checksum = self.checksum and ",".join(self.checksum)
+        return self.task.receipt(self.stored or "", outcome, now, self.size, checksum, self.mtime, self.displaced)
