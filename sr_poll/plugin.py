@@ -1,10 +1,10 @@
 """What a plugin may import. See docs/plugins.md."""
 
-from sr_poll.hooks.loader import by_mode
+from sr_poll.hooks.sarra2.loader import by_mode
 from sr_poll.hooks.sarra2.message import Msg
 from sr_poll.hooks.sarra2.pages import PageParent
 from sr_poll.hooks.sarra2.parent import Parent
-from sr_poll.hooks.totals import Totals
+from sr_poll.hooks.sarra2.totals import Totals
 from sr_poll.model import DAY, MINUTE, SECOND, Entry
 from sr_poll.wire import text_to_time, time_to_text
 

@@ -60,6 +60,7 @@ class PluginLine:
     source: bytes
     origin: Origin
     options_above: Mapping[str, list[str]] = field(default_factory=dict)
+    dialect: str = "sarra2"  # the package in hooks/ that runs it
 
 
 @dataclass(frozen=True)

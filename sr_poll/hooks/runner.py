@@ -1,55 +1,49 @@
-"""The one way in to the plugins of a config."""
+"""The one way in to the plugins of a config: which hooks are called, in which order, and what their answers mean."""
 
-import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from importlib import import_module
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
-from typing import TypeVar
 
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config, Origin, PluginLine
 from sr_poll.config.search import find_plugin
-from sr_poll.errors import BadMessage, ConfigError, PluginError, Postponed, Vetoed
-from sr_poll.hooks.calls import Caller
-from sr_poll.hooks.loader import Hook, Loader
-from sr_poll.hooks.sarra2 import pages
-from sr_poll.hooks.sarra2.lines import LineScreen, Screened
-from sr_poll.hooks.sarra2.message import Msg
-from sr_poll.hooks.sarra2.parent import Parent
+from sr_poll.config.settings import HOOKS
+from sr_poll.config.values import SOURCE_SCHEMES
+from sr_poll.errors import ConfigError, NotAListing, PluginError, Postponed, Vetoed
+from sr_poll.hooks.dialect import Caller, Dialect, Hook, HookFile, Post, Report, Screened
+from sr_poll.hooks.turns import PollRun, PollThread, Turns
+from sr_poll.listing import parse_page
+from sr_poll.listing.entries import UnknownPage, understood
 from sr_poll.model import Announcement, Listing, Page
 
-T = TypeVar("T")
-
-_BUILT_IN_SCHEMES = ("file", "ftp", "ftps", "http", "https", "s3", "sftp")
-
-
-def _beside(target: str) -> contextlib.AbstractContextManager[None]:
-    return contextlib.chdir(os.path.dirname(target) or ".")
+Chain = list[tuple[Dialect, list[Hook]]]  # in config order, with neighbours of one dialect together
 
 
 class Hooks:
-    """Plugins assume one thread, so calls take turns. A raise becomes PluginError, and a false result Vetoed."""
+    """Calls take turns. A plugin's failure is a PluginError, and its refusal Vetoed."""
 
     def __init__(
-        self,
-        config: Config,
-        credentials: Credentials,
-        *,
-        instance: int = 0,
-        report: Callable[[int, str], object] | None = None,
+        self, config: Config, credentials: Credentials, *, instance: int = 0, report: Report | None = None
     ) -> None:
         self._config = config
-        self._lock = threading.RLock()
-        self._caller = Caller()
-        self._parent = Parent(config, credentials, instance, report)
-        self._loader = Loader(self._parent, config.plugins)
+        self._for_dialects = (config, credentials, instance, report, Caller())
+        self._dialects: dict[str, Dialect] = {}
+        self._hooks: dict[str, list[Hook]] = {hook.name: [] for hook in HOOKS}
         for line in config.plugins:
-            self._loader.load(line)
-        self._loader.give_options(config.plugin_options)
-        self._hooks = self._loader.hooks
+            self._load(line)
+        for dialect in self._dialects.values():
+            dialect.finish_loading()
+        self._chains = {name: _chain(hooks) for name, hooks in self._hooks.items()}
+        self._chains["on_file"] = _chain(self._hooks["on_part"] + self._hooks["on_file"])
         self._namers: dict[str, Hook] = {}
-        self._is_busy = False
+        self._turns = Turns()
+        self._beside_a_poll = threading.RLock()
         self.wants_lines = any(not hook.is_by_mode for hook in self._hooks["on_line"])
 
     def has(self, hook: str) -> bool:
@@ -57,141 +51,143 @@ class Hooks:
 
     def screen(self, listing: Listing, directory_url: str, now: float) -> Screened:
         """NotAListing if it has only lines that neither we nor a plugin can read."""
-        with self._lock:
-            self._parent.directory_url = directory_url
-            return LineScreen(self._hooks["on_line"], self._caller, self._parent, now).screen(listing)
+        vetoed: dict[str, str] = {}
+        failed: dict[str, str] = {}
+        with self._turns:
+            for dialect, hooks in self._chains["on_line"]:
+                screened = dialect.screen(hooks, listing, directory_url, now)
+                listing = Listing(screened.entries, screened.unreadable)
+                vetoed |= screened.vetoed
+                failed |= screened.failed
+        if listing.unreadable and not (listing.entries or vetoed or failed):
+            understood(Listing([], listing.unreadable))
+        return Screened(listing.entries, vetoed, failed, list(listing.unreadable))
 
     def read_page(self, page: Page, now: float) -> Listing:
-        if not self.has("on_html_page"):
-            return pages.read_built_in(self._parent, page, now)
-        with self._lock:
-            return pages.read_with_hooks(self._hooks["on_html_page"], self._caller, self._parent, page, now)
+        settings, given, refusal = self._config.settings, None, None
+        try:
+            found = parse_page(page, now, timezone=settings.timezone, encoding=settings.encoding)
+        except NotAListing as error:
+            found, refusal = Listing([]), error
+        try:
+            for dialect, hooks in self._chains["on_html_page"]:
+                with self._turns:
+                    given = dialect.read_page(hooks, page, given or found, now) or given
+        except PluginError as error:
+            raise NotAListing(str(error)) from None
+        # A plugin finds nothing on a login page too, and that must not make an empty directory of it.
+        if refusal and (given is None or not (given.entries or isinstance(refusal, UnknownPage))):
+            raise refusal
+        return found if given is None else understood(given)
 
     def polls(self, scheme: str) -> bool:
         return self._poller(scheme) is not None
 
-    def poll(self, post: Callable[[Announcement], bool]) -> None:
-        """`post` says whether the file is new. It must not wait for another thread that calls hooks."""
-        hook = self._poller(self._config.settings.destination.partition(":")[0].lower())
-        if hook:
-            with self._about(None), self._parent.poster.posting_to(post):
-                self._caller.call(hook, self._parent)
+    def poll(self, post: Post, keep_waiting: Callable[[], bool] = lambda: True) -> bool:
+        """Returns False if it ended early, as `keep_waiting` said no. That is asked a few times a second.
+
+        `post` is called from another thread, but never beside `keep_waiting`, nor after the return.
+        """
+        hook = self._poller(_scheme_of(self._config.settings.destination))
+        if not hook:
+            return True
+        run = PollRun(hook, self._turns, post)
+        self._poll_thread.start(run)
+        return run.watch(keep_waiting)
 
     def before_post(self, announcement: Announcement) -> Announcement:
-        if not self._hooks["on_post"]:
+        if not self._chains["on_post"]:
             return announcement
-        with self._about(announcement) as msg:
-            self._run(self._hooks["on_post"])
-            self._parent.publish_count += 1
-            return self._take_back("on_post", msg.as_posted)
+        return self._filter_one("on_post", HookFile(announcement)).announcement
 
     def on_message(
         self, announcement: Announcement, target: str, is_retry: bool, rule_directory: str
     ) -> tuple[Announcement, str]:
         """May raise Postponed. The target that comes back is the operator's choice, and may be anywhere."""
-        if not self._hooks["on_message"]:
+        if not self._chains["on_message"]:
             return announcement, target
-        with self._about(announcement, target) as msg:
-            msg.isRetry, self._parent.currentDir = is_retry, rule_directory
-            self._parent.message_count += 1
-            self._run(self._hooks["on_message"])
-            return self._take_back("on_message", lambda: (msg.as_received(), msg.local_file))
+        file = self._filter_one("on_message", HookFile(announcement, target, is_retry, rule_directory))
+        return file.announcement, file.target or target
+
+    def on_file(self, announcement: Announcement, target: str) -> tuple[Announcement, str]:
+        if not self._chains["on_file"]:
+            return announcement, target
+        file = self._filter_one("on_file", HookFile(announcement, target))
+        return file.announcement, file.target or target
+
+    def on_report(self, announcement: Announcement, code: int, text: str = "") -> bool:
+        try:
+            if self._chains["on_report"]:
+                self._filter_one("on_report", HookFile(announcement, report=(code, text)))
+        except Vetoed:
+            return False
+        return True
+
+    def filter(self, moment: str, files: Sequence[HookFile]) -> None:
+        """The four above, for a batch in one turn. Each file is changed, or gets a refusal and meets no later hook."""
+        with self._turns:
+            for index, (dialect, hooks) in enumerate(self._chains[moment]):
+                dialect.filter(moment, hooks, [file for file in files if not file.refusal] if index else files)
 
     def downloads(self, scheme: str) -> bool:
         return bool(self._downloaders(scheme))
 
     def download(self, announcement: Announcement, target: str) -> bool:
-        """False leaves it to the built-in transfer. The working directory is the target's meanwhile."""
-        scheme = announcement.base_url.partition(":")[0].lower()
+        """False leaves it to the built-in transfer."""
+        scheme = _scheme_of(announcement.base_url)
         for hook in self._downloaders(scheme):
-            with self._about(announcement, target) as msg, _beside(target):
-                result = self._ask(hook)
-                written = self._take_back(hook.name, lambda: msg.local_file)
-            if result is None and scheme in _BUILT_IN_SCHEMES:
+            with self._turns:
+                worked, written = hook.dialect.download(hook, announcement, target)
+            if worked is None and scheme in SOURCE_SCHEMES:
                 continue
-            if not result or not os.path.lexists(written):
-                problem = f"did not write {written}" if result else "returned false"
+            if not worked or not os.path.lexists(written):
+                problem = f"did not write {written}" if worked else "returned false"
                 raise PluginError(f"plugin {hook.plugin} failed in {hook.name}: it {problem}")
             if written != target:
                 os.replace(written, target)
             return True
         return False
 
-    def on_file(self, announcement: Announcement, target: str) -> tuple[Announcement, str]:
-        hooks = self._hooks["on_part"] + self._hooks["on_file"]
-        if not hooks:
-            return announcement, target
-        # Sarracenia's plugins open `new_file` as it stands. The directory is the whole process's, so only for them.
-        stays = all(hook.is_modern for hook in hooks)
-        with self._about(announcement, target) as msg, contextlib.nullcontext() if stays else _beside(target):
-            self._run(hooks)
-            return self._take_back("on_file", lambda: (msg.as_reposted(), msg.local_file))
-
     def file_name(self, script_path_or_name: str, announcement: Announcement, name: str) -> str:
-        with self._about(announcement, name) as msg:
+        with self._turns:
             hook = self._namer(script_path_or_name)
-            self._ask(hook)
-            if not isinstance(msg.new_file, str) or not msg.new_file:
-                raise PluginError(f"plugin {hook.plugin} failed in {hook.name}: it left no name in new_file")
-            return msg.new_file
+            return hook.dialect.name_file(hook, announcement, name)
 
-    def on_report(self, announcement: Announcement, code: int, text: str = "") -> bool:
-        if not self._hooks["on_report"]:
-            return True
-        with self._about(announcement) as msg:
-            msg.code, msg.headers["message"] = code, text
-            return all(self._caller.call(hook, self._parent) for hook in self._hooks["on_report"])
-
-    def notify(self, hook: str, **attributes: object) -> None:
+    def notify(self, hook: str, **details: object) -> None:
         if not self._hooks[hook]:
             return
-        with self._lock:
-            vars(self._parent).update(attributes)
+        with ExitStack() as turn:
+            try:
+                turn.enter_context(self._turns)
+            except Postponed:  # an on_stop cannot be put off, and these hooks touch no file
+                turn.enter_context(self._beside_a_poll)
             for each in self._hooks[hook]:
                 try:
-                    if not self._caller.call(each, self._parent) and hook in ("on_start", "on_stop"):
+                    if not each.dialect.notify(each, details) and hook in ("on_start", "on_stop"):
                         break
                 except PluginError:
                     if hook == "on_start":
                         raise
 
-    @contextlib.contextmanager
-    def _about(self, announcement: Announcement | None, target: str | None = None) -> Iterator[Msg]:
-        """`parent.msg` is one object, on which plugins keep counters. A hook may lead to another, as in a report."""
-        with self._lock:
-            msg, was_busy = self._parent.msg, self._is_busy
-            outer = msg.set_aside() if was_busy else None
-            msg.begin(announcement, target)
-            self._is_busy = True
-            try:
-                yield msg
-            finally:
-                self._is_busy = was_busy
-                if outer is not None:
-                    msg.resume(outer)
+    def _load(self, line: PluginLine) -> None:
+        if line.path is None:
+            self._hooks[line.hook] = []
+            return
+        if line.dialect not in self._dialects:
+            adapter = import_module(f"sr_poll.hooks.{line.dialect}.adapter").Adapter
+            self._dialects[line.dialect] = adapter(*self._for_dialects)
+        for hook in self._dialects[line.dialect].load(line):
+            self._hooks[hook.name].append(hook)
 
-    def _run(self, hooks: list[Hook]) -> None:
-        for hook in hooks:
-            if not self._ask(hook):
-                raise Vetoed(hook.plugin)
+    def _filter_one(self, moment: str, file: HookFile) -> HookFile:
+        self.filter(moment, (file,))
+        if file.refusal:
+            raise file.refusal
+        return file
 
-    def _ask(self, hook: Hook) -> object:
-        parent = self._parent
-        parent.consumer.wants_retry, parent.postponed_by = False, None
-        result = self._caller.call(hook, parent)
-        if parent.postponed_by is not None and hook.name == "on_message":
-            raise Postponed(hook.plugin, parent.postponed_by)
-        if parent.consumer.wants_retry or parent.postponed_by is not None:
-            raise PluginError(f"plugin {hook.plugin} asked in {hook.name} for another try")
-        return result
-
-    def _take_back(self, name: str, read: Callable[[], T]) -> T:
-        try:
-            return read()
-        except (BadMessage, TypeError, ValueError, AttributeError) as error:
-            hooks = self._hooks[name] or self._hooks["on_part"]
-            problem = ValueError(f"parent.msg is no longer valid after {', '.join(h.plugin for h in hooks)}: {error}")
-            raise self._caller.failure(hooks[-1], problem) from None
+    @cached_property
+    def _poll_thread(self) -> PollThread:
+        return PollThread()
 
     def _poller(self, scheme: str) -> Hook | None:
         latest_first = self._hooks["do_poll"][::-1]
@@ -201,7 +197,7 @@ class Hooks:
     def _downloaders(self, scheme: str) -> list[Hook]:
         hooks = self._hooks["do_download"] + self._hooks["do_get"]
         registered = [hook for hook in hooks if scheme in hook.schemes]
-        if registered or scheme in _BUILT_IN_SCHEMES:
+        if registered or scheme in SOURCE_SCHEMES:
             return registered
         return [hook for hook in hooks if not hook.schemes][-1:]
 
@@ -210,10 +206,16 @@ class Hooks:
             try:
                 path = str(find_plugin(script, Path(self._config.path).parent))
                 if not any(hook.path == path for hook in self._hooks["destfn_script"]):
-                    self._loader.load(
-                        PluginLine("destfn_script", path, Path(path).read_bytes(), Origin(self._config.path))
-                    )
+                    self._load(PluginLine("destfn_script", path, Path(path).read_bytes(), Origin(self._config.path)))
             except (ConfigError, ValueError, OSError) as error:
                 raise PluginError(f"DESTFNSCRIPT={script}: {error}") from None
             self._namers[script] = next(hook for hook in self._hooks["destfn_script"] if hook.path == path)
         return self._namers[script]
+
+
+def _chain(hooks: list[Hook]) -> Chain:
+    return [(dialect, list(neighbours)) for dialect, neighbours in groupby(hooks, attrgetter("dialect"))]
+
+
+def _scheme_of(url: str) -> str:
+    return url.partition(":")[0].lower()

@@ -54,14 +54,20 @@ class Posts:
             return True
 
         def flush() -> None:
+            if not news:
+                return
             with self._database.transaction() if not dry else nullcontext():
                 for directory, files in groupby(news, itemgetter(0)):
                     self._save(directory, [file for _, file in files])
             news.clear()
             latest.clear()
 
+        def keep_waiting() -> bool:
+            flush()  # what a slow plugin has posted need not wait for the rest
+            return not stopping()
+
         try:
-            self._hooks.poll(post)
+            result.complete = self._hooks.poll(post, keep_waiting)
         except PluginError as error:
             result.problems.append(str(error))
         flush()
@@ -72,7 +78,7 @@ class Posts:
                     self._record.renew(
                         directory, names, now, unless_since=now - min(DAY, self._config.settings.history / 4)
                     )
-                if not result.problems:
+                if result.complete and not result.problems:
                     self._record.forget(now - 1.25 * self._config.settings.history)
         return result
 

@@ -94,6 +94,19 @@ def test_what_do_poll_posts_is_neither_lost_nor_repeated(site, amqp, tmp_path):
     assert tree(tmp_path) == tree(site.root)
 
 
+def test_a_do_poll_that_hangs_holds_up_neither_its_posts_nor_the_stop(site, local, tmp_path):
+    put(site.root, "early")
+    inbox, stopped = tmp_path / "in", tmp_path / "stopped"
+    body = f"parent.post(None, parent.destination, '{site.path}/early')\ntime.sleep(3600)"
+    fetch = subscriber(site, local, inbox)
+    feed = poller(site, local, old_style("do_poll", body), old_style("on_stop", f"open({str(stopped)!r}, 'w')"))
+    with fetch.foreground(), feed.foreground() as service:
+        fetch.wait(lambda: inbox.exists() and tree(inbox) == tree(site.root))
+        service.process.terminate()
+        assert service.process.wait(60) == 0
+    assert stopped.exists()
+
+
 def test_on_post_and_the_header_options_shape_the_message(source, amqp):
     for name in ("kept", "vetoed"):
         put(source.root, name)

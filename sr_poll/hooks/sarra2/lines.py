@@ -1,26 +1,17 @@
 """on_line: each entry of a listing is kept, changed or skipped."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 from sr_poll.errors import PluginError, Vetoed
-from sr_poll.hooks.calls import Caller
-from sr_poll.hooks.loader import Hook
+from sr_poll.hooks.dialect import Caller, Hook, Screened
 from sr_poll.hooks.sarra2.parent import Parent
 from sr_poll.listing import parse_line, render_line
-from sr_poll.listing.entries import is_plain_name, understood
+from sr_poll.listing.entries import is_plain_name
 from sr_poll.model import Entry, Listing
 
 _NAME_WORD = 8
 _FACTS = (("kind",), ("size", "size_exact"), ("mtime", "precision", "other_mtime"), ("mode",))
-
-
-class Screened(NamedTuple):
-    entries: list[Entry]
-    vetoed: dict[str, str]  # name: plugin
-    failed: dict[str, str]  # name: error
-    unreadable: list[str]
 
 
 def with_changes(entry: Entry, before: Entry | None, after: Entry) -> Entry:
@@ -34,7 +25,7 @@ def with_changes(entry: Entry, before: Entry | None, after: Entry) -> Entry:
 class LineScreen:
     """For one listing."""
 
-    def __init__(self, hooks: list[Hook], caller: Caller, parent: Parent, now: float) -> None:
+    def __init__(self, hooks: Sequence[Hook], caller: Caller, parent: Parent, now: float) -> None:
         settings = parent.config.settings
         self._hooks = hooks
         self._caller = caller
@@ -70,11 +61,11 @@ class LineScreen:
             passes = self._by_mode[hook, entry.mode] = bool(self._caller.call(hook, self._parent))
         return passes
 
-    def _judge(self, entry: Entry, hooks: list[Hook], result: Screened) -> None:
+    def _judge(self, entry: Entry, hooks: Sequence[Hook], result: Screened) -> None:
         parent, is_shown = self._parent, False
         try:
             for hook in hooks:
-                if hook in self._mode_hooks:
+                if hook.is_by_mode:
                     passes, is_shown = self._mode_passes(hook, entry), False
                 else:
                     if not is_shown:
@@ -117,8 +108,6 @@ class LineScreen:
             elif entry.name not in names:
                 names.add(entry.name)
                 self._judge(entry, self._mode_hooks, result)
-        if not names:
-            understood(Listing([], result.unreadable))
 
     def _mend(self, line: str) -> Entry | None:
         parent = self._parent

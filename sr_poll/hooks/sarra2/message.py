@@ -2,13 +2,13 @@
 
 import os
 import time
-from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import ParseResult, urlparse
 
 from sr_poll.config.settings import Settings
 from sr_poll.config.urls import without_password
+from sr_poll.hooks.dialect import Report
 from sr_poll.model import Announcement, Listed
 from sr_poll.wire import from_v02, text_to_time, time_to_text, v02_headers, v02_notice
 from sr_poll.wire.names import escaped, unescaped
@@ -39,7 +39,7 @@ class Msg:
     partstr = _header("parts")
     sumstr = _header("sum")
 
-    def __init__(self, settings: Settings, report: Callable[[int, str], object] | None) -> None:
+    def __init__(self, settings: Settings, report: Report | None) -> None:
         self._settings = settings
         self._report = report
         self.begin(None, None)

@@ -1,16 +1,14 @@
 """on_html_page: a plugin reads an index page in its own way."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from sr_poll.errors import NotAListing, PluginError
-from sr_poll.hooks.calls import Caller
-from sr_poll.hooks.loader import Hook
+from sr_poll.hooks.dialect import Caller, Hook
 from sr_poll.hooks.sarra2.parent import Parent
-from sr_poll.listing import parse_line, parse_page, render_line
-from sr_poll.listing.entries import UnknownPage, collect, understood
+from sr_poll.listing import parse_line, render_line
+from sr_poll.listing.entries import collect
 from sr_poll.model import Entry, Listing, Page
 
 if TYPE_CHECKING:
@@ -77,27 +75,7 @@ class PageParent:
         return entry._replace(name=name)
 
 
-def read_built_in(parent: Parent, page: Page, now: float) -> Listing:
-    return parse_page(page, now, timezone=parent.config.settings.timezone, encoding=parent.config.settings.encoding)
-
-
-def read_with_hooks(hooks: list[Hook], caller: Caller, parent: Parent, page: Page, now: float) -> Listing:
-    found, refusal = Listing([]), None
-    try:
-        found = read_built_in(parent, page, now)
-    except NotAListing as error:
-        refusal = error
-    try:
-        given = _ask(hooks, caller, PageParent(parent, page, now, found))
-    except PluginError as error:
-        raise NotAListing(str(error)) from None
-    # A plugin finds nothing on a login page too, and that must not make an empty directory of it.
-    if refusal and (given is None or not (given.entries or isinstance(refusal, UnknownPage))):
-        raise refusal
-    return found if given is None else understood(given)
-
-
-def _ask(hooks: list[Hook], caller: Caller, page: PageParent) -> Listing | None:
+def read_with_hooks(hooks: Sequence[Hook], caller: Caller, page: PageParent) -> Listing | None:
     for hook in hooks:
         if not caller.call(hook, page):
             log.warning("plugin %s returned false for a page; the entries found so far are used", hook.plugin)

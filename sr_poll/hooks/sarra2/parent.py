@@ -12,6 +12,7 @@ from sr_poll.config import values
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.config.model import Config
+from sr_poll.hooks.dialect import Report
 from sr_poll.hooks.sarra2.message import Msg
 from sr_poll.hooks.sarra2.posting import Poster
 from sr_poll.model import Entry
@@ -38,7 +39,7 @@ class Consumer:
         self.wants_retry = True
 
 
-class LoginBook:
+class PluginCredentials:
     """`parent.credentials`."""
 
     def __init__(self, credentials: Credentials) -> None:
@@ -94,13 +95,11 @@ class Parent:
     new_dir = local_dir = _of_msg("new_dir")
     local_file = _of_msg("local_file")
 
-    def __init__(
-        self, config: Config, credentials: Credentials, instance: int, report: Callable[[int, str], object] | None
-    ) -> None:
+    def __init__(self, config: Config, credentials: Credentials, instance: int, report: Report | None) -> None:
         self.config = config
         self.instance = instance
         self.logger = logging.getLogger("sr_poll.plugin")
-        self.credentials = LoginBook(credentials)
+        self.credentials = PluginCredentials(credentials)
         self.consumer = Consumer()
         self.msg = Msg(config.settings, report)
         self.poster = Poster(config)

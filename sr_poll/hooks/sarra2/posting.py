@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import ParseResult, unquote
 
@@ -10,7 +10,7 @@ from sr_poll.config import patterns
 from sr_poll.config.model import Config
 from sr_poll.config.rules import Matcher
 from sr_poll.config.urls import WEB, without_password
-from sr_poll.errors import Error
+from sr_poll.hooks.dialect import Post
 from sr_poll.model import Announcement
 from sr_poll.wire import from_v02, v02_notice
 
@@ -21,19 +21,15 @@ class Poster:
     def __init__(self, config: Config) -> None:
         self._rules = config.rules
         self._matcher = Matcher((), 0)
-        self._post: Callable[[Announcement], bool] | None = None
-        self._failure: Error | None = None
+        self._post: Post | None = None
 
     @contextlib.contextmanager
-    def posting_to(self, post: Callable[[Announcement], bool]) -> Iterator[None]:
-        """A failure of `post` is raised as it is, even if the hook has caught it."""
-        self._post, self._failure, self._matcher = post, None, Matcher(self._rules, time.time())
+    def posting_to(self, post: Post) -> Iterator[None]:
+        self._post, self._matcher = post, Matcher(self._rules, time.time())
         try:
             yield
         finally:
             self._post = None
-            if self._failure:
-                raise self._failure from None
 
     def post_path(
         self,
@@ -83,11 +79,7 @@ class Poster:
     def _send(self, file: Announcement) -> bool:
         if self._post is None:
             raise RuntimeError("only a do_poll hook can post")
-        try:
-            return self._post(file)
-        except Error as error:
-            self._failure = error
-            raise
+        return self._post(file)
 
 
 def _announcement(

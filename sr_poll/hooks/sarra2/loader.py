@@ -1,21 +1,19 @@
-"""Executes the plugins that a config names, and collects their hooks."""
+"""Executes a plugin, and collects its hooks in whichever way it registers them."""
 
 import traceback
 from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
+from sr_poll.config import settings
 from sr_poll.config.model import PluginLine
 from sr_poll.config.urls import without_passwords
 from sr_poll.errors import ConfigError
+from sr_poll.hooks.dialect import Dialect, Hook
 from sr_poll.hooks.sarra2.namespace import new_module
 from sr_poll.hooks.sarra2.parent import Parent
 
 _LIFECYCLE = ("on_start", "on_stop", "on_heartbeat")
-HOOKS = (
-    *_LIFECYCLE, "on_line", "on_html_page", "do_poll", "on_post", "on_message", "do_download", "do_get", "on_part",
-    "on_file", "on_report", "on_alert", "on_batch", "destfn_script",
-)  # fmt: skip
+_HOOKS = tuple(hook.name for hook in settings.HOOKS if hook.name != "plugin")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -26,34 +24,16 @@ def by_mode(function: Function) -> Function:
     return function
 
 
-class Hook(NamedTuple):
-    name: str
-    path: str
-    call: Callable[[Any], object]
-    schemes: tuple[str, ...]  # from `registered_as`
-    is_modern: bool  # registered without `self`
-
-    @property
-    def plugin(self) -> str:
-        return Path(self.path).stem
-
-    @property
-    def is_by_mode(self) -> bool:
-        return hasattr(self.call, "by_mode")
-
-
 class Loader:
-    def __init__(self, parent: Parent, lines: tuple[PluginLine, ...]) -> None:
-        self.hooks: dict[str, list[Hook]] = {name: [] for name in HOOKS}
-        self._parent = parent
+    def __init__(self, dialect: Dialect, parent: Parent, lines: tuple[PluginLine, ...]) -> None:
+        self.old_style: set[Hook] = set()  # registered through `self`
+        self._dialect, self._parent = dialect, parent
         self._named = {(line.hook, line.path) for line in lines}
         self._offered: dict[str, dict[str, Hook]] = {}  # by scripts that are executed only once
         self._values_given: dict[str, int] = {}
 
-    def load(self, line: PluginLine) -> None:
-        if line.path is None:
-            self.hooks[line.hook] = []
-            return
+    def load(self, line: PluginLine) -> list[Hook]:
+        assert line.path
         if line.origin.file != "default":  # a default stands above every line
             self.give_options(line.options_above)
         try:
@@ -63,8 +43,7 @@ class Loader:
         if not hooks or line.hook not in ("plugin", *hooks):
             wanted = "any hook, such as on_line" if line.hook == "plugin" else line.hook
             raise ConfigError(f"{line.origin}: {line.path} does not define {wanted}; see docs/plugins.md")
-        for hook in hooks.values():
-            self.hooks[hook.name].append(hook)
+        return list(hooks.values())
 
     def give_options(self, options: Mapping[str, list[str]]) -> None:
         """Only the lines not given before, since a plugin may have turned an option into something else."""
@@ -80,9 +59,9 @@ class Loader:
             offered, companions = self._offered[path], False
         else:
             offered = self._execute(line, path)
-            is_modern = all(hook.is_modern for hook in offered.values())
-            companions = is_modern and line.hook not in _LIFECYCLE
-            if is_modern:
+            is_new_style = self.old_style.isdisjoint(offered.values())
+            companions = is_new_style and line.hook not in _LIFECYCLE
+            if is_new_style:
                 self._offered[path] = offered
         return {
             name: hook
@@ -95,32 +74,36 @@ class Loader:
         names = vars(new_module(path, line.source))
         names["self"] = self._parent
         exec(compile(line.source, path, "exec", dont_inherit=True), names)
-        assigned = {name: vars(self._parent).pop(name, None) for name in HOOKS}
+        assigned = {name: vars(self._parent).pop(name, None) for name in _HOOKS}
         named_class = vars(self._parent).pop("plugin", None)
         if assigned.get(line.hook) or (any(assigned.values()) and not named_class):
-            return _collect(path, assigned, is_modern=False)
+            return self._collect(path, assigned, is_old_style=True)
         if named_class:
             chosen = names[named_class] if isinstance(named_class, str) else named_class
             owner = chosen(self._parent)
-            return _collect(
-                path, {name: getattr(owner, name) for name in HOOKS if name in vars(chosen)}, is_modern=False
+            return self._collect(
+                path, {name: getattr(owner, name) for name in _HOOKS if name in vars(chosen)}, is_old_style=True
             )
         if isinstance(names.get("plugin"), type):
             owner = names["plugin"](self._parent)
-            return _collect(path, {name: getattr(owner, name, None) for name in HOOKS}, is_modern=True)
-        return _collect(path, names, is_modern=True)
+            return self._collect(path, {name: getattr(owner, name, None) for name in _HOOKS})
+        return self._collect(path, names)
+
+    def _collect(self, path: str, names: Mapping[str, Any], is_old_style: bool = False) -> dict[str, Hook]:
+        hooks = {
+            name: Hook(name, path, call, self._dialect, _schemes(names, call), hasattr(call, "by_mode"))
+            for name in _HOOKS
+            if callable(call := names.get(name))
+        }
+        if is_old_style:
+            self.old_style.update(hooks.values())
+        return hooks
 
 
-def _collect(path: str, names: Mapping[str, Any], is_modern: bool) -> dict[str, Hook]:
-    hooks = {}
-    for name in HOOKS:
-        if callable(call := names.get(name)):
-            registered_as = names.get("registered_as") or getattr(
-                getattr(call, "__self__", None), "registered_as", None
-            )
-            schemes = (registered_as() if registered_as else None) or ()
-            hooks[name] = Hook(name, path, call, (schemes,) if isinstance(schemes, str) else tuple(schemes), is_modern)
-    return hooks
+def _schemes(names: Mapping[str, Any], call: object) -> tuple[str, ...]:
+    registered_as = names.get("registered_as") or getattr(getattr(call, "__self__", None), "registered_as", None)
+    schemes = (registered_as() if registered_as else None) or ()
+    return (schemes,) if isinstance(schemes, str) else tuple(schemes)
 
 
 def _describe(error: BaseException, path: str) -> str:

@@ -1,0 +1,120 @@
+"""Between the runner and a dialect, which is one way of writing plugins.
+
+The dialect NAME is the class `Adapter` in hooks/NAME/adapter.py. The first PluginLine that names it has it made, as
+`Adapter(config, credentials, instance, report, caller)`.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from sr_poll.config.model import PluginLine
+from sr_poll.config.urls import without_passwords
+from sr_poll.errors import Error, PluginError
+from sr_poll.model import Announcement, Entry, Listing, Page
+
+log = logging.getLogger(__name__)
+
+_QUIET_FOR = 300
+
+Post = Callable[[Announcement], bool]  # says whether the file is new
+Report = Callable[[int, str], object]  # sends a code and a text about the file in hand
+
+
+@dataclass(frozen=True, eq=False)
+class Hook:
+    name: str  # its moment: one of the hooks in the table of settings, whatever the dialect calls it
+    path: str
+    call: Callable[[Any], object]  # with whatever its dialect hands to plugins
+    dialect: "Dialect"
+    schemes: tuple[str, ...] = ()  # those that it polls or downloads
+    is_by_mode: bool = False  # on_line: it needs nothing of an entry but the mode
+
+    @cached_property
+    def plugin(self) -> str:
+        return Path(self.path).stem
+
+
+@dataclass(slots=True)
+class HookFile:
+    """A file on its way through the hooks of one moment."""
+
+    announcement: Announcement
+    target: str | None = None  # its local path, which is absolute
+    is_retry: bool = False  # on_message
+    rule_directory: str = ""  # on_message
+    report: tuple[int, str] | None = None  # on_report: the code and the text
+    refusal: Error | None = None  # Vetoed, Postponed or PluginError
+
+
+class Screened(NamedTuple):
+    entries: list[Entry]
+    vetoed: dict[str, str]  # name: plugin
+    failed: dict[str, str]  # name: error
+    unreadable: list[str]
+
+
+class Dialect(Protocol):
+    """Shows our values to plugins, and reads their answers back. Only hooks that it has loaded are handed to it.
+
+    Calls never overlap, but one may come within another: from a report, or while a poll is in `post`.
+    It calls plugins through the Caller, so a plugin's failure is a PluginError that has been logged.
+    """
+
+    def load(self, line: PluginLine) -> list[Hook]:
+        """At least one, or ConfigError."""
+
+    def finish_loading(self) -> None:
+        """After the last line of the config."""
+
+    def screen(self, hooks: Sequence[Hook], listing: Listing, directory_url: str, now: float) -> Screened:
+        """Each entry and each unreadable line is kept, changed or left out. It raises nothing."""
+
+    def read_page(self, hooks: Sequence[Hook], page: Page, found: Listing, now: float) -> Listing | None:
+        """None leaves what has been found so far."""
+
+    def poll(self, hook: Hook, post: Post) -> None:
+        """Posts each file that the hook finds."""
+
+    def filter(self, moment: str, hooks: Sequence[Hook], files: Sequence[HookFile]) -> None:
+        """For on_post, on_message, on_file and on_report. Changes each file, or sets its refusal. It raises nothing."""
+
+    def name_file(self, hook: Hook, announcement: Announcement, name: str) -> str:
+        """The local name, in place of `name`."""
+
+    def download(self, hook: Hook, announcement: Announcement, target: str) -> tuple[bool | None, str]:
+        """Whether it worked, or None if the hook declines; and the absolute path that it was to write."""
+
+    def notify(self, hook: Hook, details: Mapping[str, object]) -> bool:
+        """Whether the hook agrees that the next is called."""
+
+
+class Caller:
+    """Calls plugins. It logs a traceback once in a while, not for each of a thousand files."""
+
+    def __init__(self) -> None:
+        self._logged: dict[tuple[str, str, type], tuple[float, int]] = {}
+
+    def call(self, hook: Hook, argument: Any) -> object:
+        try:
+            return hook.call(argument)
+        except (Exception, SystemExit) as error:
+            raise self.failure(hook, error) from None
+
+    def failure(self, hook: Hook, error: BaseException) -> PluginError:
+        text = without_passwords(f"plugin {hook.plugin} failed in {hook.name}: {type(error).__name__}: {error}")
+        key, now = (hook.path, hook.name, type(error)), time.monotonic()
+        since, passed_over = self._logged.get(key, (None, 0))
+        if since is not None and now - since < _QUIET_FOR:
+            self._logged[key] = (since, passed_over + 1)
+        else:
+            self._logged[key] = (now, 0)
+            # The plugin's frames under our own text, because the exception's may hold a password.
+            trace = (PluginError, PluginError(text), error.__traceback__)
+            again = f" (and {passed_over} times since the last report)" if passed_over else ""
+            log.error("%s%s", text, again, exc_info=trace, extra={"event": "plugin_failed"})
+        return PluginError(text)

@@ -1,0 +1,169 @@
+"""The dialect itself: each hook is handed `parent`, and files go through `parent.msg` one at a time."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from sr_poll.config.credentials import Credentials
+from sr_poll.config.model import Config, PluginLine
+from sr_poll.errors import BadMessage, PluginError, Postponed, Vetoed
+from sr_poll.hooks.dialect import Caller, Hook, HookFile, Post, Report, Screened
+from sr_poll.hooks.sarra2.lines import LineScreen
+from sr_poll.hooks.sarra2.loader import Loader
+from sr_poll.hooks.sarra2.message import Msg
+from sr_poll.hooks.sarra2.pages import PageParent, read_with_hooks
+from sr_poll.hooks.sarra2.parent import Parent
+from sr_poll.model import Announcement, Listing, Page
+
+_SPOILT = (BadMessage, TypeError, ValueError, AttributeError)  # from reading a `msg` that a plugin has filled wrongly
+_WORKING_DIRECTORY = threading.RLock()
+
+
+class Adapter:
+    def __init__(
+        self, config: Config, credentials: Credentials, instance: int, report: Report | None, caller: Caller
+    ) -> None:
+        self._caller = caller
+        self._parent = Parent(config, credentials, instance, report)
+        self._loader = Loader(self, self._parent, config.plugins)
+        self._showing = _Showing(self._parent)
+
+    def load(self, line: PluginLine) -> list[Hook]:
+        return self._loader.load(line)
+
+    def finish_loading(self) -> None:
+        self._loader.give_options(self._parent.config.plugin_options)
+
+    def screen(self, hooks: Sequence[Hook], listing: Listing, directory_url: str, now: float) -> Screened:
+        self._parent.directory_url = directory_url
+        return LineScreen(hooks, self._caller, self._parent, now).screen(listing)
+
+    def read_page(self, hooks: Sequence[Hook], page: Page, found: Listing, now: float) -> Listing | None:
+        return read_with_hooks(hooks, self._caller, PageParent(self._parent, page, now, found))
+
+    def poll(self, hook: Hook, post: Post) -> None:
+        with self._showing.file(None), self._parent.poster.posting_to(post):
+            self._caller.call(hook, self._parent)
+
+    def filter(self, moment: str, hooks: Sequence[Hook], files: Sequence[HookFile]) -> None:
+        for file in files:
+            with self._showing.file(file.announcement, file.target) as msg:
+                try:
+                    _FILTERS[moment](self, hooks, file, msg)
+                except (Vetoed, Postponed, PluginError) as refusal:
+                    file.refusal = refusal
+                except _SPOILT as error:
+                    file.refusal = self._spoilt(hooks, error)
+
+    def name_file(self, hook: Hook, announcement: Announcement, name: str) -> str:
+        with self._showing.file(announcement, name) as msg:
+            self._ask(hook)
+            if not isinstance(msg.new_file, str) or not msg.new_file:
+                raise PluginError(f"plugin {hook.plugin} failed in {hook.name}: it left no name in new_file")
+            return msg.new_file
+
+    def download(self, hook: Hook, announcement: Announcement, target: str) -> tuple[bool | None, str]:
+        with self._showing.file(announcement, target) as msg, _beside(target):
+            result = self._ask(hook)
+            try:
+                return None if result is None else bool(result), _absolute(msg.local_file)
+            except _SPOILT as error:
+                raise self._spoilt([hook], error) from None
+
+    def notify(self, hook: Hook, details: Mapping[str, object]) -> bool:
+        vars(self._parent).update(details)
+        return bool(self._caller.call(hook, self._parent))
+
+    def _on_post(self, hooks: Sequence[Hook], file: HookFile, msg: Msg) -> None:
+        self._run(hooks)
+        self._parent.publish_count += 1
+        file.announcement = msg.as_posted()
+
+    def _on_message(self, hooks: Sequence[Hook], file: HookFile, msg: Msg) -> None:
+        msg.isRetry, self._parent.currentDir = file.is_retry, file.rule_directory
+        self._parent.message_count += 1
+        self._run(hooks)
+        file.announcement, file.target = msg.as_received(), _absolute(msg.local_file)
+
+    def _on_file(self, hooks: Sequence[Hook], file: HookFile, msg: Msg) -> None:
+        assert file.target
+        with contextlib.nullcontext() if self._loader.old_style.isdisjoint(hooks) else _beside(file.target):
+            self._run(hooks)
+            file.announcement, file.target = msg.as_reposted(), _absolute(msg.local_file)
+
+    def _on_report(self, hooks: Sequence[Hook], file: HookFile, msg: Msg) -> None:
+        assert file.report
+        msg.code, msg.headers["message"] = file.report
+        for hook in hooks:
+            # Not `_ask`: the hook that makes this report may have asked for another try already.
+            if not self._caller.call(hook, self._parent):
+                raise Vetoed(hook.plugin)
+
+    def _run(self, hooks: Sequence[Hook]) -> None:
+        for hook in hooks:
+            if not self._ask(hook):
+                raise Vetoed(hook.plugin)
+
+    def _ask(self, hook: Hook) -> object:
+        parent = self._parent
+        parent.consumer.wants_retry, parent.postponed_by = False, None
+        result = self._caller.call(hook, parent)
+        if parent.postponed_by is not None and hook.name == "on_message":
+            raise Postponed(hook.plugin, parent.postponed_by)
+        if parent.consumer.wants_retry or parent.postponed_by is not None:
+            raise PluginError(f"plugin {hook.plugin} asked in {hook.name} for another try")
+        return result
+
+    def _spoilt(self, hooks: Sequence[Hook], error: Exception) -> PluginError:
+        problem = ValueError(f"parent.msg is no longer valid after {', '.join(h.plugin for h in hooks)}: {error}")
+        return self._caller.failure(hooks[-1], problem)
+
+
+_FILTERS = {
+    "on_post": Adapter._on_post,
+    "on_message": Adapter._on_message,
+    "on_file": Adapter._on_file,
+    "on_report": Adapter._on_report,
+}
+
+
+class _Showing:
+    """`parent.msg` is one object, on which plugins keep counters. A call within another gives it back as it was."""
+
+    def __init__(self, parent: Parent) -> None:
+        self._parent = parent
+        self._outer: list[dict[str, Any] | None] = []
+
+    def file(self, announcement: Announcement | None, target: str | None = None) -> "_Showing":
+        msg = self._parent.msg
+        self._outer.append(msg.set_aside() if self._outer else None)
+        msg.begin(announcement, target)
+        return self
+
+    def __enter__(self) -> Msg:
+        return self._parent.msg
+
+    def __exit__(self, *_: object) -> None:
+        if (outer := self._outer.pop()) is not None:
+            self._parent.msg.resume(outer)
+
+
+@contextlib.contextmanager
+def _beside(target: str) -> Iterator[None]:
+    """Sarracenia's plugins open `new_file` as it stands.
+
+    The working directory is the whole process's. So every path of ours is absolute from the moment that it is read,
+    and two configs in one process do not change directory at once.
+    """
+    with _WORKING_DIRECTORY, contextlib.chdir(os.path.dirname(target) or "."):
+        yield
+
+
+def _absolute(path: str) -> str:
+    """While the hook's turn lasts, for later another may have changed directory."""
+    if os.path.isabs(path):
+        return path
+    with _WORKING_DIRECTORY:
+        return os.path.abspath(path)

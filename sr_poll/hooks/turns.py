@@ -1,0 +1,133 @@
+"""Plugins assume one thread, so calls take turns. A do_poll may take any time, so it gives way, and can be left."""
+
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from queue import SimpleQueue
+
+from sr_poll.errors import Error, Postponed
+from sr_poll.hooks.dialect import Hook, Post
+from sr_poll.model import Announcement
+
+_TICK = 0.1
+_STOP_GRACE = 0.5  # for a do_poll to end, or to reach its next post
+_BETWEEN_CALLS = 0.005  # a thread that has more files for the hooks is back within this
+_LONGEST_PAUSE = 1.0  # of a do_poll, at one post
+
+
+class Turns:
+    """A re-entrant lock. Nobody waits for a do_poll that was left behind: they get Postponed."""
+
+    def __init__(self) -> None:
+        self.left_behind: Hook | None = None
+        self._lock = threading.RLock()
+        self._is_wanted = False
+
+    def __enter__(self) -> None:
+        self._is_wanted = True
+        while not self._lock.acquire(True, _TICK):
+            if hook := self.left_behind:
+                raise Postponed(f"{hook.plugin}, which is still in {hook.name}")
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    def give_up(self) -> bool:
+        """False in a thread that a plugin has started, which has no turn of its own."""
+        try:
+            self._lock.release()
+        except RuntimeError:
+            return False
+        return True
+
+    def take_back(self) -> None:
+        """After the others, since a lock is not fair."""
+        until = time.monotonic() + _LONGEST_PAUSE
+        while self._is_wanted and time.monotonic() < until:
+            with self._lock:
+                self._is_wanted = False
+            time.sleep(_BETWEEN_CALLS)
+        self._lock.acquire()
+
+
+class _Stopped(BaseException):
+    """Ends a do_poll from within a post, past the plugin's `except Exception`."""
+
+
+class PollRun:
+    """One call of a do_poll. Others have their turns while it posts, which is when Sarracenia calls on_post."""
+
+    def __init__(self, hook: Hook, turns: Turns, post: Post) -> None:
+        self._hook, self._turns, self._post = hook, turns, post
+        self._ended: Future[bool] = Future()
+        self._failure: Error | None = None
+        self._must_stop = self._is_left = False
+        self._lock = threading.Lock()  # around the calls to whoever asked for the poll
+
+    def run(self) -> None:
+        try:
+            with self._turns:
+                if not self._must_stop:
+                    self._hook.dialect.poll(self._hook, self._take_post)
+            self._ended.set_result(not self._must_stop)
+        except _Stopped:
+            self._ended.set_result(False)
+        except BaseException as error:
+            self._ended.set_exception(error)
+        with self._lock:
+            self._turns.left_behind = None
+
+    def watch(self, keep_waiting: Callable[[], bool]) -> bool:
+        """From another thread than `run`. Whether the hook came to its end."""
+        try:
+            while wait([self._ended], _TICK).not_done:
+                with self._lock:
+                    if not keep_waiting():
+                        break
+        finally:
+            self._must_stop = True
+            wait([self._ended], _STOP_GRACE)
+            with self._lock:
+                self._is_left = not self._ended.done()
+                if self._is_left:
+                    self._turns.left_behind = self._hook
+        if self._failure:  # even if the plugin has caught it
+            raise self._failure
+        return not self._is_left and self._ended.result()
+
+    def _take_post(self, announcement: Announcement) -> bool:
+        has_turn = self._turns.give_up()
+        try:
+            with self._lock:
+                # At a stop this one still counts, as the plugin may have removed the file from its source.
+                is_new = not self._is_left and self._post(announcement)
+        except Error as error:
+            self._failure = error
+            raise
+        finally:
+            if has_turn:
+                self._turns.take_back()
+        if self._must_stop:
+            raise _Stopped
+        return is_new
+
+
+class PollThread:
+    """The same one for every pass, since a plugin may keep a connection that is bound to its thread."""
+
+    def __init__(self) -> None:
+        self._runs: SimpleQueue[PollRun | None] = SimpleQueue()
+        # A daemon, so that a plugin that hangs does not keep the process.
+        threading.Thread(target=_serve, args=(self._runs,), name="do_poll", daemon=True).start()
+        weakref.finalize(self, self._runs.put, None)
+
+    def start(self, run: PollRun) -> None:
+        self._runs.put(run)
+
+
+def _serve(runs: SimpleQueue[PollRun | None]) -> None:
+    while run := runs.get():
+        run.run()
+        del run  # or it would keep alive the owner of this thread
