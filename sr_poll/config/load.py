@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from sr_poll.config import owner, queues, search, values
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config, Origin
-from sr_poll.config.programs import PROGRAMS
+from sr_poll.config.programs import POLLERS, PROCESSORS, PROGRAMS
 from sr_poll.config.read.conf import COMMAND_LINE, Group, Line, blaming, given, read_conf, refuse
 from sr_poll.config.read.draft import Draft, Rank
 from sr_poll.config.read.resolve import resolve, written_settings
@@ -18,16 +18,6 @@ if TYPE_CHECKING:
     from sr_poll.config.read.yaml import Document
 
 Flags = Iterable[tuple[str, str]]
-
-
-def names(program: str) -> list[str]:
-    """All of the user's configs for the program."""
-    return search.config_names(program)
-
-
-def name_of(name_or_path: str | Path) -> str:
-    """The name that the config's state is kept under. Nothing is read."""
-    return search.config_name(str(name_or_path))
 
 
 def load(program: str, name_or_path: str | Path, flags: Flags = (), writing: bool = False) -> Config:
@@ -41,16 +31,16 @@ def load(program: str, name_or_path: str | Path, flags: Flags = (), writing: boo
 
 
 def _read(program: str, path: Path, flags: Flags) -> Config:
-    start = _Start(program, name_of(path), flags)
+    start = _Start(program, search.config_name(str(path)), flags)
     if path.suffix.lower() not in search.YAML_SUFFIXES:
         return resolve(start.draft(read_conf(path)), str(path))
     from sr_poll.config.read.yaml import read_yaml
 
     document = read_yaml(path)
     if document.steps and not PROGRAMS[program].processes:
-        raise refuse(document.steps[0].origin, f"sr_{program} has no steps; run this config with sr_work")
+        raise refuse(document.steps[0].origin, f"sr_{program} has no steps; run this config with sr_{PROCESSORS[0]}")
     if document.feeds and not PROGRAMS[program].polls:
-        raise refuse(document.feeds[0].name.origin, f"sr_{program} has no feeds; run this config with sr_poll")
+        raise refuse(document.feeds[0].name.origin, f"sr_{program} has no feeds; run this config with sr_{POLLERS[0]}")
     if document.feeds:
         return _with_feeds(start, document, str(path))
     return resolve(start.draft(document.lines), str(path), document.steps)
@@ -58,10 +48,10 @@ def _read(program: str, path: Path, flags: Flags) -> Config:
 
 def bare_config(flags: Flags = ()) -> Config:
     """A poll's settings and plugins from default.conf and the flags, for the commands that take no config."""
-    draft = _Start("poll", "", flags).draft(())
+    draft = _Start(POLLERS[0], "", flags).draft(())
     plugins = draft.plugins.finish(check_options=True)
     settings = Settings(**written_settings(draft))
-    return Config("poll", "", "", settings, plugins=plugins, plugin_options=draft.plugins.options)
+    return Config(draft.program, "", "", settings, plugins=plugins, plugin_options=draft.plugins.options)
 
 
 class _Start:

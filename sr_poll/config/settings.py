@@ -4,6 +4,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from sr_poll.config import values as v
@@ -20,6 +21,7 @@ class Setting(NamedTuple):
     repeats: bool = False  # each line adds to the earlier ones
     optional: bool = False  # `none` unsets it
     sets: str = ""  # the setting that this one is another way to write
+    for_sites: bool = False  # it bears on how a source is reached or read
 
     @property
     def is_flag(self) -> bool:
@@ -44,7 +46,7 @@ def _setting(default: str | None, parse: Callable[[str], Any], *details: Any, **
 @dataclass(frozen=True)
 class Settings:
     # All programs
-    timeout: float = _setting("60s", v.positive_duration, ALL, "Deadline of each network call. In sr_work, if written, also the default `timeout` of steps.")
+    timeout: float = _setting("60s", v.positive_duration, ALL, "Deadline of each network call. In sr_work, if written, also the default `timeout` of steps.", for_sites=True)
     heartbeat: float = _setting("5m", v.positive_duration, ALL, "Time between calls of the `on_heartbeat` hooks.", "housekeeping")
     loglevel: str = _setting("info", v.choice("debug", "info", "warning", "error", "critical", "none", warn="warning"), ALL, "One of `debug`, `info`, `warning`, `error`, `critical`, `none`.", "ll")
     log: str | None = _setting(None, v.path, ALL, "The log file, in place of the one in the state directory.", "l")
@@ -55,17 +57,17 @@ class Settings:
     mail_from: str | None = _setting(None, v.sender, ALL, "The sender of mail.")
     alert_email: tuple[str, ...] = _setting("", v.addresses, ALL, "Who gets mail when something fails, is late or recovers.", repeats=True)
     alert_url: str | None = _setting(None, v.web_url, ALL, "A webhook that is sent the same alerts as JSON.")
-    ca_file: str | None = _setting(None, v.path, ALL, "The certificate of a private authority to trust.")
+    ca_file: str | None = _setting(None, v.path, ALL, "The certificate of a private authority to trust.", for_sites=True)
     instances: int = _setting("1", v.positive_count, CONSUMERS, "Worker processes that share the queue.", "i")
     vip: str | None = _setting(None, v.word, BROKER_USERS, "Stand by unless this host has this address.")
     # Reaching sources
-    max_connections: int = _setting("4", v.positive_count, BROKER_USERS, "Most connections to one host, across the feeds of a process.")
-    max_requests_per_minute: int = _setting("0", v.count, BROKER_USERS, "Most requests to one host in a minute; 0 for no limit.")
-    encoding: str = _setting("utf-8", v.encoding, BROKER_USERS, "The encoding of the server's file names.")
-    timezone: str = _setting("UTC", v.timezone, BROKER_USERS, "The zone of listing times that name none.", "destination_timezone")
-    ls_file_index: int = _setting("-1", v.integer, POLLERS, "The word of a LIST line, from 0, at which the name starts; -1 finds it.")
-    index_page: str | None = _setting(None, v.word, POLLERS, "On the web, the page that lists each directory, such as `catalog.html`, where the directory's own address does not.")
-    kbytes_ps: float = _setting("0", v.kibibytes, CONSUMERS, "Most KiB downloaded in a second; 0 for no limit.")
+    max_connections: int = _setting("4", v.positive_count, BROKER_USERS, "Most connections to one host, across the feeds of a process.", for_sites=True)
+    max_requests_per_minute: int = _setting("0", v.count, BROKER_USERS, "Most requests to one host in a minute; 0 for no limit.", for_sites=True)
+    encoding: str = _setting("utf-8", v.encoding, BROKER_USERS, "The encoding of the server's file names.", for_sites=True)
+    timezone: str = _setting("UTC", v.timezone, BROKER_USERS, "The zone of listing times that name none.", "destination_timezone", for_sites=True)
+    ls_file_index: int = _setting("-1", v.integer, POLLERS, "The word of a LIST line, from 0, at which the name starts; -1 finds it.", for_sites=True)
+    index_page: str | None = _setting(None, v.word, POLLERS, "On the web, the page that lists each directory, such as `catalog.html`, where the directory's own address does not.", for_sites=True)
+    kbytes_ps: float = _setting("0", v.kibibytes, CONSUMERS, "Most KiB downloaded in a second; 0 for no limit.", for_sites=True)
     base_dir: str | None = _setting(None, v.path, BROKER_USERS, "The directory beneath which a subscriber may read `file:` URLs.", "bd")
     # Announcing. For a poll, `broker` and `exchange` are folded into these; post_exchange is always resolved.
     post_broker: tuple[str, ...] = _setting("", v.broker_urls, BROKER_USERS, "Where to announce, if not on `broker`. With it, sr_subscribe announces what it downloads, as sr_sarra does.", "pb")
@@ -90,7 +92,7 @@ class Settings:
     destination: str = _setting("", v.url, POLLERS, "The server to poll: an `sftp`, `ftp`, `ftps`, `http`, `https`, `s3` or `file` URL.", "pollUrl")
     sleep: float = _setting("60s", v.duration, POLLERS, "Time from one pass to the next.", "scheduled_interval")
     schedule: str | None = _setting(None, v.cron, POLLERS, "Poll at these times, given as five cron fields in UTC, and not every `sleep`.")
-    chmod: int = _setting("400", v.mode, BROKER_USERS, "A poll takes only entries with all these permission bits. A subscriber gives files this mode, unless it is 0.", "default_mode dm permDefault")
+    chmod: int = _setting("400", v.mode, BROKER_USERS, "A poll takes only entries with all these permission bits. A subscriber gives files this mode, unless it is 0.", "default_mode dm permDefault", for_sites=True)
     recursive: bool = _setting("on", v.boolean, POLLERS, "List subdirectories too.")
     max_depth: int | None = _setting(None, v.count, POLLERS, "How many levels of subdirectories are listed.")
     follow_symlinks: bool = _setting("off", v.boolean, POLLERS, "List linked directories too.")
@@ -193,6 +195,9 @@ TABLE = (*FIELDS, *_DIRECTIVES, *HOOKS)
 CAPTURED_BY_RULES = ("directory", "filename", "rename", "mirror", "strip", "flatten")
 CAPTURED_BY_SUBTOPICS = ("exchange", "exchange_suffix", "topic_prefix")
 CAPTURED = CAPTURED_BY_RULES + CAPTURED_BY_SUBTOPICS
+
+# The values of those settings. Configs in which they are equal can share a site.
+site_settings = attrgetter(*(each.name for each in FIELDS if each.for_sites))
 
 
 def declared(program: str) -> list[Setting]:

@@ -10,7 +10,16 @@ from sr_poll.config.urls import WEB, split_url
 
 BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 BROKER_SCHEMES = ("amqp", "amqps", "mqtt", "mqtts", "local")
-SOURCE_SCHEMES = ("sftp", "ftp", "ftps", "http", "https", "s3", "file")
+# Each with its `module.Class` beneath sr_poll.remote, as text so that only the one in use is imported.
+SOURCE_SCHEMES = {
+    "sftp": "sftp.connection.SftpConnection",
+    "ftp": "ftp.connection.FtpConnection",
+    "ftps": "ftp.connection.FtpConnection",
+    "http": "http.web.WebConnection",
+    "https": "http.web.WebConnection",
+    "s3": "http.s3.S3Connection",
+    "file": "file.FileConnection",
+}
 MARKER_FIELDS = ("name", "stem")
 
 _NUMBER = r"([0-9]{1,15}(?:\.[0-9]*)?|\.[0-9]+)"

@@ -3,14 +3,18 @@
 import json
 import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from sr_poll import remote
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.describe import describe
 from sr_poll.config.load import load
 from sr_poll.config.model import Binding
+from sr_poll.config.settings import FIELDS
 
 NEW_YEAR = 1798761600  # 2027-01-01
 
@@ -250,3 +254,37 @@ def test_a_subscriber_announces_only_when_its_own_config_says_so(write, home, sh
     config = load("subscribe", write("x.conf", f"broker local:\n{own}"))
     assert config.relays == relays
     assert ("nothing is announced" in str(config.notices)) == (bool(own) and not relays)
+
+
+NEW_PROGRAM = """
+import json
+from sr_poll.config import programs
+
+source = open(programs.__file__).read()
+row = "Program('ferry', 'Made up.', 'ferry:run', consumes=True, defaults={'prefetch': '7'}),"
+exec(source.replace("_ROWS = (", "_ROWS = (" + row, 1), vars(programs))
+
+from sr_poll.config import describe, load, reference
+from sr_poll.config.read import flags
+
+given, (name,) = flags.split("ferry", ["--subtopic", "a.#", "t"])
+print(json.dumps([describe.describe(load.load("ferry", name, given), 0), "sr_ferry `7`" in reference.page()]))
+"""
+
+
+def test_a_row_in_the_table_is_all_that_a_new_program_needs_here(write):
+    write("ferry/t.conf", "broker amqp://u@127.0.0.1/\non_message msg_log\nsleep 5\n")
+    shown, is_in_the_reference = json.loads(subprocess.check_output([sys.executable, "-c", NEW_PROGRAM]))
+    assert is_in_the_reference
+    assert shown["settings"]["prefetch"]["value"] == 7
+    assert shown["settings"]["queue_name"]["value"].startswith("q_u.sr_ferry.t.")
+    assert shown["bindings"] == [{"exchange": "xpublic", "topic": "v02.post.a.#"}]
+    assert [plugin["hook"] for plugin in shown["plugins"]] == ["on_message"]
+    assert "sleep has no bearing on sr_ferry" in shown["notices"][0]
+
+
+def test_every_setting_that_a_site_reads_is_marked_so():
+    """Or two feeds that differ in it would be given one site."""
+    sources = [path for path in Path(remote.__file__).parent.rglob("*.py") if path.stem not in ("mail", "webhook")]
+    read = {name for path in sources for name in re.findall(r"settings\.(\w+)", path.read_text())}
+    assert {each.name for each in FIELDS if each.name in read} == {each.name for each in FIELDS if each.for_sites}

@@ -11,9 +11,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from sr_poll.config import reference, vocabulary
+from sr_poll.config import reference, search, vocabulary
 from sr_poll.config.describe import describe
-from sr_poll.config.load import load, name_of, names
+from sr_poll.config.load import load
 from sr_poll.config.settings import TABLE, Settings, declared
 from sr_poll.errors import ConfigError
 
@@ -195,11 +195,11 @@ def test_configs_are_found_by_name_or_path(conf, write, refusal):
     write("poll/other.yaml", "")
     write("poll/common.inc", "")
     assert {load("poll", each).path for each in ("t", "t.conf", "poll/t", path, path.removesuffix(".conf"))} == {path}
-    assert names("poll") == ["other", "t"]
-    assert name_of("/nowhere/a.b.yaml") == "a.b"
+    assert search.config_names("poll") == ["other", "t"]
+    assert search.config_name("/nowhere/a.b.yaml") == "a.b"
     assert "did you mean 'other'" in refusal(load, "poll", "othre")
     assert "no config" in refusal(load, "poll", "/nowhere/t.conf")
-    assert "does not name" in refusal(name_of, "..")
+    assert "does not name" in refusal(search.config_name, "..")
     write("poll/t.yaml", "")
     assert "share one state" in refusal(load, "poll", "t")
 

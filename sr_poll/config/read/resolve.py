@@ -65,12 +65,16 @@ def resolve(
 
 
 def _parts(draft: Draft, found: Values, steps: Sequence[WrittenStep], file: Origin, has_feeds: bool) -> Values:
+    """What each trait of the program adds to the config."""
+    parts: Values = {}
+    if draft.traits.polls:
+        _announcing(draft, found, file, required=not has_feeds)
+        parts |= {} if has_feeds else _polling(draft, found, file)
+    if draft.traits.consumes:
+        parts |= _subscribing(draft, found, file)
     if draft.traits.processes:
-        return _work(draft, found, steps, file)
-    if not draft.traits.polls:
-        return _subscribing(draft, found, file)
-    _announcing(draft, found, file, required=not has_feeds)
-    return {} if has_feeds else _polling(draft, found, file)
+        parts |= _work(draft, found, steps, file)
+    return parts
 
 
 def _polling(draft: Draft, found: Values, file: Origin) -> Values:
@@ -172,7 +176,7 @@ def _format_and_topic(draft: Draft, found: Values) -> None:
     written = draft.first_of("post_topic_prefix", "topic_prefix")
     prefix, chosen = written.value if written else "", found.get("post_format")
     implied = "v03" if prefix.startswith("v03") or "v03." in prefix else "v02"
-    only_for_reading = written and written.name == "topic_prefix" and not draft.traits.polls
+    only_for_reading = written and written.name == "topic_prefix" and draft.traits.consumes
     if not prefix or (only_for_reading and ("/" in prefix or chosen not in (None, implied))):
         prefix = "v03.post" if chosen == "v03" else "v02.post"
     found["post_topic_prefix"], found["post_format"] = prefix, chosen or implied

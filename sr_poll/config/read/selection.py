@@ -131,7 +131,7 @@ def _options_of(draft: Draft, lines: list[Written], names: Sequence[str], final_
             if (only_below or outranked) and not (own and _is_own(own) and final.rank < Rank.FLAG):
                 options[final.name] = final
             used = used or options.get(final.name) is final
-        if not used and final.position > lines[-1].position and not draft.traits.polls:
+        if not used and final.position > lines[-1].position and draft.traits.consumes:
             draft.notice(final.origin, f"{final.name} holds for the lines below it, and there are none; move it up")
     return found
 
@@ -160,7 +160,7 @@ def _accept_all(draft: Draft, options: Options, directory: str, origin: Origin) 
     file_option, rename = _value(options, "filename"), _value(options, "rename")
     if file_option and file_option.startswith("rename="):
         rename, file_option = file_option.removeprefix("rename="), None
-    if not draft.traits.polls:
+    if draft.traits.consumes:
         for script in re.findall("(?:^|:)DESTFNSCRIPT=([^:]+)", file_option or ""):
             draft.plugins.add_once("destfn_script", script, options["filename"].origin)
     mirror, strip, flatten = _value(options, "mirror"), _value(options, "strip", 0), _value(options, "flatten", "/")
