@@ -51,11 +51,11 @@ def test_the_tutorial(source, home):
     assert "FAILED" in run("sr_poll", "probe", url + source.path, expect=1).stdout
     run("sr_poll", "trust", url)
     assert "would announce 1 " in run("sr_poll", "plan", "radar").stdout
-    for program, name in (("poll", "radar"), ("work", "measure"), ("subscribe", "radar")):
-        run(f"sr_{program}", "start", name)
-    wait_until(lambda: "4321" in run("sr_work", "jobs", "measure", "1", expect=None).stdout)
+    run("sr_poll", "start", "radar")
+    run("sr", "start", "work/measure", "subscribe/radar")
+    wait_until(lambda: "4321" in run("sr", "jobs", "measure", "1", expect=None).stdout)
     assert tree(home / "radar") == {"CASBV_0000.gif": bytes(4321)}
-    assert "downloaded to" in run("sr_subscribe", "why", "radar", "CASBV_0000.gif").stdout
+    assert "downloaded to" in run("sr", "why", "CASBV_0000.gif").stdout
 
 
 @pytest.mark.parametrize("source", ["http"], indirect=True)
