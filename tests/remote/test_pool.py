@@ -7,12 +7,13 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import wait
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
 from sr_poll import backoff
-from sr_poll.errors import RemoteError, Unavailable, Unreachable, Unsupported
+from sr_poll.config.credentials import Credentials
+from sr_poll.errors import LoginRefused, RemoteError, Unavailable, Unreachable, Unsupported
 from sr_poll.remote import deadline, scheduler
 from tests.rig.faulty_sources import Scripted, Web, hang, trickle
 from tests.rig.processes import free_port, wait_until
@@ -292,3 +293,29 @@ def test_any_number_of_502s_hold_up_no_other_file(connect):
         site = connect(server)
         futures = [site.fetch(path, Memory()) for path in ["/bad"] * 30 + ["/a"]]
         assert [type(future.exception()) for future in futures] == [Unavailable] * 30 + [type(None)]
+
+
+def test_a_slow_credentials_file_holds_up_no_other_account(connect, monkeypatch):
+    def answer(exchange):
+        exchange.reply(401 if "Authorization" in exchange.headers else 200, b"data")
+
+    reading, go_on = threading.Event(), threading.Event()
+    endpoint = Credentials.endpoint
+
+    def slow(credentials, url):
+        if "wrong" in url:
+            reading.set()
+            go_on.wait(60)
+        return endpoint(credentials, url)
+
+    with Web(answer) as server, ThreadPoolExecutor() as callers:
+        refused, other = connect(server.url.replace("//", "//me:wrong@")), connect(server)
+        assert isinstance(refused.stat("/a").exception(), LoginRefused)
+        monkeypatch.setattr(Credentials, "endpoint", slow)
+        again = callers.submit(refused.stat, "/a")
+        try:
+            assert reading.wait(30)
+            assert callers.submit(fetched, other, "/a").result(30) == b"data"
+        finally:
+            go_on.set()
+        assert isinstance(again.result().exception(), LoginRefused)
