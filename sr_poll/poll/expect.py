@@ -9,6 +9,7 @@ from sr_poll.hooks import Hooks
 from sr_poll.model import DAY, HOUR
 from sr_poll.runtime.health import Health
 from sr_poll.store.database import Database
+from sr_poll.store.fact_names import missing_for
 from sr_poll.store.facts import Facts
 from sr_poll.store.record import Record
 
@@ -96,7 +97,7 @@ class Expectations:
             self._facts.set(done, batch.deadline)
         if not missing or now <= batch.deadline:
             return ""
-        self._facts.set(f"missing {_topic(expectation)}", missing)
+        self._facts.set(missing_for(_topic(expectation)), missing)
         more = f" and {len(missing) - NAMES_SHOWN} more" if len(missing) > NAMES_SHOWN else ""
         return f"{len(missing)} missing for `{_topic(expectation)}`: {', '.join(missing[:NAMES_SHOWN])}{more}"
 

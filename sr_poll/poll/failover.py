@@ -28,6 +28,7 @@ from sr_poll.errors import BrokerError, Error
 from sr_poll.model import DAY, Message
 from sr_poll.poll.targets import memory
 from sr_poll.runtime.context import Context
+from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
 from sr_poll.store.record import FileHistory, Known, Record
 from sr_poll.system.vip import has_address
@@ -60,11 +61,11 @@ class Failover:
         config, database, credentials = context.config, context.database, context.credentials
         self._config, self._database, self._health, self._on_change = config, database, context.health, context.wake
         self._record, self._facts = Record(database), Facts(database)
-        self._node: str = self._facts.get("node") or f"{socket.gethostname().split('.')[0]}_{secrets.token_hex(4)}"
-        self._facts.set("node", self._node)
-        if self._facts.get("role") in (ACTIVE, CUT_OFF):  # we ended with news that may not have been shared
-            self._facts.set("shared_at", 0)
-        self._facts.set("role", CUT_OFF)
+        self._node: str = self._facts.get(Fact.NODE) or f"{socket.gethostname().split('.')[0]}_{secrets.token_hex(4)}"
+        self._facts.set(Fact.NODE, self._node)
+        if self._facts.get(Fact.ROLE) in (ACTIVE, CUT_OFF):  # we ended with news that may not have been shared
+            self._facts.set(Fact.SHARED_AT, 0)
+        self._facts.set(Fact.ROLE, CUT_OFF)
         self._queue = node_queue(config, credentials, self._node)
         self._link = BrokerLink(config.settings.post_broker, config.settings, credentials, f"failover.{config.label}")
         self._broker: Broker | None = None
@@ -151,7 +152,7 @@ class Failover:
         if self._role == ACTIVE:
             self._lead(broker)
         if closing:
-            self._facts.set("role", None)
+            self._facts.set(Fact.ROLE, None)
 
     def _join(self) -> Broker:
         broker = self._link.get()
@@ -169,7 +170,7 @@ class Failover:
             self._broker = broker
             if not self._facts.get("taught"):
                 self._send(broker, {"hello": True})
-            self._may_lead_at = time.monotonic() + (0 if self._facts.get("watching") else NEWCOMER_WAIT)
+            self._may_lead_at = time.monotonic() + (0 if self._facts.get(Fact.WATCHING) else NEWCOMER_WAIT)
         return broker
 
     def _declare(self, broker: Broker) -> None:
@@ -189,23 +190,23 @@ class Failover:
     def _take_role(self, role: str) -> None:
         self._role, self._was_active = role, role == ACTIVE or (role == CUT_OFF and self._was_active)
         self._decided.set()
-        if self._facts.set("role", role):
+        if self._facts.set(Fact.ROLE, role):
             log.info("%s: this node is %s", self._config.label, role)
             self._on_change()
 
     def _lead(self, broker: Broker) -> None:
         """The whole record goes to a newcomer, and daily to all, so that they can forget what we have forgotten."""
-        if self._whole_record is None and abs(time.time() - self._facts.get("shared_at", 0)) > DAY:
+        if self._whole_record is None and abs(time.time() - self._facts.get(Fact.SHARED_AT, 0)) > DAY:
             self._whole_record = self._record.pages(PAGE)
         if self._whole_record is not None:
             if page := next(self._whole_record, None):
-                self._send(broker, _files([story for story in page if not story.waiting]))
+                self._send(broker, _files([file for file in page if not file.waiting]))
             else:
                 self._send(broker, {"whole": True})
                 self._whole_record = None
-                self._facts.set("shared_at", time.time())
+                self._facts.set(Fact.SHARED_AT, time.time())
                 self._facts.set("taught", True)
-        covered = self._facts.get("covered")
+        covered = self._facts.get(Fact.COVERED)
         if covered and abs(covered - (self._covered or 0)) > 60:
             self._send(broker, {"covered": covered})
             self._covered = covered
@@ -239,10 +240,10 @@ class Failover:
                     directory, versions, f"announced by the node {content['node']}", now, listed=False
                 )
             if "covered" in content:
-                self._facts.set("covered", float(content["covered"]))
+                self._facts.set(Fact.COVERED, float(content["covered"]))
             if "whole" in content:
                 self._facts.set("taught", True)
-                self._facts.set("watching", True)
+                self._facts.set(Fact.WATCHING, True)
                 self._record.forget(now - memory(self._config) - DAY)
             if "hello" in content:
                 self._share_whole_record()
@@ -250,21 +251,21 @@ class Failover:
     def _share_whole_record(self) -> None:
         """From its start, and as soon as we are active."""
         self._whole_record = None
-        self._facts.set("shared_at", 0)
+        self._facts.set(Fact.SHARED_AT, 0)
 
 
-def _files(stories: Sequence[FileHistory]) -> dict[str, object]:
-    return {"files": [_as_row(story) for story in stories]}
+def _files(files: Sequence[FileHistory]) -> dict[str, object]:
+    return {"files": [_as_row(file) for file in files]}
 
 
-def _as_row(story: FileHistory) -> tuple[object, ...]:
+def _as_row(file: FileHistory) -> tuple[object, ...]:
     """A 0.1.0 node reads the first two parts, and refuses a field that it does not know, even within `details`."""
-    known = story.known
+    known = file.known
     later = {name: value for name, value in zip(LATER_FIELDS, known[FIRST_FIELDS:], strict=True) if value}
     if known.details and '"listed":' in known.details:
         later["details"] = known.details
         known = known._replace(details=dump_announcement(load_announcement(known.details)._replace(listed=None)))
-    return story.directory, known[:FIRST_FIELDS], later
+    return file.directory, known[:FIRST_FIELDS], later
 
 
 def _from_row(row: list[Any]) -> Known:

@@ -20,6 +20,7 @@ from sr_poll.poll.scan import Lister, Scan
 from sr_poll.remote.pool import Pool
 from sr_poll.runtime.context import Context
 from sr_poll.runtime.control import Control, Offer
+from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
 from sr_poll.store.record import Known, Record
 
@@ -59,13 +60,13 @@ class Feed:
         if settings.failover or settings.vip:
             self._failover = context.resources.enter_context(closing(Failover(context)))
         else:
-            self._facts.set("role", None)
+            self._facts.set(Fact.ROLE, None)
             self._health.fine("failover")
         context.add_announcer(address.announcement, self._failover)
         self._failures = 0
         self._pass_at = time.monotonic()
         self._scheduled_at = self._next_on_schedule()
-        self._asked_now = self._facts.get("now", 0)
+        self._asked_now = self._facts.get(Fact.PASSES_ASKED, 0)
         self._asked_while_resting = False
 
     @property
@@ -110,7 +111,7 @@ class Feed:
 
     def _see_to_what_is_due(self) -> float:
         """Returns how long there is nothing to do."""
-        asked_now, resting = self._facts.get("now", 0), self._is_resting()
+        asked_now, resting = self._facts.get(Fact.PASSES_ASKED, 0), self._is_resting()
         if self._scheduled_at and (coming := self._next_on_schedule()):
             self._scheduled_at = min(self._scheduled_at, coming)  # the clock may have been set back
         on_schedule = self._scheduled_at is not None and time.time() >= self._scheduled_at
@@ -129,7 +130,7 @@ class Feed:
 
     def _is_resting(self) -> bool:
         standby = self._failover is not None and not self._failover.may_poll()
-        return standby or self._facts.get("paused_until", 0) > time.time()
+        return standby or self._facts.get(Fact.PAUSED_UNTIL, 0) > time.time()
 
     def _must_stop(self) -> bool:
         return self._control.stopping.is_set() or self._is_held_back()
@@ -146,9 +147,9 @@ class Feed:
     def _guarded_pass(self) -> bool:
         started, result = time.monotonic(), PassResult(unreachable=True)
         try:
-            self._facts.set("pass_started_at", time.time())
+            self._facts.set(Fact.PASS_STARTED_AT, time.time())
             result = self._source.make_pass(self._must_stop)
-            self._facts.set("pass_started_at", None)
+            self._facts.set(Fact.PASS_STARTED_AT, None)
             self._report(result, time.monotonic() - started)
             self._database.rest()
         except Exception as error:

@@ -11,7 +11,6 @@ with Context(config, control) as context:
     return context.finish()
 """
 
-import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -25,7 +24,8 @@ from sr_poll.hooks import Hooks
 from sr_poll.model import Announcement
 from sr_poll.runtime.announcer import Announcer, Gate
 from sr_poll.runtime.control import Control
-from sr_poll.runtime.health import Health
+from sr_poll.runtime.health import STATE, Health
+from sr_poll.runtime.notifier import Alert
 from sr_poll.store.database import Database
 from sr_poll.store.outbox import Pending
 from sr_poll.system import wakeup
@@ -54,15 +54,13 @@ class Context:
             self.database = opened.enter_context(Database(config.state_file, statements=statements))
             if control.is_first:
                 self.database.verify()
-            health = Health(
-                config, self.database, self.credentials, lambda alert: self.hooks.notify("on_alert", alert=alert)
-            )
-            self.health = opened.enter_context(closing(health))
+            on_alert = self._call_on_alert if self.hooks.has("on_alert") else None
+            self.health = opened.enter_context(closing(Health(config, self.database, self.credentials, on_alert)))
             self.resources = opened.pop_all()  # closed last to first, and before the state
         self._announcer: Announcer | None = None
         self._woken = threading.Event()
         self._heartbeat_at = time.monotonic() + config.settings.heartbeat
-        self._state_fine_at = 0.0  # so that what an earlier run noted is cleared too
+        self._state_fine_at, self._state_failed = 0.0, True  # so that what an earlier run noted is cleared too
 
     def __enter__(self) -> Self:
         return self
@@ -87,6 +85,7 @@ class Context:
         self.hooks.notify("on_start")
         self.resources.callback(self.hooks.notify, "on_stop")
         self.control.listen(self.wake)
+        self.health.notifier.resume()
         if self._announcer:
             self._announcer.start()
             self.resources.callback(self._announcer.close)
@@ -130,12 +129,15 @@ class Context:
         try:
             yield
         except StateError as error:
-            self.health.failing("state", str(error))
-            self._state_fine_at = time.monotonic() + STATE_RECOVERED_AFTER
+            self.health.failing(STATE, str(error))
+            self._state_fine_at, self._state_failed = time.monotonic() + STATE_RECOVERED_AFTER, True
             if self.control.once:
                 raise
             self.control.stopping.wait(STATE_RETRY)
         else:
-            if time.monotonic() >= self._state_fine_at:
-                self._state_fine_at = math.inf
-                self.health.fine("state")
+            if (self._state_failed or self.health.is_unwritable) and time.monotonic() >= self._state_fine_at:
+                self._state_fine_at, self._state_failed = time.monotonic() + STATE_RECOVERED_AFTER, False
+                self.health.fine(STATE)
+
+    def _call_on_alert(self, alert: Alert) -> None:
+        self.hooks.notify("on_alert", alert=alert)

@@ -1,6 +1,5 @@
 """Runs one instance of a program in this process."""
 
-import gc
 import json
 import logging
 import os
@@ -9,7 +8,6 @@ import resource
 import signal
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pkgutil import resolve_name
@@ -20,9 +18,8 @@ from sr_poll.config.model import Config
 from sr_poll.errors import ConfigError, Error
 from sr_poll.runtime.control import Control, Offer
 from sr_poll.service import logs
-from sr_poll.system import wakeup
+from sr_poll.system import collector, wakeup
 
-COLLECT_EVERY = 10.0
 OPEN_FILES = 10_240  # the most that macOS allows; 200 feeds need over a thousand
 
 
@@ -52,31 +49,11 @@ def prepare_process(config: Config) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-def _collect_garbage() -> None:
-    """Left to itself, the collector goes over a listing many times. So it runs mostly by the clock."""
-    gc.set_threshold(300_000, 5, 5)
-    spent = 0.0
-    while True:
-        time.sleep(max(COLLECT_EVERY, 100 * spent))
-        began = time.thread_time()
-        gc.collect()
-        _return_free_memory()
-        spent = time.thread_time() - began
-
-
-def _return_free_memory() -> None:
-    """glibc keeps what each thread has ever needed, which for many feeds is most of our size."""
-    import ctypes
-
-    with suppress(AttributeError):  # other C libraries have no such call
-        ctypes.CDLL(None).malloc_trim(0)
-
-
 def run(plan: Plan, control: Control) -> bool:
     config = plan.config
     prepare_process(config)
     _obey_signals(control)
-    threading.Thread(target=_collect_garbage, name="collect", daemon=True).start()
+    threading.Thread(target=collector.collect_by_the_clock, name="collect", daemon=True).start()
     entry_point = resolve_name(f"sr_poll.{config.traits.entry_point}")
     with wakeup.listening(config.state_dir, control.instance, control.wake), plan.offering() as offer:
         return bool(entry_point(config, control, offer))

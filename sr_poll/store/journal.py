@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sr_poll.model import DAY, printable
 from sr_poll.store.database import Database
+from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
 
 PERIOD = 600
@@ -85,7 +86,7 @@ class Journal:
             [(now, printable(file.name), file.size, file.delay) for file in files[-RECENT:]],
         )
         self._trim("recent_files")
-        self._facts.add("files_total", len(files))
+        self._facts.add(Fact.FILES_TOTAL, len(files))
 
     def recent_errors(self) -> list[tuple[float, str]]:
         return self._database.query("SELECT at, text FROM recent_errors ORDER BY id DESC")

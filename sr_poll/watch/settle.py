@@ -53,7 +53,7 @@ class SettlingFiles:
         return self._due[0][0] if self._due else None
 
     def settled(self, now: float, busy: Container[str | None], limit: int) -> list[tuple[str, Stamp]]:
-        """Oldest first. Those that are `busy` with a step wait for it to end."""
+        """Oldest first. Those that are `busy` wait until they are not."""
         found = []
         while limit and self._due and self._due[0][0] <= now:
             limit -= 1

@@ -9,8 +9,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 
-from sr_poll.store.items import Item, Stamp
-from sr_poll.system.files import TEMPORARY
+from sr_poll.store.items import Stamp
 
 SAMPLE = 65536
 FS_IOC_GETVERSION = 0x80007601 | struct.calcsize("l") << 16
@@ -69,21 +68,3 @@ def generation(path: str) -> int:
             finally:
                 os.close(file)
     return 0
-
-
-def is_being_displaced(path: str) -> bool:
-    """A subscriber links a file to the path where it is kept, and only then renames a download over its name."""
-    directory, name = os.path.split(path)
-    with suppress(OSError):
-        return os.lstat(path).st_nlink > 1 and any(name + TEMPORARY in other for other in os.listdir(directory))
-    return False
-
-
-def unchanged(item: Item, path: str, stamp: Stamp | None) -> bool:
-    """Whether this is the item's version, be it at its own path or moved to another."""
-    known = item.stamp
-    if stamp is None or (stamp.size, stamp.mtime) != (known.size, known.mtime):
-        return False
-    if stamp.inode != known.inode and (path == item.path or stamp.device == known.device):
-        return False
-    return stamp == known or item.sample == -1 or sample(path, stamp) in (item.sample, -1)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from sr_poll.config.settings import Settings
 from sr_poll.system.files import TEMPORARY, is_inside
 
-LEASES = ".sr_work"
+LEASES = ".sr_work"  # where workers that share a directory keep their leases
 
 
 class WatchedTree:
@@ -19,10 +19,6 @@ class WatchedTree:
         """Follow the symlinks of the configured directories as they are now."""
         self.roots = sorted({os.path.realpath(path) for path in self.settings.watch})
         self._not_watched = {os.path.realpath(path) for path in self._left_out} - {*self.roots}
-
-    def wants(self, path: str) -> bool:
-        """Whether it is worth waiting for this file to settle."""
-        return True
 
     def ignores(self, path: str) -> bool:
         name = os.path.basename(path)

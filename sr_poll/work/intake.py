@@ -10,7 +10,7 @@ from typing import Any
 from sr_poll.config.model import Config
 from sr_poll.errors import ConfigError, StateError
 from sr_poll.store.database import Database
-from sr_poll.store.items import real_path
+from sr_poll.store.items import Items, real_path
 from sr_poll.system.wakeup import wake
 from sr_poll.watch.stamps import look
 from sr_poll.work.plan import Planner
@@ -60,7 +60,7 @@ class Intake:
     def reset(self, step: str, file: AnyPath) -> str:
         """Run a step again on a file, given by its path or its base name. Returns its path."""
         with self._database.transaction():
-            items, name = self._planner.items, os.fspath(file)
+            items, name = Items(self._database), os.fspath(file)
             found = [item] if (item := items.get(real_path(name))) else items.named(name, 20)
             found = [item for item in found if os.path.lexists(item.path)]
             if not found:

@@ -18,7 +18,7 @@ from sr_poll.lease import Lease
 from sr_poll.store.items import Stamp, real_path
 from sr_poll.system.files import TEMPORARY, sync_path
 from sr_poll.watch.settle import is_local, is_written_to
-from sr_poll.watch.stamps import contents, is_being_displaced, look
+from sr_poll.watch.stamps import contents, look
 from sr_poll.watch.tree import LEASES
 from sr_poll.work.claims import Claims, remove, scratch_path
 
@@ -42,6 +42,14 @@ class Older(Enum):
     STAYS = auto()
     GOES = auto()
     IS_KEPT = auto()  # as NAME.~1~
+
+
+def is_being_displaced(path: str) -> bool:
+    """A subscriber links a file to the path where it is kept, and only then renames a download over its name."""
+    directory, name = os.path.split(path)
+    with suppress(OSError):
+        return os.lstat(path).st_nlink > 1 and any(name + TEMPORARY in other for other in os.listdir(directory))
+    return False
 
 
 def hand_over(

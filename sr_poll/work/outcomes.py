@@ -4,37 +4,40 @@ import logging
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from sr_poll.backoff import Backoff
 from sr_poll.config.model import Step
+from sr_poll.errors import StateError
 from sr_poll.runtime.health import Health
 from sr_poll.store.database import Database
-from sr_poll.store.items import FORMER, MOVE, THEN, Item, Stamp
-from sr_poll.store.jobs import Job
+from sr_poll.store.items import MOVE, THEN, Deliveries, Item, Stamp
+from sr_poll.store.jobs import Job, Jobs
 from sr_poll.store.journal import Arrival
 from sr_poll.watch.settle import SettlingFiles
-from sr_poll.watch.stamps import generation, look, sample, unchanged
-from sr_poll.work.plan import Planner
+from sr_poll.watch.stamps import look
+from sr_poll.work.plan import Planner, unchanged
 from sr_poll.work.process import Ending
 from sr_poll.work.provenance import Provenance, version
+from sr_poll.work.stage import Stage
 
 log = logging.getLogger(__name__)
 
 TOPIC = "jobs"
 RECEIPT_LAG = 1  # seconds by which a file may be seen before its own receipt
+WAITING = "waiting"  # the group of jobs that wait for another worker, or for a writer
 MOVING = "moving"  # the group of moves that wait for another try
 MOVE_AGAIN = Backoff(0.05, 30)
 QUIET_MOVE_TRIES = 10
 LONGEST_RETRY = 3600
 MOST_RESTARTS = 10
-Post = Callable[[Iterable[str], str, str], None]
 
 
-class Failures:
-    def __init__(self, planner: Planner, provenance: Provenance, health: Health) -> None:
-        self._planner, self._provenance, self._health, self._jobs = planner, provenance, health, planner.jobs
+class _FailedJobs:
+    def __init__(self, jobs: Jobs, planner: Planner, provenance: Provenance, health: Health, settle: float) -> None:
+        self._jobs, self._planner, self._provenance, self._health = jobs, planner, provenance, health
+        self._settle = settle
         self._to_review: dict[str | None, float] = {}  # paths, or None for all, and when
         self._reported: tuple[int, list[Job]] | None = None
         self._review_later(None, time.time())
@@ -86,7 +89,7 @@ class Failures:
 
     def _review_later(self, path: str | None, now: float) -> None:
         """The file that failed may have been displaced, and then it takes its job along once it has settled."""
-        self._to_review.setdefault(path, now + self._planner.stage.settings.settle + 1)
+        self._to_review.setdefault(path, now + self._settle + 1)
 
     def _drop(self, job: Job) -> None:
         log.info("job %d, %s, is dropped: a newer version has succeeded", job.id, job.headline)
@@ -94,22 +97,36 @@ class Failures:
 
 
 class Outcomes:
+    """Every end of a job that was taken is written here."""
+
     def __init__(
         self,
+        stage: Stage,
         database: Database,
         planner: Planner,
         settling: SettlingFiles,
+        provenance: Provenance,
         health: Health,
-        failures: Failures,
-        post: Post,
     ) -> None:
-        self._database, self._planner, self._settling = database, planner, settling
-        self._health, self._post, self._stage, self._jobs = health, post, planner.stage, planner.jobs
-        self._failures = failures
+        self._stage, self._database, self._planner, self._settling = stage, database, planner, settling
+        self._health, self._jobs, self._deliveries = health, Jobs(database), Deliveries(database)
+        self._failures = _FailedJobs(self._jobs, planner, provenance, health, stage.settings.settle)
         self._restarts: Counter[tuple[str, str]] = Counter()
         self._finished: list[Arrival] = []
         self._succeeded = False
         self.gave_up = False
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """If it fails, what was counted in it is undone too, so that the same outcomes can be written again."""
+        restarts, finished = dict(self._restarts), len(self._finished)
+        try:
+            with self._database.transaction():
+                yield
+        except StateError:
+            self._restarts = Counter(restarts)
+            del self._finished[finished:]
+            raise
 
     def ended(self, job: Job, step: Step, ending: Ending, now: float) -> None:
         with self._database.transaction():
@@ -133,6 +150,27 @@ class Outcomes:
         log.info("%s: %s; it will run again", job.headline, reason)
         self._jobs.requeue(job.id, now, 0, reason, counts=False)
 
+    def put_off(self, job: Job, reason: str, now: float, delay: float, group: str | None = WAITING) -> None:
+        self._jobs.requeue(job.id, now, now + delay, reason, counts=False, group=group)
+
+    def not_needed(self, job: Job, now: float) -> None:
+        log.debug("%s: no longer needed", job.headline)
+        with self._database.transaction():
+            self._planner.drop(job, now)
+
+    def gone(self, job: Job, item: Item, now: float) -> None:
+        """Files leave a watched directory all the time, taken by other workers. Any other was promised to us."""
+        if job.step != MOVE and self._stage.locate(item.path)[0] is None:
+            self.not_started(job, f"{item.path} is gone", now)
+            return
+        if item.done and job.step != MOVE:
+            log.warning("%s: not run, as the file has gone since its last step", job.headline)
+        with self._database.transaction():
+            self._planner.drop(job, now, is_gone=True)
+
+    def no_such_step(self, job: Job, now: float) -> None:
+        self._jobs.fail(job.id, now, f"the config no longer has a step {job.step}")
+
     def not_started(self, job: Job, reason: str, now: float) -> None:
         if job.step == MOVE:
             self.not_moved(job, reason, now)
@@ -141,21 +179,19 @@ class Outcomes:
             self._failed(job, self._stage.steps[job.step], self._planner.item_of(job), Ending(reason), now)
 
     def moved(self, job: Job, item: Item, target: str, now: float) -> None:
-        log.info("%s: moved to %s", job.file, target, extra={"event": "moved"})
+        log.info("%s: moved to %s", job.file, target)
         self._jobs.complete(job.id, now, f"moved to {target}")
-        self._planner.deliveries.keep_only(target, version(item.stamp, item.sample))
-        # A subscriber may have offered the next file at its path already.
-        on_record = item.path if self._planner.item_of(job) else f"{item.path}{FORMER}{item.stamp.inode}"
-        self._planner.items.remove(on_record)
-        del item.jobs[MOVE]
-        if item.jobs:
-            self._planner.shelve(item, target, now)
+        self._deliveries.keep_only(target, version(item.stamp, item.sample))
+        self._planner.moved(job, item, target, now)
 
     def not_moved(self, job: Job, reason: str, now: float) -> None:
         """A move never gives up: the file would stay, finished, where nothing looks at it again."""
         self._jobs.requeue(job.id, now, now + MOVE_AGAIN.delay(job.attempts + 1), reason, group=MOVING)
         if job.attempts >= QUIET_MOVE_TRIES:
             self._health.failing("move", reason)
+
+    def review_failures(self, now: float) -> None:
+        self._failures.review(now)
 
     def report(self) -> None:
         """Tell `health` what has happened since the last call."""
@@ -172,25 +208,21 @@ class Outcomes:
         self._finished, self._succeeded = [], False
 
     def _completed(self, job: Job, item: Item | None, output: str, now: float) -> None:
-        log.info("%s: done", job.headline, extra={"event": "job_done"})
+        log.info("%s: done", job.headline)
         self._jobs.complete(job.id, now, output)
         self._succeeded = True
         if THEN in job.params:
             self._planner.follow_up(job, now)
-        elif item:
-            del item.jobs[job.step]
-            item.done[job.step] = now
-            self._planner.plan(item, now)
-            if item.jobs.keys() <= {MOVE}:
-                self._finished.append(Arrival(item.path, item.stamp.size, now - job.added))
-                self._failures.finished(item, now)
+        elif item and self._planner.succeeded(item, job.step, now):
+            self._finished.append(Arrival(item.path, item.stamp.size, now - job.added))
+            self._failures.finished(item, now)
 
     def _failed(self, job: Job, step: Step, item: Item | None, ending: Ending, now: float) -> None:
         if job.attempts >= step.retries:
             self._give_up(job, step, item, ending, now)
             return
         delay = Backoff(step.retry_delay, max(step.retry_delay, LONGEST_RETRY)).delay(job.attempts + 1)
-        log.warning("%s: %s; next try in %.0f s", job.headline, ending.failure, delay, extra={"event": "job_retry"})
+        log.warning("%s: %s; next try in %.0f s", job.headline, ending.failure, delay)
         self._jobs.requeue(job.id, now, now + delay, _account(ending))
         self._hold_back(item, step, now)
 
@@ -198,18 +230,17 @@ class Outcomes:
         self._jobs.fail(job.id, now, _account(ending))
         self._hold_back(item, step, now)
         self.gave_up = True
-        log.error("%s: %s; it has given up", job.headline, ending.failure, extra={"event": "job_failed"})
+        log.error("%s: %s; it has given up", job.headline, ending.failure)
         self._failures.report()
         if step.email:
             lines = [f"Job {job.id}, step {step.name}, failed on attempt {job.attempts + 1}: {ending.failure}"]
             lines += [f"File: {job.file}"] if job.file else []
             lines += [f"To run it again: sr_work retry {self._stage.config.name} {job.id}", "", ending.output]
-            self._post(step.email, f"{job.headline} failed", "\n".join(lines))
+            self._health.notifier.mail(step.email, f"{job.headline} failed", "\n".join(lines))
 
     def _hold_back(self, item: Item | None, step: Step, now: float) -> None:
         if item:
-            self._planner.hold_back(item, step.name)
-            self._planner.plan(item, now)
+            self._planner.hold_back(item, step.name, now)
 
     def _changed(self, item: Item) -> Stamp | None:
         """What is at its path now, if that is another version."""
@@ -234,8 +265,7 @@ class Outcomes:
             self._settling.note(item.path, now)
             return
         del self._restarts[key]
-        self._planner.retire(replace(item, jobs={}), newer, now)
-        item.stamp, item.sample, item.generation = newer, sample(item.path, newer), generation(item.path)
+        self._planner.adopt(item, newer, now)
         reason = f"the file changed during each of {MOST_RESTARTS} runs; a step must leave its input as it is"
         self._give_up(job, step, item, Ending(reason, ending.output), now)
 

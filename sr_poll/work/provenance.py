@@ -12,8 +12,9 @@ from sr_poll.store.items import MOVE, ChainOrigin, Deliveries, Item, Items, Stam
 from sr_poll.store.jobs import Job, Jobs
 from sr_poll.store.other_states import OtherStates
 from sr_poll.store.receipts import Receipt, Receipts
-from sr_poll.watch.stamps import SAMPLE, contents, look, sample, unchanged
+from sr_poll.watch.stamps import SAMPLE, contents, look, sample
 from sr_poll.work.move import Older
+from sr_poll.work.plan import unchanged
 
 RETRY_MARGIN = 2  # seconds before a retry in which its file is left alone
 

@@ -1,38 +1,37 @@
 """Running jobs: the last checks before one starts, each try at it, and the leases that they run under."""
 
 import json
-import logging
 import math
 import os
 import selectors
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Concatenate, NamedTuple, ParamSpec
 
 from sr_poll.config.model import Step
-from sr_poll.errors import LockError
+from sr_poll.errors import LockError, StateError
 from sr_poll.lease import Lease
-from sr_poll.store.database import Database
 from sr_poll.store.items import MOVE, THEN, Deliveries, Item, Stamp
-from sr_poll.store.jobs import Job
+from sr_poll.store.jobs import Job, Jobs
 from sr_poll.watch.settle import LOOK_AGAIN, SettlingFiles
-from sr_poll.watch.stamps import look, unchanged
+from sr_poll.watch.stamps import look
 from sr_poll.work.claims import Claims
 from sr_poll.work.move import NotMoved, hand_over
 from sr_poll.work.outcomes import Outcomes
-from sr_poll.work.plan import LINK_GRACE, Planner
+from sr_poll.work.plan import LINK_GRACE, Planner, unchanged
 from sr_poll.work.process import Ending, StepProcess
 from sr_poll.work.provenance import Provenance, version
+from sr_poll.work.stage import Stage
 
-log = logging.getLogger(__name__)
+P = ParamSpec("P")
 
 GRACE = 5  # from SIGTERM to SIGKILL
-WAITING = "waiting"  # the group of jobs that wait for another worker, or for a writer
 
 
 def claim_key(job: Job) -> str:
@@ -41,7 +40,7 @@ def claim_key(job: Job) -> str:
 
 @dataclass
 class Attempt:
-    """At a step."""
+    """One try at a step."""
 
     job: Job
     step: Step
@@ -99,7 +98,7 @@ class Attempt:
 
 
 class Move:
-    """At handing an item over. In a thread, as a copy to another file system may take long."""
+    """One try at handing an item over. In a thread, as a copy to another file system may take long."""
 
     def __init__(self, job: Job, item: Item, wake: Callable[[], None]) -> None:
         self.job, self.item = job, item
@@ -134,15 +133,15 @@ def _as_text(value: object) -> str:
 
 class Cleared(NamedTuple):
     lease: Lease
-    item: Item | None  # None for a job that was added by hand
+    move: tuple[Item, str] | None = None  # what goes where, unless the job is a step
 
 
 class Preflight:
     def __init__(
-        self, database: Database, planner: Planner, claims: Claims, settling: SettlingFiles, outcomes: Outcomes
+        self, stage: Stage, planner: Planner, claims: Claims, settling: SettlingFiles, outcomes: Outcomes
     ) -> None:
-        self._database, self._planner, self._claims = database, planner, claims
-        self._settling, self._outcomes, self._stage = settling, outcomes, planner.stage
+        self._stage, self._planner, self._claims = stage, planner, claims
+        self._settling, self._outcomes = settling, outcomes
 
     def clear(self, job: Job, now: float) -> Cleared | None:
         """None if it is not to run now. It has then been put off, dropped or failed."""
@@ -154,34 +153,39 @@ class Preflight:
 
     def _clear_by_hand(self, job: Job, now: float) -> Cleared | None:
         if job.step not in self._stage.steps:
-            self._planner.jobs.fail(job.id, now, f"the config no longer has a step {job.step}")
+            self._outcomes.no_such_step(job, now)
             return None
         lease = self._claim(job, now)
-        return Cleared(lease, None) if lease else None
+        return Cleared(lease) if lease else None
 
     def _clear_for_item(self, job: Job, now: float) -> Cleared | None:
         item = self._planner.item_of(job)
         if item is None or not self._planner.is_next(item, job.step):
-            self._drop(job, now)
+            self._outcomes.not_needed(job, now)
             return None
         if not os.path.lexists(item.path):
-            self._gone(job, item, now)
+            self._outcomes.gone(job, item, now)
             return None
         if not (lease := self._claim(job, now)):
             return None
         # Only a look under the lease counts: its last holder may have moved the file on.
         if not (stamp := look(item.path)):
-            self._gone(job, item, now)
+            self._outcomes.gone(job, item, now)
             return None
         if item.left or not unchanged(item, item.path, stamp):
             self._settling.note(item.path, now)
-            self._put_off(job, now, 2 * self._stage.settings.settle + 1, "the file has changed")
+            self._outcomes.put_off(job, "the file has changed", now, 2 * self._stage.settings.settle + 1)
             return None
         if job.step == MOVE and _was_just_linked(item, stamp, now):
-            self._planner.jobs.requeue(job.id, now, now + LOOK_AGAIN, "it may be being displaced", counts=False)
+            self._outcomes.put_off(job, "it may be being displaced", now, LOOK_AGAIN, group=None)
             return None
+        if job.step != MOVE:
+            return Cleared(lease)
         item.stamp = stamp
-        return Cleared(lease, item)
+        if to := self._planner.destination(item):
+            return Cleared(lease, (item, to))
+        self._outcomes.interrupted(job, "its steps were sent round again", now)
+        return None
 
     def _claim(self, job: Job, now: float) -> Lease | None:
         key, settings = claim_key(job), self._stage.settings
@@ -191,32 +195,8 @@ class Preflight:
             root, name = str(self._stage.config.state_dir), key
         lease = self._claims.hold(key, root, name)
         if not lease:
-            self._put_off(job, now, min(2, 0.01 + abs(now - job.added) / 4), "another worker has the file")
+            self._outcomes.put_off(job, "another worker has the file", now, min(2, 0.01 + abs(now - job.added) / 4))
         return lease
-
-    def _put_off(self, job: Job, now: float, delay: float, reason: str) -> None:
-        self._planner.jobs.requeue(job.id, now, now + delay, reason, counts=False, group=WAITING)
-
-    def _drop(self, job: Job, now: float) -> None:
-        log.debug("%s: no longer needed", job.headline)
-        with self._database.transaction():
-            self._planner.jobs.drop(job.id)
-            if item := self._planner.item_of(job):
-                del item.jobs[job.step]
-                self._planner.plan(item, now)
-
-    def _gone(self, job: Job, item: Item, now: float) -> None:
-        """Files leave a watched directory all the time, taken by other workers. Any other was promised to us."""
-        if job.step != MOVE and self._stage.locate(item.path)[0] is None:
-            self._outcomes.not_started(job, f"{item.path} is gone", now)
-            return
-        if item.done and job.step != MOVE:
-            log.warning("%s: not run, as the file has gone since its last step", job.headline)
-        with self._database.transaction():
-            self._planner.jobs.drop(job.id)
-            if current := self._planner.item_of(job):
-                del current.jobs[job.step]
-                self._planner.leave(current, now)
 
 
 def _was_just_linked(item: Item, stamp: Stamp, now: float) -> bool:
@@ -228,15 +208,18 @@ def _was_just_linked(item: Item, stamp: Stamp, now: float) -> bool:
 class RunningJobs:
     def __init__(
         self,
-        planner: Planner,
+        stage: Stage,
+        jobs: Jobs,
+        deliveries: Deliveries,
         claims: Claims,
         outcomes: Outcomes,
         provenance: Provenance,
         selector: selectors.BaseSelector,
         wake: Callable[[], None],
     ) -> None:
-        self._planner, self._claims, self._outcomes, self._provenance = planner, claims, outcomes, provenance
-        self._stage, self._selector, self._wake = planner.stage, selector, wake
+        self._stage, self._jobs, self._deliveries, self._claims = stage, jobs, deliveries, claims
+        self._outcomes, self._provenance, self._selector, self._wake = outcomes, provenance, selector, wake
+        self._unrecorded: list[tuple[Job, Callable[[], None]]] = []  # those that have ended, and how to write it
         self._processes: list[StepProcess] = []
         self._idle: list[StepProcess] = []
         self._renew_at = self._deadline = 0.0
@@ -248,21 +231,18 @@ class RunningJobs:
         return self._stage.settings.workers - len(self.attempts) - len(self.moves)
 
     def files(self) -> set[str | None]:
-        return {attempt.job.file for attempt in self.attempts} | {move.job.file for move in self.moves}
+        jobs = [attempt.job for attempt in self.attempts] + [move.job for move in self.moves]
+        return {job.file for job in jobs} | {job.file for job, _ in self._unrecorded}
 
     def next_due(self) -> float:
         return min([self._renew_at, *(attempt.alarm for attempt in self.attempts)])
 
     def start(self, job: Job, cleared: Cleared, now: float) -> None:
-        lease, item = cleared
-        if job.step == MOVE:
-            assert item
-            to = self._planner.destination(item)
-            if to is None:
-                self._outcomes.interrupted(job, "its steps were sent round again", now)
-            else:
-                self.moves.append(Move(job, item, self._wake))
-                self.moves[-1].start(to, lease, self._claims, self._provenance, self._planner.deliveries)
+        lease, move = cleared
+        if move:
+            item, to = move
+            self.moves.append(Move(job, item, self._wake))
+            self.moves[-1].start(to, lease, self._claims, self._provenance, self._deliveries)
             return
         self.attempts.append(
             Attempt(job, self._stage.steps[job.step], self._idle.pop() if self._idle else self._new_process())
@@ -270,7 +250,7 @@ class RunningJobs:
         self.attempts[-1].start(lease, now)
 
     def collect(self, ready: set[object], now: float) -> None:
-        """Record what has ended. `ready` holds the processes that have something to say."""
+        """Find what has ended. `ready` holds the processes that have something to say."""
         for process in self._idle:
             if process in ready:
                 process.poll()  # its guard has died
@@ -279,21 +259,38 @@ class RunningJobs:
                 self.attempts.remove(attempt)
                 self._idle.append(attempt.process)
                 if attempt.interrupted:
-                    self._outcomes.interrupted(attempt.job, attempt.interrupted, now)
+                    self._ended(attempt.job, self._outcomes.interrupted, attempt.interrupted, now)
                 else:
-                    self._outcomes.ended(attempt.job, attempt.step, ending, now)
-                self.release_if_finished(claim_key(attempt.job))
+                    self._ended(attempt.job, self._outcomes.ended, attempt.step, ending, now)
         for move in [move for move in self.moves if move.outcome.done()]:
             self.moves.remove(move)
             try:
-                self._outcomes.moved(move.job, move.item, move.outcome.result(), now)
-            except NotMoved as error:
-                self._outcomes.not_moved(move.job, str(error), now)
-            self.release_if_finished(claim_key(move.job))
+                self._ended(move.job, self._outcomes.moved, move.item, move.outcome.result(), now)
+            except (NotMoved, StateError) as error:
+                self._ended(move.job, self._outcomes.not_moved, str(error), now)
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """A transaction that begins with what has ended. That is kept until one commits, so no step runs twice."""
+        with self._outcomes.transaction():
+            for _, record in self._unrecorded:
+                record()
+            yield
+        recorded, self._unrecorded = self._unrecorded, []
+        for job, _ in recorded:
+            self.release_if_finished(claim_key(job))
+
+    def stop(self, reason: str, now: float) -> None:
+        for attempt in self.attempts:
+            attempt.interrupt(reason, now)
+
+    def abandon_moves(self, reason: str, now: float) -> None:
+        while self.moves:
+            self._ended(self.moves.pop().job, self._outcomes.interrupted, reason, now)
 
     def release_if_finished(self, key: str) -> None:
         """A file's lease is kept from its first step to its move, so that no other worker starts on it in between."""
-        if key in self._claims.held and not self._planner.jobs.any_open(key):
+        if key in self._claims.held and not self._jobs.any_open(key):
             self._claims.release(key)
 
     def renew_if_due(self, now: float) -> None:
@@ -315,8 +312,11 @@ class RunningJobs:
         for process in self._processes:
             process.close()
 
+    def _ended(self, job: Job, record: Callable[Concatenate[Job, P], None], *args: P.args, **kwargs: P.kwargs) -> None:
+        self._unrecorded.append((job, partial(record, job, *args, **kwargs)))
+
     def _new_process(self) -> StepProcess:
-        ownership = self._planner.jobs.owners.descriptor
+        ownership = self._jobs.owners.descriptor
         assert ownership is not None
         self._processes.append(StepProcess(self._stage.config, self._selector, ownership, self._deadline))
         return self._processes[-1]

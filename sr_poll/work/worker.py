@@ -6,24 +6,23 @@ import os
 import selectors
 import socket
 import time
+from collections import deque
 from contextlib import ExitStack, closing, suppress
 
-from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
 from sr_poll.runtime.context import Context
 from sr_poll.runtime.control import Control, Offer
-from sr_poll.store.database import Database
 from sr_poll.store.facts import Facts
-from sr_poll.store.items import MOVE, Stamp, forget
-from sr_poll.store.mail_queue import MailQueue
+from sr_poll.store.items import MOVE, Deliveries, Stamp, forget
+from sr_poll.store.jobs import Job, Jobs
 from sr_poll.watch.fs_events import FsEvents, open_fs_events
-from sr_poll.watch.scanner import Watcher
 from sr_poll.watch.settle import LOOK_AGAIN, SettlingFiles
+from sr_poll.watch.watcher import Watcher
 from sr_poll.work.claims import Claims
-from sr_poll.work.outcomes import MOVING, Failures, Outcomes, Post
+from sr_poll.work.outcomes import MOVING, WAITING, Outcomes
 from sr_poll.work.plan import LINK_GRACE, Planner
 from sr_poll.work.provenance import Provenance
-from sr_poll.work.runner import GRACE, WAITING, Preflight, RunningJobs, claim_key
+from sr_poll.work.runner import GRACE, Preflight, RunningJobs, claim_key
 from sr_poll.work.stage import Stage
 
 log = logging.getLogger(__name__)
@@ -31,6 +30,7 @@ log = logging.getLogger(__name__)
 TICK = 1
 BATCH = 200  # of files looked at between two rounds of jobs
 OWNERS_KEPT = 100
+STOPPED = "the worker was stopped"
 
 
 def run(config: Config, control: Control, _offer: Offer | None = None) -> bool:
@@ -50,68 +50,78 @@ class StageWorker:
         database.execute("PRAGMA synchronous = NORMAL")
         database.execute("PRAGMA wal_autocheckpoint = 3500")  # each checkpoint waits for the disk
         self._planner = Planner(self._stage, database)
-        self._jobs = resources.enter_context(closing(self._planner.jobs))
-        post = _open_mail(config, context.credentials, database, resources)
+        self._jobs = resources.enter_context(closing(Jobs(database)))
 
         self._selector = resources.enter_context(selectors.DefaultSelector())
         self._wakeup, self._waker = map(resources.enter_context, socket.socketpair())
         self._waker.setblocking(False)
         self._selector.register(self._wakeup, selectors.EVENT_READ, "wakeup")
-        control.listen(wake := self._wake)
+        control.listen(self._wake)
 
         self._dead: set[str] = set()
         self._claims = Claims(self._settings.lease, self._enlist(), lambda owner: owner in self._dead)
         resources.callback(self._claims.close)
         self._settling = SettlingFiles(self._settings, patient=not control.once)
         events = None if control.once or not self._settings.watch else self._open_events(resources)
-        self._watcher = Watcher(self._stage, events, self._settling, self._planner.items, self._health, time.time)
-        self._provenance = resources.enter_context(closing(Provenance(self._settings.watch)))
-        self._failures = Failures(self._planner, self._provenance, self._health)
-        self._outcomes = Outcomes(database, self._planner, self._settling, self._health, self._failures, post)
-        self._preflight = Preflight(database, self._planner, self._claims, self._settling, self._outcomes)
-        self._running = resources.enter_context(
-            closing(RunningJobs(self._planner, self._claims, self._outcomes, self._provenance, self._selector, wake))
+        stage, planner, claims, settling = self._stage, self._planner, self._claims, self._settling
+        self._watcher = Watcher(stage, events, settling, self._health, planner.wants)
+        self._provenance = provenance = resources.enter_context(closing(Provenance(self._settings.watch)))
+        self._outcomes = outcomes = Outcomes(stage, database, planner, settling, provenance, self._health)
+        self._preflight = Preflight(stage, planner, claims, settling, outcomes)
+        self._running = RunningJobs(
+            stage, self._jobs, Deliveries(database), claims, outcomes, provenance, self._selector, self._wake
         )
+        resources.callback(self._running.close)
+        # These two outlast a round in which the state could not be written.
+        self._settled: list[tuple[str, Stamp]] = []
+        self._taken: deque[Job] = deque()
         self._tick_at = self._tidy_at = 0.0
+        for group in (WAITING, MOVING):
+            self._jobs.hasten(time.time(), group)
 
     def work(self) -> bool:
         for directory in filter(None, (self._stage.move_to, self._stage.failed_to)):
             with suppress(OSError):  # each move says so
                 os.makedirs(directory, exist_ok=True)
         self._watcher.rescan_if_due(time.time())
-        for group in (WAITING, MOVING):
-            self._jobs.hasten(time.time(), group)
-        ready: set[object] = set()
+        due = 0.0
         while not self._control.stopping.is_set():
-            more = self._round(ready)
-            if self._control.once and not more and self._drained():
-                break
-            ready = self._wait(0 if more else self._next_due())
+            ready, due = self._wait(due), 0
+            with self._context.surviving():
+                if not self._round(ready):
+                    if self._control.once and self._drained():
+                        self._outcomes.review_failures(math.inf)
+                        break
+                    due = self._next_due()
+            self._context.heartbeat()
         self._wind_down()
-        if not self._control.stopping.is_set():
-            self._failures.review(math.inf)
-        self._outcomes.report()
         return not self._control.once or self._went_well()
 
     def _round(self, ready: set[object]) -> bool:
         """Returns whether there is more to do at once."""
         now = time.time()
         self._running.renew_if_due(now)
-        if not 0 < self._tick_at - now <= TICK:
-            self._tick(now)
+        self._running.collect(ready, now)
         if ready & {"wakeup", "events"}:
             self._watcher.listen()
+        if not 0 < self._tick_at - now <= TICK:
+            self._tick(now)
         self._watcher.scan_some(BATCH)
-        settled = self._settling.settled(time.time(), self._running.files(), BATCH)
-        with self._database.transaction():
-            self._running.collect(ready, now)
-            for path, stamp in settled:
+        self._settled += self._settling.settled(time.time(), self._running.files(), BATCH - len(self._settled))
+        with self._running.recording():
+            for path, stamp in self._settled:
                 self._admit(path, stamp, now)
-            taken = self._jobs.take(now, self._running.free) if self._running.free else []
+            room = 0 if self._control.stopping.is_set() else self._running.free - len(self._taken)
+            taken = self._jobs.take(now, room) if room else []
+        self._settled.clear()
+        self._taken += taken
         more = self._watcher.scanning
-        for job in taken:
+        while self._taken:
+            job = self._taken[0]
             self._running.renew_if_due(now := time.time())
-            if cleared := self._preflight.clear(job, now):
+            cleared = self._preflight.clear(job, now)
+            self._taken.popleft()
+            if cleared:
                 self._running.start(job, cleared, now)
             else:
                 self._running.release_if_finished(claim_key(job))
@@ -146,13 +156,12 @@ class StageWorker:
         with self._database.transaction():
             self._dead = set(Facts(self._database).get("workers", [])) - self._jobs.owners.living()
             if recovered := self._jobs.recover(now):
-                log.warning("taking over %d jobs of a worker that died", recovered, extra={"event": "jobs_recovered"})
+                log.warning("taking over %d jobs of a worker that died", recovered)
             if not self._watcher.scanning:
-                self._failures.review(now)
+                self._outcomes.review_failures(now)
             self._outcomes.report()
         if not self._control.once:
             self._watcher.rescan_if_due(now)
-        self._context.heartbeat()
         if not self._claims.held:
             self._claims.tidy()
         if not 0 < self._tidy_at - now <= self._settings.rescan:
@@ -180,16 +189,15 @@ class StageWorker:
 
     def _wind_down(self) -> None:
         running, give_up = self._running, time.time() + GRACE
-        for attempt in running.attempts:
-            attempt.interrupt("the worker was stopped", time.time())
+        running.stop(STOPPED, time.time())
         while running.attempts or (running.moves and time.time() < give_up):
-            ready = self._wait(running.next_due())
-            self._watcher.listen()
-            running.renew_if_due(time.time())
-            with self._database.transaction():
-                running.collect(ready, time.time())
-        for move in running.moves:
-            self._outcomes.interrupted(move.job, "the worker was stopped", time.time())
+            running.collect(self._wait(running.next_due()), time.time())
+            with self._context.surviving(), running.recording():
+                self._watcher.listen()
+                running.renew_if_due(time.time())
+        running.abandon_moves(STOPPED, time.time())
+        with self._context.surviving(), running.recording():
+            self._outcomes.report()
 
     def _enlist(self) -> str:
         """Note our name, so that whoever comes after us here can tell our leases from those of other hosts."""
@@ -207,14 +215,3 @@ class StageWorker:
         if events.descriptor is not None:
             self._selector.register(events.descriptor, selectors.EVENT_READ, "events")
         return events
-
-
-def _open_mail(config: Config, credentials: Credentials, database: Database, resources: ExitStack) -> Post:
-    letters = MailQueue(database)
-    if not config.settings.smtp:
-        return letters.add
-    from sr_poll.remote.mail import Mailer
-
-    return resources.enter_context(
-        closing(Mailer(config.settings, credentials, letters, f"sr_work {config.name}"))
-    ).post

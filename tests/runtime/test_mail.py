@@ -2,7 +2,7 @@ import socket
 import ssl
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import pytest
 import trustme
@@ -11,11 +11,8 @@ from aiosmtpd.smtp import AuthResult
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.settings import Settings
 from sr_poll.errors import LoginRefused, RemoteError, Unreachable, Untrusted
-from sr_poll.remote.mail import Mailer, send
-from sr_poll.store.database import Database
-from sr_poll.store.mail_queue import MailQueue
+from sr_poll.runtime.mail import send
 from tests.rig.mail import MailServer
-from tests.rig.processes import free_port, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore:Session.login_data", "ignore:Requiring AUTH")
 OPS = ["ops@example.org"]
@@ -78,19 +75,3 @@ def test_a_server_that_trickles_meets_the_deadline(tmp_path):
         threading.Thread(target=trickle, daemon=True).start()
         settings = Settings(smtp=f"smtp://127.0.0.1:{listener.getsockname()[1]}", timeout=0.3)
         send(settings, credentials(tmp_path), OPS, "hello", "")
-
-
-def test_letters_outlast_an_absent_server_a_restart_and_a_bad_address(tmp_path, caplog):
-    port, letters = free_port(), MailQueue(Database(tmp_path / "state.db"))
-    details = Settings(smtp=f"smtp://127.0.0.1:{port}"), credentials(tmp_path), letters, "decode"
-    with closing(Mailer(*details, gather=60)) as mailer:
-        for number in range(150):
-            mailer.post(["nobody@example.org", *OPS], f"file {number} failed", "why")
-    caplog.clear()
-    with closing(Mailer(*details, gather=0)):
-        wait_until(lambda: "kept for another try" in caplog.text)
-        with MailServer(port) as server:
-            wait_until(lambda: [recipient for recipient, *_ in letters.waiting()] == ["nobody@example.org"])
-    (mail,) = server.mails
-    assert mail["Subject"] == "decode: file 0 failed (and 149 more)"
-    assert "file 99 failed" in mail.get_content() and "And 50 more" in mail.get_content()

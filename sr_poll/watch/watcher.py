@@ -1,31 +1,37 @@
 """Finding the files in the watched directories, by events and by scanning."""
 
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import islice
+from typing import NamedTuple
 
 from sr_poll.runtime.health import Health
-from sr_poll.store.items import Items
 from sr_poll.watch.fs_events import FsChange, FsEvent, FsEvents
 from sr_poll.watch.settle import SettlingFiles
 from sr_poll.watch.tree import WatchedTree
 
 
+class Found(NamedTuple):
+    path: str  # with `directories`, that of the directory which it is part of
+    whole: bool  # it was renamed into place
+    inode: int | None  # of a file that a scan found
+
+
 class Watcher:
-    """A scan goes a little at a time, so that a large tree holds up neither jobs nor the renewal of leases."""
+    """A scan goes a little at a time, so that a large tree holds up none of its caller's other work."""
 
     def __init__(
         self,
         tree: WatchedTree,
         events: FsEvents | None,
         settling: SettlingFiles,
-        items: Items,
         health: Health,
-        clock: Callable[[], float],
+        wants: Callable[[Found], bool] = lambda _: True,
     ) -> None:
-        self._tree, self._events, self._settling, self._health, self._clock = tree, events, settling, health, clock
-        self._items = items
+        """What it finds and `wants` goes to `settling`, which gives it up when it is whole."""
+        self._tree, self._events, self._settling, self._health, self._wants = tree, events, settling, health, wants
         self._scans: deque[Iterator[None]] = deque()
         self._roots: dict[str, tuple[int, int] | None] = {}
         self._rescan_at = 0.0
@@ -53,9 +59,9 @@ class Watcher:
 
     def listen(self) -> None:
         for event in self._events.read() if self._events else ():
-            self._heed(event)
+            self._handle(event)
 
-    def _heed(self, event: FsEvent) -> None:
+    def _handle(self, event: FsEvent) -> None:
         change, path, is_directory = event
         tree = self._tree
         if change is FsChange.OVERFLOW or path in tree.roots:
@@ -77,18 +83,21 @@ class Watcher:
         return False
 
     def _found(self, path: str, whole: bool, inode: int | None = None) -> None:
-        """A file that no step matches may be one on record, which a subscriber has kept under another name."""
         item = self._tree.item_path(path)
-        if self._tree.wants(item) or (item == path and (self._items.with_inode(inode) if inode else whole)):
-            self._settling.note(item, self._clock(), whole and item == path)
+        found = Found(path, whole, inode) if item == path else Found(item, False, None)
+        if self._wants(found):
+            self._settling.note(found.path, time.time(), found.whole)
         else:
             self._settling.writing(path, False)
 
     def _scan_all(self) -> Iterator[None]:
         self._problems.clear()
-        for root in self._roots:
-            yield from self._scan(root)
-        self._rescanning, self._rescan_at = False, self._clock() + self._tree.settings.rescan
+        try:
+            for root in self._roots:
+                yield from self._scan(root)
+        finally:
+            self._rescanning = False
+        self._rescan_at = time.time() + self._tree.settings.rescan
         self.troubled = bool(self._problems)
         if self._problems:
             self._health.failing("watch", "; ".join(islice(self._problems.values(), 3)))

@@ -1,0 +1,224 @@
+"""Delivers alerts and mail from one durable queue.
+
+Each is queued in the transaction that causes it, and removed once it is taken, so a crash can only repeat it. The
+senders read through the caller's own connection, which makes them wait for the end of that transaction.
+"""
+
+import json
+import logging
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from sr_poll import backoff
+from sr_poll.config.credentials import Credentials
+from sr_poll.config.model import Config
+from sr_poll.errors import Error, LoginRefused, RemoteError, StateError, Unreachable
+from sr_poll.model import HOUR
+from sr_poll.store.database import Database
+from sr_poll.store.notifications import Notification, Notifications
+from sr_poll.system.files import locked
+
+log = logging.getLogger(__name__)
+
+Alert = dict[str, Any]
+SendMail = Callable[[Sequence[str], str, str], None]
+
+RETRY = backoff.Backoff(1, 300)
+ALERT_LIFE = HOUR  # an older one gets one more try
+GATHER = 5.0  # seconds that mail waits for the rest of a burst
+QUIET = 60.0  # and that it waits after a digest
+MAIL_PATIENCE = 10.0
+MOST_IN_DIGEST = 100
+
+
+class Notifier:
+    """Safe from any thread. Only `close` waits for the network."""
+
+    def __init__(
+        self, config: Config, database: Database, credentials: Credentials, on_alert: Callable[[Alert], None] | None
+    ) -> None:
+        settings = self._settings = config.settings
+        self._credentials = credentials
+        wanted = {
+            "on_alert": on_alert,
+            "alert_email": self._mail_alert if settings.alert_email else None,
+            "alert_url": self._post_alert if settings.alert_url else None,
+        }
+        self._alerts = [_Alerts(config, database, name, deliver) for name, deliver in wanted.items() if deliver]
+        self._mail = _Digests(config, database, self._send_mail)
+
+    def resume(self) -> None:
+        """Send what an earlier run left."""
+        for channel in [*self._alerts, self._mail] if self._settings.smtp else self._alerts:
+            if channel.queue.waiting():
+                channel.wake()
+
+    def alert(self, alert: Alert) -> None:
+        """Joins the caller's transaction."""
+        for channel in self._alerts:
+            channel.queue.add([""], alert["state"], json.dumps(alert), time.time())
+            channel.wake()
+
+    def alert_from_memory(self, alert: Alert) -> None:
+        """For the one that says that the state cannot be written."""
+        for channel in self._alerts:
+            channel.unsaved.append(Notification(0, alert["state"], json.dumps(alert), time.time()))
+            channel.wake()
+
+    def mail(self, to: Iterable[str], subject: str, body: str) -> None:
+        """Joins the caller's transaction. A burst goes as one digest, and none is ever given up."""
+        self._mail.queue.add(to, subject, body, time.time())
+        if self._settings.smtp:
+            self._mail.wake()
+
+    def close(self) -> None:
+        """What waits gets one more try. What is left goes out after the next start."""
+        for channel in (*self._alerts, self._mail):
+            channel.closing.set()
+        for channel in self._alerts:
+            channel.join(None)
+        self._mail.join(MAIL_PATIENCE)
+
+    def _send_mail(self, to: Sequence[str], subject: str, body: str) -> None:
+        from sr_poll.runtime.mail import send
+
+        send(self._settings, self._credentials, to, subject, body)
+
+    def _mail_alert(self, alert: Alert) -> None:
+        self._send_mail(self._settings.alert_email, alert["text"].partition("\n")[0], alert["text"])
+
+    def _post_alert(self, alert: Alert) -> None:
+        from sr_poll.remote.http.webhook import post
+
+        post(self._settings.alert_url or "", alert, self._settings, self._credentials)
+
+
+class _Channel(ABC):
+    """Has a thread while anything waits, so that a dead mail server delays no webhook, and an idle feed costs none."""
+
+    def __init__(self, config: Config, database: Database, name: str, gather: float = 0, quiet: float = 0) -> None:
+        self.queue, self.closing = Notifications(database, name), threading.Event()
+        self._label, self._name, self._gather, self._quiet = config.label, name, gather, quiet
+        self._lock_file = Path(f"{database.path}-{name}")  # of several instances, one sends at a time
+        self._lock, self._has_news = threading.Lock(), False
+        self._thread: threading.Thread | None = None
+
+    def wake(self) -> None:
+        with self._lock:
+            self._has_news = True
+            if self._thread is None and not self.closing.is_set():
+                self._thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
+                self._thread.start()
+
+    def join(self, patience: float | None) -> None:
+        if thread := self._thread:
+            thread.join(patience)
+
+    @abstractmethod
+    def _send_waiting(self) -> None:
+        """All of it, or raise."""
+
+    def _serve(self) -> None:
+        failures = 0
+        while self._goes_on(failures > 0):
+            is_last = self.closing.wait(0 if failures else self._gather)
+            try:
+                self._send_waiting()
+                failures, pause = 0, self._quiet
+            except Exception as error:
+                failures += 1
+                pause = (backoff.LOGIN if isinstance(error, LoginRefused) else RETRY).delay(failures)
+                text, is_a_bug = "%s: %s is kept for another try: %s", not isinstance(error, Error | OSError)
+                log.warning(text, self._label, self._name, error, exc_info=is_a_bug)
+                if is_last:
+                    return
+            self.closing.wait(pause)
+
+    def _goes_on(self, has_failed: bool) -> bool:
+        with self._lock:
+            goes_on, self._has_news = self._has_news or has_failed, False
+            if not goes_on:
+                self._thread = None
+            return goes_on
+
+
+class _Alerts(_Channel):
+    """One by one, in their order."""
+
+    def __init__(self, config: Config, database: Database, name: str, deliver: Callable[[Alert], None]) -> None:
+        super().__init__(config, database, name)
+        self.unsaved: deque[Notification] = deque()
+        self._deliver = deliver
+        self._sent_up_to = 0  # on a full disk they stay in the queue, and must not go again and again
+
+    def _send_waiting(self) -> None:
+        while self.unsaved:
+            # It needs no lock, which a full disk may refuse. Those that are older go first if they can.
+            with suppress(StateError, OSError):
+                self._send_queued(before=self.unsaved[0].added)
+            self._send(self.unsaved[0])
+            self.unsaved.popleft()
+        self._send_queued(before=None)
+        self.queue.remove("", self._sent_up_to)
+
+    def _send_queued(self, before: float | None) -> None:
+        with locked(self._lock_file):
+            while (found := self.queue.oldest("", 1, self._sent_up_to)) and (not before or found[0].added <= before):
+                if not before and self.unsaved:
+                    return  # one has just come, and its wake brings us back
+                self._send(found[0])
+                self._sent_up_to = found[0].id
+                with suppress(StateError):
+                    self.queue.remove("", self._sent_up_to)
+
+    def _send(self, alert: Notification) -> None:
+        try:
+            self._deliver(json.loads(alert.body))
+        except Error as error:
+            if time.time() - alert.added < ALERT_LIFE:
+                raise
+            log.error("%s: %s: the alert `%s` is given up: %s", self._label, self._name, alert.subject, error)
+
+
+class _Digests(_Channel):
+    """All that waits for a recipient goes as one mail."""
+
+    def __init__(self, config: Config, database: Database, send: SendMail) -> None:
+        super().__init__(config, database, "email", GATHER, QUIET)
+        self._sender, self._send = f"sr_{config.program} {config.name}", send
+        self._sent_up_to: dict[str, int] = {}
+
+    def _send_waiting(self) -> None:
+        refusal = None
+        with locked(self._lock_file):
+            for recipient, newest in self._sent_up_to.items():  # before any more, in case the disk was full
+                self.queue.remove(recipient, newest)
+            for recipient, count, newest in self.queue.waiting():
+                first = self.queue.oldest(recipient, min(count, MOST_IN_DIGEST))
+                try:
+                    self._send([recipient], *_digest(self._sender, first, count))
+                except Unreachable:
+                    raise
+                except RemoteError as error:
+                    refusal = error  # one bad address must not hold up the others
+                else:
+                    self._sent_up_to[recipient] = newest
+                    self.queue.remove(recipient, newest)
+        if refusal:
+            raise refusal
+
+
+def _digest(sender: str, first: Sequence[Notification], count: int) -> tuple[str, str]:
+    """One subject and body for `count` mails."""
+    if count == 1:
+        return f"{sender}: {first[0].subject}", first[0].body
+    parts = [f"== {mail.subject}\n\n{mail.body}" for mail in first]
+    if count > len(first):
+        parts.append(f"And {count - len(first)} more, which are in the log.")
+    return f"{sender}: {first[0].subject} (and {count - 1} more)", "\n\n".join(parts)

@@ -1,0 +1,24 @@
+"""The facts that one module writes and another reads. Their names are in the state, so they cannot change."""
+
+from enum import StrEnum
+
+
+class Fact(StrEnum):
+    # From a command to a feed.
+    PASSES_ASKED = "now"
+    PAUSED_UNTIL = "paused_until"
+    # From a program to `status`.
+    PASS_STARTED_AT = "pass_started_at"  # None between passes
+    GOOD_PASS_AT = "good_pass_at"
+    FILES_TOTAL = "files_total"
+    ROLE = "role"  # in failover, or None
+    # Between a feed's passes and its failover.
+    NODE = "node"
+    COVERED = "covered"  # the time up to which passes have missed nothing
+    WATCHING = "watching"  # there is a record to compare a listing with
+    SHARED_AT = "shared_at"  # when the whole record last went to the other nodes; 0 has it go again
+
+
+def missing_for(topic: str) -> str:
+    """The names that a late batch lacks."""
+    return f"missing {topic}"
