@@ -164,7 +164,6 @@ class Announcer:
         self._patience = 0.0
         self._thread = threading.Thread(target=self._run, name=f"announce {config.label}", daemon=True)
         self._halted = False
-        self.idle_wait = IDLE_WAIT
         self.announced = 0
 
     def start(self) -> None:
@@ -208,7 +207,7 @@ class Announcer:
         failures = 0
         while True:
             self._woken.clear()
-            finishing, wait = self._give_up_at is not None, self.idle_wait
+            finishing, wait = self._give_up_at is not None, IDLE_WAIT
             try:
                 self._step(finishing)
                 failures = 0

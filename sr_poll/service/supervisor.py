@@ -42,7 +42,7 @@ class Supervisor:
 
     def run(self, on_up: Callable[[], None] = lambda: None) -> None:
         """Raises if the workers cannot start."""
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1):
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda number, _frame: self._events.put(number))
         try:
             self._boot(self._plan)
@@ -51,8 +51,6 @@ class Supervisor:
             while (event := self._next_event()) not in (signal.SIGTERM, signal.SIGINT):
                 if event == signal.SIGHUP:
                     self._reload()
-                elif event == signal.SIGUSR1:
-                    self._signal_all(event)
                 self._replace_the_dead()
                 self._write_notes()
         finally:
@@ -131,13 +129,9 @@ class Supervisor:
             self._pidfile.write_notes(notes)
             self._written = notes
 
-    def _signal_all(self, number: int) -> None:
-        for child in self._children.values():
-            if child.ready or number == signal.SIGTERM:  # until then it has no handlers
-                child.process.send_signal(number)
-
     def _stop_all(self) -> None:
-        self._signal_all(signal.SIGTERM)
+        for child in self._children.values():
+            child.process.terminate()
         deadline = time.monotonic() + self._plan.config.settings.timeout + STOP_MARGIN
         for child in self._children.values():
             if not child.ended.wait(max(0.0, deadline - time.monotonic())):

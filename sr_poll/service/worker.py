@@ -62,7 +62,7 @@ def run(plan: Plan, control: Control) -> bool:
 def _obey_signals(control: Control) -> None:
     """Handlers only queue: they may interrupt a thread that holds a lock."""
     signals: SimpleQueue[int] = SimpleQueue()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGHUP):
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda number, _frame: signals.put(number))
 
     def obey() -> None:

@@ -35,7 +35,7 @@ class Pidfile:
 
     def claim(self) -> int:
         """Returns the lock's descriptor. Whoever inherits it holds the lock too."""
-        _survive_orders()
+        _survive_signals()
         return self._lock(str(os.getpid()))
 
     @contextmanager
@@ -102,8 +102,8 @@ class Pidfile:
         return any(file.path == os.path.realpath(self._pid_file) for file in open_files)
 
 
-def _survive_orders() -> None:
-    """Commands signal whoever holds the lock, and by default these signals kill."""
+def _survive_signals() -> None:
+    """`reload` signals whoever holds the lock, as other commands of 0.1.0 do. By default these signals kill."""
     for number in (signal.SIGUSR1, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda _number, _frame: None)  # programs that we run would inherit SIG_IGN
