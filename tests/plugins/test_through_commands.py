@@ -107,6 +107,26 @@ def test_a_do_poll_that_hangs_holds_up_neither_its_posts_nor_the_stop(site, loca
     assert stopped.exists()
 
 
+def test_a_file_that_waits_for_on_post_behind_a_hung_do_poll_outlasts_the_stop(site, local, tmp_path):
+    put(site.root, "early")
+    inbox, hung = tmp_path / "in", tmp_path / "hung"
+    body = f"""
+        if not os.path.exists({str(hung)!r}):
+            parent.post(None, parent.destination, '{site.path}/early')
+            open({str(hung)!r}, 'w')
+            time.sleep(3600)
+    """
+    fetch = subscriber(site, local, inbox)
+    feed = poller(site, local, old_style("do_poll", body), old_style("on_post", "return True"))
+    with feed.foreground() as service:
+        feed.wait(hung.exists)
+        service.process.terminate()
+        assert service.process.wait(60) == 0
+    feed.run("once")
+    fetch.run("once")
+    assert tree(inbox) == tree(site.root)
+
+
 def test_on_post_and_the_header_options_shape_the_message(source, amqp):
     for name in ("kept", "vetoed"):
         put(source.root, name)
