@@ -2,8 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 
 from sr_poll.config.model import Config
@@ -44,14 +43,20 @@ class Deliverer(ABC):
         """Break off what is under way. Those tasks are still handed back and finished. May be called twice."""
 
 
-@contextmanager
-def attempt(task: Task) -> Iterator[None]:
-    """A block of work on one task, which fails if the block raises."""
-    current_task.set(task)
-    try:
-        yield
-    except Exception as error:
-        task.fail(error)
+class attempt:
+    """A block of work on one task, which fails if the block raises. A generator would cost several times as much."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+
+    def __enter__(self) -> None:
+        current_task.set(self._task)
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> bool:
+        if isinstance(error, Exception):
+            self._task.fail(error)
+            return True
+        return False
 
 
 class PassOn(Deliverer):

@@ -19,19 +19,17 @@ class PathOrder:
     def join(self, task: Task) -> bool:
         """Whether it may start now."""
         own = {task.placement.target, task.other.target} if task.other else {task.placement.target}
-        paths = own | {
-            directory
-            for directories in self._directories.values()
-            for directory in directories
-            if any(is_inside(path, directory) for path in own)
-        }
+        paths = set(own)
+        for directories in self._directories.values():
+            paths.update(directory for directory in directories if any(is_inside(path, directory) for path in own))
         if task.announcement.operation in OF_WHOLE_DIRECTORIES:
             paths |= {path for path in self._lines if any(is_inside(path, directory) for directory in own)}
             self._directories[task] = own
         self._paths[task] = paths
+        is_first = self._lines.keys().isdisjoint(paths)
         for path in paths:
             self._lines.setdefault(path, deque()).append(task)
-        return self._is_first(task)
+        return is_first
 
     def leave(self, task: Task) -> list[Task]:
         """Returns those that may start now."""
@@ -44,7 +42,4 @@ class PathOrder:
                 next_up.add(line[0])
             else:
                 del self._lines[path]
-        return list(filter(self._is_first, next_up))
-
-    def _is_first(self, task: Task) -> bool:
-        return all(self._lines[path][0] is task for path in self._paths[task])
+        return [each for each in next_up if all(self._lines[path][0] is each for path in self._paths[each])]

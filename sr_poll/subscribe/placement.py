@@ -33,7 +33,8 @@ def place(
     path = (rule.rename and patterns.expand(rule.rename, now)) or announcement.rename or announcement.path
     if path.endswith("/") and path is not announcement.path:
         path += announced[-1]
-    *directories, name = _pieces(_stripped(path, rule.strip)) or announced[-1:]
+    is_as_announced = path is announcement.path and not rule.strip
+    *directories, name = announced if is_as_announced else _pieces(_stripped(path, rule.strip)) or announced[-1:]
     if rule.flatten != "/":
         directories, name = [], rule.flatten.join([*directories, name])
     if rule.file_option:

@@ -1,6 +1,5 @@
 """One message, or one job, on its way through the pipeline, and the states that it can be in."""
 
-import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -112,17 +111,7 @@ class Task:
         displaced: str | None = None,
     ) -> Receipt:
         announcement, url = self.announcement, self.announcement.url
-        return Receipt(
-            target=target,
-            name=posixpath.basename(self.remote_path),
-            url=url,
-            path=self.remote_path,
-            outcome=outcome,
-            at=now,
-            published=announcement.published,
-            size=size,
-            checksum=checksum,
-            mtime=mtime or announcement.mtime,
-            identity=None if self.source == url or self.source == canonical(url) else self.source,
-            displaced=displaced,
-        )
+        name, mtime = self.remote_path.rpartition("/")[2], mtime or announcement.mtime
+        identity = None if self.source == url or self.source == canonical(url) else self.source
+        facts = announcement.published, size, checksum, mtime, identity, displaced
+        return Receipt(target, name, url, self.remote_path, outcome, now, *facts)

@@ -35,6 +35,7 @@ class Fetcher:
         """`done` is called, on any thread, when a transfer has its bytes or its error."""
         self._settings, self._pool, self._hooks, self._receipts, self._done = settings, pool, hooks, receipts, done
         self._own_method = SUM_METHODS.get(settings.sum) if reposts else None
+        self._has_plugins = hooks.has("do_download") or hooks.has("do_get")
         self._prepared: list[tuple[Transfer, RemoteFile]] = []
         self._verifier = Verifier(settings)
         self._made: set[tuple[str, str]] = set()  # the directories of those, checked a moment ago
@@ -70,9 +71,9 @@ class Fetcher:
             future.cancel()
 
     def _open(self, task: Task) -> Partial:
-        settings, (root, target, *_) = self._settings, task.placement
+        settings, root, target = self._settings, task.placement.root, task.placement.target
         path = temporary_path(target, settings.inflight)
-        if (place := (root, os.path.dirname(target))) not in self._made:
+        if (place := (root, target.rpartition("/")[0])) not in self._made:
             directories.make_parent(target, root, settings.chmod_dir)
             self._made.add(place)
         if settings.inflight.endswith("/"):
@@ -86,7 +87,7 @@ class Fetcher:
             raise Busy from None
 
     def _by_plugin(self, announcement: Announcement, partial: Partial) -> bool:
-        if not self._hooks.downloads(announcement.base_url.partition(":")[0].lower()):
+        if not (self._has_plugins and self._hooks.downloads(announcement.base_url.partition(":")[0].lower())):
             return False
         partial.begin(None, 0)
         return self._hooks.download(announcement, partial.path)

@@ -26,10 +26,10 @@ WORTH_KEEPING = 1 << 20
 
 def temporary_path(target: str, inflight: str) -> str:
     """In the form that `inflight` asks for, and marked, so that it is never the name of a real file."""
-    directory, name = os.path.split(target)
+    directory, _, name = target.rpartition("/")
     stem = f"{to_text(to_bytes(name)[:LONGEST_STEM])}{TEMPORARY}{zlib.crc32(to_bytes(target)):08x}"
     if inflight.endswith("/"):
-        return os.path.join(directory, inflight, stem)
+        return os.path.join(directory or "/", inflight, stem)
     suffix = inflight if inflight.startswith(".") and inflight != "." else ""
     return f"{directory}/.{stem}{suffix}"
 
@@ -112,8 +112,9 @@ class Partial:
         """After the rename."""
         with suppress(OSError):  # it has been synced, so there is nothing left to go wrong
             os.close(self.descriptor)
-        with suppress(StateError):
-            self._forget()
+        if self._on_record:
+            with suppress(StateError):
+                self._forget()
 
     def abandon(self, keep: bool) -> None:
         """`keep` leaves a large beginning for the next try to continue from."""

@@ -1,5 +1,6 @@
 """From an announcement to the request for its file."""
 
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
@@ -19,22 +20,33 @@ class RemoteFile(NamedTuple):
 
 
 def remote_file(announcement: Announcement, pool: Pool, settings: Settings) -> RemoteFile:
-    base = urlsplit(announcement.base_url)
+    scheme, prefix, query = _parts(announcement.base_url)
     path = "/" + (announcement.fetch_path or announcement.path).lstrip("/")
-    prefix = unquote(base.path, errors="surrogateescape").rstrip("/")
     # Sarracenia v2 announces whole paths on FTP and SFTP, whatever path its base URL has.
-    if not (base.scheme in ("ftp", "ftps", "sftp") and is_inside(path, prefix or "/")):
+    if prefix and not (scheme in ("ftp", "ftps", "sftp") and is_inside(path, prefix)):
         path = prefix + path
-    if base.scheme == "file":
+    if scheme == "file":
         path = _local(path, settings.base_dir)
     # With the directory, since credentials.conf may have a login for each part of a web site.
-    login_path = quote(to_bytes(path.rpartition("/")[0])) if base.scheme.startswith("http") else ""
+    url = _site_url(announcement.base_url, path.rpartition("/")[0] if scheme.startswith("http") else "")
     via = announcement.headers.get("linked_from")  # the server whose listing pointed here
     try:
-        site = pool.site(base._replace(path=login_path + "/", query="").geturl(), settings, via=via and str(via))
+        site = pool.site(url, settings, via=via and str(via))
     except Unsupported as error:
         raise BadMessage(str(error)) from error
-    return RemoteFile(site, path, "&".join(filter(None, (base.query, announcement.fetch_query))) or None)
+    return RemoteFile(site, path, "&".join(filter(None, (query, announcement.fetch_query))) or None)
+
+
+@lru_cache(maxsize=256)
+def _parts(base_url: str) -> tuple[str, str, str]:
+    """Its scheme, its path and its query."""
+    base = urlsplit(base_url)
+    return base.scheme, unquote(base.path, errors="surrogateescape").rstrip("/"), base.query
+
+
+@lru_cache(maxsize=256)
+def _site_url(base_url: str, directory: str) -> str:
+    return urlsplit(base_url)._replace(path=quote(to_bytes(directory)) + "/", query="").geturl()
 
 
 def _local(path: str, root: str | None) -> str:
