@@ -18,33 +18,39 @@ from sr_poll.system.files import sync, sync_path
 
 
 class Committer:
-    def __init__(self, config: Config, database: Database, names: LocalNames, done: Done) -> None:
-        self._settings, self._database, self._names, self._done = config.settings, database, names, done
+    def __init__(self, config: Config, database: Database, names: LocalNames) -> None:
+        self._settings, self._database, self._names = config.settings, database, names
         self._receipts = Receipts(database)
-        self._queue: SimpleQueue[Transfer] = SimpleQueue()
-        threading.Thread(target=self._run, name="commit", daemon=True).start()
 
-    def take(self, transfer: Transfer) -> None:
-        """From any thread. One that has an error only gives up its temporary file."""
-        self._queue.put(transfer)
-
-    def _run(self) -> None:
-        while True:
-            transfers = [self._queue.get()]
-            while not self._queue.empty():
-                transfers.append(self._queue.get())
-            try:
-                self._commit([transfer for transfer in transfers if transfer.error is None])
-            except Exception as error:
-                for transfer in transfers:
-                    transfer.error = transfer.error or error
+    def commit(self, transfers: Sequence[Transfer]) -> None:
+        """Each is stored, or has an error. One that came with an error only gives up its temporary file."""
+        try:
+            self._commit([transfer for transfer in transfers if transfer.error is None])
+        except Exception as error:
+            for transfer in transfers:
+                transfer.error = transfer.error or error
+        finally:
             for transfer in transfers:
                 partial, transfer.partial = transfer.partial, None
                 if partial and transfer.stored:
                     partial.close()
                 elif partial:
                     partial.abandon(keep=transfer.fetched is None and not isinstance(transfer.error, OSError))
-            self._done([transfer.task for transfer in transfers])
+
+    def in_background(self, done: Done) -> Callable[[Transfer], None]:
+        """Starts a thread that commits all that have come meanwhile. Returns how to give it one, from any thread."""
+        queue: SimpleQueue[Transfer] = SimpleQueue()
+
+        def run() -> None:
+            while True:
+                transfers = [queue.get()]
+                while not queue.empty():
+                    transfers.append(queue.get())
+                self.commit(transfers)
+                done([transfer.task for transfer in transfers])
+
+        threading.Thread(target=run, name="commit", daemon=True).start()
+        return queue.put
 
     def _commit(self, transfers: Sequence[Transfer]) -> None:
         destinations: dict[Transfer, str] = {}

@@ -41,8 +41,8 @@ class Downloader(Deliverer):
         self._rules, self._sweeps = config.rules, control.is_first and not control.once
         self._settings, self._database, self._pool, self._done = config.settings, database, pool, done
         self._receipts, self._names = Receipts(database), LocalNames(config, database)
-        committer = Committer(config, database, self._names, done)
-        self._fetcher = Fetcher(config.settings, pool, hooks, self._receipts, config.relays, committer.take)
+        commit = Committer(config, database, self._names).in_background(done)
+        self._fetcher = Fetcher(config.settings, pool, hooks, self._receipts, config.relays, commit)
         self._after_download = AfterDownload(config, hooks, self._receipts, offer)
         self._transfers: dict[Task, Transfer] = {}
         self._look_at = self._sweep_at = 0.0
