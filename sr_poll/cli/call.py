@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from sr_poll.cli.actions import ACTIONS, command_of
 from sr_poll.cli.output import complain
-from sr_poll.cli.targets import Target
+from sr_poll.cli.targets import ConfigRef
 from sr_poll.config import owner, search
 from sr_poll.errors import ConfigError, Error
 from sr_poll.system import places
@@ -23,7 +23,7 @@ class Call(NamedTuple):
     flags: Sequence[tuple[str, str]]  # settings, which beat the file
     options: Mapping[str, str]  # the action's own; a switch has the value ""
     over_all: bool  # the command is `sr`
-    targets: Sequence[Target] = ()  # every config of the command line
+    targets: Sequence[ConfigRef] = ()  # every config of the command line
     named: bool = True  # CONFIG was given, and is not merely one of all
 
     @property
@@ -67,11 +67,13 @@ class Call(NamedTuple):
     def known_name(self) -> str:
         """The name that its state is under, without reading it. A misspelt name is not a stopped service."""
         word = self.words[0]
+        if not self.named:  # it is one of all the states, whoever's it is
+            return os.path.basename(word)
         name = search.config_name(word)
         state_dir = places.state_dir(self.program, name)
         if not state_dir.exists():
             search.find_config(self.program, word)
-        elif self.named:  # else it is one of all the states, whoever's it is
+        else:
             found = search.configs_at(self.program, word)
             is_a_path = str(Path(word).parent) not in (".", self.program)
             if is_a_path or (found and owner.owner(state_dir)):

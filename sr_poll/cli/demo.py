@@ -34,21 +34,21 @@ class _QuietFiles(SimpleHTTPRequestHandler):
 def demo(call: Call) -> int:
     broker = next((value for name, value in call.flags if name in ("broker", "b")), "local:")
     with tempfile.TemporaryDirectory(prefix="sr_poll-demo-") as scratch, ExitStack() as running:
-        stage = _Stage(Path(scratch))
-        stage.put("radar/CASBV_0000.gif", 48_000)
-        stage.put("radar/notes.tmp", 10)
-        stage.put("gribs/model 00Z #1.grib2", 2_500_000)
-        url = running.enter_context(_served(stage.partner))
-        stage.write_configs(broker, url)
+        chain = _Demo(Path(scratch))
+        chain.put("radar/CASBV_0000.gif", 48_000)
+        chain.put("radar/notes.tmp", 10)
+        chain.put("gribs/model 00Z #1.grib2", 2_500_000)
+        url = running.enter_context(_served(chain.partner))
+        chain.write_configs(broker, url)
         say(f"A partner offers files at {url}. The poller's config:")
-        for line in stage.configs["poll"].read_text().splitlines()[2:]:
+        for line in chain.configs["poll"].read_text().splitlines()[2:]:
             say(f"    {line}")
         for program in ("poll", "subscribe"):
-            stage.run(program, "setup")
-            running.callback(stage.run, program, "cleanup", "--force")
+            chain.run(program, "setup")
+            running.callback(chain.run, program, "cleanup", "--force")
         for program in ("work", "subscribe", "poll"):
-            running.enter_context(stage.running(program))
-        _act(stage)
+            running.enter_context(chain.running(program))
+        _act(chain)
     _heading("Done: every file arrived byte for byte, and was processed. Try your own partner: sr_poll probe URL")
     return 0
 
@@ -58,25 +58,25 @@ def _heading(text: str) -> None:
     say(text)
 
 
-def _act(stage: "_Stage") -> None:
+def _act(chain: "_Demo") -> None:
     _heading("1. The first pass finds what is there, and waits 2 s to see it hold still.")
-    stage.await_delivery()
+    chain.await_delivery()
     _heading("2. The partner adds a file.")
-    stage.put("radar/CASBV_0010.gif", 51_000)
-    stage.await_delivery()
+    chain.put("radar/CASBV_0010.gif", 51_000)
+    chain.await_delivery()
     _heading("3. The partner rewrites a file, at the same size.")
-    stage.put("radar/CASBV_0000.gif", 48_000)
-    stage.await_delivery()
+    chain.put("radar/CASBV_0000.gif", 48_000)
+    chain.await_delivery()
     _heading("4. Why was notes.tmp not sent?   $ sr_poll why partner notes.tmp")
-    say("   " + stage.run("poll", "why", "notes.tmp").strip())
+    say("   " + chain.run("poll", "why", "notes.tmp").strip())
     _heading("5. sr_work has run a step on each download:")
-    report = stage.root / "report"
-    stage.wait(lambda: report.exists() and len(report.read_text().splitlines()) >= 4)
+    report = chain.root / "report"
+    chain.wait(lambda: report.exists() and len(report.read_text().splitlines()) >= 4)
     for line in report.read_text().splitlines():
         say(f"   {line}")
 
 
-class _Stage:
+class _Demo:
     def __init__(self, root: Path) -> None:
         self.root, self.partner, self.inbox = root, root / "partner", root / "inbox"
         self.configs = {"poll": root / "partner.conf", "subscribe": root / "fetch.conf", "work": root / "measure.yaml"}

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from sr_poll.cli.call import Call
 from sr_poll.cli.output import progress, say
-from sr_poll.cli.targets import Target
+from sr_poll.cli.targets import ConfigRef
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
 from sr_poll.config.programs import PROGRAMS
@@ -32,7 +32,7 @@ def once(call: Call) -> int:
         if child := os.fork():
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
             return status if status >= 0 else 1
-        sys.exit(call._replace(words=[], targets=[Target(call.program, call.words[0])]).for_each(once))
+        sys.exit(call._replace(words=[], targets=[ConfigRef(call.program, call.words[0])]).for_each(once))
     plan = _plan(call)
     config, control = plan.config, Control(once=True)
     pidfile = Pidfile(config.state_dir)

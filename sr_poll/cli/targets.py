@@ -14,7 +14,7 @@ from sr_poll.operations.status import abandoned_names, known_names
 from sr_poll.system import places
 
 
-class Target(NamedTuple):
+class ConfigRef(NamedTuple):
     program: str
     word: str  # a name or a path, as the program's own command takes it
     named: bool = True  # and not merely one of all, or of those that fit a pattern
@@ -36,10 +36,10 @@ def split(action: Action, words: list[str], over_all: bool) -> tuple[list[str], 
 
 def choose(
     program: str | None, name: str, action: Action, words: list[str], rest: list[str]
-) -> tuple[list[Target], list[ConfigError]]:
+) -> tuple[list[ConfigRef], list[ConfigError]]:
     """A word that stands for nothing is an error, and does not keep the others from their turn."""
     if program and words:
-        return [Target(program, word) for word in words], []
+        return [ConfigRef(program, word) for word in words], []
     if program:
         return _all([program], action), []
     found, errors = [] if words else _all(action.programs, action), []
@@ -56,7 +56,7 @@ def choose(
     return sorted(found, key=_place_on_the_way, reverse=action.readers_first), errors
 
 
-def _meaning(word: str, name: str, action: Action) -> list[Target]:
+def _meaning(word: str, name: str, action: Action) -> list[ConfigRef]:
     head, slash, tail = word.rstrip("/").partition("/")
     if program := _program_named(head):
         word = f"{program}/{tail}"
@@ -75,17 +75,17 @@ def _meaning(word: str, name: str, action: Action) -> list[Target]:
             return fitting
         raise ConfigError(f"no config fits {word}; `sr list` shows all")
     if program:
-        return [Target(program, word)]
+        return [ConfigRef(program, word)]
     program = _program_of_name(tail, name, action)
-    return [Target(program, f"{program}/{tail}")]
+    return [ConfigRef(program, f"{program}/{tail}")]
 
 
-def _all(programs: Sequence[str], action: Action) -> list[Target]:
+def _all(programs: Sequence[str], action: Action) -> list[ConfigRef]:
     found = []
     for program in programs:
         names = known_names(program) if action.by_state else search.config_names(program)
         abandoned = abandoned_names(program) if action.with_abandoned else []
-        found += [Target(program, each, named=False) for each in sorted({*names, *abandoned})]
+        found += [ConfigRef(program, each, named=False) for each in sorted({*names, *abandoned})]
     if not found and not action.by_state:
         within = "{" + ",".join(programs) + "}" if programs[1:] else programs[0]
         raise ConfigError(f"there is no config in {places.config_root() / within}")
@@ -131,11 +131,11 @@ def _program_of_path(path: Path, name: str, action: Action) -> str:
     raise ConfigError(f"cannot tell which program {path} is for; run it as in `sr_{action.programs[0]} {name} PATH`")
 
 
-def _identity(target: Target) -> object:
+def _identity(target: ConfigRef) -> object:
     return target.program, tuple(search.configs_at(target.program, target.word)) or target.word
 
 
-def _place_on_the_way(target: Target) -> tuple[bool, bool, bool]:
+def _place_on_the_way(target: ConfigRef) -> tuple[bool, bool, bool]:
     """Of a file: announced, relayed, downloaded, processed."""
     traits = PROGRAMS[target.program]
     return traits.processes, traits.consumes, not traits.relays

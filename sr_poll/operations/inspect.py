@@ -1,4 +1,7 @@
-"""Questions that need a config or the server: is it sound, what is there, and why a file was or was not sent."""
+"""Questions that need a config or the server: is it sound, what is there, and why a file was or was not sent.
+
+Each imports what only it needs, so that `ls` starts quickly.
+"""
 
 import os
 import posixpath
@@ -7,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sr_poll.config.credentials import Credentials
-from sr_poll.config.describe import describe
 from sr_poll.config.load import bare_config
 from sr_poll.config.model import Config
 from sr_poll.config.rules import Matcher
@@ -16,8 +18,6 @@ from sr_poll.errors import ConfigError, RemoteError, Unsupported
 from sr_poll.model import Listing
 from sr_poll.operations.history import MOST, Answer, fits, on_record, path_in
 from sr_poll.operations.words import moment
-from sr_poll.service.daemon import load_plan
-from sr_poll.service.worker import prepare_process
 from sr_poll.store.database import Database
 from sr_poll.store.journal import Journal
 from sr_poll.store.sightings import Sightings
@@ -28,8 +28,10 @@ if TYPE_CHECKING:
 
 def check(program: str, name: str, flags: Sequence[tuple[str, str]] = ()) -> dict[str, Any]:
     """The config as it is understood, or ConfigError. It loads the plugins, and uses no network."""
+    from sr_poll.config.describe import describe
     from sr_poll.hooks import Hooks
     from sr_poll.remote.pool import SCHEMES
+    from sr_poll.service.daemon import load_plan
 
     whole = load_plan(program, name, flags, writing=False).config
     for config in whole.members:
@@ -72,6 +74,7 @@ def probe(url: str, flags: Sequence[tuple[str, str]] = ()) -> "ProbeReport":
 
 def why_among(feeds: Sequence[Config], name_or_url: str) -> Iterator[tuple[Config, Answer]]:
     """No need to ask two hundred servers if one feed has it on record."""
+    from sr_poll.service.worker import prepare_process
 
     def has_it(config: Config) -> bool:
         with Database(config.state_file, read_only=True) as database:

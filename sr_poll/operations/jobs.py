@@ -35,6 +35,13 @@ def find(
         return Jobs(database).find(status, step, file, limit), Jobs(database).counts()
 
 
+def newest_of_each(feed: StateOwner, statuses: Sequence[str], limit: int) -> tuple[list[Job], dict[str, int]]:
+    """As `find`, but many of one status do not hide those of another."""
+    with reading(feed) as database:
+        queue = Jobs(database)
+        return [job for status in statuses for job in queue.find(status, limit=limit)], queue.counts()
+
+
 def with_log(feed: StateOwner, id: int) -> tuple[Job, list[LogLine]] | None:
     with reading(feed) as database:
         job = Jobs(database).get(id)

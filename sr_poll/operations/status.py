@@ -77,7 +77,7 @@ def installed(program: str, name: str) -> Installed:
     pidfile = Pidfile(places.state_dir(program, name))
     if pidfile.pid() is not None:
         return Installed(name, True, pidfile.notes().get("config"))
-    return Installed(name, False, str(search.find_config(program, f"{program}/{name}")))
+    return Installed(name, False, next(map(str, search.configs_at(program, f"{program}/{name}")), None))
 
 
 def known_names(program: str) -> list[str]:

@@ -9,11 +9,11 @@ from flask import Blueprint, Response, abort, current_app, jsonify, make_respons
 
 from sr_poll.errors import StateError
 from sr_poll.operations.history import Search
-from sr_poll.operations.jobs import job_as_json, with_log
+from sr_poll.operations.jobs import job_as_json, newest_of_each, with_log
 from sr_poll.operations.redaction import redacted
 from sr_poll.operations.status import Summary, reading
 from sr_poll.operations.words import moment
-from sr_poll.store.jobs import STATUSES, Job, Jobs, LogLine
+from sr_poll.store.jobs import STATUSES, Job, LogLine
 from sr_poll.store.journal import Arrival, Journal, Period
 from sr_poll.web import charts
 from sr_poll.web.board import Board, tally
@@ -105,11 +105,9 @@ def jobs(program: str = "", label: str = "") -> Response:
     rows: list[tuple[Summary, Job]] = []
     for feed in [only] if only else [feed for feed in board().feeds() if feed.traits.has_jobs]:
         try:
-            with reading(feed) as database:
-                queue = Jobs(database)
-                for name, count in queue.counts().items():
-                    counts[name] += count
-                    rows += [(feed, job) for job in queue.find(name, limit=MOST_JOBS)] if status in (None, name) else []
+            found, its_counts = newest_of_each(feed, [status] if status else STATUSES, MOST_JOBS)
+            rows += [(feed, job) for job in found]
+            counts = {name: count + its_counts[name] for name, count in counts.items()}
         except StateError as error:
             problems.append(str(error))
     rows = sorted(rows, key=lambda row: _place_in_list(row[1]))[:MOST_JOBS]

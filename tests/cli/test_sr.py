@@ -127,6 +127,11 @@ def test_what_names_no_config_is_refused(chain, sr, tmp_path):
     assert names(sr("stop", "radar", "copy", expect=2).out) == ["work/copy"]
 
 
+def test_a_config_in_doubt_hides_no_other(chain, sr):
+    Program("poll", "radar", "{}", suffix=".yaml")
+    assert names(sr("status", expect=3).out) == names(sr("list").out) == ["poll/radar", "subscribe/radar", "work/copy"]
+
+
 def test_actions_take_their_words_and_options(chain, sr, tmp_path):
     assert "paused until 20" in sr("pause", "radar", "1h").out  # only a poller can be paused
     assert json.loads(sr("status", "poll", "--json", expect=3).out)["paused_until"]
