@@ -12,6 +12,7 @@ from sr_poll.cli.actions import Action, actions_of, command_of, usage
 from sr_poll.cli.call import Call, report_failure
 from sr_poll.config.programs import ALL, PROGRAMS
 from sr_poll.errors import ConfigError, Error
+from sr_poll.system import collector
 
 
 def __getattr__(name: str) -> Callable[[], int]:
@@ -24,7 +25,7 @@ def __getattr__(name: str) -> Callable[[], int]:
 
 def main(program: str | None, argv: list[str]) -> int:
     """With no program, this is `sr`."""
-    gc.set_threshold(100_000, 5, 5)  # imports and listings make many objects, and little garbage
+    collector.relax()
     try:
         status = _run(program, argv)
         sys.stdout.flush()

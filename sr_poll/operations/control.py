@@ -11,6 +11,7 @@ from pathlib import Path
 from sr_poll.errors import Error
 from sr_poll.operations.status import StateOwner
 from sr_poll.store.database import Database
+from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
 from sr_poll.store.outbox import Outbox
 from sr_poll.store.record import FileHistory, Record
@@ -53,14 +54,14 @@ def ask_to_stop(feed: StateOwner) -> bool:
 
 def poll_now(feed: StateOwner) -> None:
     with changing(feed) as database:
-        Facts(database).add("now", 1)
+        Facts(database).add(Fact.PASSES_ASKED, 1)
 
 
 def pause(feed: StateOwner, seconds: float | None) -> float:
     """Returns until when. 0 seconds ends a pause."""
     until = FOR_EVER if seconds is None else min(FOR_EVER, time.time() + seconds) if seconds else 0
     with changing(feed) as database:
-        Facts(database).set("paused_until", until)
+        Facts(database).set(Fact.PAUSED_UNTIL, until)
     return until
 
 

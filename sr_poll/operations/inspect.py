@@ -29,17 +29,17 @@ if TYPE_CHECKING:
 def check(program: str, name: str, flags: Sequence[tuple[str, str]] = ()) -> dict[str, Any]:
     """The config as it is understood, or ConfigError. It loads the plugins, and uses no network."""
     from sr_poll.config.describe import describe
+    from sr_poll.config.values import SOURCE_SCHEMES
     from sr_poll.hooks import Hooks
-    from sr_poll.remote.pool import SCHEMES
     from sr_poll.service.daemon import load_plan
 
     whole = load_plan(program, name, flags, writing=False).config
     for config in whole.members:
         os.environ.update(config.environment)
         hooks, scheme = Hooks(config, Credentials()), config.settings.destination.partition(":")[0].lower()
-        if config.traits.polls and scheme not in SCHEMES and not hooks.polls(scheme):
+        if config.traits.polls and scheme not in SOURCE_SCHEMES and not hooks.polls(scheme):
             where = config.origins.get("destination", config.path)
-            raise ConfigError(f"{where}: {scheme}: needs a do_poll plugin; built in are {', '.join(SCHEMES)}")
+            raise ConfigError(f"{where}: {scheme}: needs a do_poll plugin; built in are {', '.join(SOURCE_SCHEMES)}")
     return describe(whole, time.time())
 
 

@@ -26,6 +26,7 @@ from sr_poll.poll.failover import node_queue
 from sr_poll.runtime.announcer import post_exchanges
 from sr_poll.runtime.health import Health
 from sr_poll.store.database import Database
+from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
 from sr_poll.subscribe import former_queues, subscription
 from sr_poll.system import places
@@ -178,7 +179,7 @@ def _delete_exchanges(config: Config, force: bool) -> Iterator[ResourceChange]:
     with _connected(config, config.settings.post_broker) as broker:
         if config.traits.polls and (config.settings.failover or config.settings.vip):
             with Database(config.state_file, read_only=True) as database:
-                queue = node_queue(config, Credentials(), Facts(database).get("node", ""))
+                queue = node_queue(config, Credentials(), Facts(database).get(Fact.NODE, ""))
             broker.delete_queue(queue.name, True)  # a node that comes back is sent the whole record
             exchanges.append(queue.bindings[0].exchange)
         for name in exchanges:

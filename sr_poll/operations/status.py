@@ -10,6 +10,7 @@ from sr_poll.errors import StateError
 from sr_poll.model import HOUR
 from sr_poll.operations.words import moment, span
 from sr_poll.store.database import Database
+from sr_poll.store.fact_names import Fact, missing_for
 from sr_poll.store.facts import Facts
 from sr_poll.store.jobs import Jobs
 from sr_poll.store.journal import Journal, Trouble, overall, unwritable_mark
@@ -155,22 +156,22 @@ def _with_state(summary: Summary) -> Summary:
     with Database(path, read_only=True) as database:
         facts, journal, outbox, jobs = Facts(database), Journal(database), Outbox(database), Jobs(database).counts()
         troubles = summary.troubles + journal.troubles()
-        if summary.pid and (started := facts.get("pass_started_at")) and now - started > LONGEST_PASS:
+        if summary.pid and (started := facts.get(Fact.PASS_STARTED_AT)) and now - started > LONGEST_PASS:
             troubles.append(Trouble("pass", "failing", f"a pass has been going for over {span(LONGEST_PASS)}", started))
         newest = journal.recent_files(1)
-        paused_until = facts.get("paused_until", 0)
+        paused_until = facts.get(Fact.PAUSED_UNTIL, 0)
         return summary._replace(
             troubles=troubles,
-            role=facts.get("role") if summary.pid else None,
+            role=facts.get(Fact.ROLE) if summary.pid else None,
             paused_until=paused_until if paused_until > now else None,
-            good_pass_at=facts.get("good_pass_at"),
+            good_pass_at=facts.get(Fact.GOOD_PASS_AT),
             new_file_at=newest[0][0] if newest else None,
             new_file=newest[0][1].name if newest else None,
-            files_total=facts.get("files_total", 0),
+            files_total=facts.get(Fact.FILES_TOTAL, 0),
             backlog=outbox.backlog() + jobs["pending"] + jobs["running"],
             held=outbox.held(),
             failed=outbox.failed() + jobs["failed"],
-            missing=tuple(name for trouble in troubles for name in facts.get(f"missing {trouble.topic}", ())),
+            missing=tuple(name for trouble in troubles for name in facts.get(missing_for(trouble.topic), ())),
         )
 
 

@@ -19,6 +19,7 @@ from sr_poll.poll.result import PassResult, cut_short
 from sr_poll.poll.scan import Scan
 from sr_poll.remote.pool import Pool
 from sr_poll.store.database import Database
+from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
 from sr_poll.store.record import Known, Record
 from sr_poll.system.files import is_inside
@@ -112,10 +113,10 @@ class Inspection:
 
         facts = Facts(self._database)
         if before is not None:  # dated directories since then are caught up, as after any stop
-            facts.set("covered", min(before, facts.get("covered", before)))
+            facts.set(Fact.COVERED, min(before, facts.get(Fact.COVERED, before)))
         result = self.look(None, take)
         result.new = recorded
-        facts.set("shared_at", 0)  # standby nodes need it too
+        facts.set(Fact.SHARED_AT, 0)  # standby nodes need it too
         return result
 
     def _answered_time(self, directory: str, file: Known) -> float:
