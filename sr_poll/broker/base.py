@@ -47,6 +47,7 @@ class Broker(Protocol):
     """One connection. It never reconnects: after a BrokerError, close it and open another.
 
     One thread calls it. Every call has a deadline, and a silent broker is noticed within 10 s.
+    It is opened by `Class(endpoint, settings, name)`, where `name` is for the broker's list of connections.
     """
 
     def declare_exchange(self, name: str) -> bool:

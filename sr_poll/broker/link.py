@@ -118,11 +118,11 @@ def _open(endpoint: Endpoint, settings: Settings, name: str) -> Broker:
     if endpoint.scheme == "local":
         from sr_poll.broker.local import LocalBroker
 
-        return LocalBroker(endpoint, settings.timeout)
+        return LocalBroker(endpoint, settings, name)
     if endpoint.scheme in ("mqtt", "mqtts"):
         if not find_spec("paho"):
             raise ConfigError(f"{endpoint.origin} needs paho-mqtt. In sr_poll's checkout, run: pip install '.[mqtt]'")
         from sr_poll.broker.mqtt.broker import MqttBroker
 
-        return MqttBroker(endpoint, settings)
+        return MqttBroker(endpoint, settings, name)
     raise ConfigError(f"{endpoint.origin} is not a broker: use amqp://, amqps://, mqtt://, mqtts:// or local:")

@@ -19,6 +19,7 @@ from sr_poll.broker.network import PublishedBatch
 from sr_poll.broker.session import CLOSING, PendingReplies
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.config.model import Binding
+from sr_poll.config.settings import Settings
 from sr_poll.errors import BrokerError, StateError
 from sr_poll.model import Message, to_bytes, to_text
 from sr_poll.store.local_queues import LocalQueues
@@ -80,7 +81,7 @@ class LocalConsumer:
         self._closing = False
         # A claim or an ack that a power cut undoes only repeats a message.
         self._queues = LocalQueues(path, synced=False)
-        self._bell = WakeupPipe(folder / self._name)
+        self._wakeup = WakeupPipe(folder / self._name)
         self._queues.add_consumer(self._name, queue)
         self._thread = threading.Thread(target=self._run, name="local-broker", daemon=True)
 
@@ -109,7 +110,7 @@ class LocalConsumer:
             log.debug("the consumer's thread failed", exc_info=True)
             self._replies.fail(str(error))
         with self._handing_over, suppress(StateError, OSError):
-            self._bell.close()
+            self._wakeup.close()
             self._settle()
             self._queues.remove_consumer(self._name, time.time())
             call_on(self._queues.consumers([self._queue]), self._queues, self._folder)
@@ -124,7 +125,7 @@ class LocalConsumer:
                     next_look = time.monotonic() + LOOK_AROUND
                 self._settle()
                 self._deliver()
-            self._bell.wait(LOOK_AROUND)
+            self._wakeup.wait(LOOK_AROUND)
 
     def _look_around(self) -> None:
         consumers = self._queues.consumers([self._queue])
@@ -150,11 +151,11 @@ class LocalBroker:
     blocked = None
     retention = Retention()
 
-    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
+    def __init__(self, endpoint: Endpoint, settings: Settings, _name: str) -> None:
         named = endpoint.path.strip("/")
         self._path = Path(endpoint.path).resolve() if named else state_root().resolve() / "local-broker.db"
-        self._folder = self._path.with_name(f"{self._path.name}-live")  # doorbells and locks
-        self._replies = PendingReplies(f"local:{self._path}", timeout)
+        self._folder = self._path.with_name(f"{self._path.name}-live")  # wakeup pipes and locks
+        self._replies = PendingReplies(f"local:{self._path}", settings.timeout)
         self._consumer: LocalConsumer | None = None
         self._locks = FileLocks()
         with self._translated():

@@ -164,7 +164,7 @@ class MqttBroker:
     blocked = None
     retention = Retention()
 
-    def __init__(self, endpoint: Endpoint, settings: Settings) -> None:
+    def __init__(self, endpoint: Endpoint, settings: Settings, _name: str) -> None:
         self._endpoint, self._settings = endpoint, settings
         self._session = MqttSession(endpoint, settings, Identity(f"srpoll{secrets.token_hex(8)}")).open()
         self._publisher = MqttPublisher(self._session, settings.timeout)
