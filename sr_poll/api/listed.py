@@ -1,0 +1,202 @@
+"""`new_files`: a pass fills the outbox, as a poller's does, and a file leaves it only by `done`."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from sr_poll.api.file import Downloads, File, Shared, borrowed, raise_any, shared_state
+from sr_poll.config import queues, vocabulary
+from sr_poll.config.credentials import Credentials
+from sr_poll.config.load import load
+from sr_poll.config.model import Config, Rule
+from sr_poll.config.read.conf import COMMAND_LINE, blaming
+from sr_poll.errors import ConfigError, Error, PluginError, Postponed, RemoteError, Vetoed
+from sr_poll.hooks import Hooks
+from sr_poll.identity import identity_of
+from sr_poll.model import Announcement, Message
+from sr_poll.poll.address import FeedAddress, clean
+from sr_poll.poll.clock import Clock
+from sr_poll.poll.posts import Posts
+from sr_poll.poll.scan import Lister, Scan
+from sr_poll.remote.pool import Pool
+from sr_poll.runtime.context import Context
+from sr_poll.runtime.control import Control
+from sr_poll.store.database import Database
+from sr_poll.store.fact_names import Fact
+from sr_poll.store.facts import Facts
+from sr_poll.store.journal import Arrival, Journal
+from sr_poll.store.outbox import AFTER_ERROR, Outbox, Pending
+from sr_poll.store.record import Record
+from sr_poll.subscribe.task import Task
+from sr_poll.wire import Encoder, load_announcement
+
+FEEDS_AT_ONCE = 16
+PAGE = 2000
+PROBLEMS_SHOWN = 3
+FAILED_TURN = "failed_turn"  # the fact that names the file whose download failed last
+RULE_SETTINGS = ("mirror", "strip", "flatten")
+DOWNLOAD_SETTINGS = (
+    "accept_size_wrong", "chmod_dir", "inflight", "kbytes_ps", "overwrite", "preserve_mode", "preserve_time",
+    *RULE_SETTINGS,
+)  # fmt: skip
+
+
+class Found(NamedTuple):
+    hooks: Hooks
+    files: list[tuple[Pending, Announcement]]
+
+
+def listed_files(name: str, flags: Sequence[tuple[str, str]], feed: str | None) -> Iterator[File]:
+    for_downloads = _download_settings(flags)
+    own = [flag for flag in flags if _setting_name(flag[0]) not in DOWNLOAD_SETTINGS]
+    config = load("poll", name, [*own, ("outlet", "url")], writing=True)  # with that outlet it needs no broker
+    members = _members(config, feed)
+    errors: list[Error] = []
+    with borrowed(config):
+        for member, found in zip(members, _make_passes(members, errors), strict=True):
+            if found and found.files:
+                state, downloads = shared_state(member), Downloads(_as_subscriber(member, for_downloads), found.hooks)
+                with state.held(), downloads.parts.held():
+                    for file, announcement in found.files:
+                        download = partial(_download, state, downloads, file.turn, announcement)
+                        yield File(announcement, member.feed, download, partial(_confirm, state, file))
+    raise_any(errors)
+
+
+def _members(config: Config, feed: str | None) -> list[Config]:
+    members = [member for member in config.members if feed in (None, member.feed)]
+    if not members:
+        known = ", ".join(member.feed for member in config.feeds) or "none"
+        raise ConfigError(f"{config.name} has no feed {feed}; it has: {known}")
+    if any(member.settings.failover or member.settings.vip for member in members):
+        raise ConfigError(f"{config.name} takes turns with other hosts; to poll alone, pass failover=False, vip=None")
+    return members
+
+
+def _make_passes(members: Sequence[Config], errors: list[Error]) -> list[Found | None]:
+    """A feed that fails, fails alone."""
+    credentials, control = Credentials(), Control(once=True)
+
+    def make_pass(member: Config) -> Found | None:
+        try:
+            with Context(member, control, credentials) as context:
+                context.start()
+                if problems := _fill_outbox(context, pool):
+                    errors.append(RemoteError(f"{member.label}: {problems}"))
+                return Found(context.hooks, list(_waiting(context, errors)))
+        except Error as error:
+            errors.append(error)
+            return None
+
+    with ThreadPoolExecutor(FEEDS_AT_ONCE) as threads, closing(Pool(credentials)) as pool:
+        try:
+            return list(threads.map(make_pass, members))
+        finally:
+            control.stop()  # after a KeyboardInterrupt they are still at it
+
+
+def _fill_outbox(context: Context, pool: Pool) -> str:
+    """Returns what went wrong."""
+    config, database, hooks, stopping = context.config, context.database, context.hooks, context.control.stopping
+    if Facts(database).get(Fact.PAUSED_UNTIL, 0) > time.time():
+        return ""
+    source: Lister | Posts
+    if hooks.polls(FeedAddress(config.settings, context.credentials).scheme):
+        source = Posts(config, database, hooks, Clock(), partial(Record(database).append, now=time.time()))
+    else:
+        site = pool.site(config.settings.destination, config.settings)
+        scan = Scan(config, database, site, context.credentials, hooks, Clock())
+        source = Lister(config, database, scan, Clock(), lambda: None)
+    problems = source.make_pass(stopping.is_set).problems
+    while (due := source.next_look()) is not None and not stopping.wait(due - time.monotonic()):
+        problems += source.look_again().problems
+    text = "; ".join(problems[:PROBLEMS_SHOWN])
+    if stopping.is_set():
+        return text
+    if text:
+        context.health.failing("pass", text)
+    else:
+        context.health.fine("pass")
+        context.health.passed()
+    return text
+
+
+def _waiting(context: Context, errors: list[Error]) -> Iterator[tuple[Pending, Announcement]]:
+    """From after the last download that failed, so that a loop which ends at that file gets to the others."""
+    outbox, record, hooks = Outbox(context.database), Record(context.database), context.hooks
+    address = FeedAddress(context.config.settings, context.credentials)
+    encoder = Encoder(context.config.settings, "localhost")
+    outbox.release_all()
+    files: list[Pending] = []
+    while page := outbox.ready(files[-1].turn if files else 0, PAGE):
+        files += page
+    failed = Facts(context.database).get(FAILED_TURN, 0)
+    for file in sorted(files, key=lambda file: file.turn <= failed):
+        directory, _, name = file.path.rpartition("/")
+        if not file.details and (history := record.story(directory, name)) and history.gone_at:
+            outbox.hold(file.turn, AFTER_ERROR)  # which forgets it, so that it is new if it comes back
+            continue
+        announcement = load_announcement(file.details) if file.details else address.announcement(file)
+        try:
+            if hooks.has("on_post"):
+                announcement = hooks.before_post(encoder.complete(announcement))
+        except Vetoed as plugin:
+            outbox.drop(file.turn, f"refused by the on_post plugin {plugin}", time.time())
+        except (PluginError, Postponed) as error:
+            errors.append(PluginError(f"cannot pass on {file.path}: {error}"))
+        else:
+            yield file, announcement._replace(mtime=announcement.mtime or file.mtime)
+
+
+def _download(
+    state: Shared[Database], downloads: Downloads, turn: int, announcement: Announcement, directory: str | None
+) -> str:
+    task = Task(Message("", "", b""), time.time(), announcement=announcement, source=identity_of(announcement))
+    task.remote_path = clean(announcement.path)
+    try:
+        return downloads.download(task, directory or os.getcwd())
+    except (Error, OSError):
+        with state.held() as database:
+            Facts(database).set(FAILED_TURN, turn)
+        raise
+
+
+def _confirm(state: Shared[Database], file: Pending) -> None:
+    """It needs no lock: a later version of the file has another turn."""
+    with state.held() as database, database.transaction():
+        outbox, now = Outbox(database), time.time()
+        if [(each.turn, each.path) for each in outbox.ready(file.turn - 1, 1)] == [(file.turn, file.path)]:
+            outbox.confirm(file.turn, file.turn, now)
+            Journal(database).note_arrivals([Arrival(file.path, file.size, None)], now)
+
+
+def _setting_name(name: str) -> str:
+    setting = vocabulary.find(name)
+    return setting.name if setting else name
+
+
+def _download_settings(flags: Sequence[tuple[str, str]]) -> dict[str, Any]:
+    """A poll config has no place for these."""
+    found = {}
+    for name, text in flags:
+        if (setting := vocabulary.find(name)) and setting.name in DOWNLOAD_SETTINGS:
+            with blaming(COMMAND_LINE, name):
+                found[setting.name] = setting.parse(text)
+    return found
+
+
+def _as_subscriber(config: Config, given: dict[str, Any]) -> Config:
+    """All polls keep their receipts in one hidden subscriber's state, where whoever shares a directory looks."""
+    # A poll's `chmod` selects files. And it has listed its local files itself, so no stranger has named them.
+    base_dir = config.settings.base_dir or ("/" if config.settings.destination.startswith("file:") else None)
+    of_rule = {name: value for name, value in given.items() if name in RULE_SETTINGS}
+    others = {name: value for name, value in given.items() if name not in RULE_SETTINGS}
+    settings = replace(config.settings, chmod=0, base_dir=base_dir, post_broker=(), **others)
+    subscriber = Config("subscribe", ".api", config.path, settings, rules=(Rule(True, "", COMMAND_LINE, **of_rule),))
+    with queues.remembering(subscriber.state_dir):  # that it has no queue, or `status` would warn of one
+        return subscriber
