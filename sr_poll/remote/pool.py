@@ -3,7 +3,6 @@
 import dataclasses
 import importlib
 import importlib.util
-import operator
 import threading
 import time
 from collections.abc import Hashable
@@ -11,8 +10,9 @@ from concurrent.futures import Future
 from typing import Any
 from weakref import WeakValueDictionary
 
-from sr_poll.config.settings import Settings
+from sr_poll.config.settings import Settings, site_settings
 from sr_poll.config.urls import split_url
+from sr_poll.config.values import SOURCE_SCHEMES
 from sr_poll.errors import Unsupported
 from sr_poll.model import Entry, Listing
 from sr_poll.remote.lending import host_of, lent
@@ -20,33 +20,19 @@ from sr_poll.remote.request import Request
 from sr_poll.remote.scheduler import Account, Connection, Host, Secrets
 from sr_poll.remote.site import PageReader, Sink, Site
 
-SCHEMES = {
-    "file": "file.FileConnection",
-    "sftp": "sftp.connection.SftpConnection",
-    "ftp": "ftp.connection.FtpConnection",
-    "ftps": "ftp.connection.FtpConnection",
-    "http": "http.web.WebConnection",
-    "https": "http.web.WebConnection",
-    "s3": "http.s3.S3Connection",
-}
 MOST_SITES = 4096
 CLOSING_TIME = 0.5
-
-_settings_used = operator.attrgetter(
-    "timeout", "ca_file", "max_connections", "max_requests_per_minute", "encoding", "timezone", "ls_file_index",
-    "index_page", "kbytes_ps", "chmod",
-)  # fmt: skip
 
 
 def protocol_for(url: str) -> type[Connection]:
     """Imports the protocol's libraries."""
     scheme, colon, _ = url.partition(":")
     scheme = scheme.lower() if colon else ""
-    if scheme not in SCHEMES:
-        raise Unsupported(f"cannot read from {scheme[:20]!r} addresses: use one of {', '.join(SCHEMES)}")
+    if scheme not in SOURCE_SCHEMES:
+        raise Unsupported(f"cannot read from {scheme[:20]!r} addresses: use one of {', '.join(SOURCE_SCHEMES)}")
     if scheme == "s3" and not importlib.util.find_spec("boto3"):
         raise Unsupported("s3 needs boto3. In the checkout, run: pip install '.[s3]'")
-    module, name = SCHEMES[scheme].rsplit(".", 1)
+    module, name = SOURCE_SCHEMES[scheme].rsplit(".", 1)
     protocol: type[Connection] = getattr(importlib.import_module(f"sr_poll.remote.{module}"), name)
     return protocol
 
@@ -67,7 +53,7 @@ class Pool:
         `via` is the URL of the server whose listing linked here. If that is another host, and the entry does not say
         `for=` it, we come as a stranger; where the protocol has no strangers, this raises a RemoteError.
         """
-        key = (url, via, _settings_used(settings))
+        key = (url, via, site_settings(settings))
         if site := self._sites.get(key):
             return site
         protocol = protocol_for(url)
