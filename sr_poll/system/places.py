@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from sr_poll.errors import StateError
@@ -11,12 +12,18 @@ from sr_poll.system import files
 STATE_FILE = "state.db"
 
 
+@cache
+def _absolute(home: str | Path) -> Path:
+    """As at its first use, since a plugin may run in another directory while our threads go on."""
+    return Path(home).absolute()
+
+
 def config_root() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "sarra"
+    return _absolute(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "sarra"
 
 
 def state_root() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "sr_poll"
+    return _absolute(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "sr_poll"
 
 
 def state_dir(program: str, name: str) -> Path:
