@@ -15,7 +15,7 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import groupby
 from typing import Any
 
@@ -73,6 +73,7 @@ class Failover:
         self._inbox: deque[Delivery] = deque()
         self._to_share: deque[list[FileHistory]] = deque()
         self._whole_record: Iterator[list[FileHistory]] | None = None
+        self._learned_in_pass: list[dict[str, Any]] | None = None
         self._covered: float | None = None
         self._may_lead_at, self._locked, self._retell_at = 0.0, False, math.inf
         self._woken, self._closing, self._decided = threading.Event(), threading.Event(), threading.Event()
@@ -97,6 +98,22 @@ class Failover:
     def may_poll(self) -> bool:
         """A node that was active goes on polling into its outbox while the broker is away."""
         return self._was_active
+
+    @contextmanager
+    def polling(self) -> Iterator[None]:
+        """Around a look at the server. What the active node announces meanwhile has the last word.
+
+        A look saves what was news when it read the record, and nothing else would take that out of a standby's outbox.
+        """
+        learned = self._learned_in_pass = []
+        try:
+            yield
+        finally:
+            if learned and self._role != ACTIVE:
+                with self._database.transaction():  # so that nothing newer comes in between
+                    for content in learned:
+                        self._take_files(content)
+            self._learned_in_pass = None
 
     def share(self, first: int, last: int) -> None:
         self._to_share.append(self._record.in_turns(first, last))
@@ -234,11 +251,9 @@ class Failover:
     def _take_in(self, content: dict[str, Any]) -> None:
         now = time.time()
         with self._database.transaction():
-            for directory, rows in groupby(content.get("files", ()), lambda row: row[0]):
-                versions = [_on_our_clock(_checked(_from_row(row))) for row in rows]
-                self._record.take_as_done(
-                    directory, versions, f"announced by the node {content['node']}", now, listed=False
-                )
+            self._take_files(content)
+            if (learned := self._learned_in_pass) is not None:
+                learned.append(content)
             if "covered" in content:
                 self._facts.set(Fact.COVERED, float(content["covered"]))
             if "whole" in content:
@@ -247,6 +262,12 @@ class Failover:
                 self._record.forget(now - memory(self._config) - DAY)
             if "hello" in content:
                 self._share_whole_record()
+
+    def _take_files(self, content: dict[str, Any]) -> None:
+        note = f"announced by the node {content['node']}"
+        for directory, rows in groupby(content.get("files", ()), lambda row: row[0]):
+            versions = [_on_our_clock(_checked(_from_row(row))) for row in rows]
+            self._record.take_as_done(directory, versions, note, time.time(), listed=False)
 
     def _share_whole_record(self) -> None:
         """From its start, and as soon as we are active."""

@@ -3,7 +3,7 @@
 import logging
 import time
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from datetime import UTC, datetime
 
 from sr_poll import backoff
@@ -148,7 +148,8 @@ class Feed:
         started, result = time.monotonic(), PassResult(unreachable=True)
         try:
             self._facts.set(Fact.PASS_STARTED_AT, time.time())
-            result = self._source.make_pass(self._must_stop)
+            with self._polling():
+                result = self._source.make_pass(self._must_stop)
             self._facts.set(Fact.PASS_STARTED_AT, None)
             self._report(result, time.monotonic() - started)
             self._database.rest()
@@ -165,12 +166,16 @@ class Feed:
         """If it is time to."""
         if (due := self._next_look()) is None or due > time.monotonic():
             return True
-        result = self._source.look_again()
+        with self._polling():
+            result = self._source.look_again()
         if result.problems:
             self._health.failing("pass", result.problems[0])
             self._pass_at = min(self._pass_at, time.monotonic() + UNREACHABLE.longest)
         self._expectations.note_news(result.new)
         return not result.problems
+
+    def _polling(self) -> AbstractContextManager[None]:
+        return self._failover.polling() if self._failover else nullcontext()
 
     def _plan_next_pass(self, started: float, result: PassResult) -> None:
         self._scheduled_at = self._next_on_schedule()

@@ -271,7 +271,7 @@ class Announcer:
             self._health.failing("post_broker", f"the broker holds publishers back: {broker.blocked}")
         elif not self._flights:
             self._link.keep_declared(lambda: self._declare(broker))
-            if not self._outbox.ready(0, 1):
+            if not (self._may_send() and self._outbox.ready(0, 1)):  # otherwise the next confirm says so
                 self._health.fine("post_broker")
         return broker
 

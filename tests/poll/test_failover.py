@@ -10,6 +10,7 @@ from tests.faults import kills
 from tests.faults.chain import Chain
 from tests.faults.scenarios import FAILOVER
 from tests.rig.commands import poller, put
+from tests.rig.proxy import Proxy
 from tests.rig.sources import Source
 
 OURS, ELSEWHERE = "127.0.0.1", "192.0.2.1"  # only ever compared with this host's own addresses
@@ -136,3 +137,66 @@ def test_a_standby_outlives_nonsense_and_the_deletion_of_its_exchange(web, amqp,
     for each in (first, second):
         each.wait(lambda each=each: "announced" in each.run("why", "later", expect=None).stdout)
         each.wait(lambda each=each: each.status()["health"] == "ok")
+
+
+STOP_BEFORE_SAVING = """
+import os, threading, time
+from sr_poll.store.database import Database
+
+class Stop:
+    def __init__(self, parent):
+        self.lister, transaction = None, Database.transaction
+        gate = os.environ["XDG_STATE_HOME"] + "/gate"
+
+        def after_the_gate(database):
+            if threading.current_thread() is self.lister and os.path.exists(gate):
+                open(gate + ".reached", "w").close()
+                while os.path.exists(gate):
+                    time.sleep(0.01)
+            return transaction(database)
+
+        Database.transaction = after_the_gate
+
+    def on_line(self, parent):
+        self.lister = threading.current_thread()
+        return True
+
+self.plugin = "Stop"
+"""
+
+
+def test_a_pass_does_not_queue_what_the_active_node_announced_meanwhile(web, local, node, home):
+    """The last pass of a node that comes back from a cut is like this one."""
+    local.url = f"local:{home}/broker.db"
+    tap, plugin = local.tap(), put(home, "stop.py", STOP_BEFORE_SAVING.encode())
+    first, second = (node(name, local, "failover on", "settle 0", f"plugin {plugin}") for name in "ab")
+    for each, role in ((first, "active"), (second, "standby")):
+        each.run("start")
+        becomes(each, role)
+    first.run("pause")
+    put(web.root, "both")
+    gate = put(home / "b", "gate")
+    try:
+        second.run("now")
+        second.wait(gate.with_suffix(".reached").exists)
+        first.run("resume")
+        tap.wait(1)
+        knows(second, "both")
+    finally:
+        gate.unlink()
+    second.wait(lambda: "1 to announce" in second.log())
+    assert second.status()["backlog"] == 0
+
+
+def test_a_standby_with_a_backlog_is_healthy_again_when_the_broker_is_back(web, amqp, node):
+    with Proxy(amqp.port) as wire:
+        standby = node("a", amqp, f"broker {amqp.url_through(wire)}", "settle 0", f"vip {ELSEWHERE}")
+        standby.run("start")
+        becomes(standby, "standby")
+        put(web.root, "waits")
+        standby.run("now")
+        standby.wait(lambda: standby.status()["backlog"] == 1)
+        wire.cut()
+        standby.wait(lambda: len(standby.status()["troubles"]) == 2)  # of failover, and of the announcer
+        wire.restore()
+        standby.wait(lambda: standby.status()["health"] == "ok")
