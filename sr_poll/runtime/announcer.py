@@ -126,7 +126,7 @@ class _Sent(NamedTuple):
     message: Message
 
 
-class _Flight(NamedTuple):
+class _SentBatch(NamedTuple):
     sent: list[_Sent]
     outcomes: Future[list[Outcome]]
 
@@ -157,7 +157,7 @@ class Announcer:
         )
         self._holds = Holds(self._outbox, health)
         self._quiet_until = 0.0
-        self._flights: list[_Flight] = []
+        self._in_flight: list[_SentBatch] = []
         self._cursor = 0
         self._woken = threading.Event()
         self._give_up_at: float | None = None
@@ -211,7 +211,7 @@ class Announcer:
             try:
                 self._step(finishing)
                 failures = 0
-                if finishing and not self._flights and not (self._may_send() and self._outbox.ready(0, 1)):
+                if finishing and not self._in_flight and not (self._may_send() and self._outbox.ready(0, 1)):
                     break
             except Exception as error:
                 failures += 1
@@ -228,8 +228,8 @@ class Announcer:
     def _recover(self, error: Exception, failures: int) -> float:
         """What was in flight is still in the outbox, and goes again, unless all that failed was noting its confirm."""
         if not isinstance(error, StateError):
-            self._flights.clear()
-        self._cursor = self._flights[-1].sent[-1].file.turn if self._flights else 0
+            self._in_flight.clear()
+        self._cursor = self._in_flight[-1].sent[-1].file.turn if self._in_flight else 0
         if not isinstance(error, BrokerError | StateError):
             log.exception("%s: announcing failed", self._label)
         self._health.failing("post_broker", str(error))
@@ -239,12 +239,12 @@ class Announcer:
         return backoff.RECONNECT.delay(failures)
 
     def _step(self, finishing: bool) -> None:
-        self._land()
+        self._record_confirms()
         broker = self._connect()
         if time.monotonic() < self._quiet_until and not finishing:
             return
         review_due = not finishing and self._holds.need_review()
-        if not self._flights:
+        if not self._in_flight:
             # Rows go back to their old turns, so only while no range of turns awaits its confirm.
             self._cursor = 0
             self._holds.release_lifted()
@@ -256,12 +256,12 @@ class Announcer:
             if not (files := self._outbox.ready(self._cursor, BATCH)):
                 break
             self._send(broker, files)
-            self._land()
-        if not self._flights and self._holds.lifted:
+            self._record_confirms()
+        if not self._in_flight and self._holds.lifted:
             self._step(finishing)
 
     def _room(self) -> int:
-        return WINDOW - sum(len(flight.sent) for flight in self._flights) - (self._gate.unshared() if self._gate else 0)
+        return WINDOW - sum(len(batch.sent) for batch in self._in_flight) - (self._gate.unshared() if self._gate else 0)
 
     def _connect(self) -> Broker | None:
         if self._link is None:
@@ -269,7 +269,7 @@ class Announcer:
         broker = self._link.get()
         if broker.blocked:
             self._health.failing("post_broker", f"the broker holds publishers back: {broker.blocked}")
-        elif not self._flights:
+        elif not self._in_flight:
             self._link.keep_declared(lambda: self._declare(broker))
             if not (self._may_send() and self._outbox.ready(0, 1)):  # otherwise the next confirm says so
                 self._health.fine("post_broker")
@@ -299,7 +299,7 @@ class Announcer:
         if sent:
             messages = [each.message for each in sent]
             outcomes = broker.publish(messages) if broker else print_messages(self._settings.outlet, messages)
-            self._flights.append(_Flight(sent, outcomes))
+            self._in_flight.append(_SentBatch(sent, outcomes))
             outcomes.add_done_callback(lambda _: self.wake())
 
     def _announcement(self, file: Pending, screened: bool) -> Announcement:
@@ -325,31 +325,31 @@ class Announcer:
                 self._health.failing("announce", f"cannot announce {file.path}: {error}")
                 break
 
-    def _land(self) -> None:
+    def _record_confirms(self) -> None:
         """A crash before this commits repeats announcements. The other order would lose them."""
-        landed: list[tuple[_Sent, Outcome]] = []
-        for flight in takewhile(lambda flight: flight.outcomes.done(), self._flights):
-            if landed and flight.outcomes.exception():
+        answered: list[tuple[_Sent, Outcome]] = []
+        for batch in takewhile(lambda batch: batch.outcomes.done(), self._in_flight):
+            if answered and batch.outcomes.exception():
                 break  # first record those that did arrive
-            landed += zip(flight.sent, flight.outcomes.result(), strict=True)
-        if not landed:
+            answered += zip(batch.sent, batch.outcomes.result(), strict=True)
+        if not answered:
             return
-        now, first, last = time.time(), landed[0][0].file.turn, landed[-1][0].file.turn
-        routed = [sent for sent, outcome in landed if outcome is Outcome.ROUTED]
+        now, first, last = time.time(), answered[0][0].file.turn, answered[-1][0].file.turn
+        routed = [sent for sent, outcome in answered if outcome is Outcome.ROUTED]
         with self._database.transaction():
-            for sent, outcome in landed if len(routed) < len(landed) else ():
+            for sent, outcome in answered if len(routed) < len(answered) else ():
                 if outcome is not Outcome.ROUTED:
                     self._hold(sent, outcome)
             if self._gate:
                 self._gate.share(first, last)
             self._outbox.confirm(first, last, now)
             self._health.arrived([_arrival(sent.file, now) for sent in routed])
-        self._flights = [flight for flight in self._flights if flight.sent[0].file.turn > last]
+        self._in_flight = [batch for batch in self._in_flight if batch.sent[0].file.turn > last]
         self._holds.note_routed(sent.file.turn for sent in routed)
         if self._give_up_at is not None:
             self._give_up_at = time.monotonic() + self._patience
         self.announced += len(routed)
-        self._report(landed, routed)
+        self._report(answered, routed)
 
     def _hold(self, sent: _Sent, outcome: Outcome) -> None:
         message = sent.message
@@ -360,19 +360,19 @@ class Announcer:
             self._holds.refused = True
             self._outbox.hold(sent.file.turn, AFTER_ERROR, "the broker refused it (nack)", prepared)
 
-    def _report(self, landed: Sequence[tuple[_Sent, Outcome]], routed: Sequence[_Sent]) -> None:
+    def _report(self, answered: Sequence[tuple[_Sent, Outcome]], routed: Sequence[_Sent]) -> None:
         self._health.fine("post_broker")
         if len(routed) > LOGGED_BY_NAME and not log.isEnabledFor(logging.DEBUG):
             log.info("%s: announced %d files, up to %s", self._label, len(routed), routed[-1].announcement.url)
         else:
             for sent in routed:
                 log.info("%s: announced %s", self._label, sent.announcement.url)
-        if len(routed) == len(landed):
+        if len(routed) == len(answered):
             return
-        if any(outcome is Outcome.REFUSED for _, outcome in landed):
+        if any(outcome is Outcome.REFUSED for _, outcome in answered):
             self._health.failing("announce", "the broker refused announcements (nack): is a queue full?")
         probes = self._holds.probes
-        if held := [sent for sent, outcome in landed if outcome is Outcome.RETURNED and sent.file.turn not in probes]:
+        if held := [sent for sent, outcome in answered if outcome is Outcome.RETURNED and sent.file.turn not in probes]:
             route = held[0].message
             log.warning(
                 "%s: holding %d until a queue is bound to %s on %s", self._label, len(held), route.topic, route.exchange

@@ -13,7 +13,7 @@ from sr_poll.watch.settle import SettlingFiles
 from sr_poll.watch.tree import WatchedTree
 
 
-class Found(NamedTuple):
+class FoundFile(NamedTuple):
     path: str  # with `directories`, that of the directory which it is part of
     whole: bool  # it was renamed into place
     inode: int | None  # of a file that a scan found
@@ -28,7 +28,7 @@ class Watcher:
         events: FsEvents | None,
         settling: SettlingFiles,
         health: Health,
-        wants: Callable[[Found], bool] = lambda _: True,
+        wants: Callable[[FoundFile], bool] = lambda _: True,
     ) -> None:
         """What it finds and `wants` goes to `settling`, which gives it up when it is whole."""
         self._tree, self._events, self._settling, self._health, self._wants = tree, events, settling, health, wants
@@ -84,7 +84,7 @@ class Watcher:
 
     def _found(self, path: str, whole: bool, inode: int | None = None) -> None:
         item = self._tree.item_path(path)
-        found = Found(path, whole, inode) if item == path else Found(item, False, None)
+        found = FoundFile(path, whole, inode) if item == path else FoundFile(item, False, None)
         if self._wants(found):
             self._settling.note(found.path, time.time(), found.whole)
         else:

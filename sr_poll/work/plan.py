@@ -10,7 +10,7 @@ from sr_poll.store.database import Database
 from sr_poll.store.items import FORMER, MOVE, THEN, Item, Items, Stamp
 from sr_poll.store.jobs import Job, Jobs
 from sr_poll.watch.stamps import generation, look, sample
-from sr_poll.watch.watcher import Found
+from sr_poll.watch.watcher import FoundFile
 from sr_poll.work.move import is_being_displaced
 from sr_poll.work.stage import Stage
 
@@ -32,7 +32,7 @@ class Planner:
     def __init__(self, stage: Stage, database: Database) -> None:
         self._stage, self._items, self._jobs = stage, Items(database), Jobs(database)
 
-    def wants(self, found: Found) -> bool:
+    def wants(self, found: FoundFile) -> bool:
         """A file that no step matches may be one on record, which a subscriber has kept under another name."""
         return self._stage.wants(found.path) or bool(
             self._items.with_inode(found.inode) if found.inode else found.whole
