@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from queue import SimpleQueue
 
@@ -23,6 +24,17 @@ TIDY_EVERY = 5.0
 
 
 def run(config: Config, control: Control, offer: Offer | None = None) -> bool:
+    def deliverers(context: Context, done: Done) -> list[Deliverer]:
+        pool = Pool(context.credentials)
+        first = PassOn(config, done) if config.settings.notify_only else Downloader(context, pool, offer, done)
+        return [first, Deleter(config.settings, pool, done)]  # deletions that are owed are made whatever is set now
+
+    return consume(config, control, deliverers)
+
+
+def consume(config: Config, control: Control, make: Callable[[Context, Done], Sequence[Deliverer]]) -> bool:
+    """All that a program that consumes messages needs, besides the deliverers that `make` gives it."""
+
     def report_for_plugin(code: int, text: str) -> None:
         if task := current_task.get():
             reporter.add(task, code, text)
@@ -31,7 +43,7 @@ def run(config: Config, control: Control, offer: Offer | None = None) -> bool:
         events: SimpleQueue[Event] = SimpleQueue()
         reporter = Reporter(config, context.credentials, context.hooks, control.instance)
         context.resources.enter_context(closing(reporter))
-        deliverers = _deliverers(context, offer, events.put)
+        deliverers = make(context, events.put)
         for deliverer in deliverers:
             context.resources.callback(deliverer.close)
         pipeline = Pipeline(context, events, deliverers, reporter)
@@ -41,13 +53,6 @@ def run(config: Config, control: Control, offer: Offer | None = None) -> bool:
         control.ready(lambda: f"{pipeline.delivered:,} {deliverers[0].step}ed")
         fine = pipeline.run(Housekeeping(context).tick)
         return context.finish() and fine
-
-
-def _deliverers(context: Context, offer: Offer | None, done: Done) -> list[Deliverer]:
-    """Deletions that are owed are made whatever the settings say now."""
-    config, pool = context.config, Pool(context.credentials)
-    first = PassOn(config, done) if config.settings.notify_only else Downloader(context, pool, offer, done)
-    return [first, Deleter(config.settings, pool, done)]
 
 
 class Housekeeping:

@@ -100,6 +100,14 @@ def is_notice(name: str, start: bytes, media_type: str | None) -> bool:
     return is_called_text or start.lstrip().startswith((b"{", b"[", b"<"))
 
 
+def is_plainly_the_file(announcement: Announcement, fetched: Entry) -> bool:
+    """The usual case, decided quickly: it has the announced size and time."""
+    listed = announcement.listed
+    if not listed or listed.mtime is None or fetched.mtime is None or fetched.size is None:
+        return False
+    return listed.size == fetched.size and _is_within(fetched.mtime, listed.mtime, listed.precision, listed.zone_known)
+
+
 def disagreement(download: Fetched) -> str | None:
     """How it differs from what was announced."""
     expected, fetched, age = download.expected, download.fetched, download.age

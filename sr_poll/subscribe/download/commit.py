@@ -94,7 +94,7 @@ class Committer:
         if task.again or task.announcement.content is not None:
             later = self._names.later_version(task)
             if later and (transfer.fetched is None or (transfer.mtime or 0) < (later.mtime or 0)):
-                raise WrongContent("a later version has landed")
+                raise WrongContent("a later version is already here")
         return self._names.make_room(transfer)
 
 

@@ -49,6 +49,8 @@ class Verifier:
         """Whether it is the very version that was announced. Ends with an error if it is not the file at all."""
         if self._settings.accept_size_wrong:
             return _NOT_AS_ANNOUNCED
+        if agreement.is_plainly_the_file(announcement, fetched):
+            return _AS_ANNOUNCED
         download = _download(announcement, fetched, partial)
         doubt = agreement.disagreement(download)
         if not doubt and download.age is not Age.NEWER:
