@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from importlib.util import find_spec
 
 from sr_poll.backoff import RECONNECT
@@ -10,6 +11,7 @@ from sr_poll.broker.base import Broker
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.config.settings import Settings
+from sr_poll.config.values import BROKER_SCHEMES
 from sr_poll.errors import BrokerError, ConfigError
 
 log = logging.getLogger(__name__)
@@ -111,18 +113,10 @@ def _first_that_opens(
 
 
 def _open(endpoint: Endpoint, settings: Settings, name: str) -> Broker:
-    if endpoint.scheme in ("amqp", "amqps"):
-        from sr_poll.broker.amqp.broker import AmqpBroker
-
-        return AmqpBroker(endpoint, settings, name)
-    if endpoint.scheme == "local":
-        from sr_poll.broker.local import LocalBroker
-
-        return LocalBroker(endpoint, settings, name)
-    if endpoint.scheme in ("mqtt", "mqtts"):
-        if not find_spec("paho"):
-            raise ConfigError(f"{endpoint.origin} needs paho-mqtt. In sr_poll's checkout, run: pip install '.[mqtt]'")
-        from sr_poll.broker.mqtt.broker import MqttBroker
-
-        return MqttBroker(endpoint, settings, name)
-    raise ConfigError(f"{endpoint.origin} is not a broker: use amqp://, amqps://, mqtt://, mqtts:// or local:")
+    if endpoint.scheme not in BROKER_SCHEMES:
+        raise ConfigError(f"{endpoint.origin} is not a broker: use one of {', '.join(BROKER_SCHEMES)}")
+    module, kind = BROKER_SCHEMES[endpoint.scheme].rsplit(".", 1)
+    if module == "mqtt.broker" and not find_spec("paho"):
+        raise ConfigError(f"{endpoint.origin} needs paho-mqtt. In sr_poll's checkout, run: pip install '.[mqtt]'")
+    broker: Broker = getattr(import_module(f"sr_poll.broker.{module}"), kind)(endpoint, settings, name)
+    return broker

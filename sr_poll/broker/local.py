@@ -14,8 +14,8 @@ from functools import cache
 from pathlib import Path
 
 from sr_poll.broker.base import Delivery, Outcome, Queue, Retention, Usage
+from sr_poll.broker.confirms import PublishedBatch
 from sr_poll.broker.locks import FileLocks, file_name
-from sr_poll.broker.network import PublishedBatch
 from sr_poll.broker.session import CLOSING, PendingReplies
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.config.model import Binding

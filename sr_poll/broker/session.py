@@ -9,7 +9,7 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any, Self
 
-from sr_poll.broker.network import fulfil
+from sr_poll.broker.confirms import Confirms, fulfil
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.config.settings import Settings
 from sr_poll.errors import BrokerError, Unreachable
@@ -73,7 +73,7 @@ class Session(ABC):
         self.origin = endpoint.origin
         self.replies = PendingReplies(self.origin, settings.timeout)
         self.blocked: str | None = None  # the broker's reason, while it holds publishers back
-        self.each_second: Callable[[], None] = lambda: None
+        self.confirms = Confirms(settings.timeout)
         self._answer = self.replies.new()  # to the login, then to the latest `_ask`
         self._silent_seconds = self._bytes_heard = 0
         self._lock = threading.Lock()
@@ -136,7 +136,8 @@ class Session(ABC):
         self._bytes_heard = bytes_heard
         if self._silent_seconds >= SILENCE:
             raise BrokerError(f"it has been silent for {SILENCE} s")
-        self.each_second()
+        if not self.blocked:
+            self.confirms.tick()
 
     def _schedule(self, action: Callable[[], object]) -> None:
         with self._lock:

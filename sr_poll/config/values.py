@@ -9,8 +9,15 @@ from sr_poll.config import patterns
 from sr_poll.config.urls import WEB, split_url
 
 BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
-BROKER_SCHEMES = ("amqp", "amqps", "mqtt", "mqtts", "local")
-# Each with its `module.Class` beneath sr_poll.remote, as text so that only the one in use is imported.
+# Each with its `module.Class` beneath sr_poll.broker, as text so that only the one in use is imported.
+BROKER_SCHEMES = {
+    "amqp": "amqp.broker.AmqpBroker",
+    "amqps": "amqp.broker.AmqpBroker",
+    "mqtt": "mqtt.broker.MqttBroker",
+    "mqtts": "mqtt.broker.MqttBroker",
+    "local": "local.LocalBroker",
+}
+# The same, beneath sr_poll.remote.
 SOURCE_SCHEMES = {
     "sftp": "sftp.connection.SftpConnection",
     "ftp": "ftp.connection.FtpConnection",
@@ -225,7 +232,7 @@ def broker_urls(text: str) -> tuple[str, ...]:
     if text.lower().startswith("local:"):
         file = text[6:].removeprefix("//")
         return ("local:" + (path(file) if file else ""),)
-    urls = tuple(_url(each, BROKER_SCHEMES) for each in re.split(r"\s*,\s*(?=\w+://)|\s+", text))
+    urls = tuple(_url(each, tuple(BROKER_SCHEMES)) for each in re.split(r"\s*,\s*(?=\w+://)|\s+", text))
     if len({each[:4] for each in urls}) > 1:
         raise ValueError("the URLs are of different kinds of broker; list the nodes of one cluster")
     return urls

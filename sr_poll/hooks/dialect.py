@@ -116,5 +116,5 @@ class Caller:
             # The plugin's frames under our own text, because the exception's may hold a password.
             trace = (PluginError, PluginError(text), error.__traceback__)
             again = f" (and {passed_over} times since the last report)" if passed_over else ""
-            log.error("%s%s", text, again, exc_info=trace, extra={"event": "plugin_failed"})
+            log.error("%s%s", text, again, exc_info=trace)
         return PluginError(text)

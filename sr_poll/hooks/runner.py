@@ -18,7 +18,6 @@ from sr_poll.config.values import SOURCE_SCHEMES
 from sr_poll.errors import ConfigError, NotAListing, PluginError, Postponed, Vetoed
 from sr_poll.hooks.dialect import Caller, Dialect, Hook, HookFile, Post, Report, Screened
 from sr_poll.hooks.turns import PollRun, PollThread, Turns
-from sr_poll.listing import parse_page
 from sr_poll.listing.entries import UnknownPage, understood
 from sr_poll.model import Announcement, Listing, Page
 
@@ -64,6 +63,8 @@ class Hooks:
         return Screened(listing.entries, vetoed, failed, list(listing.unreadable))
 
     def read_page(self, page: Page, now: float) -> Listing:
+        from sr_poll.listing import parse_page  # which only a poller needs
+
         settings, given, refusal = self._config.settings, None, None
         try:
             found = parse_page(page, now, timezone=settings.timezone, encoding=settings.encoding)

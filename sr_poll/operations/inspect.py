@@ -18,7 +18,7 @@ from sr_poll.errors import ConfigError, RemoteError, Unsupported
 from sr_poll.model import Listing
 from sr_poll.operations.history import MOST, Answer, fits, on_record, path_in
 from sr_poll.operations.words import moment
-from sr_poll.store.database import Database
+from sr_poll.store.database import Database, require_sqlite
 from sr_poll.store.journal import Journal
 from sr_poll.store.sightings import Sightings
 
@@ -33,6 +33,7 @@ def check(program: str, name: str, flags: Sequence[tuple[str, str]] = ()) -> dic
     from sr_poll.hooks import Hooks
     from sr_poll.service.daemon import load_plan
 
+    require_sqlite()
     whole = load_plan(program, name, flags, writing=False).config
     for config in whole.members:
         os.environ.update(config.environment)

@@ -18,6 +18,7 @@ from sr_poll.poll.questions import Questions, Subject
 from sr_poll.poll.reader import DirectoryView, Reader, Visit
 from sr_poll.poll.rechecks import RecheckPolicy
 from sr_poll.poll.unannounced import Unannounced
+from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
 
 FARTHEST_WEST = 12 * HOUR
@@ -101,7 +102,7 @@ class Ages:
         now: float,
         limit: float,
     ) -> dict[str, bool]:
-        covered: float = self._facts.get("covered", 0) if self._facts.get("sighted") == self._selection else 0
+        covered: float = self._facts.get(Fact.COVERED, 0) if self._facts.get("sighted") == self._selection else 0
         arrivals = {
             entry.name
             for entry, known in cases

@@ -4,6 +4,7 @@ from sr_poll.config.model import Config
 from sr_poll.model import HOUR
 from sr_poll.poll.targets import Past, Target, Timing, dated_texts, targets
 from sr_poll.poll.walk import Walk
+from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
 
 MOST_MISSING = 2000
@@ -19,7 +20,7 @@ class Lingering:
         self._pasts: dict[str, Past] = {}
 
     def targets(self, now: float, thorough: bool, everything: bool) -> list[Target]:
-        covered, stored = self._facts.get("covered"), self._facts.get("pasts", {})
+        covered, stored = self._facts.get(Fact.COVERED), self._facts.get("pasts", {})
         ours_from = min(now, now if covered is None else covered) - self._backlog
         for pattern in self._dated:
             past = Past(*stored.get(pattern, [ours_from]))

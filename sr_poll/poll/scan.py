@@ -22,6 +22,7 @@ from sr_poll.poll.unannounced import RENEWED_EVERY
 from sr_poll.poll.walk import Walk
 from sr_poll.remote.site import Site
 from sr_poll.store.database import Database
+from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
 from sr_poll.store.record import Record
 from sr_poll.store.sightings import Sightings
@@ -39,7 +40,7 @@ class Scan:
         self._record, settings = Record(database), config.settings
         self.reader = Reader(site, FeedAddress(settings, credentials), hooks, clock, settings)
         self.settling = Settling(settings.settle, settings.settle_max)
-        self.rechecks = RecheckPolicy(self._facts.get("watching", False), self._facts.get("shift"))
+        self.rechecks = RecheckPolicy(self._facts.get(Fact.WATCHING, False), self._facts.get("shift"))
         self.ages = Ages(config, self.reader, self.rechecks, self._facts)
         self.lingering = Lingering(config, self._facts)
         self.detector = ChangeDetector(self.reader, database, settings, clock, self.rechecks, self.settling, self.ages)
@@ -178,16 +179,16 @@ class Lister:
         rechecks, now = self._scan.rechecks, self._clock.now()
         rechecks.watching = rechecks.watching or bool(walk.listed) or not walk.failures
         with self._database.transaction():
-            self._facts.set("watching", rechecks.watching)
+            self._facts.set(Fact.WATCHING, rechecks.watching)
             self._facts.set("shift", rechecks.seen_shift)
             here = self._record.directories()
             self._record.mark_directories([path for path in here if not here[path] and _reached(walk, path)], None)
             self._record.mark_directories([path for path in here if here[path] and not _reached(walk, path)], now)
-            covered = self._facts.get("covered", started)
+            covered = self._facts.get(Fact.COVERED, started)
             if not result.problems:
                 unsettled = self._config.settings.settle_max if self.next_look() is not None else 0
                 covered = max(min(covered, started), started - unsettled)
-            self._facts.set("covered", covered)
+            self._facts.set(Fact.COVERED, covered)
             unproven = [
                 path for path in here if path in walk.unproven or (path not in walk.listed and _reached(walk, path))
             ]

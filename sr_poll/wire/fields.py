@@ -17,6 +17,7 @@ LARGEST_CONTENT = 16 << 20
 LONGEST_NAME = 16384
 PARTITIONED = "it announces a part of a file, and partitioned files are not supported"
 _DEEPEST = 20
+_PLAIN, _TEXT = (str, int, float, type(None)), frozenset({str})
 _SCHEME = re.compile("[A-Za-z][A-Za-z0-9+.-]*:")
 _PARTS = re.compile(r"([1ip]),(\d+),(\d+),(\d+),\d+", re.ASCII)
 _OF_THE_BROKER = ("x-death", "x-first-death", "x-last-death", "x-delivery-count", "x-acquired-count")
@@ -101,10 +102,12 @@ def other_fields(fields: Mapping[str, Any], understood: Collection[str]) -> dict
 
 def as_json(value: Any, depth: int = 0) -> Any:
     """AMQP headers also hold bytes, decimals and times."""
-    if isinstance(value, str | int | float | None):
+    if isinstance(value, _PLAIN):
         return value
     if depth > _DEEPEST:
         raise ValueError(f"its fields nest more than {_DEEPEST} deep")
+    if type(value) is dict and _TEXT.issuperset(map(type, [*value, *value.values()])):
+        return dict(value)
     if isinstance(value, Mapping):
         return {str(as_json(name)): as_json(each, depth + 1) for name, each in value.items()}
     if isinstance(value, list | tuple):

@@ -140,7 +140,7 @@ def test_runs(load, bundled, tmp_path, caplog, name):
         assert [file.path for file in polled(hooks)] == [f"{tmp_path}/names"]
     if hooks.has("destfn_script"):
         assert hooks.file_name(str(bundled / name), FILE, "f.txt") != "f.txt"
-    assert not [record for record in caplog.records if getattr(record, "event", "") == "plugin_failed"]
+    assert not [record for record in caplog.records if record.exc_info and record.exc_info[0] is PluginError]
 
 
 @pytest.mark.parametrize(

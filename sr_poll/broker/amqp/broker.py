@@ -15,7 +15,7 @@ from pika.exceptions import AMQPError
 
 from sr_poll.broker.amqp.session import AmqpSession, ChannelRefused
 from sr_poll.broker.base import Delivery, Outcome, Queue, Retention, Usage
-from sr_poll.broker.network import LARGEST_BODY, Confirms, PublishedBatch
+from sr_poll.broker.confirms import LARGEST_BODY, PublishedBatch
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.config.model import Binding
 from sr_poll.config.settings import Settings
@@ -136,15 +136,14 @@ def _header_name(name: str) -> bytes:
 
 
 class AmqpPublisher:
-    def __init__(self, session: AmqpSession, patience: float) -> None:
+    def __init__(self, session: AmqpSession) -> None:
         self._session = session
-        self._confirms = Confirms(patience)
+        self._confirms = session.confirms
         self._sent = self._confirmed_through = 0
         self._returned: set[int] = set()
         self._channel = session.channel()
         session.later(lambda: self._channel.add_on_return_callback(self._on_return))
         session.ask(self._channel.confirm_delivery, self._on_confirm)
-        session.each_second = self._tick
 
     def publish(self, messages: Sequence[Message]) -> Future[list[Outcome]]:
         future = self._session.replies.new()
@@ -184,10 +183,6 @@ class AmqpPublisher:
         elif frame.method.multiple:
             self._confirmed_through = last
 
-    def _tick(self) -> None:
-        if not self._session.blocked:
-            self._confirms.tick()
-
 
 class AmqpBroker:
     retention = Retention()
@@ -198,7 +193,7 @@ class AmqpBroker:
         self._consumer: AmqpConsumer | None = None
         self._locks: set[str] = set()
         try:
-            self._publisher = AmqpPublisher(self._session, settings.timeout)
+            self._publisher = AmqpPublisher(self._session)
         except BrokerError:
             self.close()
             raise

@@ -12,6 +12,7 @@ from paho.mqtt.client import MQTTMessage
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from sr_poll.broker.base import Delivery, Outcome, Queue, Retention, Usage
+from sr_poll.broker.confirms import LARGEST_BODY, PublishedBatch
 from sr_poll.broker.mqtt.messages import (
     FOREVER,
     PackedProperties,
@@ -23,7 +24,6 @@ from sr_poll.broker.mqtt.messages import (
 )
 from sr_poll.broker.mqtt.session import Identity, MqttSession
 from sr_poll.broker.mqtt.slots import SessionSlots
-from sr_poll.broker.network import LARGEST_BODY, Confirms, PublishedBatch
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.config.model import Binding
 from sr_poll.config.settings import Settings
@@ -113,15 +113,14 @@ class MqttConsumer:
 
 
 class MqttPublisher:
-    def __init__(self, session: MqttSession, patience: float) -> None:
+    def __init__(self, session: MqttSession) -> None:
         self._session = session
-        self._confirms = Confirms(patience)
+        self._confirms = session.confirms
         self._unsent: deque[tuple[PublishedBatch, int, Message]] = deque()
         self._window = min(MOST_IN_FLIGHT, getattr(session.limits, "ReceiveMaximum", MOST_IN_FLIGHT))
         self._largest = min(LARGEST_BODY, getattr(session.limits, "MaximumPacketSize", LARGEST_BODY))
         self._last_refusal = ""
         session.client.on_publish = self._on_answer
-        session.each_second = self._confirms.tick
 
     def publish(self, messages: Sequence[Message]) -> Future[list[Outcome]]:
         future = self._session.replies.new()
@@ -167,7 +166,7 @@ class MqttBroker:
     def __init__(self, endpoint: Endpoint, settings: Settings, _name: str) -> None:
         self._endpoint, self._settings = endpoint, settings
         self._session = MqttSession(endpoint, settings, Identity(f"srpoll{secrets.token_hex(8)}")).open()
-        self._publisher = MqttPublisher(self._session, settings.timeout)
+        self._publisher = MqttPublisher(self._session)
         self._consumers: dict[int, MqttConsumer] = {}  # by slot
         self._consuming: tuple[SessionSlots, Queue, int, Callable[[Delivery], None]] | None = None
 
