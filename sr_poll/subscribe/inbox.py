@@ -35,7 +35,7 @@ class Emptying:
     """A former queue that is read before the config's own."""
 
     queue: KnownQueue
-    passed_on: int = 0  # deliveries, counted by the broker's thread
+    sent: int = 0  # deliveries, counted by the broker's thread
     received: int = 0
     reached_end: bool = False
 
@@ -161,7 +161,7 @@ class Inbox:
             if emptying:
                 if emptying.reached_end:  # it came after the new queue was bound
                     return
-                emptying.passed_on += 1
+                emptying.sent += 1
             self._on_delivery(broker, delivery)
 
         if former:
@@ -195,7 +195,7 @@ class Inbox:
 
     def _finish_emptying(self, broker: Broker, emptying: Emptying) -> None:
         emptying.reached_end = emptying.reached_end or broker.drained()
-        if emptying.reached_end and emptying.received >= emptying.passed_on and not self._unacked:
+        if emptying.reached_end and emptying.received >= emptying.sent and not self._unacked:
             self._emptied = emptying.queue
             self._disconnect()
 

@@ -27,7 +27,7 @@ class AfterDownload:
         """Calls the plugins, and gives the task its reposts. Returns the files that go on to sr_work."""
         task = transfer.task
         assert transfer.stored
-        for_work = self._pass_on_displaced(task, transfer.displaced) if transfer.displaced else []
+        for_work = self._tell_of_displaced(task, transfer.displaced) if transfer.displaced else []
         announcement = returned = task.announcement
         if self._needs_announcement:
             checksum = transfer.checksum or announcement.checksum
@@ -55,7 +55,7 @@ class AfterDownload:
                 with suppress(OSError):
                     os.unlink(task.result.path or "")
 
-    def _pass_on_displaced(self, task: Task, path: str) -> list[str]:
+    def _tell_of_displaced(self, task: Task, path: str) -> list[str]:
         """Those who have yet to take it would find another file under its old name."""
         kept = self._receipts.at(path)
         if not kept or kept.outcome != DOWNLOADED or not os.path.isfile(kept.target):
