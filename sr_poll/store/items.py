@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from sr_poll.model import to_bytes, to_text
 from sr_poll.store.database import Database, Row
 from sr_poll.store.jobs import Job, Jobs, LogLine
-from sr_poll.store.text import from_blob, to_blob
 
 MOVE = "(move)"  # the job that hands a file to `move_to` or `failed_to`
 THEN = "(then)"  # in the params of a job that was added by hand: the steps that follow it
@@ -71,18 +71,18 @@ class Items:
         self._database = database
 
     def get(self, path: str) -> Item | None:
-        rows = self._database.query("SELECT path, record FROM item WHERE path = ?", to_blob(path))
+        rows = self._database.query("SELECT path, record FROM item WHERE path = ?", to_bytes(path))
         return _item(rows[0]) if rows else None
 
     def named(self, base_name: str, limit: int) -> list[Item]:
         sql = "SELECT path, record FROM item WHERE base_name = ? LIMIT ?"
-        return [_item(row) for row in self._database.query(sql, to_blob(base_name), limit)]
+        return [_item(row) for row in self._database.query(sql, to_bytes(base_name), limit)]
 
     def alike(self, path: str, stamp: Stamp) -> list[Item]:
         """Those that may be this file under an earlier path."""
         rows = self._database.query(
             "SELECT path, record FROM item WHERE base_name = ? AND mark = ? LIMIT 50",
-            to_blob(os.path.basename(path)),
+            to_bytes(os.path.basename(path)),
             _mark(stamp),
         )
         return [_item(row) for row in rows]
@@ -98,13 +98,13 @@ class Items:
         self._database.query(
             "INSERT INTO item VALUES (?1, ?2, ?3, ?4, ?5, 0, ?6)"
             " ON CONFLICT (path) DO UPDATE SET mark = ?3, record = ?4",
-            *(to_blob(path), to_blob(os.path.basename(path)), _mark(item.stamp), json.dumps(record), now),
+            *(to_bytes(path), to_bytes(os.path.basename(path)), _mark(item.stamp), json.dumps(record), now),
             _storable(item.stamp.inode),
         )
 
     def relocate(self, item: Item, path: str) -> None:
         """Point an item and its jobs at the place where its file now is. The caller puts it."""
-        old, new, name = to_blob(item.path), to_blob(path), to_blob(os.path.basename(path))
+        old, new, name = to_bytes(item.path), to_bytes(path), to_bytes(os.path.basename(path))
         item.path = path
         for id in item.jobs.values():
             self._database.query("UPDATE job SET file = ?, name = ? WHERE id = ?", new, name, id)
@@ -113,7 +113,7 @@ class Items:
             self._database.query("UPDATE job SET blocked = 0 WHERE file = ? AND ordered AND finished IS NULL", file)
 
     def remove(self, path: str) -> None:
-        self._database.query("DELETE FROM item WHERE path = ?", to_blob(path))
+        self._database.query("DELETE FROM item WHERE path = ?", to_bytes(path))
 
 
 class Deliveries:
@@ -122,15 +122,15 @@ class Deliveries:
 
     def add(self, path: str, version: str, origin: ChainOrigin, now: float) -> None:
         sql = "REPLACE INTO delivery VALUES (?, ?, ?, ?, 0)"
-        self._database.query(sql, to_blob(path), version, json.dumps(origin), now)
+        self._database.query(sql, to_bytes(path), version, json.dumps(origin), now)
 
     def origin(self, path: str, version: str) -> ChainOrigin | None:
         sql = "SELECT origin FROM delivery WHERE path = ? AND version = ?"
-        rows = self._database.query(sql, to_blob(path), version)
+        rows = self._database.query(sql, to_bytes(path), version)
         return ChainOrigin(*json.loads(rows[0][0])) if rows else None
 
     def keep_only(self, path: str, version: str) -> None:
-        self._database.query("DELETE FROM delivery WHERE path = ? AND version != ?", to_blob(path), version)
+        self._database.query("DELETE FROM delivery WHERE path = ? AND version != ?", to_bytes(path), version)
 
 
 def forget(database: Database, before: float, now: float, exists: Callable[[str], bool], limit: int = 500) -> bool:
@@ -141,7 +141,7 @@ def forget(database: Database, before: float, now: float, exists: Callable[[str]
     more = False
     for table in ("item", "delivery"):
         sql = f"SELECT path, missed FROM {table} WHERE checked < ? LIMIT ?"
-        rows = [(path, missed, exists(from_blob(path))) for path, missed in database.query(sql, before, limit)]
+        rows = [(path, missed, exists(to_text(path))) for path, missed in database.query(sql, before, limit)]
         with database.transaction():
             for path, missed, there in rows:
                 if missed and not there:
@@ -187,6 +187,6 @@ def _storable(inode: int) -> int:
 
 def _item(row: Row) -> Item:
     name, stamp, *rest = json.loads(row[1])
-    item = Item(from_blob(row[0]), name, Stamp(*stamp), *rest)
+    item = Item(to_text(row[0]), name, Stamp(*stamp), *rest)
     item.origin = item.origin and ChainOrigin(*item.origin)
     return item

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sr_poll.errors import StateError
+from sr_poll.model import to_bytes, to_text
 from sr_poll.store.database import Database, Row
-from sr_poll.store.text import from_blob, readable, to_blob
+from sr_poll.store.text import readable
 from sr_poll.system.files import try_lock
 
 EXCLUSIVE = "EXCLUSIVE"
@@ -111,7 +112,7 @@ class Jobs:
 
         A job that is not `ordered` neither waits for other jobs on its file nor holds them up.
         """
-        path = None if file is None else to_blob(file)
+        path = None if file is None else to_bytes(file)
         with self._database.transaction():
             id = self._database.insert(
                 "INSERT INTO job (step, file, name, params, headline, resource, ordered, label, status, added,"
@@ -237,7 +238,7 @@ class Jobs:
 
     def any_open(self, file: str) -> bool:
         """Whether an ordered job on it is pending or running."""
-        return bool(self._first_in_line(to_blob(file), None))
+        return bool(self._first_in_line(to_bytes(file), None))
 
     def any_in_group(self, group: str) -> bool:
         """Whether one is pending or running."""
@@ -247,7 +248,7 @@ class Jobs:
     def unfinished(self, step: str, files: Collection[str]) -> list[Job]:
         """Those on any of these files that wait or were set aside."""
         counts = self.counts()
-        names = {(_base_name(to_blob(file)),) for file in files} if counts["pending"] or counts["failed"] else set()
+        names = {(_base_name(to_bytes(file)),) for file in files} if counts["pending"] or counts["failed"] else set()
         rows = self._database.execute_rows(
             f"SELECT {COLUMNS} FROM job INDEXED BY job_name"
             " WHERE step = ?1 AND status IN ('pending', 'failed') AND name IN (VALUES {rows})",
@@ -275,7 +276,7 @@ class Jobs:
         """Newest first. `name` is a job's whole `file`, or the last part of it."""
         wanted: dict[str, Any] = {"status": status, "step": step}
         if name is not None:
-            wanted |= {"name": _base_name(to_blob(name)), "file": to_blob(name) if "/" in name else None}
+            wanted |= {"name": _base_name(to_bytes(name)), "file": to_bytes(name) if "/" in name else None}
         wanted = {column: value for column, value in wanted.items() if value is not None}
         table = "job" if name is None else "job INDEXED BY job_name"
         where = " AND ".join([f"{column} = ?" for column in wanted] or ["1"])
@@ -339,7 +340,7 @@ class Jobs:
 
 def _job(row: Row) -> Job:
     id, step, file, params, *rest = row
-    return Job(id, step, None if file is None else from_blob(file), json.loads(params), *rest)
+    return Job(id, step, None if file is None else to_text(file), json.loads(params), *rest)
 
 
 def _base_name(path: bytes) -> bytes:

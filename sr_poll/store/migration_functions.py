@@ -7,12 +7,12 @@ from contextlib import suppress
 
 from sr_poll.errors import BadMessage
 from sr_poll.identity import query_mark
-from sr_poll.model import Message
+from sr_poll.model import Message, to_bytes
 from sr_poll.wire import decode, dump_message, load_announcement, load_message, without_logins
 
 
 def define_in(connection: sqlite3.Connection) -> None:
-    for function in (mark_of_query, params_without_logins, url_in_params):
+    for function in (mark_of_query, params_without_logins, url_in_params, real_bytes):
         connection.create_function(function.__name__, 1, function, deterministic=True)
 
 
@@ -32,6 +32,14 @@ def url_in_params(params: str) -> bytes | None:
         if (message := _message(params)) and (announcement := decode(message)):
             return announcement.url.encode("utf-8", "surrogatepass")
     return None
+
+
+def real_bytes(name: bytes) -> bytes:
+    """Format 1 kept a name's odd bytes, in the tables of jobs and items, as the UTF-8 of their surrogates."""
+    try:
+        return to_bytes(name.decode("utf-8", "surrogatepass"))
+    except UnicodeError:  # no file can have such a name
+        return name
 
 
 def _message(params: str) -> Message | None:

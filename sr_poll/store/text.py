@@ -1,14 +1,6 @@
-"""SQLite refuses the surrogates that stand for the bytes of a name that is not UTF-8."""
-
-
-def to_blob(name: str) -> bytes:
-    return name.encode("utf-8", "surrogatepass")
-
-
-def from_blob(blob: bytes) -> str:
-    return blob.decode("utf-8", "surrogatepass")
+"""Text as SQLite will take it."""
 
 
 def readable(text: str) -> str:
-    """For text that is only ever shown."""
+    """For text that is only ever shown. SQLite refuses the surrogates that stand for bytes which are not UTF-8."""
     return text.encode("utf-8", "backslashreplace").decode()

@@ -55,6 +55,10 @@ def contents(path, columns=None):
         return formats.version_of(database), columns, rows
 
 
+def own_bytes(value):
+    return value.replace("\udce9".encode(errors="surrogatepass"), b"\xe9") if isinstance(value, bytes) else value
+
+
 def named(partner, *starts):
     return {path for path in partner.files if posixpath.basename(path).startswith(starts)}
 
@@ -68,6 +72,8 @@ def test_every_row_survives():
         now, _, after = contents(path, columns)
         assert (was, now) == (1, formats.STATE.version)
         for table, rows in before.items():
+            if table in ("job", "item"):
+                rows = Counter(tuple(map(own_bytes, row)) for row in rows.elements())
             changed = [row for row in rows - after[table] if not re.search(f"{KEY}|ftp://bob", str(row))]
             assert not changed and after[table].total() >= rows.total(), f"{table} in {path}"
         filled |= {table for table, rows in before.items() if rows}
