@@ -11,6 +11,33 @@ from tests.faults.chain import Chain
 from tests.rig.commands import poller, put, subscriber, tree
 from tests.rig.sources import Source
 
+# Once the exchange is found gone, the announcer's clock runs past one more try, then stands until the path exists.
+GRACE_UNTIL = """
+import os, time, types
+from sr_poll.runtime import announcer
+
+class Grace:
+    def __init__(self, parent):
+        self.stopped_at = None
+        announcer.time = types.SimpleNamespace(time=time.time, monotonic=self.monotonic)
+        announcer.log.addFilter(self.watch)
+
+    def watch(self, record):
+        if "was gone" in record.msg:
+            self.stopped_at = time.monotonic() + announcer.PROBE_EVERY + 0.1
+        return True
+
+    def monotonic(self):
+        if self.stopped_at and not os.path.exists({path!r}):
+            return min(self.stopped_at, time.monotonic())
+        return time.monotonic()
+
+    def on_start(self, parent):
+        return True
+
+self.plugin = "Grace"
+"""
+
 
 @pytest.fixture
 def web(source_server):
@@ -19,7 +46,8 @@ def web(source_server):
 
 def test_every_subscriber_gets_the_files_that_came_while_the_exchange_was_gone(web, amqp, tmp_path):
     fetchers = {name: subscriber(web, amqp, tmp_path / name, "accept .*", name=name) for name in ("early", "late")}
-    feed = poller(web, amqp, "sleep 0.3", "settle 0")
+    plugin = put(tmp_path, "grace.py", GRACE_UNTIL.format(path=str(tmp_path / "bound")).encode())
+    feed = poller(web, amqp, "sleep 0.3", "settle 0", f"plugin {plugin}")
     put(web.root, "before")
     for program in (*fetchers.values(), feed):
         program.run("start")
@@ -31,6 +59,7 @@ def test_every_subscriber_gets_the_files_that_came_while_the_exchange_was_gone(w
     fetchers["early"].run("setup")
     time.sleep(2.2)  # a held announcement would have been tried again by now
     fetchers["late"].run("start")
+    (tmp_path / "bound").touch()
     feed.wait(lambda: all("after" in tree(tmp_path / name) for name in fetchers))
 
 
