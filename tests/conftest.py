@@ -1,6 +1,6 @@
 import pytest
 
-pytest_plugins = ["tests.rig.brokers", "tests.rig.commands", "tests.rig.sources"]
+pytest_plugins = ["tests.rig.selection", "tests.rig.brokers", "tests.rig.commands", "tests.rig.sources"]
 
 
 @pytest.fixture(autouse=True)

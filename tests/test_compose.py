@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
 from tests.rig.processes import CHECKOUT, Daemon, free_port, program, wait_for_port, wait_until
 
@@ -15,17 +16,27 @@ CONFIGS = CHECKOUT / "config/compose"
 
 @pytest.fixture(scope="module")
 def services():
-    argv = [program("docker-compose"), "config", "--format", "json"]
+    return yaml.safe_load((CHECKOUT / "docker-compose.yml").read_text())["services"]
+
+
+@pytest.mark.conda  # Debian 12 has only the first Compose, which cannot read the file
+def test_compose_reads_the_file_as_we_do(services):
+    argv = [program("docker-compose", conda=True), "config", "--format", "json"]
     done = subprocess.run(argv, cwd=CHECKOUT, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-    return json.loads(done.stdout)["services"]
+
+    def commands(services):
+        return {name: (each.get("command"), each["healthcheck"]["test"]) for name, each in services.items()}
+
+    assert commands(json.loads(done.stdout)["services"]) == commands(services)
 
 
 def test_every_service_has_a_health_check_and_what_it_mounts_exists(services):
     assert set(services) == {"rabbitmq", "source", "poller", "subscriber"}
     for service in services.values():
         assert service["healthcheck"]["test"] and "ports" not in service
-        assert all(os.path.exists(volume["source"]) for volume in service["volumes"] if volume["type"] == "bind")
+        mounted = [volume.partition(":")[0] for volume in service["volumes"]]
+        assert all((CHECKOUT / path).exists() for path in mounted if "/" in path)
 
 
 def test_replicas_claim_different_state_directories_and_reuse_freed_ones(tmp_path):

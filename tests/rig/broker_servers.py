@@ -12,6 +12,7 @@ from pathlib import Path
 
 import trustme
 
+from tests.rig import selection
 from tests.rig.processes import SEARCH_PATH, Daemon, free_port, port_is_open, program, wait_for_port, wait_until
 
 USER, PASSWORD = "feed", "br0ker-s3cret"  # every user has this password
@@ -48,6 +49,7 @@ class Server:
         self.daemon = None
 
     def start(self):
+        selection.note_use(type(self).__name__)
         if not self.running:
             self.daemon = self._launch()
             try:

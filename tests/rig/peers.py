@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from sr_poll.system.places import config_root
+from tests.rig import selection
 from tests.rig.processes import TOOLS, Daemon, wait_until
 
 SARRA2 = TOOLS / "sarra2"  # metpx-sarracenia 2.24
@@ -13,6 +14,7 @@ SR3 = TOOLS / "sr3"  # metpx-sr3 3.3
 
 def peer_program(environment, name):
     """As in `peer_program(SARRA2, "sr_subscribe")` or `peer_program(SR3, "sr3")`."""
+    selection.note_use(name)
     path = environment / "bin" / name
     if not path.exists():
         raise RuntimeError(f"{path} is not installed: ./run test installs it")

@@ -11,18 +11,22 @@ import sys
 import time
 from pathlib import Path
 
+from tests.rig import selection
+
 CHECKOUT = Path(__file__).resolve().parents[2]
 TOOLS = Path(os.environ.get("SR_POLL_TOOLS", CHECKOUT / ".tools"))
-SEARCH_PATH = os.pathsep.join(
-    [str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin", "/usr/local/sbin", str(TOOLS / "conda/bin")]
-)
+OWN = Path(sys.executable).parent
+SEARCH_PATH = os.pathsep.join([str(OWN), str(TOOLS / "conda/bin"), os.environ["PATH"], "/usr/sbin", "/usr/local/sbin"])
 _ports = random.SystemRandom()
 
 
-def program(name):
+def program(name, conda=False):
     path = shutil.which(name, path=SEARCH_PATH)
     if not path:
-        raise RuntimeError(f"{name} is not installed: ./run test installs it, or says what to install")
+        command = "./run test --all" if conda else "./run test"
+        raise RuntimeError(f"{name} is not installed: {command} installs it, or says what to install")
+    if Path(path).parent != OWN:
+        selection.note_use(name, conda)
     return path
 
 

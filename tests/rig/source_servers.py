@@ -15,6 +15,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.rig.peers import peer_program
 from tests.rig.processes import SEARCH_PATH, TOOLS, free_port, port_is_open, program
 from tests.rig.source_base import Server
 
@@ -128,7 +129,7 @@ class Pyftpdlib(Server):
 
     def command(self):
         script = f"""
-import logging
+import logging, os
 from pyftpdlib.authorizers import DummyAuthorizer
 from pyftpdlib.handlers import FTPHandler as handler
 from pyftpdlib.servers import ThreadedFTPServer
@@ -138,6 +139,8 @@ handler.authorizer.add_user({self.user!r}, {self.password!r}, {str(self.root)!r}
 handler.auth_failed_timeout = 0.001
 handler.unicode_errors = "surrogateescape"
 handler.push = lambda self, text, push=handler.__mro__[1].push: push(self, text.encode(errors="surrogateescape"))
+# It tries each CWD on the whole process, so one thread can strand another in a directory that is later removed.
+os.chdir = lambda path: os.stat(os.path.join(path, "."))
 # With one event loop for all, a stale event on a reused descriptor can close another session's data connection.
 server = ThreadedFTPServer(("127.0.0.1", {self.port}), handler)
 {self.extra}
@@ -272,8 +275,8 @@ class Apache(Server):
         return [binary, "-d", self.directory, "-f", self.write("apache.conf", config), "-DFOREGROUND"]
 
 
-class Seaweed(Server):
-    """S3. Anyone may read; `client` has the keys to write."""
+class S3(Server):
+    """Anyone may read; `client` has the keys to write."""
 
     scheme = "s3"
     access_key, secret_key = "reader", "s3cret-Key"
@@ -292,24 +295,6 @@ class Seaweed(Server):
         keys = f"s3_access_key={self.access_key},s3_secret_key={self.secret_key}"
         return f"{self.url} s3_endpoint={self.endpoint},{keys}\n"
 
-    def command(self):
-        keys = [{"accessKey": self.access_key, "secretKey": self.secret_key}]
-        identities = [
-            {"name": "owner", "credentials": keys, "actions": ["Admin", "Read", "List", "Write"]},
-            {"name": "anonymous", "actions": ["Read", "List"]},
-        ]
-        config = self.write("s3.json", json.dumps({"identities": identities}))
-        ports = [
-            f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")
-        ]
-        return [
-            program("weed"), "server", f"-dir={self.root}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", *ports,
-            "-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=1024", "-volume.max=50",
-            "-volume.minFreeSpace=0", "-filer", f"-filer.localSocket={self.directory}/filer.sock",
-            "-s3", f"-s3.port={self.port}", f"-s3.port.grpc={free_port()}", "-s3.port.iceberg=0",
-            f"-s3.config={config}", f"-s3.localSocket={self.directory}/s3.sock",
-        ]  # fmt: skip
-
     def start(self):
         import boto3
         from botocore.config import Config
@@ -324,7 +309,37 @@ class Seaweed(Server):
         return self
 
     def put(self, key, data):
-        self.client.put_object(Bucket=self.bucket, Key=key.lstrip("/"), Body=data)
+        self.client.put_object(Bucket=self.bucket, Key=key.lstrip("/"), Body=data, ACL="public-read")
+
+
+class Seaweed(S3):
+    """A store that people run, from conda-forge."""
+
+    def command(self):
+        keys = [{"accessKey": self.access_key, "secretKey": self.secret_key}]
+        identities = [
+            {"name": "owner", "credentials": keys, "actions": ["Admin", "Read", "List", "Write"]},
+            {"name": "anonymous", "actions": ["Read", "List"]},
+        ]
+        config = self.write("s3.json", json.dumps({"identities": identities}))
+        ports = [
+            f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")
+        ]
+        return [
+            program("weed", conda=True), "server", f"-dir={self.root}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", *ports,
+            "-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=1024", "-volume.max=50",
+            "-volume.minFreeSpace=0", "-filer", f"-filer.localSocket={self.directory}/filer.sock",
+            "-s3", f"-s3.port={self.port}", f"-s3.port.grpc={free_port()}", "-s3.port.iceberg=0",
+            f"-s3.config={config}", f"-s3.localSocket={self.directory}/s3.sock",
+        ]  # fmt: skip
+
+
+class Moto(S3):
+    """The imitation of AWS that PyPI has."""
+
+    def command(self):
+        script = Path(__file__).with_name("moto_server.py")
+        return [peer_program(TOOLS / "moto", "python"), "-P", script, self.port, self.access_key, self.secret_key]
 
 
 SERVERS = {
@@ -337,5 +352,6 @@ SERVERS = {
     "https": lambda: Nginx(tls=True),
     "apache": Apache,
     "file": Files,
-    "s3": Seaweed,
+    "s3": Moto,
+    "seaweed": Seaweed,
 }

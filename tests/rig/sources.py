@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig.source_servers import SERVERS, Apache, Files, Nginx, OpenSsh, Pyftpdlib, Seaweed, Vsftpd
+from tests.rig import selection
+from tests.rig.source_servers import S3, SERVERS, Apache, Files, Nginx, OpenSsh, Pyftpdlib, Seaweed, Vsftpd
 
 __all__ = ["KINDS", "Apache", "Files", "Nginx", "OpenSsh", "Pyftpdlib", "Seaweed", "Source", "Vsftpd", "introduce"]
 
-KINDS = [kind for kind in SERVERS if kind != "s3"]
+KINDS = [kind for kind in SERVERS if kind not in ("s3", "seaweed")]
 _numbers = itertools.count()
 
 
@@ -36,7 +37,7 @@ class Source:
 
     def __init__(self, kind, server):
         name = f"d{next(_numbers)}"
-        self.kind = kind
+        self.kind = kind = "s3" if isinstance(server, S3) else kind
         self.server = server
         self.url = server.url
         self.port = server.port
@@ -68,6 +69,8 @@ def source_server():
     with contextlib.ExitStack() as stack:
 
         def server(kind):
+            if kind not in selection.SOURCES_FROM_PIP:
+                selection.note_use(kind, conda=kind == "seaweed")
             if kind not in started:
                 started[kind] = stack.enter_context(SERVERS[kind]())
             return started[kind]
@@ -83,6 +86,6 @@ def source(request, source_server, home):
         shutil.rmtree(made.root, ignore_errors=True)
 
 
-@pytest.fixture
-def s3(source_server, home):
-    return Source("s3", source_server("s3"))
+@pytest.fixture(params=["s3", "seaweed"])
+def s3(request, source_server, home):
+    return Source("s3", source_server(request.param))
