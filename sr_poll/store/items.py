@@ -9,21 +9,11 @@ from typing import NamedTuple
 from sr_poll.model import to_bytes, to_text
 from sr_poll.store.database import Database, Row
 from sr_poll.store.jobs import Job, Jobs, LogLine
+from sr_poll.system.files import Stamp
 
 MOVE = "(move)"  # the job that hands a file to `move_to` or `failed_to`
 THEN = "(then)"  # in the params of a job that was added by hand: the steps that follow it
 FORMER = "\0"  # parts a path from the inode of a file that it used to name. No path has this character
-
-
-class Stamp(NamedTuple):
-    """A file as stat shows it. For a directory, `mtime` is a checksum of the names, sizes and times in it."""
-
-    size: int
-    mtime: int
-    inode: int
-    device: int
-    ctime: int
-    is_directory: bool
 
 
 class ChainOrigin(NamedTuple):

@@ -6,9 +6,21 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 TEMPORARY = ".srpart-"  # in the name of each file that is not whole yet
 _NOT_OFFERED = (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY)
+
+
+class Stamp(NamedTuple):
+    """A file as stat shows it. For a directory, `mtime` is a checksum of the names, sizes and times in it."""
+
+    size: int
+    mtime: int
+    inode: int
+    device: int
+    ctime: int
+    is_directory: bool
 
 
 def is_inside(path: str, directory: str) -> bool:

@@ -12,8 +12,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from sr_poll.config.settings import Settings
-from sr_poll.store.items import Stamp
-from sr_poll.system.files import TEMPORARY
+from sr_poll.system.files import TEMPORARY, Stamp
 from sr_poll.watch.stamps import contents, look
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 
-from sr_poll.store.items import Stamp
+from sr_poll.system.files import Stamp
 
 SAMPLE = 65536
 FS_IOC_GETVERSION = 0x80007601 | struct.calcsize("l") << 16

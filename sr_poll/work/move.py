@@ -15,8 +15,8 @@ from itertools import count
 
 from sr_poll.errors import Error, LockError
 from sr_poll.lease import Lease
-from sr_poll.store.items import Stamp, real_path
-from sr_poll.system.files import TEMPORARY, sync_path
+from sr_poll.store.items import real_path
+from sr_poll.system.files import TEMPORARY, Stamp, sync_path
 from sr_poll.watch.settle import is_local, is_written_to
 from sr_poll.watch.stamps import contents, look
 from sr_poll.watch.tree import LEASES

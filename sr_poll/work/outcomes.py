@@ -12,9 +12,10 @@ from sr_poll.config.model import Step
 from sr_poll.errors import StateError
 from sr_poll.runtime.health import Health
 from sr_poll.store.database import Database
-from sr_poll.store.items import MOVE, THEN, Deliveries, Item, Stamp
+from sr_poll.store.items import MOVE, THEN, Deliveries, Item
 from sr_poll.store.jobs import Job, Jobs
 from sr_poll.store.journal import Arrival
+from sr_poll.system.files import Stamp
 from sr_poll.watch.settle import SettlingFiles
 from sr_poll.watch.stamps import look
 from sr_poll.work.plan import Planner, unchanged

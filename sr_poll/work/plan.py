@@ -7,8 +7,9 @@ from typing import Any
 
 from sr_poll.config.model import Step
 from sr_poll.store.database import Database
-from sr_poll.store.items import FORMER, MOVE, THEN, Item, Items, Stamp
+from sr_poll.store.items import FORMER, MOVE, THEN, Item, Items
 from sr_poll.store.jobs import Job, Jobs
+from sr_poll.system.files import Stamp
 from sr_poll.watch.stamps import generation, look, sample
 from sr_poll.watch.watcher import FoundFile
 from sr_poll.work.move import is_being_displaced

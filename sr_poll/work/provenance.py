@@ -8,10 +8,11 @@ from contextlib import suppress
 
 from sr_poll.config.programs import CONSUMERS, PROCESSORS
 from sr_poll.store.database import Database
-from sr_poll.store.items import MOVE, ChainOrigin, Deliveries, Item, Items, Stamp, real_path
+from sr_poll.store.items import MOVE, ChainOrigin, Deliveries, Item, Items, real_path
 from sr_poll.store.jobs import Job, Jobs
 from sr_poll.store.other_states import OtherStates
 from sr_poll.store.receipts import Receipt, Receipts
+from sr_poll.system.files import Stamp
 from sr_poll.watch.stamps import SAMPLE, contents, look, sample
 from sr_poll.work.move import Older
 from sr_poll.work.plan import unchanged

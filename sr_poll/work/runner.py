@@ -17,8 +17,9 @@ from typing import Concatenate, NamedTuple, ParamSpec
 from sr_poll.config.model import Step
 from sr_poll.errors import LockError, StateError
 from sr_poll.lease import Lease
-from sr_poll.store.items import MOVE, THEN, Deliveries, Item, Stamp
+from sr_poll.store.items import MOVE, THEN, Deliveries, Item
 from sr_poll.store.jobs import Job, Jobs
+from sr_poll.system.files import Stamp
 from sr_poll.watch.settle import LOOK_AGAIN, SettlingFiles
 from sr_poll.watch.stamps import look
 from sr_poll.work.claims import Claims

@@ -13,8 +13,9 @@ from sr_poll.config.model import Config
 from sr_poll.runtime.context import Context
 from sr_poll.runtime.control import Control, Offer
 from sr_poll.store.facts import Facts
-from sr_poll.store.items import MOVE, Deliveries, Stamp, forget
+from sr_poll.store.items import MOVE, Deliveries, forget
 from sr_poll.store.jobs import Job, Jobs
+from sr_poll.system.files import Stamp
 from sr_poll.watch.fs_events import FsEvents, open_fs_events
 from sr_poll.watch.settle import LOOK_AGAIN, SettlingFiles
 from sr_poll.watch.watcher import Watcher
