@@ -1,6 +1,13 @@
+import signal
+
 import pytest
 
 pytest_plugins = ["tests.rig.selection", "tests.rig.brokers", "tests.rig.commands", "tests.rig.sources"]
+
+
+def pytest_configure():
+    """A shell starts a background job with SIGINT ignored, and tests that interrupt something would wait in vain."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
