@@ -20,7 +20,7 @@ from sr_poll.model import Announcement
 from sr_poll.remote.pool import Pool
 from sr_poll.store.database import Database
 from sr_poll.store.receipts import Receipts
-from sr_poll.subscribe.deliver import Busy
+from sr_poll.subscribe.deliver import TargetLocked
 from sr_poll.subscribe.download import directories
 from sr_poll.subscribe.download.commit import Committer
 from sr_poll.subscribe.download.fetch import Fetcher
@@ -164,7 +164,7 @@ class Downloads:
         while not transfer.partial:
             try:
                 fetcher.start(transfer)
-            except Busy:
+            except TargetLocked:
                 time.sleep(BUSY_WAIT)
         partial = transfer.partial
         fetcher.send_requests()

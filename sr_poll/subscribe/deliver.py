@@ -16,7 +16,7 @@ Done = Callable[[list[Task]], None]  # hands tasks back to the pipeline. Safe fr
 current_task: ContextVar[Task | None] = ContextVar("current_task", default=None)  # what a plugin's report is about
 
 
-class Busy(Exception):
+class TargetLocked(Exception):
     """Another process is at the same target. The task is started again shortly."""
 
 

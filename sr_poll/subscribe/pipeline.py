@@ -22,7 +22,7 @@ from sr_poll.store.jobs import Jobs
 from sr_poll.store.journal import Arrival
 from sr_poll.store.receipts import Receipts
 from sr_poll.store.record import Record
-from sr_poll.subscribe.deliver import Busy, Deliverer, attempt
+from sr_poll.subscribe.deliver import Deliverer, TargetLocked, attempt
 from sr_poll.subscribe.inbox import Inbox
 from sr_poll.subscribe.order import PathOrder
 from sr_poll.subscribe.reporter import Reporter
@@ -191,7 +191,7 @@ class Pipeline:
                 task.state, started = State.DELIVERING, True
                 try:
                     return deliverer.start(task)
-                except Busy:
+                except TargetLocked:
                     task.state = State.WAITING
                     return self._busy.append(task)
         return (self._handed_back if started else self._ended).append(task)

@@ -8,7 +8,7 @@ import pytest
 from sr_poll.config.load import load
 from sr_poll.errors import RemoteError
 from sr_poll.runtime.control import Control
-from sr_poll.subscribe.deliver import Busy, Deliverer
+from sr_poll.subscribe.deliver import Deliverer, TargetLocked
 from sr_poll.subscribe.run import consume
 from sr_poll.subscribe.task import FollowUp, Result, State
 from tests.rig.commands import put, subscriber, tree
@@ -57,7 +57,7 @@ def upload(program, **troubles):
 def test_a_new_deliverer_gets_order_and_follow_ups(sender, announce, tmp_path):
     for size in (1, 2, 3):
         announce("f", size=size)
-    fine, seen = upload(sender, f=Busy())
+    fine, seen = upload(sender, f=TargetLocked())
     assert fine
     assert [size for step, _, size in seen if step == "upload"] == [1, 2, 3]
     assert sorted(size for step, _, size in seen if step == "confirm") == [1, 2, 3]

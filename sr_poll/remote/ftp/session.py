@@ -31,7 +31,7 @@ class Refused(RemoteError):
         self.code = reply[:3]
 
 
-class Transfer(NamedTuple):
+class DataTransfer(NamedTuple):
     reply: str
     chunks: Iterator[bytes]
     meanwhile: str | None
@@ -137,7 +137,7 @@ class FtpSession(ftplib.FTP):
         return line
 
     @contextlib.contextmanager
-    def transfer(self, command: bytes, offset: int = 0, meanwhile: bytes | None = None) -> Iterator[Transfer]:
+    def transfer(self, command: bytes, offset: int = 0, meanwhile: bytes | None = None) -> Iterator[DataTransfer]:
         """The caller then reads the closing reply, unless this raised Refused.
 
         The command `meanwhile` costs no time: it is answered while the data connection is being made.
@@ -160,7 +160,7 @@ class FtpSession(ftplib.FTP):
                 data = stack.enter_context(self._accept_data(data))
             if self.tls:
                 data = stack.enter_context(self._secure_data(data, self.tls))
-            yield Transfer(reply, iter(functools.partial(data.recv, CHUNK), b""), answer)
+            yield DataTransfer(reply, iter(functools.partial(data.recv, CHUNK), b""), answer)
             self.deadline.check()
             self.deadline.start()
             if isinstance(data, ssl.SSLSocket):

@@ -14,7 +14,7 @@ from sr_poll.runtime.context import Context
 from sr_poll.runtime.control import Offer
 from sr_poll.store.facts import Facts
 from sr_poll.store.receipts import DOWNLOADED, Receipts
-from sr_poll.subscribe.deliver import DOWNLOAD, Busy, Deliverer, Done, attempt
+from sr_poll.subscribe.deliver import DOWNLOAD, Deliverer, Done, TargetLocked, attempt
 from sr_poll.subscribe.download import file_operations
 from sr_poll.subscribe.download.after_download import AfterDownload
 from sr_poll.subscribe.download.commit import Committer
@@ -57,7 +57,7 @@ class Downloader(Deliverer):
         elif is_a_file or not file_operations.perform(transfer, self._names, self._settings.chmod_dir):
             try:
                 return self._fetcher.start(transfer)
-            except Busy:
+            except TargetLocked:
                 del self._transfers[task]
                 raise
         return self._done([task])

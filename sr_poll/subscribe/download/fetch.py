@@ -11,7 +11,7 @@ from sr_poll.hooks import Hooks
 from sr_poll.model import Announcement, Entry
 from sr_poll.remote.pool import Pool
 from sr_poll.store.receipts import Receipts
-from sr_poll.subscribe.deliver import Busy
+from sr_poll.subscribe.deliver import TargetLocked
 from sr_poll.subscribe.download import directories
 from sr_poll.subscribe.download.partial import Partial, temporary_path
 from sr_poll.subscribe.download.remote_files import RemoteFile, remote_file
@@ -84,7 +84,7 @@ class Fetcher:
         try:
             return Partial(path, [method] if method else [], self._receipts)
         except BlockingIOError:
-            raise Busy from None
+            raise TargetLocked from None
 
     def _by_plugin(self, announcement: Announcement, partial: Partial) -> bool:
         if not (self._has_plugins and self._hooks.downloads(announcement.base_url.partition(":")[0].lower())):
