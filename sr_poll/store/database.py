@@ -31,6 +31,11 @@ def require_sqlite() -> None:
         )
 
 
+def readable(text: str) -> str:
+    """For text that is only ever shown. SQLite refuses the surrogates that stand for bytes which are not UTF-8."""
+    return text.encode("utf-8", "backslashreplace").decode()
+
+
 class Database:
     """A connection that threads share. Every failure is a StateError."""
 

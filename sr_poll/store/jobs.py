@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 from sr_poll.errors import StateError
 from sr_poll.model import to_bytes, to_text
-from sr_poll.store.database import Database, Row
-from sr_poll.store.text import readable
+from sr_poll.store.database import Database, Row, readable
 from sr_poll.system.files import try_lock
 
 EXCLUSIVE = "EXCLUSIVE"

@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from sr_poll.store.database import Database
-from sr_poll.store.text import readable
+from sr_poll.store.database import Database, readable
 
 
 class Notification(NamedTuple):
