@@ -90,9 +90,9 @@ def test_a_black_hole_is_noticed_at_both_ends_while_a_quiet_line_stays_up(amqp, 
 @on_servers
 def test_a_confirm_has_a_deadline(chain, broker):
     with Proxy(broker.port) as proxy:
-        connection = broker.connect(broker.url_through(proxy), timeout=2)
+        connection = broker.connect(broker.url_through(proxy), timeout=4)
         proxy.black_hole()
-        assert "confirmed nothing for 2 s" in str(connection.publish(chain.messages([1])).exception(30))
+        assert "confirmed nothing for 4 s" in str(connection.publish(chain.messages([1])).exception(30))
 
 
 def test_connections_leave_no_thread_or_descriptor_behind(broker):

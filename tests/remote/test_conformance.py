@@ -11,7 +11,7 @@ from sr_poll.errors import ChangedMeanwhile, Missing, RemoteError, Unsupported
 from tests.rig.sites import DAY_AGO, Memory, age, fetched, names
 from tests.rig.sources import KINDS
 
-every_kind = pytest.mark.parametrize("source", [*KINDS, "s3"], indirect=True)
+every_kind = pytest.mark.parametrize("source", [*KINDS, "s3", "seaweed"], indirect=True)
 LARGE = random.Random(1).randbytes(3 << 20)
 AWKWARD = [
     " leading", "trailing ", "two  spaces", "#hash", "100%", "literal%20", "a+b", "what?", "a:b", "a -> b", "été",

@@ -139,7 +139,7 @@ def test_a_cut_listing_proves_nothing(connect):
 )
 def test_a_cut_download_is_refused(connect, verbs, error):
     with Ftp(**verbs) as server:
-        assert type(connect(server, timeout=1).fetch("/a", Memory(), 4).exception()) is error
+        assert type(connect(server, timeout=4).fetch("/a", Memory(), 4).exception()) is error
 
 
 def test_a_server_without_size_or_mdtm(connect):

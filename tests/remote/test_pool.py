@@ -170,12 +170,12 @@ def test_every_stage_has_a_deadline(connect, scheme, script):
 
 def test_a_slow_sink_is_not_the_servers_fault(connect):
     with Web(Gate()) as server:
-        assert connect(server, timeout=0.5).fetch("/a", Memory(lambda sink: time.sleep(1))).result().size == 4
+        assert connect(server, timeout=2).fetch("/a", Memory(lambda sink: time.sleep(2.5))).result().size == 4
 
 
 def test_one_hanging_path_fails_alone(connect):
     with Web(Gate()) as server:
-        site = connect(server, timeout=1, max_connections=1)
+        site = connect(server, timeout=3, max_connections=1)
         hanging, *others = [site.stat(path) for path in ("/held", "/a", "/b")]
         assert type(hanging.exception()) is RemoteError and "/held: timed out" in str(hanging.exception())
         assert all(future.result() for future in others)
@@ -284,7 +284,7 @@ def test_a_server_that_hangs_up_or_goes_on_hanging_is_an_outage(connect):
     with Scripted(lambda sock: sock.recv(4096), "http") as server:
         assert type(connect(server).fetch("/a", Memory()).exception()) is Unavailable
     with Scripted(hang, "http") as server:
-        site = connect(server, timeout=0.2)
+        site = connect(server, timeout=1.5)
         assert [type(site.fetch("/a", Memory()).exception()) for _ in range(2)] == [RemoteError, Unavailable]
 
 

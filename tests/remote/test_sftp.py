@@ -54,7 +54,7 @@ def test_a_request_that_kills_the_server_fails_alone(odd):
 
 
 def test_a_request_that_is_passed_over_ends_on_a_busy_connection(odd):
-    site = odd(timeout=1, max_connections=1)
+    site = odd(timeout=4, max_connections=1)
     site.stat("/a").result()
     ignored = site.stat("/ignored")
     while not wait([ignored], 0.05).done:
@@ -67,7 +67,7 @@ def test_a_file_that_hangs_the_server_fails_alone(connect):
         introduce(server)
         os.mkfifo(server.root / "pipe")
         (server.root / "a").write_bytes(b"data")
-        site = connect(server, timeout=1.5, max_connections=1)
+        site = connect(server, timeout=4, max_connections=1)
         assert names(site, server.path) == ["a"]
         futures = [site.fetch(f"{server.path}/{name}", Memory()) for name in ("a", "pipe", "a", "a")]
         wait(futures)
@@ -81,7 +81,7 @@ def test_a_file_that_hangs_the_server_fails_alone(connect):
 def test_a_subsystem_that_is_not_sftp(connect, command, words):
     with OpenSsh(sftp_command=command) as server:
         introduce(server)
-        error = connect(server, timeout=1.5).list("/").exception()
+        error = connect(server, timeout=4 if words == "timed out" else 30).list("/").exception()
     assert isinstance(error, Unreachable) and words in str(error)
 
 
