@@ -151,6 +151,13 @@ def test_its_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
+def test_the_modules_that_the_architecture_names_exist():
+    names = re.findall(r"`([a-z_0-9]+(?:/[a-z_0-9]+)+(?:\.py)?)`", (CHECKOUT / "docs/architecture.md").read_text())
+    paths = [CHECKOUT / name if name.startswith("tests/") else CHECKOUT / "sr_poll" / name for name in names]
+    assert paths
+    assert [path for path in paths if not path.with_suffix(".py").exists()] == []
+
+
 def test_the_readme_names_every_page():
     readme = (CHECKOUT / "README.md").read_text()
     assert [page.name for page in PAGES[2:] if f"(docs/{page.name})" not in readme] == []

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from sr_poll.api.file import Downloads, File, Shared, borrowed, raise_any, shared_state
 from sr_poll.config import queues, vocabulary
 from sr_poll.config.credentials import Credentials
+from sr_poll.config.lines import COMMAND_LINE, blaming
 from sr_poll.config.load import load
 from sr_poll.config.model import Config, Rule
-from sr_poll.config.read.conf import COMMAND_LINE, blaming
 from sr_poll.errors import ConfigError, Error, PluginError, Postponed, RemoteError, Vetoed
 from sr_poll.hooks import Hooks
 from sr_poll.identity import identity_of

@@ -11,8 +11,8 @@ from typing import Any
 
 from sr_poll.config import values, vocabulary
 from sr_poll.config.endpoint import Endpoint
+from sr_poll.config.lines import read_text, refuse, written_lines
 from sr_poll.config.model import Origin
-from sr_poll.config.read.conf import read_text, refuse, written_lines
 from sr_poll.config.urls import WEB, Url, split_url, without_password
 from sr_poll.errors import ConfigError
 from sr_poll.system import places

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from sr_poll.config import owner, queues, search, values
 from sr_poll.config.credentials import Credentials
+from sr_poll.config.lines import COMMAND_LINE, Group, Line, blaming, given, read_conf, refuse
 from sr_poll.config.model import Config, Origin
 from sr_poll.config.programs import POLLERS, PROCESSORS, PROGRAMS
-from sr_poll.config.read.conf import COMMAND_LINE, Group, Line, blaming, given, read_conf, refuse
 from sr_poll.config.read.draft import Draft, Rank
 from sr_poll.config.read.resolve import resolve, written_settings
 from sr_poll.config.settings import Settings

@@ -10,8 +10,8 @@ from enum import StrEnum
 from pathlib import Path
 
 from sr_poll.config import owner, values
+from sr_poll.config.lines import COMMAND_LINE, blaming
 from sr_poll.config.model import Binding, Config, Origin
-from sr_poll.config.read.conf import COMMAND_LINE, blaming
 from sr_poll.config.settings import CAPTURED_BY_SUBTOPICS
 from sr_poll.config.urls import without_password
 from sr_poll.errors import StateError

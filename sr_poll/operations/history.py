@@ -15,11 +15,10 @@ from sr_poll.store.jobs import DROPPED, Job, Jobs
 from sr_poll.store.journal import Journal
 from sr_poll.store.outbox import AFTER_ERROR
 from sr_poll.store.receipts import DOWNLOADED, Receipt, Receipts
-from sr_poll.store.record import FileHistory, Record
+from sr_poll.store.record import ANNOUNCED_ELSEWHERE, FileHistory, Record
 
 MOST = 20
 MOST_NAMES = 10
-ANNOUNCED = "announced"  # starts the stored note of a file that another node announced
 ESCAPE = re.compile(r"\\(?:[nrt]|x[0-9a-f]{2}|u(?!d[89a-f])[0-9a-f]{4}|U000[1-9a-f][0-9a-f]{4})")
 
 
@@ -92,7 +91,7 @@ def _announcing(database: Database, file: FileHistory) -> Answer:
         state, text = "waiting", ": ".join(["waiting for the broker", *reasons])
     else:
         assert file.left_at is not None
-        state = "announced" if (file.note or ANNOUNCED).startswith(ANNOUNCED) else "not announced"
+        state = "announced" if not file.note or file.note.startswith(ANNOUNCED_ELSEWHERE) else "not announced"
         text = f"{file.note or 'announced'} at {moment(file.left_at)}"
         events.append(Event(file.left_at, file.note or "announced"))
     if file.gone_at and not known.details and not file.note:

@@ -30,7 +30,7 @@ from sr_poll.poll.targets import memory
 from sr_poll.runtime.context import Context
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
-from sr_poll.store.record import FileHistory, Known, Record
+from sr_poll.store.record import ANNOUNCED_ELSEWHERE, FileHistory, Known, Record
 from sr_poll.system.vip import has_address
 from sr_poll.wire import dump_announcement, load_announcement
 
@@ -264,7 +264,7 @@ class Failover:
                 self._share_whole_record()
 
     def _take_files(self, content: dict[str, Any]) -> None:
-        note = f"announced by the node {content['node']}"
+        note = f"{ANNOUNCED_ELSEWHERE}{content['node']}"
         for directory, rows in groupby(content.get("files", ()), lambda row: row[0]):
             versions = [_on_our_clock(_checked(_from_row(row))) for row in rows]
             self._record.take_as_done(directory, versions, note, time.time(), listed=False)

@@ -9,6 +9,7 @@ from sr_poll.store.facts import Facts
 
 LONGEST_RECHECK = HOUR
 PAGE = 20_000
+ANNOUNCED_ELSEWHERE = "announced by the node "  # starts a stored note
 
 
 class Known(NamedTuple):

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from sr_poll.config import patterns, search, values, vocabulary
 from sr_poll.config.credentials import Credentials
+from sr_poll.config.lines import Group, Line, blaming, read_conf, refuse
 from sr_poll.config.model import Origin
 from sr_poll.config.programs import PROGRAMS
-from sr_poll.config.read.conf import Group, Line, blaming, read_conf, refuse
 from sr_poll.config.read.expectations import parse_expectation
 from sr_poll.config.read.plugin_lines import PluginLines
 from sr_poll.config.settings import CAPTURED, HOOKS, Setting

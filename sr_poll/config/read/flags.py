@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from sr_poll.config import values, vocabulary
-from sr_poll.config.read.conf import COMMAND_LINE, refuse
+from sr_poll.config.lines import COMMAND_LINE, refuse
 
 _OPTION = re.compile(r"--?([A-Za-z_][\w.-]*)(?:=(.*))?", re.DOTALL)
 _WORD_OPTIONS = {"a": "action", "action": "action", "c": "config", "config": "config"}

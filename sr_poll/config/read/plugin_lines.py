@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from sr_poll.config import search, vocabulary
+from sr_poll.config.lines import Line, refuse
 from sr_poll.config.model import Origin, PluginLine
 from sr_poll.config.programs import PROGRAMS
-from sr_poll.config.read.conf import Line, refuse
 
 _BUILT_IN = re.compile(r"(line_date|html_page|accel_\w+|hb_\w+|download_(?:wget|scp|cp)\w*)(\.py)?")
 

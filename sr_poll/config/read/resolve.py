@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from sr_poll.config import patterns, values
+from sr_poll.config.lines import blaming, refuse
 from sr_poll.config.model import Config, Origin, Rule
 from sr_poll.config.queues import common_name
 from sr_poll.config.read import selection
-from sr_poll.config.read.conf import blaming, refuse
 from sr_poll.config.read.draft import Draft, Rank
 from sr_poll.config.read.steps import WrittenStep, build_steps
 from sr_poll.config.settings import FIELDS, Settings

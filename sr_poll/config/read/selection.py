@@ -8,8 +8,8 @@ from itertools import pairwise
 from typing import Any
 
 from sr_poll.config import patterns, values
+from sr_poll.config.lines import blaming, refuse
 from sr_poll.config.model import Binding, Directory, Origin, Rule
-from sr_poll.config.read.conf import blaming, refuse
 from sr_poll.config.read.draft import DEFAULT, Draft, Rank, Written
 from sr_poll.config.settings import CAPTURED_BY_RULES, CAPTURED_BY_SUBTOPICS
 from sr_poll.config.urls import WEB, split_url

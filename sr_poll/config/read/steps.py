@@ -7,8 +7,8 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
 from sr_poll.config import patterns, values, vocabulary
+from sr_poll.config.lines import Line, blaming, refuse
 from sr_poll.config.model import Origin, Step
-from sr_poll.config.read.conf import Line, blaming, refuse
 
 _SHELL_OPERATORS = frozenset({"|", "||", "&&", ">", ">>", "<", "2>", "2>&1"})
 

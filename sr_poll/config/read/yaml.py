@@ -12,8 +12,8 @@ import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from sr_poll.config import vocabulary
+from sr_poll.config.lines import Group, Line, given, read_text, refuse
 from sr_poll.config.model import Origin
-from sr_poll.config.read.conf import Group, Line, given, read_text, refuse
 from sr_poll.config.read.steps import WrittenStep
 from sr_poll.config.settings import CAPTURED
 
