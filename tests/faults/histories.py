@@ -19,7 +19,7 @@ from sr_poll.operations.status import summaries
 from sr_poll.service import daemon
 from sr_poll.system.pidfile import Pidfile
 from tests.faults.partners import STYLES, TOKEN, FtpBox, SftpBox, Vault, WebSite
-from tests.rig.commands import Program, tree
+from tests.rig.commands import Program, run, tree
 from tests.rig.processes import wait_until
 
 WITNESS = Path(__file__).with_name("shim") / "witness.py"
@@ -34,7 +34,7 @@ class History:
         self.folder, self.broker, self.random = Path(folder), broker, random.Random(seed)
         self.cleanup, self.events, self.collected = ExitStack(), [], set()
         self._clock = (time.time() - 30 * 3600) // 60 * 60
-        self._paused = []
+        self._paused, self._has_relay = [], seed % 2 == 0
 
     def __enter__(self):
         with ExitStack() as cleanup:
@@ -69,9 +69,30 @@ class History:
                 partner.misbehave(())
             self.events.append("all behave")
             self._until(lambda: not self._undelivered(), "not delivered", self._undelivered)
+        self._lose_a_queue()
         self._until(lambda: not self._troubles(), "not ok", self._troubles)
         assert not [seen for seen in self.vault.seen if TOKEN in str(seen[2])], "a token leaked"
         assert "Traceback" not in "".join(program.log() for program in self.programs), self._story()
+
+    def _lose_a_queue(self):
+        """The one misbehaviour that needs an operator, who does what `status` says."""
+        partner, poller = self.random.choice(self.partners), self.programs[-1]
+        fetcher, path = self.fetchers[partner], f"{FOLDERS[0]}/lost.nc"
+        queue, admin = load("subscribe", fetcher.name).settings.queue_name, self.broker.connect()
+        self.events.append(f"{partner.name}: {path} is lost with the queue of {fetcher.name}")
+        fetcher.run("stop")
+        since = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        partner.write(path, self.random.randbytes(2000), self._later())
+        poller.wait(lambda: "announced at" in run("sr", "why", "lost.nc", expect=None).stdout, PATIENCE)
+        for relay in self.relays:
+            relay.wait(lambda relay=relay: "lost.nc" in relay.log() and not relay.status()["backlog"], PATIENCE)
+        assert admin.delete_queue(queue, force=True)
+        fetcher.run("start")
+        fetcher.wait(lambda: "sr_poll replay" in fetcher.run("status", expect=None).stdout, PATIENCE)
+        fetcher.run("status", expect=1)
+        poller.run("replay", "--since", since)
+        fetcher.run("dismiss")
+        self._until(lambda: not self._undelivered(), "not delivered by a replay", self._undelivered)
 
     def _programs(self):
         broker, inbox = [f"broker {self.broker.url}", f"exchange {self.broker.exchange}"], self.folder / "in"
@@ -82,7 +103,14 @@ class History:
         work = Program("work", "stage", f"watch: [{inbox}]", f"move_to: {self.folder}/done", *steps, suffix=".yaml")
         self.broker.connect().declare_exchange(self.broker.exchange)
         self.fetchers, environment = {}, {"FAULT_LANDINGS": str(self.folder / "landings")}
-        common = [*broker, "work stage", f"plugin {WITNESS}", f"directory {inbox}"]
+        self.relays, downstream = [], broker
+        if self._has_relay:
+            exchange = f"{self.broker.exchange}_relayed"
+            self.broker.connect().declare_exchange(exchange)
+            self.relays = [Program("sarra", "relay", *broker, "notify_only on", f"post_exchange {exchange}")]
+            self.relays[0].run("setup")
+            downstream = [broker[0], f"exchange {exchange}"]
+        common = [*downstream, "work stage", f"plugin {WITNESS}", f"directory {inbox}"]
         for name, partners, lines in (
             ("sites", self.sites, ["instances 2", "accept http.*"]),
             ("boxes", self.boxes, ["delete on", "delete_after 1h", "accept s?ftp.*"]),
@@ -99,7 +127,8 @@ class History:
                 "    reject: '.*done'",
                 "    accept: '.*'",
             ]
-        return [work, *dict.fromkeys(self.fetchers.values()), Program("poll", "partners", *feeds, suffix=".yaml")]
+        poller = Program("poll", "partners", *feeds, suffix=".yaml")
+        return [work, *dict.fromkeys(self.fetchers.values()), *self.relays, poller]
 
     def _version(self):
         partner, path = self.random.choice(self.partners), "/".join(map(self.random.choice, (FOLDERS, NAMES)))

@@ -20,10 +20,11 @@ STYLES = {
     "day first": ("%d-%m-%Y %H:%M", False, "{name}/"),
     "colons": ("%Y:%m:%d %H:%M:%S", False, "{name}/"),
     "by query": ("%d%b%Y %H:%M", True, "/?dir={path}"),
+    "no slash": ("%d%b%Y %H:%M", False, "{name}"),
     "names only": ("", False, "{name}/"),
 }
 FTP_FAULTS = """
-import json, os, time
+import json, os, re, time
 from pyftpdlib.filesystems import AbstractedFS
 faults = lambda path=os.path.abspath("faults"): json.load(open(path))
 class Files(AbstractedFS):
@@ -31,6 +32,10 @@ class Files(AbstractedFS):
         names = sorted(super().listdir(path))
         self.cmd_channel.cut = "truncated listing" in faults() and len(names) > 1
         return names[:1] if self.cmd_channel.cut else names
+    def format_mlsx(self, *words, **options):
+        hidden = "no permissions shown" in faults()
+        for line in super().format_mlsx(*words, **options):
+            yield re.sub(rb"unix.mode=\\w+", b"unix.mode=0000", line) if hidden and b"type=file" in line else line
     def getsize(self, path):
         return super().getsize(path) // (2 if "understated size" in faults() else 1)
     def remove(self, path):
@@ -94,7 +99,7 @@ class SftpBox(Partner):
 
 
 class FtpBox(Partner):
-    faults_on_offer = ("truncated listing", "understated size", "delete refused")
+    faults_on_offer = ("truncated listing", "understated size", "delete refused", "no permissions shown")
     lines = ("done_file: ${name}.done",)
     has_markers = True
 
@@ -140,6 +145,8 @@ class WebSite(Partner):
             ask.wfile.write(b"HTTP/1.1 103 Early Hints\r\nLink: </a.css>; rel=preload\r\n\r\n")
         if "bad gateway" in faults:
             return ask.reply(502)
+        if file.is_dir() and not address.query and not path.endswith("/"):
+            return ask.reply(302, Location=f"{address.path}/")
         if file.is_dir():
             return self._answer_for_folder(ask, file, faults)
         return self._answer_for_file(ask, file, faults)
@@ -168,7 +175,8 @@ class WebSite(Partner):
             else facts.st_size
         )
         columns = f"  {time.strftime(time_format, time.gmtime(facts.st_mtime))}  {size}" if time_format else ""
-        return f'<a href="{link}">{file.name}{"/" * file.is_dir()}</a>{columns}\n'
+        slash = "/" * (file.is_dir() and folder_link != "{name}")
+        return f'<a href="{link}">{file.name}{slash}</a>{columns}\n'
 
     def _answer_for_file(self, ask, file, faults):
         if "redirect" in faults:
