@@ -24,7 +24,7 @@ from sr_poll.store.journal import Arrival, Journal
 from sr_poll.store.receipts import Receipts
 from sr_poll.subscribe.deliver import DOWNLOAD
 from sr_poll.subscribe.inbox import Inbox
-from sr_poll.subscribe.pipeline import CONNECTION_TRIES, PARK_AFTER_RETURNS, TICK
+from sr_poll.subscribe.pipeline import CONNECTION_TRIES, TICK
 from sr_poll.subscribe.retries import Retries
 from sr_poll.subscribe.select import Selector
 from sr_poll.subscribe.task import State, Task
@@ -111,9 +111,7 @@ class QueueReader:
             if task := self._inbox.receive(broker, delivery):
                 self._waiting.append(task)
                 self._unacked.add(task)
-                # A quorum queue may have a limit that we cannot see, at which it drops what keeps coming back.
-                returns = delivery.redelivered and delivery.message.headers.get("x-delivery-count")
-                if isinstance(returns, int) and returns >= PARK_AFTER_RETURNS:
+                if delivery.keeps_coming_back:
                     self._park(task)
 
     def _take_jobs(self) -> None:

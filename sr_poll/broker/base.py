@@ -30,6 +30,12 @@ class Delivery(NamedTuple):
     message: Message
     redelivered: bool
 
+    @property
+    def keeps_coming_back(self) -> bool:
+        """A quorum queue may have a limit that we cannot see, at which it drops such a message."""
+        returns = self.redelivered and self.message.headers.get("x-delivery-count")
+        return isinstance(returns, int) and returns >= 2
+
 
 class Usage(NamedTuple):
     waiting: bool  # it holds messages

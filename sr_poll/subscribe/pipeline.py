@@ -36,7 +36,6 @@ TICK = 0.2
 LONGEST_ROUND = 0.25
 RETRIES_AT_ONCE = 100
 PARK_AFTER = 10 * MINUTE  # well within RabbitMQ's consumer_timeout
-PARK_AFTER_RETURNS = 2
 CONNECTION_TRIES = 12  # for `once`; most fail at once, within the link's wait
 
 Event = tuple[Broker, Delivery] | list[Task]  # a message has come, or a deliverer hands tasks back
@@ -149,10 +148,8 @@ class Pipeline:
 
     def _receive(self, broker: Broker, delivery: Delivery) -> None:
         if task := self._inbox.receive(broker, delivery):
-            # A quorum queue may have a limit that we cannot see, at which it drops what keeps coming back.
-            returns = delivery.redelivered and delivery.message.headers.get("x-delivery-count")
             try:
-                if isinstance(returns, int) and returns >= PARK_AFTER_RETURNS:
+                if delivery.keeps_coming_back:
                     self._park(task)
             finally:
                 self._select(task)
