@@ -54,7 +54,7 @@ class Found(NamedTuple):
 def listed_files(name: str, flags: Sequence[tuple[str, str]], feed: str | None) -> Iterator[File]:
     for_downloads = _download_settings(flags)
     own = [flag for flag in flags if _setting_name(flag[0]) not in DOWNLOAD_SETTINGS]
-    config = load("poll", name, [*own, ("outlet", "url")], writing=True)  # with that outlet it needs no broker
+    config = load("poll", name, own, writing=True, announcing=False)
     members = _members(config, feed)
     errors: list[Error] = []
     with borrowed(config):

@@ -56,6 +56,7 @@ class QueueReader:
         self._waiting: deque[Task] = deque()
         self._failed_before: list[Task] = []  # these come last, so that a loop which ends at one gets to the others
         self._running: set[int] = set()  # our jobs
+        self._saved: set[Task] = set()  # from jobs that an earlier loop left, until they are looked at
         self._unacked: set[Task] = set()
         self._yielded: set[tuple[str, str]] = set()  # versions that are not done, and so not on record yet
         self._errors: list[Error] = []
@@ -119,20 +120,24 @@ class QueueReader:
             assert task.job
             self._running.add(task.job.id)
             if task.job.step == DOWNLOAD:
+                self._saved.add(task)
                 (self._failed_before if task.job.attempts else self._waiting).append(task)
         self._failed_before.sort(key=lambda task: (-task.job.attempts, -task.job.id) if task.job else ())
 
     def _is_wanted(self, task: Task, wait: bool) -> bool:
         """If not, it has been dealt with."""
-        now = time.time()
+        now, is_saved = time.time(), task in self._saved
+        self._saved.discard(task)
         try:
-            if self._selector.wants(task) and task.announcement.operation in ("file", "rename"):
+            if not self._is_accepted(task):
+                if is_saved:
+                    return False  # an earlier loop wanted it, so it stays a job for the next that does
+            elif task.announcement.operation in ("file", "rename"):
                 version = self._selector.version(task, now)
-                if not version or not self._is_a_repeat(task, version[:2], now):
+                if not (self._was_done(task, now) or (version and self._is_a_repeat(task, version[:2], now))):
                     self._yielded.update([version[:2]] if version else ())
                     return True
-        except Vetoed:
-            pass
+                task.end(State.SKIPPED, "dropped as a duplicate")
         except Exception as error:
             task.fail(error)
             if not (wait or isinstance(error, Postponed)):
@@ -141,6 +146,17 @@ class QueueReader:
             (self._retries.failed if task.error else self._retries.succeeded)(task, now)
             self._release(task)
         return False
+
+    def _is_accepted(self, task: Task) -> bool:
+        try:
+            return self._selector.wants(task)
+        except Vetoed:
+            return False
+
+    def _was_done(self, task: Task, now: float) -> bool:
+        """Its acknowledgement may not have left before the process ended, or the connection did."""
+        mark = task.again and _mark_of(task)
+        return bool(mark and self._receipts.is_duplicate(*mark, now))
 
     def _is_a_repeat(self, task: Task, version: tuple[str, str], now: float) -> bool:
         """A job may be the very one that was yielded, and is being tried again."""
@@ -190,6 +206,8 @@ class QueueReader:
                 if version := self._selector.version(task, now):
                     Receipts(database).remember_versions([version])
                     self._yielded.discard(version[:2])
+                if mark := _mark_of(task):
+                    Receipts(database).remember_versions([(*mark, now + self._context.config.settings.history)])
                 Journal(database).note_arrivals([Arrival(task.announcement.url, task.announcement.size, None)], now)
             task.end(State.DELIVERED)
             self._release(task)
@@ -206,6 +224,13 @@ class QueueReader:
         return "; ".join(
             each.text for each in Journal(self._context.database).troubles() if topic in (None, each.topic)
         )
+
+
+def _mark_of(task: Task) -> tuple[str, str] | None:
+    """Of this very announcement. Without a time, a later one about a new version could look the same."""
+    file = task.announcement
+    facts = file.published, file.operation, file.rename, file.size, file.mtime, file.checksum, file.listed
+    return (f"done {task.source}", ascii(facts)) if file.published else None
 
 
 def _is_still_there(jobs: Jobs, task: Task) -> bool:

@@ -17,6 +17,7 @@ class Action(NamedTuple):
     by_state: bool = False  # "all" includes what runs from another path, and may be none
     with_abandoned: bool = False  # and states that have a queue and no config
     reads_only: bool = False  # it leaves a state to whichever config comes first
+    without_broker: bool = False  # it also takes a poll config that has none, as one for sr_poll.api
     without_config: str = ""  # the function for `sr ACTION WORD`
 
     @property
@@ -37,7 +38,7 @@ ACTIONS = {
                       all_at_once=True, readers_first=True),
     "reload": Action("lifecycle:reload", ALL, "[CONFIG...]", "take up an edited config; a broken one changes nothing",
                      readers_first=True, by_state=True),
-    "once": Action("lifecycle:once", ALL, "CONFIG", "do one pass, or drain the queue, and exit"),
+    "once": Action("lifecycle:once", ALL, "CONFIG", "do one pass, or drain the queue, and exit", all_at_once=True),
     "status": Action("status:status", ALL, "[CONFIG...]", "health: exits 0 fine, 1 failing or late, 3 stopped", "json",
                      all_at_once=True, by_state=True, with_abandoned=True),
     "list": Action("status:list_configs", ALL, "[CONFIG...]", "the configs of this user", "json",
@@ -45,7 +46,7 @@ ACTIONS = {
     "log": Action("status:log", ALL, "CONFIG", "the end of the log", "lines=N follow", only_one=True),
     "check": Action("check:check", ALL, "CONFIG...", "validate with no network, and print the settings", "json"),
     "why": Action("inspect:why", ALL, "CONFIG NAME-OR-URL", "what became of a file, and why", "json feed=NAME",
-                  reads_only=True, without_config="inspect:trace"),
+                  reads_only=True, without_broker=True, without_config="inspect:trace"),
     "declare": Action("resources:setup", BROKER_USERS, "[CONFIG...]", "the same as setup", "force"),
     "setup": Action("resources:setup", BROKER_USERS, "[CONFIG...]", "create and bind exchanges and queues", "force"),
     "cleanup": Action("resources:cleanup", BROKER_USERS, "CONFIG", "delete those not in use", "force state",
@@ -53,14 +54,16 @@ ACTIONS = {
     "dismiss": Action("resources:dismiss", CONSUMERS, "CONFIG",
                       "end the troubles about a lost or a former queue"),
     "trust": Action("resources:trust", BROKER_USERS, "CONFIG-OR-URL [URL]", "pin a host key or certificate",
-                    "fingerprint=TEXT feed=NAME", reads_only=True),
+                    "fingerprint=TEXT feed=NAME", reads_only=True, without_broker=True),
     "plan": Action("poll:plan", POLLERS, "CONFIG", "what a pass would announce; changes nothing", "json feed=NAME",
-                   reads_only=True),
-    "baseline": Action("poll:baseline", POLLERS, "CONFIG", "record files without announcing", "before=TIME feed=NAME"),
-    "replay": Action("poll:replay", POLLERS, "CONFIG", "announce again", "since=TIME until=TIME match=REGEX feed=NAME"),
+                   reads_only=True, without_broker=True),
+    "baseline": Action("poll:baseline", POLLERS, "CONFIG", "record files without announcing", "before=TIME feed=NAME",
+                       without_broker=True),
+    "replay": Action("poll:replay", POLLERS, "CONFIG", "announce again", "since=TIME until=TIME match=REGEX feed=NAME",
+                     without_broker=True),
     "now": Action("poll:now", POLLERS, "CONFIG", "start a pass at once", "feed=NAME", reads_only=True),
-    "pause": Action("poll:pause", POLLERS, "CONFIG [DURATION]", "make no passes", "feed=NAME"),
-    "resume": Action("poll:resume", POLLERS, "CONFIG", "end a pause", "feed=NAME"),
+    "pause": Action("poll:pause", POLLERS, "CONFIG [DURATION]", "make no passes", "feed=NAME", without_broker=True),
+    "resume": Action("poll:resume", POLLERS, "CONFIG", "end a pause", "feed=NAME", without_broker=True),
     "ls": Action("inspect:ls", POLLERS, "URL", "a remote directory, as we understand it", "json"),
     "probe": Action("inspect:probe", POLLERS, "URL", "test a partner's server, and print a starter config", "json"),
     "web": Action("web:web", POLLERS, "", "serve the status page and metrics",

@@ -62,7 +62,8 @@ class Call(NamedTuple):
     def config(self, path: Path | None = None) -> "Config":
         from sr_poll.config.load import load
 
-        return load(self.program, path or self.words[0], self.flags, writing=not ACTIONS[self.action].reads_only)
+        action = ACTIONS[self.action]
+        return load(self.program, path or self.words[0], self.flags, not action.reads_only, not action.without_broker)
 
     def known_name(self) -> str:
         """The name that its state is under, without reading it. A misspelt name is not a stopped service."""

@@ -3,11 +3,12 @@
 import logging
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from sr_poll.cli.call import Call
 from sr_poll.cli.output import progress, say
-from sr_poll.cli.targets import ConfigRef
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
 from sr_poll.config.programs import PROGRAMS
@@ -28,11 +29,21 @@ def foreground(call: Call) -> int:
 
 
 def once(call: Call) -> int:
-    if call.targets[1:]:  # a run takes over its process: signals, lock and plugins
-        if child := os.fork():
-            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-            return status if status >= 0 else 1
-        sys.exit(call._replace(words=[], targets=[ConfigRef(call.program, call.words[0])]).for_each(once))
+    if not call.targets[1:]:
+        return call.for_each(_once)
+    # A run takes over its process: signals, lock and plugins. And a process that has had threads should not fork.
+    _in_a_child(lambda: _bind_queues(call))
+    return max(_in_a_child(partial(call._replace(targets=[target]).for_each, _once)) for target in call.targets)
+
+
+def _in_a_child(act: Callable[[], int | None]) -> int:
+    if child := os.fork():
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        return status if status >= 0 else 1
+    sys.exit(act())
+
+
+def _once(call: Call) -> int:
     plan = _plan(call)
     config, control = plan.config, Control(once=True)
     pidfile = Pidfile(config.state_dir)

@@ -23,10 +23,10 @@ NAMES_SHOWN = 50
 
 
 def plan(call: Call) -> int:
-    return max(_plan(member, call.json) for member in _prepared(call))
+    return max(_plan(member, call) for member in _prepared(call))
 
 
-def _plan(config: Config, as_json: bool) -> int:
+def _plan(config: Config, call: Call) -> int:
     dry = passes.DryRun(config)
     with progress(lambda: f"{dry.counts.total():,} files"):
         result, files = dry.run(), dry.files
@@ -34,12 +34,13 @@ def _plan(config: Config, as_json: bool) -> int:
         (count, "to announce" if verdict is Verdict.NEW else verdict.value, by)
         for (verdict, by), count in dry.counts.items()
     ]
-    if as_json:
+    if call.json:
         listed = [{"path": path, "as": verdict.name.lower()} for path, verdict in files]
         totals = [{"files": count, "verdict": verdict, "by": by or None} for count, verdict, by in rows]
         print_json([{"feed": config.label, "announce": listed, "counts": totals, "problems": result.problems}])
     else:
-        say(f"{config.label}: a pass would announce {len(files)} of the files in {result.directories} directories")
+        label = call.shown(config.label)
+        say(f"{label}: a pass would announce {len(files)} of the files in {result.directories} directories")
         for path, verdict in files[:NAMES_SHOWN]:
             say(f"  {path}" + ("" if verdict is Verdict.NEW else f"  ({verdict.value})"))
         if len(files) > NAMES_SHOWN:
@@ -52,7 +53,7 @@ def baseline(call: Call) -> int:
     before = _instant(call.options["before"], "--before") if "before" in call.options else None
     status = 0
     for member, result in passes.baseline(_prepared(call), before):
-        say(f"{member.label}: recorded {result.new} of {result.files} files without announcing them")
+        say(f"{call.shown(member.label)}: recorded {result.new} of {result.files} files without announcing them")
         status = max(status, _problems(result.problems))
     return status
 
@@ -71,7 +72,7 @@ def replay(call: Call) -> int:
         origin = FeedAddress(member.settings, Credentials()).origin
         count = control.replay(member, origin, since, until, pattern)
         when = "" if control.pidfile(member).pid() or not count else "; they go out at the next `start` or `once`"
-        say(f"{member.label}: {count} files queued to be announced again{when}")
+        say(f"{call.shown(member.label)}: {count} files queued to be announced again{when}")
     return 0
 
 
@@ -80,7 +81,7 @@ def now(call: Call) -> int:
         if not control.pidfile(member).pid():
             raise Error(f"{member.name} is not running; `sr_poll once {member.name}` makes one pass")
         control.poll_now(member)
-        say(f"{member.label}: polling now")
+        say(f"{call.shown(member.label)}: polling now")
     return 0
 
 
@@ -91,14 +92,14 @@ def pause(call: Call) -> int:
         raise ConfigError(f"pause: {error}") from None
     for member in call.members():
         until = control.pause(member, seconds)
-        say(f"{member.label}: paused until {moment(until) if seconds else '`resume`'}")
+        say(f"{call.shown(member.label)}: paused until {moment(until) if seconds else '`resume`'}")
     return 0
 
 
 def resume(call: Call) -> int:
     for member in call.members():
         control.resume(member)
-        say(f"{member.label}: resumed")
+        say(f"{call.shown(member.label)}: resumed")
     return 0
 
 

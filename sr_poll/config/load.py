@@ -20,18 +20,23 @@ if TYPE_CHECKING:
 Flags = Iterable[tuple[str, str]]
 
 
-def load(program: str, name_or_path: str | Path, flags: Flags = (), writing: bool = False) -> Config:
-    """It is refused if its state is another config's. Say `writing` before a change to that state: it is then ours."""
+def load(
+    program: str, name_or_path: str | Path, flags: Flags = (), writing: bool = False, announcing: bool = True
+) -> Config:
+    """It is refused if its state is another config's. Say `writing` before a change to that state: it is then ours.
+
+    Where nothing is to be announced, a poll may lack a broker.
+    """
     path = search.find_config(program, str(name_or_path))
-    config = _read(program, path, flags)
+    config = _read(program, path, flags, announcing)
     owner.refuse_another(config.state_dir, path)
     if writing:
         owner.record(config.state_dir, path)
     return queues.with_queue(config, writing) if PROGRAMS[program].consumes else config
 
 
-def _read(program: str, path: Path, flags: Flags) -> Config:
-    start = _Start(program, search.config_name(str(path)), flags)
+def _read(program: str, path: Path, flags: Flags, announcing: bool) -> Config:
+    start = _Start(program, search.config_name(str(path)), flags, announcing)
     if path.suffix.lower() not in search.YAML_SUFFIXES:
         return resolve(start.draft(read_conf(path)), str(path))
     from sr_poll.config.read.yaml import read_yaml
@@ -57,13 +62,14 @@ def bare_config(flags: Flags = ()) -> Config:
 class _Start:
     """What every draft of one config starts from."""
 
-    def __init__(self, program: str, name: str, flags: Flags) -> None:
+    def __init__(self, program: str, name: str, flags: Flags, announcing: bool = True) -> None:
         self._program, self._name, self._credentials = program, name, Credentials()
+        self._announcing = announcing
         self._flags = [given(option, str(value), COMMAND_LINE) for option, value in flags]
         self._shared = [line for path in search.shared_files(program) for line in read_conf(path)]
 
     def draft(self, lines: Iterable[Line | Group], feed_lines: Sequence[Line | Group] = ()) -> Draft:
-        draft = Draft(self._program, self._name, self._credentials)
+        draft = Draft(self._program, self._name, self._credentials, self._announcing)
         draft.read(self._shared, Rank.SHARED)
         draft.read(self._flags, Rank.FLAG)  # before the file, so that its variables see them
         draft.read(lines, Rank.FILE)

@@ -11,7 +11,7 @@ from sr_poll.operations.status import Summary, reading
 from sr_poll.operations.words import moment
 from sr_poll.store import items
 from sr_poll.store.database import Database
-from sr_poll.store.jobs import DROPPED, Job, Jobs
+from sr_poll.store.jobs import DROPPED, NOT_TAKEN, Job, Jobs
 from sr_poll.store.journal import Journal
 from sr_poll.store.outbox import AFTER_ERROR
 from sr_poll.store.receipts import DOWNLOADED, Receipt, Receipts
@@ -111,6 +111,8 @@ def _attempts(jobs: Jobs, job: Job) -> Answer:
     is_dropped = bool(log) and log[-1].text == DROPPED
     if is_dropped or (job.step == "delete" and job.status == "done"):
         text = log[-1].text
+    elif log and job.status == "done" and log[-1].text == NOT_TAKEN:
+        text = "not downloaded: the rules did not take it when it was tried again"
     elif job.step == "delete":
         waiting = f"will be deleted from the server{when}, if it stays as it is"
         text = f"not deleted from the server: {text}" if job.attempts and job.status != "running" else waiting

@@ -130,6 +130,8 @@ class _Channel(ABC):
             is_last = self.closing.wait(0 if failures else self._gather)
             try:
                 self._send_waiting()
+                if failures:
+                    log.info("%s: %s: nothing waits any more", self._label, self._name)
                 failures, pause = 0, self._quiet
             except Exception as error:
                 failures += 1

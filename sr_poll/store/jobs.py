@@ -15,6 +15,7 @@ from sr_poll.system.files import try_lock
 
 EXCLUSIVE = "EXCLUSIVE"
 STATUSES = ("pending", "running", "done", "failed")
+NOT_TAKEN = "not taken"  # ends the log of a retry that the rules no longer accept
 DROPPED = "dropped by the operator"  # the last line in the log of a download that was given up
 LONGEST_TEXT = 8000
 BATCH = 5000

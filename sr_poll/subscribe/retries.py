@@ -12,7 +12,7 @@ from sr_poll.errors import BadMessage, Error, Postponed
 from sr_poll.identity import identity_of
 from sr_poll.model import DAY, Announcement, Message
 from sr_poll.runtime.health import Health
-from sr_poll.store.jobs import ALARMING_ATTEMPTS, Job, Jobs
+from sr_poll.store.jobs import ALARMING_ATTEMPTS, NOT_TAKEN, Job, Jobs
 from sr_poll.subscribe.task import UNREAD, Outage, Task
 from sr_poll.wire import decode, dump_announcement, dump_message, load_announcement, load_message, without_logins
 
@@ -77,7 +77,7 @@ class Retries:
 
     def succeeded(self, task: Task, now: float) -> None:
         if task.job:
-            self._jobs.complete(task.job.id, now, task.result.path or task.outcome or "not taken")
+            self._jobs.complete(task.job.id, now, task.result.path or task.outcome or NOT_TAKEN)
         for group in self._groups.intersection(task.result.working) if self._groups else ():
             self._groups.discard(group)
             self._jobs.hasten(now, group)

@@ -89,7 +89,9 @@ class Pidfile:
                     other, name = os.pread(lock, 64, 0).decode(errors="replace").strip(), self._directory.name
                     os.close(lock)
                     if other.startswith(BORROWER):
-                        raise StateError(f"{name} is in use through sr_poll.api, by pid {other.removeprefix(BORROWER)}")
+                        pid = other.removeprefix(BORROWER)
+                        who = "this process; `close()` its earlier loop" if pid == str(os.getpid()) else f"pid {pid}"
+                        raise StateError(f"{name} is in use through sr_poll.api, by {who}")
                     raise AlreadyRunning(f"{name} is already running, as pid {other}")
                 time.sleep(0.02)
             # Over the old text, which needs no new space on a full disk.

@@ -13,6 +13,7 @@ import pytest
 from sr_poll import api
 from sr_poll.config.settings import Settings
 from sr_poll.model import Announcement, Checksum, Message
+from sr_poll.subscribe.inbox import Inbox
 from sr_poll.wire import Encoder
 from tests.rig.commands import Program, put, tree
 from tests.rig.processes import CHECKOUT, free_port
@@ -102,7 +103,34 @@ for file in api.announcements("models"):
         os.kill(os.getpid(), 9)
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == -9
-    assert set(names()) - {"done"} == {"passed", "current", "waiting"}  # its acknowledgement may not have left
+    assert set(names()) == {"passed", "current", "waiting"}
+
+
+def test_what_is_done_stays_done_if_its_acknowledgement_never_leaves(broker, tmp_path, monkeypatch):
+    models = Models(broker, tmp_path)
+    models.announce("a", "b")
+    with monkeypatch.context() as patch:
+        patch.setattr(Inbox, "acknowledge", lambda *_: None)
+        for file in api.announcements("models"):
+            file.done()
+            break
+    assert names() == ["b"]
+    models.announce("a")
+    assert names() == ["a"]
+
+
+def test_narrower_rules_leave_the_files_that_wait(models):
+    models.announce("a", "b", "c")
+    assert names(done=False) == ["a", "b", "c"]
+    assert names(accept=".*/b") == ["b"]
+    assert names() == ["a", "c"]
+
+
+def test_why_does_not_call_a_retry_done_that_the_rules_have_dropped(models):
+    models.announce("a")
+    assert names(done=False) == ["a"]
+    models.config.run("once", "--reject", ".*")
+    assert "not downloaded: the rules did not take it" in models.config.run("why", "a").stdout
 
 
 def test_an_unreadable_message_is_set_aside(models):

@@ -308,3 +308,18 @@ except api.RemoteError:
         for action in ("now", "pause", "reload", "stop"):
             radar.run(action, expect=None)
         assert task.communicate("\n") == ("raised\n", "")
+
+
+def test_commands_that_announce_nothing_need_no_broker(radar, remote):
+    put(remote, "old")
+    assert "would announce 1" in radar.run("plan").stdout
+    radar.run("baseline")
+    put(remote, "new")
+    radar.run("pause")
+    assert finish() == []
+    radar.run("resume")
+    assert finish() == ["new"]
+    assert "announced at" in radar.run("why", "new").stdout
+    radar.run("replay", "--since", "1h", "--match", ".*new")
+    assert finish() == ["new"]
+    assert "the broker is missing" in radar.run("once", expect=2).stderr

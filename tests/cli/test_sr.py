@@ -75,7 +75,6 @@ def test_queues_are_bound_before_anything_starts(chain, tmp_path):
 
 
 def test_once_takes_several_in_the_order_of_a_file(chain, tmp_path):
-    run("sr", "setup")
     Program("poll", "absent", "outlet url", f"destination file:{tmp_path}/absent")
     run("sr", "once", "work", "subscribe/radar", "poll", "-sleep", "1", expect=1)
     assert tree(tmp_path / "copies") == {"a.gif": b"picture"}

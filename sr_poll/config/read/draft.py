@@ -50,9 +50,9 @@ class Written(NamedTuple):
 
 
 class Draft:
-    def __init__(self, program: str, name: str, credentials: Credentials) -> None:
+    def __init__(self, program: str, name: str, credentials: Credentials, announcing: bool = True) -> None:
         self.program, self.name, self._credentials = program, name, credentials
-        self.traits = PROGRAMS[program]
+        self.traits, self.announcing = PROGRAMS[program], announcing
         self.current: dict[str, Written] = {}
         self.environment: dict[str, str] = {}
         self.notices: list[str] = []

@@ -153,7 +153,7 @@ def _relaying(found: Values, rules: Sequence[Rule], file: Origin) -> None:
 
 def _announcing(draft: Draft, found: Values, file: Origin, required: bool) -> None:
     brokers = draft.brokers(posting=True)
-    if not brokers and required and found.get("outlet", "post") == "post":
+    if not brokers and required and draft.announcing and found.get("outlet", "post") == "post":
         raise refuse(file, _NO_BROKER)
     found["post_broker"] = brokers.value if brokers else ()
     names = ["post_exchange", "post_exchange_suffix"]
