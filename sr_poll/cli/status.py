@@ -24,7 +24,10 @@ def status(call: Call) -> int:
         header = ("NAME", "HEALTH", "PID", "GOOD PASS", "NEW FILE", "BACKLOG", "HELD", "FAILED", "TROUBLE")
         print_table(header, (_row(summary, call.over_all, now) for summary in found))
     else:
-        say(f"there is no config in {places.config_root() / ('' if call.over_all else call.program)}")
+        root = places.config_root()
+        say(
+            f"there is no such config under {root}" if call.over_all else f"there is no config in {root / call.program}"
+        )
     statuses = {EXIT_STATUS[summary.health] for summary in found}
     return 1 if 1 in statuses else max(statuses, default=3)
 

@@ -244,10 +244,10 @@ class Pipeline:
         label, verb = self._context.config.label, f"{self._step}ed"
         self.delivered += len(delivered)
         if len(delivered) > LOGGED_BY_NAME and not log.isEnabledFor(logging.DEBUG):
-            log.info("%s: %s %d files, up to %s", label, verb, len(delivered), delivered[-1].result.path)
+            log.info("%s: %s %d files, up to %s", label, verb, len(delivered), _shown(delivered[-1]))
         else:
             for task in delivered:
-                log.info("%s: %s %s", label, verb, task.result.path)
+                log.info("%s: %s %s", label, verb, _shown(task))
         if any(task.reposts for task in messages):
             self._context.wake_announcer()
         if self._settings.report_back:
@@ -274,3 +274,7 @@ class Pipeline:
 def _arrival(task: Task, now: float) -> Arrival:
     published = task.announcement.published
     return Arrival(task.result.path or "", task.result.size, now - published if published else None)
+
+
+def _shown(task: Task) -> str:
+    return task.result.path or task.announcement.url

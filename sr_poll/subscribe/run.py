@@ -1,4 +1,4 @@
-"""sr_subscribe and sr_sarra: one instance. It chooses the deliverers, and tidies up so that it can run for years."""
+"""One instance of any program that consumes messages, and the deliverers of sr_subscribe and sr_sarra."""
 
 import os
 import time

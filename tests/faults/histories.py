@@ -19,7 +19,7 @@ from sr_poll.operations.status import summaries
 from sr_poll.service import daemon
 from sr_poll.system.pidfile import Pidfile
 from tests.faults.partners import STYLES, TOKEN, FtpBox, SftpBox, Vault, WebSite
-from tests.rig.commands import Program, run, tree
+from tests.rig.commands import Program, files_below, run, tree
 from tests.rig.processes import wait_until
 
 WITNESS = Path(__file__).with_name("shim") / "witness.py"
@@ -173,7 +173,7 @@ class History:
 
     def _collect(self):
         """As the next stage does."""
-        for file in filter(Path.is_file, sorted((self.folder / "done").rglob("*"))):
+        for file in files_below(self.folder / "done"):
             if ".sr_work" not in file.parts and ".srpart-" not in file.name:
                 taken = file.replace(self.folder / "taken")
                 self.collected.add((file.name, hashlib.sha256(taken.read_bytes()).hexdigest()))

@@ -99,13 +99,18 @@ def put(root, name, data=b"data", age=DAY_OLD):
     return path
 
 
+def files_below(root):
+    """Unlike `rglob`, it bears with directories that vanish meanwhile."""
+    paths = (Path(directory, name) for directory, _, names in os.walk(root) for name in names)
+    return sorted(filter(Path.is_file, paths))
+
+
 def tree(root):
     """Every file below `root`, with its content."""
     found = {}
-    for path in Path(root).rglob("*"):
+    for path in files_below(root):
         with contextlib.suppress(FileNotFoundError):
-            if path.is_file():
-                found[str(path.relative_to(root))] = path.read_bytes()
+            found[str(path.relative_to(root))] = path.read_bytes()
     return found
 
 

@@ -1,6 +1,7 @@
 """A file is its whole URL: a name holds the newest, and no other file is lost to it."""
 
 import os
+import time
 
 import pytest
 
@@ -36,6 +37,24 @@ def test_the_name_holds_the_newest_and_the_others_are_kept(source, announce, loc
     assert tree(inbox) == {"level.csv": b"3", **kept}
     (answer,) = fetch.json("why", f"{source.path}/20270101/level.csv")
     assert f"{inbox}{source.path}/20270101/level.csv" in answer["text"]
+
+
+@pytest.mark.parametrize("age", [2 * DAY, DAY / 2], ids=["goes beside", "displaces"])
+@pytest.mark.parametrize("lines", ["", "instances 2", "inflight tmp/"])
+def test_a_second_name_is_not_one_that_another_file_is_about_to_get(announce, local, inbox, age, lines):
+    """The files of c/ are meant for the very place where the older of a/ and b/ is kept."""
+    kept_in = inbox / ("b" if age > DAY else "a")
+    fetch = subscriber(None, local, inbox, lines, f"directory {kept_in}", "accept .*/c/.*", f"directory {inbox}")
+    fetch.add("accept .*")
+    names, now = [f"g{number}" for number in range(20)], time.time()
+    for name in names:
+        inline(announce, "one", f"/a/{name}", f"a/{name}".encode(), published=now - DAY)
+    fetch.run("once")
+    for number, name in enumerate(names):
+        for folder in "bc" if number % 2 else "cb":
+            inline(announce, "one", f"/{folder}/{name}", f"{folder}/{name}".encode(), published=now - age)
+    fetch.run("once")
+    assert sorted(tree(inbox).values()) == sorted(f"{folder}/{name}".encode() for folder in "abc" for name in names)
 
 
 def test_a_replay_moves_nothing(source, local, inbox):

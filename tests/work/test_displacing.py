@@ -10,6 +10,7 @@ from sr_poll.watch.stamps import generation
 from sr_poll.work import move as moving
 from sr_poll.work import plan, runner
 from sr_poll.work.intake import Intake
+from tests.rig.commands import files_below
 
 READ = 'content=$(cat "$1"); echo "$content" >> seen'
 
@@ -47,7 +48,7 @@ def seen(stages):
 
 
 def tree(directory):
-    files = (path for path in directory.rglob("*") if path.is_file() and ".sr_work" not in path.parts)
+    files = (path for path in files_below(directory) if ".sr_work" not in path.parts)
     return {str(path.relative_to(directory)): path.read_text() for path in files}
 
 

@@ -1,4 +1,4 @@
-"""Makes finished downloads last: sync, rename, record, sync the directory. Many files share each wait for the disk."""
+"""Makes finished downloads last: sync, rename, sync the directory, record. Many files share each wait for the disk."""
 
 import os
 import threading
@@ -31,6 +31,7 @@ class Committer:
                 transfer.error = transfer.error or error
         finally:
             for transfer in transfers:
+                transfer.release_reserved()
                 partial, transfer.partial = transfer.partial, None
                 if partial and transfer.stored:
                     partial.close()

@@ -1,7 +1,6 @@
 """Gets a file's bytes into its temporary file: from the message, from a plugin or from the server."""
 
 import functools
-import os
 from collections.abc import Callable
 from concurrent.futures import Future
 
@@ -13,7 +12,7 @@ from sr_poll.remote.pool import Pool
 from sr_poll.store.receipts import Receipts
 from sr_poll.subscribe.deliver import TargetLocked
 from sr_poll.subscribe.download import directories
-from sr_poll.subscribe.download.partial import Partial, temporary_path
+from sr_poll.subscribe.download.partial import Partial, open_partial
 from sr_poll.subscribe.download.remote_files import RemoteFile, remote_file
 from sr_poll.subscribe.download.transfer import Transfer
 from sr_poll.subscribe.download.verify import Verifier, WrongContent, checksum_of, digest_method
@@ -72,17 +71,12 @@ class Fetcher:
 
     def _open(self, task: Task) -> Partial:
         settings, root, target = self._settings, task.placement.root, task.placement.target
-        path = temporary_path(target, settings.inflight)
         if (place := (root, target.rpartition("/")[0])) not in self._made:
             directories.make_parent(target, root, settings.chmod_dir)
             self._made.add(place)
-        if settings.inflight.endswith("/"):
-            directories.make_directory(os.path.dirname(path), settings.chmod_dir)
-            if not os.path.isabs(settings.inflight):
-                directories.confine(os.path.dirname(path), root)
         method = self._method(task.announcement)
         try:
-            return Partial(path, [method] if method else [], self._receipts)
+            return open_partial(target, root, settings, self._receipts, [method] if method else [])
         except BlockingIOError:
             raise TargetLocked from None
 

@@ -16,6 +16,13 @@ from sr_poll.system.files import sync_path
 
 def perform(transfer: Transfer, names: LocalNames, directory_mode: int) -> bool:
     """False if the file must be downloaded after all: what it was renamed or linked from is not here."""
+    try:
+        return _perform(transfer, names, directory_mode)
+    finally:
+        transfer.release_reserved()
+
+
+def _perform(transfer: Transfer, names: LocalNames, directory_mode: int) -> bool:
     task = transfer.task
     operation, placement = task.announcement.operation, task.placement
     if operation in ("directory", "remove_directory") and placement.mirror is None:

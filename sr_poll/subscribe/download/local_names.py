@@ -10,11 +10,12 @@ from contextlib import suppress
 
 from sr_poll.config.model import Config
 from sr_poll.config.programs import CONSUMERS
-from sr_poll.errors import BadMessage
+from sr_poll.errors import BadMessage, Error
 from sr_poll.store.database import Database
 from sr_poll.store.other_states import OtherStates
 from sr_poll.store.receipts import Receipt, Receipts
 from sr_poll.subscribe.download import directories
+from sr_poll.subscribe.download.partial import open_partial
 from sr_poll.subscribe.download.transfer import Transfer
 from sr_poll.subscribe.placement import Placement, other_names
 from sr_poll.subscribe.task import Task
@@ -54,7 +55,10 @@ class LocalNames:
         return next((each for each in self.receipts_of(task) if published and (each.published or 0) > published), None)
 
     def make_room(self, transfer: Transfer) -> str:
-        """Where the task's file goes. Whatever other file is there now has a second name when this returns."""
+        """Where the task's file goes. Whatever other file is there now has a second name when this returns.
+
+        Call the transfer's `release_reserved` once the file is in place.
+        """
         task = transfer.task
         placement, target = task.placement, task.placement.target
         transfer.replaced = os.path.lexists(target)
@@ -94,7 +98,7 @@ class LocalNames:
 
     def _beside(self, transfer: Transfer) -> str:
         task = transfer.task
-        name = self._other_name(task.placement, task.source, task.remote_path)
+        name = self._other_name(transfer, task.source, task.remote_path)
         transfer.replaced = os.path.lexists(name)
         log.info("%s: %s is stored as %s, as its name is taken", self._config.label, task.announcement.url, name)
         return name
@@ -104,7 +108,7 @@ class LocalNames:
         between must not leave the newcomer's bytes on record as the holder's.
         """
         task = transfer.task
-        name = self._other_name(task.placement, holder.source, holder.path, holder.target)
+        name = self._other_name(transfer, holder.source, holder.path, holder.target)
         directories.link_or_move(holder.target, name)
         sync_path(os.path.dirname(name))
         transfer.displaced = name
@@ -112,21 +116,35 @@ class LocalNames:
         vacated = transfer.receipt("being stored", now)._replace(target=holder.target, published=None)
         with self._database.transaction():
             self._receipts.add([holder._replace(target=name, at=now, displaced=None), vacated], now)
+        transfer.release_reserved()
         log.info(
             "%s: %s is now kept as %s, to make room for %s", self._config.label, holder.url, name, task.announcement.url
         )
 
-    def _other_name(self, placement: Placement, source: str, path: str, now_at: str | None = None) -> str:
+    def _other_name(self, transfer: Transfer, source: str, path: str, now_at: str | None = None) -> str:
+        """It is locked as a download's own name is, since it may be that of a download which is under way."""
+        placement, settings = transfer.task.placement, self._config.settings
         *names, last = other_names(placement, source, path)
-        for name in names:
+
+        def may_have(name: str) -> bool:
             holder = self._holder(name)
             is_free = not os.path.lexists(name) or (now_at and _is_same_file(name, now_at))
-            if is_free or (holder and holder.source == source):
-                with suppress(NotADirectoryError, FileExistsError, BadMessage):  # a file or a link is in the way
-                    directories.make_parent(name, placement.root, self._config.settings.chmod_dir)
-                    if os.path.isdir(os.path.dirname(name)):
-                        return name
-        directories.make_parent(last, placement.root, self._config.settings.chmod_dir)
+            return bool(is_free or (holder and holder.source == source))
+
+        for name in filter(may_have, names):
+            try:
+                directories.make_parent(name, placement.root, settings.chmod_dir)
+                transfer.reserved = open_partial(name, placement.root, settings, self._receipts)
+            except BlockingIOError:
+                if os.path.lexists(name):  # the earlier version there is about to move, and must do so first
+                    raise Error(f"another file is just being stored as {name}") from None
+            except (NotADirectoryError, FileExistsError, FileNotFoundError, BadMessage):
+                pass  # a file or a link is in the way
+            else:
+                if os.path.isdir(os.path.dirname(name)) and may_have(name):
+                    return name
+                transfer.release_reserved()
+        directories.make_parent(last, placement.root, settings.chmod_dir)
         return last
 
     def _holder(self, name: str) -> Receipt | None:

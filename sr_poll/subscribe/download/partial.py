@@ -13,9 +13,11 @@ import zlib
 from collections.abc import Collection
 from contextlib import suppress
 
+from sr_poll.config.settings import Settings
 from sr_poll.errors import StateError
 from sr_poll.model import to_bytes, to_text
 from sr_poll.store.receipts import Receipts
+from sr_poll.subscribe.download import directories
 from sr_poll.system.files import TEMPORARY, sync
 
 LONGEST_STEM = 200
@@ -148,6 +150,18 @@ class Partial:
         if self._on_record:
             self._receipts.drop_partial(self.path)
             self._on_record = False
+
+
+def open_partial(
+    target: str, root: str, settings: Settings, receipts: Receipts, methods: Collection[str] = ()
+) -> Partial:
+    """The target's directory must exist."""
+    path = temporary_path(target, settings.inflight)
+    if settings.inflight.endswith("/"):
+        directories.make_directory(os.path.dirname(path), settings.chmod_dir)
+        if not os.path.isabs(settings.inflight):
+            directories.confine(os.path.dirname(path), root)
+    return Partial(path, methods, receipts)
 
 
 def _open(path: str) -> tuple[int, bool]:

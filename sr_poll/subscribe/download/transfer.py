@@ -24,6 +24,7 @@ class Transfer:
 
     # From giving it its name.
     stored: str | None = None  # the path that it has changed on disk
+    reserved: Partial | None = None  # the lock on a second name: for itself, or for the file that it displaces
     replaced: bool = False
     displaced: str | None = None  # where the file that had its name is kept now
     on_record: bool = False  # the receipt of `stored` says what became of it
@@ -31,6 +32,11 @@ class Transfer:
     @property
     def mtime(self) -> float | None:
         return (self.fetched and self.fetched.mtime) or self.task.announcement.mtime
+
+    def release_reserved(self) -> None:
+        reserved, self.reserved = self.reserved, None
+        if reserved:
+            reserved.abandon(keep=True)
 
     def receipt(self, outcome: str, now: float) -> Receipt:
         checksum = self.checksum and ",".join(self.checksum)
