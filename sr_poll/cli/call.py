@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from sr_poll.cli.actions import ACTIONS, command_of
 from sr_poll.cli.output import complain
-from sr_poll.cli.targets import ConfigRef
 from sr_poll.config import owner, search
 from sr_poll.errors import ConfigError, Error
 from sr_poll.system import places
 
 if TYPE_CHECKING:
+    from sr_poll.cli.targets import ConfigRef
     from sr_poll.config.model import Config
 
 
@@ -23,7 +23,7 @@ class Call(NamedTuple):
     flags: Sequence[tuple[str, str]]  # settings, which beat the file
     options: Mapping[str, str]  # the action's own; a switch has the value ""
     over_all: bool  # the command is `sr`
-    targets: Sequence[ConfigRef] = ()  # every config of the command line
+    targets: Sequence["ConfigRef"] = ()  # every config of the command line
     named: bool = True  # CONFIG was given, and is not merely one of all
 
     @property

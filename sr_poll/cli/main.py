@@ -7,7 +7,6 @@ from collections.abc import Callable
 from importlib import import_module
 
 from sr_poll import __version__
-from sr_poll.cli import targets
 from sr_poll.cli.actions import Action, actions_of, command_of, usage
 from sr_poll.cli.call import Call, report_failure
 from sr_poll.config.programs import ALL, PROGRAMS
@@ -48,6 +47,8 @@ def _run(program: str | None, argv: list[str]) -> int:
     if {"-V", "-version", "--version"} & set(argv):
         print(f"sr_{program} {__version__}" if program else f"sr (sr_poll) {__version__}")
         return 0
+    from sr_poll.cli import targets  # it reads states, which --help need not wait for
+
     call = _parse(program, actions, argv)
     action = actions[call.action]
     if call.over_all and action.without_config and len(call.words) == 1:
