@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 SECOND, MINUTE, HOUR, DAY = 1, 60, 3600, 86400
 ZONE_STEP = 15 * MINUTE  # every zone's offset is a multiple
 WIDEST_ZONE = 15 * HOUR
+SHORT_ERROR = 4096  # an error that is no web page fits in this many bytes
 PAGE_TYPES = ("text/html", "application/xhtml+xml")
 PAGE_ENDINGS = (".html", ".htm", ".xhtml", ".shtml", ".php", ".asp", ".aspx", ".jsp", ".cfm", ".cgi")
 NOTHING: Mapping[str, Any] = MappingProxyType({})

@@ -5,7 +5,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from sr_poll.errors import Missing, RemoteError, stops_everything
-from sr_poll.model import DAY, HOUR, SECOND, Entry
+from sr_poll.model import DAY, HOUR, SECOND, SHORT_ERROR, Entry
 from sr_poll.poll import change
 from sr_poll.poll.change import Change
 from sr_poll.poll.reader import DirectoryView, Reader
@@ -97,6 +97,8 @@ class Questions:
             return WeighedAnswer(
                 Worth.AT_ODDS, trouble=None if answer.kind == "dir" else "a web page came in its place"
             )
+        if self._may_be_an_error(entry, answer):
+            return WeighedAnswer(Worth.AT_ODDS)
         if known and self._reader.address.on_the_web and self._is_stale(entry, known, answer):
             return WeighedAnswer(Worth.STALE, answer)
         if self._is_dated_by_the_clock(entry, answer):
@@ -105,6 +107,12 @@ class Questions:
             return WeighedAnswer(Worth.AT_ODDS, answer)
         self._rechecks.learn(entry, answer)
         return WeighedAnswer(Worth.AGREES, answer)
+
+    def _may_be_an_error(self, entry: Entry, answer: Entry) -> bool:
+        """A few words fit a rounded `1K`. What gives them away is having no time, on a server that dates its files."""
+        if not self._reader.address.on_the_web or entry.mtime is None or entry.size_exact:
+            return False
+        return answer.mtime is None and self._rechecks.seen_shift is not None and (answer.size or 0) <= SHORT_ERROR
 
     def _is_dated_by_the_clock(self, entry: Entry, answer: Entry) -> bool:
         """As by a script, or by Apache for a file from the future. Such a time moves while the file does not."""

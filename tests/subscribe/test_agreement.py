@@ -28,6 +28,7 @@ class Partner(Web):
 
     def __init__(self, name="a.grib2", size="50000"):
         self.name, self.size, self.data, self.mtime, self.instead = name, size, DATA, THEN, None
+        self.errs_to_head = not size
         super().__init__(self.respond)
 
     def respond(self, exchange):
@@ -35,7 +36,7 @@ class Partner(Web):
             facts = f"{time.strftime('%d-%b-%Y %H:%M', time.gmtime(self.mtime))}  {self.size}" if self.size else ""
             row = f'<a href="{self.name}">{self.name}</a>  {facts}\n'
             return exchange.reply(body=f"<title>Index of /</title><pre>{row}</pre>".encode(), Content_Type="text/html")
-        if self.instead and (exchange.command == "GET" or not self.size):
+        if self.instead and (exchange.command == "GET" or self.errs_to_head):
             body, headers = self.instead
             return exchange.reply(body=body, **headers)
         return exchange.reply(body=self.data, Last_Modified=formatdate(self.mtime, usegmt=True))
@@ -78,6 +79,22 @@ def test_an_error_with_status_200_is_a_failed_try(chain, tmp_path, size, form):
         fetch.run("once")
     assert tree(tmp_path / "in") == {"a.grib2": DATA}
     assert not fetch.status()["troubles"]
+
+
+@pytest.mark.parametrize("size", ["1K", "-"])
+def test_a_few_words_that_answer_the_poller_too_are_not_the_file(chain, tmp_path, size):
+    with Partner(size=size) as partner:
+        partner.data, partner.errs_to_head = DATA[:1009], True
+        poll, fetch = chain(partner)
+        poll.run("once")
+        fetch.run("once")
+        partner.name, partner.mtime, partner.instead = "b.grib2", THEN + 7 * MINUTE, ERRORS["plain words"]
+        poll.run("once")
+        fetch.run("once", expect=1)
+        assert set(tree(tmp_path / "in")) == {"a.grib2"}
+        partner.instead = None
+        fetch.run("once")
+    assert tree(tmp_path / "in") == dict.fromkeys(("a.grib2", "b.grib2"), DATA[:1009])
 
 
 def test_a_short_reply_of_another_time_is_doubted_where_the_index_has_no_sizes():

@@ -14,6 +14,7 @@ from sr_poll.model import (
     PAGE_ENDINGS,
     PAGE_TYPES,
     SECOND,
+    SHORT_ERROR,
     WIDEST_ZONE,
     ZONE_STEP,
     Announcement,
@@ -22,7 +23,6 @@ from sr_poll.model import (
     rounding,
 )
 
-SHORT = 4096  # an error that is no web page fits in this
 BACK_ENDS_DIFFER = 5 * MINUTE  # in the time that they give one version of a file
 _PAGE_START = re.compile(
     rb"(\xef\xbb\xbf)?(\s|<\?xml[^>]*>|<!--.*?-->)*+<(!doctype\s+html|html|head|body|title|h1|script|meta)[\s>]",
@@ -65,7 +65,7 @@ class Fetched(NamedTuple):
 
     @property
     def may_be_an_error(self) -> bool:
-        return self.is_from_the_web and (self.is_page or self.is_notice or (self.fetched.size or 0) <= SHORT)
+        return self.is_from_the_web and (self.is_page or self.is_notice or (self.fetched.size or 0) <= SHORT_ERROR)
 
     @property
     def age(self) -> Age:
