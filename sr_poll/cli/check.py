@@ -22,7 +22,7 @@ def check(call: Call) -> int:
 
 
 def _show(part: dict[str, Any]) -> None:
-    say(f"sr_{part['program']} {part['name']}")
+    say(f"sr_{part['program']} {part['name']}, in the dialect of {part['settings']['dialect']['value']}")
     settings = {**part["settings"], **part["plugin_options"]}
     written_first = sorted(settings.items(), key=lambda item: item[1]["origin"] == "default")
     rows = [(name, _text(each["value"]), each["origin"]) for name, each in written_first if _text(each["value"])]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sr_poll.cli.actions import Action
 from sr_poll.config import owner, search
+from sr_poll.config.dialects import DIALECTS
 from sr_poll.config.programs import PROGRAMS
 from sr_poll.errors import ConfigError
 from sr_poll.operations.status import abandoned_names, known_names
@@ -117,7 +118,7 @@ def _program_of_name(word: str, name: str, action: Action) -> str:
 
 def _program_of_path(path: Path, name: str, action: Action) -> str:
     for program in PROGRAMS:
-        if path.is_relative_to(places.config_root() / program):
+        if any(path.is_relative_to(each.root / program) for each in DIALECTS.values()):
             return program
     for program in PROGRAMS:
         if owner.owner(places.state_dir(program, search.config_name(str(path)))) == path:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sr_poll.config import owner, queues, search, values
+from sr_poll.config import dialects, owner, queues, search, values, vocabulary
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.lines import COMMAND_LINE, Group, Line, blaming, given, read_conf, refuse
 from sr_poll.config.model import Config, Origin
@@ -36,12 +36,13 @@ def load(
 
 
 def _read(program: str, path: Path, flags: Flags, announcing: bool) -> Config:
-    start = _Start(program, search.config_name(str(path)), flags, announcing)
     if path.suffix.lower() not in search.YAML_SUFFIXES:
-        return resolve(start.draft(read_conf(path)), str(path))
+        lines = list(read_conf(path))
+        return resolve(_Start(program, path, lines, flags, announcing).draft(lines), str(path))
     from sr_poll.config.read.yaml import read_yaml
 
     document = read_yaml(path)
+    start = _Start(program, path, document.lines, flags, announcing)
     if document.steps and not PROGRAMS[program].processes:
         raise refuse(document.steps[0].origin, f"sr_{program} has no steps; run this config with sr_{PROCESSORS[0]}")
     if document.feeds and not PROGRAMS[program].polls:
@@ -53,7 +54,7 @@ def _read(program: str, path: Path, flags: Flags, announcing: bool) -> Config:
 
 def bare_config(flags: Flags = ()) -> Config:
     """A poll's settings and plugins from default.conf and the flags, for the commands that take no config."""
-    draft = _Start(POLLERS[0], "", flags).draft(())
+    draft = _Start(POLLERS[0], None, (), flags).draft(())
     plugins = draft.plugins.finish(check_options=True)
     settings = Settings(**written_settings(draft))
     return Config(draft.program, "", "", settings, plugins=plugins, plugin_options=draft.plugins.options)
@@ -62,19 +63,34 @@ def bare_config(flags: Flags = ()) -> Config:
 class _Start:
     """What every draft of one config starts from."""
 
-    def __init__(self, program: str, name: str, flags: Flags, announcing: bool = True) -> None:
-        self._program, self._name, self._credentials = program, name, Credentials()
+    def __init__(
+        self, program: str, path: Path | None, lines: Iterable[Line | Group], flags: Flags, announcing: bool = True
+    ) -> None:
+        self._program, self._name = program, search.config_name(str(path)) if path else ""
         self._announcing = announcing
         self._flags = [given(option, str(value), COMMAND_LINE) for option, value in flags]
-        self._shared = [line for path in search.shared_files(program) for line in read_conf(path)]
+        place = dialects.by_place(path) if path else dialects.V2
+        self._dialect = _written_dialect([*lines, *self._flags]) or place
+        self._credentials = Credentials()
+        self._shared = [line for file in search.shared_files(program, self._dialect, place) for line in read_conf(file)]
 
     def draft(self, lines: Iterable[Line | Group], feed_lines: Sequence[Line | Group] = ()) -> Draft:
-        draft = Draft(self._program, self._name, self._credentials, self._announcing)
+        draft = Draft(self._program, self._name, self._dialect, self._credentials, self._announcing)
         draft.read(self._shared, Rank.SHARED)
         draft.read(self._flags, Rank.FLAG)  # before the file, so that its variables see them
         draft.read(lines, Rank.FILE)
         draft.read(feed_lines, Rank.FEED)
         return draft
+
+
+def _written_dialect(lines: Iterable[Line | Group]) -> dialects.Dialect | None:
+    """It bears on every line, so it is looked for first. A bad value is refused when its line is read."""
+    found = None
+    for line in lines:
+        if isinstance(line, Line) and (setting := vocabulary.find(line.name)) and setting.name == "dialect":
+            with blaming(line.origin, line.name):
+                found = dialects.DIALECTS.get("".join(line.words()).lower())
+    return found
 
 
 def _with_feeds(start: _Start, document: "Document", path: str) -> Config:

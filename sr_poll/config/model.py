@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sr_poll.config.dialects import DIALECTS, Dialect
 from sr_poll.config.programs import PROGRAMS, Program
 from sr_poll.config.settings import Settings
 from sr_poll.system import places
@@ -116,6 +117,10 @@ class Config:
     @property
     def traits(self) -> Program:
         return PROGRAMS[self.program]
+
+    @property
+    def dialect(self) -> Dialect:
+        return DIALECTS[self.settings.dialect]
 
     @property
     def members(self) -> tuple["Config", ...]:

@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 
-from sr_poll.config import vocabulary
+from sr_poll.config import dialects, vocabulary
+from sr_poll.config.dialects import DIALECTS, SR3, V2, Dialect
 from sr_poll.errors import ConfigError
 from sr_poll.system import places
+from sr_poll.system.pidfile import Pidfile
 
 YAML_SUFFIXES = (".yaml", ".yml")
 CONFIG_SUFFIXES = (".conf", *YAML_SUFFIXES)
-SITE_ROOT = Path("/etc/xdg/sarra")
 
 
 def config_name(name_or_path: str) -> str:
@@ -23,8 +24,18 @@ def config_name(name_or_path: str) -> str:
 
 
 def config_names(program: str) -> list[str]:
-    files = (places.config_root() / program).glob("[!.]*")
-    return sorted({file.stem for file in files if file.suffix in CONFIG_SUFFIXES and file.is_file()})
+    """Of sr3's, only those that we have run: sr3 may be running the others."""
+    taken_over = (file for file in _configs_in(SR3, program) if _has_run(program, file))
+    return sorted({file.stem for file in (*_configs_in(V2, program), *taken_over)})
+
+
+def _configs_in(dialect: Dialect, program: str) -> list[Path]:
+    files = (dialect.root / program).glob("[!.]*")
+    return [file for file in files if file.suffix in CONFIG_SUFFIXES and file.is_file()]
+
+
+def _has_run(program: str, file: Path) -> bool:
+    return Pidfile(places.state_dir(program, file.stem)).notes().get("config") == str(file)
 
 
 def configs_at(program: str, name_or_path: str) -> list[Path]:
@@ -33,7 +44,7 @@ def configs_at(program: str, name_or_path: str) -> list[Path]:
     has_suffix = wanted.suffix.lower() in CONFIG_SUFFIXES
     homes = [wanted.parent]
     if str(wanted.parent) in (".", program):
-        homes += [places.config_root() / program, SITE_ROOT / program]
+        homes += [root / program for each in DIALECTS.values() for root in (each.root, each.site_root)]
     for home in homes:
         names = [wanted.name] if has_suffix else [wanted.name + suffix for suffix in CONFIG_SUFFIXES]
         if found := _existing(home / name for name in names):
@@ -47,28 +58,36 @@ def find_config(program: str, name_or_path: str) -> Path:
         raise ConfigError(f"{found[0]} and {found[1].name} would share one state; rename one of them")
     if found:
         return found[0]
-    guess = vocabulary.closest(config_name(name_or_path), config_names(program))
+    known = (file.stem for each in DIALECTS.values() for file in _configs_in(each, program))
+    guess = vocabulary.closest(config_name(name_or_path), known)
     advice = f"did you mean '{guess}'?" if guess else f"give a path, or put it in {places.config_root() / program}"
     raise ConfigError(f"there is no config '{name_or_path}'; {advice}")
 
 
-def shared_files(program: str) -> list[Path]:
-    """What every config of the program starts from."""
-    return _existing(places.config_root() / f"{name}.conf" for name in ("default", "admin", program))
+def shared_files(program: str, dialect: Dialect, place: Dialect) -> list[Path]:
+    """What a config starts from: the files of its dialect, and then those of the folder that it is in."""
+    roots = dict.fromkeys((dialect.root, place.root))
+    return _existing(root / f"{name}.conf" for root in roots for name in ("default", "admin", program))
 
 
-def find_include(name: str, program: str, beside: Path) -> Path:
+def find_include(name: str, program: str, beside: Path, dialect: Dialect) -> Path:
     if "://" in name:
         raise ValueError("configs are not fetched from the network; copy the file here")
-    homes = [beside, places.config_root() / program, places.config_root(), SITE_ROOT / program]
+    homes = [beside]
+    for each in dialects.own_first(dialect):
+        homes += [each.root / program, each.root, each.site_root / program]
     found = _search(name, "" if Path(name).suffix else ".inc", homes)
     if not found:
         raise ValueError(f"there is no file '{name}'; put it beside the config, or give its full path")
     return found
 
 
-def find_plugin(name: str, beside: Path) -> Path:
-    homes = [beside, places.config_root() / "plugins", SITE_ROOT / "plugins", *_bundled()]
+def plugin_homes(dialect: Dialect) -> list[Path]:
+    return [root / "plugins" for each in dialects.own_first(dialect) for root in (each.root, each.site_root)]
+
+
+def find_plugin(name: str, beside: Path, dialect: Dialect = V2) -> Path:
+    homes = [beside, *plugin_homes(dialect), *_bundled()]
     found = _search(name, "" if name.endswith(".py") else ".py", homes)
     if not found:
         guess = vocabulary.closest(

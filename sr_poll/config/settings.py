@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from sr_poll.config import values as v
+from sr_poll.config.dialects import DIALECTS
 from sr_poll.config.programs import ALL, BROKER_USERS, CONSUMERS, POLLERS, PROCESSORS, PROGRAMS, RELAYS
 
 
@@ -46,6 +47,7 @@ def _setting(default: str | None, parse: Callable[[str], Any], *details: Any, **
 @dataclass(frozen=True)
 class Settings:
     # All programs
+    dialect: str = _setting("v2", v.choice(*DIALECTS), ALL, "Whose defaults and meanings the config has: `v2`, or `sr3`, which a config under `~/.config/sr3/` has unless written.")
     timeout: float = _setting("60s", v.positive_duration, ALL, "Deadline of each network call. In sr_work, if written, also the default `timeout` of steps.", for_sites=True)
     heartbeat: float = _setting("5m", v.positive_duration, ALL, "Time between calls of the `on_heartbeat` hooks.", "housekeeping")
     loglevel: str = _setting("info", v.choice("debug", "info", "warning", "error", "critical", "none", warn="warning"), ALL, "One of `debug`, `info`, `warning`, `error`, `critical`, `none`.", "ll")

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from sr_poll.config import patterns, search, values, vocabulary
 from sr_poll.config.credentials import Credentials
+from sr_poll.config.dialects import Dialect
 from sr_poll.config.lines import Group, Line, blaming, read_conf, refuse
 from sr_poll.config.model import Origin
 from sr_poll.config.programs import PROGRAMS
@@ -50,8 +51,8 @@ class Written(NamedTuple):
 
 
 class Draft:
-    def __init__(self, program: str, name: str, credentials: Credentials, announcing: bool = True) -> None:
-        self.program, self.name, self._credentials = program, name, credentials
+    def __init__(self, program: str, name: str, dialect: Dialect, credentials: Credentials, announcing: bool) -> None:
+        self.program, self.name, self.dialect, self._credentials = program, name, dialect, credentials
         self.traits, self.announcing = PROGRAMS[program], announcing
         self.current: dict[str, Written] = {}
         self.environment: dict[str, str] = {}
@@ -62,7 +63,8 @@ class Draft:
         self._including: list[Path] = []
         self._includes = 0
         self._rank = Rank.DEFAULT
-        self.read((Line(*pair, DEFAULT) for pair in self.traits.defaults.items()), Rank.DEFAULT)
+        defaults = {"dialect": dialect.name, **self.traits.defaults}
+        self.read((Line(*pair, DEFAULT) for pair in defaults.items()), Rank.DEFAULT)
 
     def read(self, lines: Iterable[Line | Group], rank: Rank) -> None:
         self._rank = rank
@@ -180,7 +182,7 @@ class Draft:
 
     def _read_value(self, setting: Setting, text: str, origin: Origin) -> None:
         if setting.name == "include":
-            self._include(search.find_include(text, self.program, Path(origin.file).parent), origin)
+            self._include(search.find_include(text, self.program, Path(origin.file).parent, self.dialect), origin)
         elif setting.name in _HOOK_NAMES:
             self.plugins.add(setting.name, text, origin, last=self._rank == Rank.FLAG)
         elif setting.optional and text.lower() == "none":

@@ -38,6 +38,10 @@ def resolve(
     """With `has_feeds` the draft is only what its feeds share, so nothing is required of it."""
     file = Origin(f"{path}, feed {feed}" if feed else path)
     found = written_settings(draft)
+    if found["dialect"] != draft.dialect.name:
+        raise refuse(
+            draft.current["dialect"].origin, "dialect: it is chosen too late here; move it to the config itself"
+        )
     try:
         parts = _parts(draft, found, steps, file, has_feeds)
     except ConfigError:
