@@ -186,7 +186,7 @@ class QueueReader:
         except (Error, OSError) as error:
             with self._lock, self._state.held() as database:
                 self._park(task)
-                if task.job and _is_still_there(Jobs(database), task):
+                if task.job and Jobs(database).get(task.job.id):
                     now = time.time()
                     again_at = now + backoff.FILE.delay(task.job.attempts + 1)
                     Jobs(database).requeue(task.job.id, now, again_at, str(error))
@@ -201,7 +201,7 @@ class QueueReader:
                 return
             now, jobs = time.time(), Jobs(database)
             with database.transaction():
-                if task.job and _is_still_there(jobs, task):
+                if task.job:
                     jobs.complete(task.job.id, now, "done")
                 if version := self._selector.version(task, now):
                     Receipts(database).remember_versions([version])
@@ -231,9 +231,3 @@ def _mark_of(task: Task) -> tuple[str, str] | None:
     file = task.announcement
     facts = file.published, file.operation, file.rename, file.size, file.mtime, file.checksum, file.listed
     return (f"done {task.source}", ascii(facts)) if file.published else None
-
-
-def _is_still_there(jobs: Jobs, task: Task) -> bool:
-    """The number of a job that has been forgotten is used again."""
-    job = task.job and jobs.get(task.job.id)
-    return bool(job and task.job and job.added == task.job.added)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from sr_poll.config.credentials import Credentials
+from sr_poll.config.credentials import DEFAULT_PORTS, Credentials
 from sr_poll.config.settings import Settings
 from sr_poll.config.urls import WEB, split_url
 from sr_poll.model import NOTHING, Announcement, Listed, to_text
@@ -13,7 +13,6 @@ from sr_poll.store.outbox import Pending
 from sr_poll.system.files import is_inside
 
 INDEX_PAGES = ("index.html", "index.htm", "index.php")
-USUAL_PORTS = {"http": 80, "https": 443, "ftp": 21, "sftp": 22}
 
 
 def clean(path: str) -> str:
@@ -23,7 +22,7 @@ def clean(path: str) -> str:
 
 def _server(url: str) -> tuple[str, str | None, int | None]:
     parts = urlsplit(url)
-    return parts.scheme, parts.hostname, parts.port or USUAL_PORTS.get(parts.scheme)
+    return parts.scheme, parts.hostname, parts.port or DEFAULT_PORTS.get(parts.scheme)
 
 
 class Location(NamedTuple):

@@ -13,6 +13,7 @@ from sr_poll.config.model import Config
 from sr_poll.errors import RemoteError, Unsupported, stops_everything
 from sr_poll.model import HOUR, SECOND, WIDEST_ZONE, Entry
 from sr_poll.poll import change
+from sr_poll.poll.address import FeedAddress
 from sr_poll.poll.change import Change
 from sr_poll.poll.questions import Questions, Subject
 from sr_poll.poll.reader import DirectoryView, Reader, Visit
@@ -24,6 +25,11 @@ from sr_poll.store.facts import Facts
 FARTHEST_WEST = 12 * HOUR
 
 
+def zone_stands(config: Config, address: FeedAddress) -> bool:
+    """Some FTP servers answer MDTM in local time, so there an answer does not overrule a written `timezone`."""
+    return "timezone" in config.origins and not address.on_the_web
+
+
 class Ages:
     """A file is too old only if it is so by every reading that the server has not ruled out."""
 
@@ -32,8 +38,7 @@ class Ages:
         self._oldest, self._youngest = settings.file_age_max, settings.file_age_min
         self._zone = settings.timezone
         self._zone_is_written = "timezone" in config.origins
-        # Some FTP servers answer MDTM in local time, so there an answer does not overrule `timezone`.
-        self._zone_stands = self._zone_is_written and not reader.address.on_the_web
+        self._zone_stands = zone_stands(config, reader.address)
         self._lag: float = facts.get("lag", 0)  # the server's clock has been seen to be at least this far behind
         chosen = [(each.pattern, [(rule.accept, rule.pattern) for rule in each.rules]) for each in config.directories]
         reach = (settings.destination, settings.chmod, settings.prune, settings.recursive, settings.max_depth)

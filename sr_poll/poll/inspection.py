@@ -12,6 +12,7 @@ from sr_poll.errors import Missing, RemoteError
 from sr_poll.hooks import Hooks
 from sr_poll.poll import change
 from sr_poll.poll.address import FeedAddress
+from sr_poll.poll.ages import zone_stands
 from sr_poll.poll.clock import Clock
 from sr_poll.poll.detect import Findings, Observer, Verdict
 from sr_poll.poll.posts import Posts
@@ -99,9 +100,8 @@ class Inspection:
             if before is None or file.mtime is None:
                 return before is None
             if file.other_mtime is None:
-                # Some FTP servers answer in local time, and then it is `timezone` that is right.
-                zone_stands = "timezone" in self._config.origins and not self.address.on_the_web
-                return file.mtime - (min(file.shift, 0) if zone_stands else file.shift) + file.precision <= before
+                shift = min(file.shift, 0) if zone_stands(self._config, self.address) else file.shift
+                return file.mtime - shift + file.precision <= before
             old = [mtime - file.shift + file.precision <= before for mtime in change.readings(file)]
             return all(old) or (any(old) and self._answered_time(directory, file) < before)
 

@@ -10,8 +10,8 @@ from sr_poll.model import Announcement, Message
 from sr_poll.store.jobs import Job
 from sr_poll.store.receipts import Receipt
 from sr_poll.subscribe.placement import Placement
+from sr_poll.wire.checksums import DIGESTS
 
-PROVING = ("md5", "sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512")
 UNREAD = Announcement("unknown:", "")
 NOWHERE = Placement("", "")
 
@@ -92,7 +92,7 @@ class Task:
     @property
     def has_digest(self) -> bool:
         checksum = self.announcement.checksum
-        return checksum is not None and checksum.method in PROVING
+        return checksum is not None and checksum.method in DIGESTS
 
     def end(self, state: State, outcome: str = "", result: Result = Result()) -> None:  # noqa: B008
         self.state, self.outcome, self.result = state, outcome, result

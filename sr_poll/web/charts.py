@@ -35,7 +35,7 @@ class Window(NamedTuple):
 
 LAST_DAY = Window("day", 30 * MINUTE, 48, 6 * HOUR, "%H:%M")
 LAST_WEEK = Window("week", 3 * HOUR, 56, DAY, "%a")
-GLANCE = Window("summary_rows", HOUR, 24, DAY, "")
+GLANCE = Window("glance", HOUR, 24, DAY, "")
 
 
 class Bar(NamedTuple):

@@ -16,7 +16,8 @@ from sr_poll.subscribe.download.partial import Partial, open_partial
 from sr_poll.subscribe.download.remote_files import RemoteFile, remote_file
 from sr_poll.subscribe.download.transfer import Transfer
 from sr_poll.subscribe.download.verify import Verifier, WrongContent, checksum_of, digest_method
-from sr_poll.subscribe.task import PROVING, Task
+from sr_poll.subscribe.task import Task
+from sr_poll.wire.checksums import DIGESTS
 
 SUM_METHODS = {"d": "md5", "s": "sha512", "z,d": "md5", "z,s": "sha512"}
 
@@ -88,7 +89,7 @@ class Fetcher:
 
     def _method(self, announcement: Announcement) -> str | None:
         checksum = announcement.checksum
-        if self._own_method and checksum and checksum.method == "cod" and checksum.value in PROVING:
+        if self._own_method and checksum and checksum.method == "cod" and checksum.value in DIGESTS:
             return checksum.value
         return digest_method(announcement) or self._own_method
 

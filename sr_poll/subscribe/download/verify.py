@@ -15,7 +15,7 @@ from sr_poll.subscribe.download import agreement
 from sr_poll.subscribe.download.agreement import Age, Fetched
 from sr_poll.subscribe.download.partial import Partial
 from sr_poll.subscribe.download.remote_files import RemoteFile
-from sr_poll.subscribe.task import PROVING
+from sr_poll.wire.checksums import DIGESTS
 
 JUST_WRITTEN = 10.0
 START = 2048  # bytes, in which a web page shows what it is
@@ -116,13 +116,13 @@ class Verifier:
 def digest_method(announcement: Announcement) -> str | None:
     """Of its checksum, as hashlib names it, if that is a digest of the content."""
     method = announcement.checksum and announcement.checksum.method.replace("-", "_")
-    return method if method in PROVING else None
+    return method if method in DIGESTS else None
 
 
 def checksum_of(announcement: Announcement, partial: Partial, method: str) -> Checksum:
     """Raises if another was announced."""
     announced, digest = announcement.checksum, partial.digest(method)
-    if not announced or announced.method not in PROVING:
+    if not announced or announced.method not in DIGESTS:
         return Checksum(method, digest)
     if announced.value.lower() != digest:
         raise WrongContent(f"its {method} checksum is not the announced one")
