@@ -24,12 +24,13 @@ from sr_poll.poll.clock import Clock
 from sr_poll.poll.posts import Posts
 from sr_poll.poll.scan import Lister, Scan
 from sr_poll.remote.pool import Pool
+from sr_poll.runtime import arrival
 from sr_poll.runtime.context import Context
 from sr_poll.runtime.control import Control
 from sr_poll.store.database import Database
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
-from sr_poll.store.journal import Arrival, Journal
+from sr_poll.store.journal import Journal
 from sr_poll.store.outbox import AFTER_ERROR, Outbox, Pending
 from sr_poll.store.record import Record
 from sr_poll.subscribe.task import Task
@@ -172,7 +173,7 @@ def _confirm(state: Shared[Database], file: Pending) -> None:
         outbox, now = Outbox(database), time.time()
         if [(each.turn, each.path) for each in outbox.ready(file.turn - 1, 1)] == [(file.turn, file.path)]:
             outbox.confirm(file.turn, file.turn, now)
-            Journal(database).note_arrivals([Arrival(file.path, file.size, None)], now)
+            Journal(database).note_arrivals([arrival.announced(file, now)], now)
 
 
 def _setting_name(name: str) -> str:

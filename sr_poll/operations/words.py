@@ -15,6 +15,13 @@ def span(seconds: float) -> str:
     return f"{max(0.0, seconds):.0f}s"
 
 
+def size(length: float) -> str:
+    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if length >= 0.99995 * scale:
+            return f"{length / scale:.1f} {unit}"
+    return f"{length:.0f} B"
+
+
 def count(number: int, thing: str) -> str:
     return f"{number} {thing}{'' if number == 1 else 's'}"
 

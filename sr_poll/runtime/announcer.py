@@ -20,10 +20,10 @@ from sr_poll.config.model import Config
 from sr_poll.config.settings import Settings
 from sr_poll.errors import BadMessage, BrokerError, PluginError, Postponed, StateError, Vetoed
 from sr_poll.hooks import Hooks
-from sr_poll.model import DAY, Announcement, Message, printable
+from sr_poll.model import Announcement, Message, printable
+from sr_poll.runtime import arrival
 from sr_poll.runtime.health import Health
 from sr_poll.store.database import Database
-from sr_poll.store.journal import Arrival
 from sr_poll.store.outbox import AFTER_ERROR, Outbox, Pending
 from sr_poll.wire import Encoder, decode, dump_announcement, load_announcement
 
@@ -343,7 +343,7 @@ class Announcer:
             if self._gate:
                 self._gate.share(first, last)
             self._outbox.confirm(first, last, now)
-            self._health.arrived([_arrival(sent.file, now) for sent in routed])
+            self._health.arrived([arrival.announced(sent.file, now) for sent in routed])
         self._in_flight = [batch for batch in self._in_flight if batch.sent[0].file.turn > last]
         self._holds.note_routed(sent.file.turn for sent in routed)
         if self._give_up_at is not None:
@@ -377,9 +377,3 @@ class Announcer:
             log.warning(
                 "%s: holding %d until a queue is bound to %s on %s", self._label, len(held), route.topic, route.exchange
             )
-
-
-def _arrival(file: Pending, now: float) -> Arrival:
-    # An older file is backlog, or came with its mtime kept: its age says nothing of our delay.
-    timely = file.mtime is not None and now - file.mtime < DAY / 4
-    return Arrival(file.path, file.size, now - file.mtime if timely and file.mtime else None)

@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from sr_poll.model import DAY, printable
+from sr_poll.model import printable
 from sr_poll.store.database import Database
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
+from sr_poll.store.totals import Period, Totals
 
-PERIOD = 600
 RECENT = 50
-KEPT = 8 * DAY
 
 
 class Trouble(NamedTuple):
@@ -22,17 +21,14 @@ class Trouble(NamedTuple):
 
 
 class Arrival(NamedTuple):
+    """A `backlog` file was long there at the first pass, so its age is no delay. A `repeat` has come before."""
+
     name: str
     size: int | None = None
     delay: float | None = None
-
-
-class Period(NamedTuple):
-    start: int
-    files: int
-    bytes: float
-    delay_mean: float | None
-    delay_most: float
+    size_rounded: bool = False
+    delay_estimated: bool = False
+    kind: Literal["new", "backlog", "repeat"] = "new"
 
 
 def unwritable_mark(state_file: Path) -> Path:
@@ -67,42 +63,39 @@ class Journal:
     def end_trouble(self, topic: str) -> None:
         self._database.execute("DELETE FROM troubles WHERE topic = ?", topic)
 
-    def note_arrivals(self, files: Sequence[Arrival], now: float) -> None:
-        delays = [max(0.0, file.delay) for file in files if file.delay is not None]
-        self._database.execute(
-            """INSERT INTO arrivals VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (start) DO UPDATE
-               SET files = files + ?2, bytes = bytes + ?3, timed = timed + ?4, delay_total = delay_total + ?5,
-               delay_most = max(delay_most, ?6)""",
-            int(now // PERIOD * PERIOD),
-            len(files),
-            float(sum(file.size or 0 for file in files)),
-            len(delays),
-            sum(delays),
-            max(delays, default=0),
+    def note_arrivals(self, arrivals: Sequence[Arrival], now: float) -> None:
+        files = [file for file in arrivals if file.kind != "repeat"]
+        sizes = [file.size for file in files if file.size is not None]
+        timed = [file for file in files if file.delay is not None and file.kind == "new"]
+        more = Period(
+            files=len(files),
+            bytes=float(sum(sizes)),
+            sizes_rounded=sum(file.size_rounded for file in files),
+            sizes_unknown=len(files) - len(sizes),
+            delays_estimated=sum(file.delay_estimated for file in timed),
+            repeats=len(arrivals) - len(files),
         )
-        self._database.execute("DELETE FROM arrivals WHERE start < ?", now - KEPT)
+        Totals(self._database).add(more, [max(0.0, file.delay or 0) for file in timed], now)
         self._database.execute_rows(
-            "INSERT INTO recent_files (at, name, size, delay) VALUES {rows}",
-            [(now, printable(file.name), file.size, file.delay) for file in files[-RECENT:]],
+            f"INSERT INTO recent_files (at, {', '.join(Arrival._fields)}) VALUES {{rows}}",
+            [(now, printable(file.name), *file[1:]) for file in files[-RECENT:]],
         )
         self._trim("recent_files")
         self._facts.add(Fact.FILES_TOTAL, len(files))
+
+    def note_missed(self, deadline: float) -> None:
+        """Call it once for each deadline."""
+        Totals(self._database).add_missed(deadline)
 
     def recent_errors(self) -> list[tuple[float, str]]:
         return self._database.query("SELECT at, text FROM recent_errors ORDER BY id DESC")
 
     def recent_files(self, most: int = RECENT) -> list[tuple[float, Arrival]]:
-        rows = self._database.query("SELECT at, name, size, delay FROM recent_files ORDER BY id DESC LIMIT ?", most)
-        return [(row[0], Arrival(*row[1:])) for row in rows]
-
-    def periods(self, since: float, length: int) -> list[Period]:
-        rows = self._database.query(
-            """SELECT start / ?2 * ?2, sum(files), sum(bytes), sum(delay_total) / sum(timed), max(delay_most)
-               FROM arrivals WHERE start >= ?1 GROUP BY 1 ORDER BY 1""",
-            since,
-            length,
-        )
-        return [Period(*row) for row in rows]
+        sql = f"SELECT at, {', '.join(Arrival._fields)} FROM recent_files ORDER BY id DESC LIMIT ?"
+        return [
+            (at, Arrival(name, size, delay, bool(rounded), bool(estimated), kind))
+            for at, name, size, delay, rounded, estimated, kind in self._database.query(sql, most)
+        ]
 
     def _trim(self, table: str) -> None:
         self._database.execute(f"DELETE FROM {table} WHERE id <= (SELECT max(id) FROM {table}) - {RECENT}")

@@ -20,7 +20,10 @@ class Pending(NamedTuple):
     changed: bool
     details: str | None
     prepared: str | None
-    listed: Listed = Listed()
+    listed: Listed
+    precision: int  # of mtime
+    seen_at: float  # `Known.arrived_at`
+    replayed: bool
 
 
 class Outbox:
@@ -31,7 +34,7 @@ class Outbox:
         rows = self._database.query(
             f"""SELECT turn, path, name, post_size, iif(other_mtime IS NULL, mtime - shift, post_mtime), rename,
                        changed, details, prepared, size, post_mtime, post_precision, zone_known, post_tag, restless,
-                       whole
+                       whole, precision, arrived_at, left_at IS NOT NULL
                 FROM files CROSS JOIN directories ON directory = id
                 WHERE {READY} AND turn > ? ORDER BY turn LIMIT ?""",
             after,
@@ -122,8 +125,10 @@ class Outbox:
 
 
 def _pending(row: Row) -> Pending:
-    turn, path, name, size, mtime, rename, changed, details, prepared, shown, when, step, zone, tag, grew, whole = row
+    turn, path, name, size, mtime, rename, changed, details, prepared = row[:9]
+    shown, when, step, zone, tag, grew, whole, precision, seen_at, replayed = row[9:]
     exact = size is not None
     listed = Listed(size if exact else shown, exact, when, step, zone == 1, tag, 1 in (changed, grew), whole == 1)
     rename = rename and to_text(rename)
-    return Pending(turn, to_text(path + b"/" + name), size, mtime, rename, changed, details, prepared, listed)
+    path = to_text(path + b"/" + name)
+    return Pending(turn, path, size, mtime, rename, changed, details, prepared, listed, precision, seen_at, replayed)

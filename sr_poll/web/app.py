@@ -14,10 +14,11 @@ from werkzeug.exceptions import HTTPException, InternalServerError
 
 from sr_poll.errors import Error
 from sr_poll.model import printable
-from sr_poll.operations import words
+from sr_poll.operations import figures, words
 from sr_poll.operations.jobs import shown_params
 from sr_poll.operations.redaction import redacted
 from sr_poll.operations.status import Summary
+from sr_poll.store.totals import combined
 from sr_poll.web import access, buttons, charts, metrics
 from sr_poll.web.board import Board, needs_attention, tally
 from sr_poll.web.pages import JOB_ID, board, known_feed, known_job, pages
@@ -97,6 +98,8 @@ def _set_up_templates(app: Flask) -> None:
     environment.trim_blocks = environment.lstrip_blocks = True
     environment.filters.update(moment=words.moment, span=words.span, ago=words.ago, clock=_clock)
     environment.filters.update(number="{:,}".format, base_name=posixpath.basename, printable=printable)
+    environment.filters.update(size=words.size, delay=figures.delay, about=figures.about, combined=combined)
+    environment.filters.update(volume=figures.volume, caveats=figures.caveats)
     environment.tests.update(in_trouble=needs_attention)
     environment.globals.update(link=_link, buttons=buttons, charts=charts, shown_params=shown_params)
     app.context_processor(lambda: {"now": time.time(), "host": gethostname()})

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from sr_poll.model import DAY, HOUR, MINUTE
+from sr_poll.operations.figures import about, delay
 from sr_poll.operations.words import span
-from sr_poll.store.journal import Journal, Period
+from sr_poll.store.totals import Period, Totals
 
 # Tops of an axis whose halves are round too.
 COUNT_TOPS = [step * 10**power for power in range(13) for step in (2, 4, 6, 10)]
@@ -29,8 +30,8 @@ class Window(NamedTuple):
     def first(self, now: float) -> int:
         return (int(now // self.slot) + 1 - self.slots) * self.slot
 
-    def periods(self, journal: Journal, now: float) -> list[Period]:
-        return [period for period in journal.periods(self.first(now), self.slot) if period.start <= now]
+    def periods(self, totals: Totals, now: float) -> list[Period]:
+        return [period for period in totals.periods(self.first(now), self.slot) if period.start <= now]
 
 
 LAST_DAY = Window("day", 30 * MINUTE, 48, 6 * HOUR, "%H:%M")
@@ -53,16 +54,16 @@ class Chart(NamedTuple):
 
 
 def arrivals(window: Window, periods: Sequence[Period], now: float) -> Chart:
-    values = [(period.start, period.files, 0, f"{period.files:,} files") for period in periods]
+    values = [(period.start, period.files, 0, f"{period.files:,} files") for period in periods if period.files]
     return _chart(window, now, values, COUNT_TOPS, _short_count)
 
 
 def delays(window: Window, periods: Sequence[Period], now: float) -> Chart:
-    values = [
-        (start, mean, most, f"mean {span(mean)}, longest {span(most)}")
-        for start, _, _, mean, most in periods
-        if mean is not None
-    ]
+    values = []
+    for period in periods:
+        if (mean := period.delay_mean) is not None:
+            shown = (about(delay(seconds), period.delays_estimated) for seconds in (mean, period.delay_most))
+            values.append((period.start, mean, period.delay_most, "mean {}, longest {}".format(*shown)))
     return _chart(window, now, values, DELAY_TOPS, span)
 
 
@@ -70,7 +71,9 @@ def sparkline(periods: Sequence[Period], now: float) -> str:
     """An SVG path with a stroke for each hour, in a box of 24 by 100."""
     most, first = max((period.files for period in periods), default=1), GLANCE.first(now)
     return "".join(
-        f"M{(period.start - first) // HOUR}.5 100v-{max(8, 100 * period.files // most)}" for period in periods
+        f"M{(period.start - first) // HOUR}.5 100v-{max(8, 100 * period.files // most)}"
+        for period in periods
+        if period.files
     )
 
 

@@ -1,16 +1,21 @@
 """The summaries as Prometheus metrics."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 
 from prometheus_client import generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from sr_poll.errors import StateError
 from sr_poll.model import printable
-from sr_poll.operations.status import Summary
+from sr_poll.operations.status import Summary, reading
+from sr_poll.store.totals import ALL_TIME, Totals
 from sr_poll.web.board import HEALTHS
 
 LABELS = ("program", "config", "feed")
+# Of two digits, as stored delays are.
+DELAY_BUCKETS = (1.0, 3.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0, 3600.0, 10_000.0, 86_000.0, "+Inf")
 
 STORED: dict[str, tuple[str, Callable[[Summary], float | None]]] = {
     "files_total": ("Files announced, downloaded or processed.", lambda feed: feed.files_total),
@@ -48,6 +53,19 @@ class _Feeds(Collector):
                 if (value := value_of(feed)) is not None:
                     family.add_metric(_labels(feed), value)
             yield family
+        yield from _totals(readable)
+
+
+def _totals(feeds: Sequence[Summary]) -> tuple[Metric, Metric]:
+    volume = CounterMetricFamily("sr_poll_bytes_total", "The size of the files in sr_poll_files_total.", labels=LABELS)
+    delay = HistogramMetricFamily("sr_poll_delay_seconds", "The delay of each new file.", labels=LABELS)
+    for feed in feeds:
+        with suppress(StateError), reading(feed) as database:
+            total, delays = Totals(database).all_time(), Totals(database).delays(ALL_TIME)
+            volume.add_metric(_labels(feed), total.bytes)
+            buckets = [(str(top), sum(files for each, files in delays if each <= float(top))) for top in DELAY_BUCKETS]
+            delay.add_metric(_labels(feed), buckets, total.delay_total)
+    return volume, delay
 
 
 def _labels(feed: Summary) -> list[str]:

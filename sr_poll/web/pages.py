@@ -14,7 +14,8 @@ from sr_poll.operations.redaction import redacted
 from sr_poll.operations.status import Summary, reading
 from sr_poll.operations.words import moment
 from sr_poll.store.jobs import STATUSES, Job, LogLine
-from sr_poll.store.journal import Arrival, Journal, Period
+from sr_poll.store.journal import Arrival, Journal
+from sr_poll.store.totals import Period, Totals
 from sr_poll.web import charts
 from sr_poll.web.board import Board, tally
 
@@ -60,8 +61,8 @@ def feed(program: str, label: str) -> Response:
     problems = []
     try:
         with reading(feed) as database:
-            journal = Journal(database)
-            windows = {window: window.periods(journal, now) for window in (charts.LAST_DAY, charts.LAST_WEEK)}
+            journal, totals = Journal(database), Totals(database)
+            windows = {window: window.periods(totals, now) for window in (charts.LAST_DAY, charts.LAST_WEEK)}
             files, errors = journal.recent_files(), journal.recent_errors()
     except StateError as error:
         problems = [str(error)] if all(trouble.text != str(error) for trouble in feed.troubles) else []
@@ -69,7 +70,9 @@ def feed(program: str, label: str) -> Response:
     def as_json() -> dict[str, Any]:
         return feed.as_json() | {
             **{
-                window.name: [period._asdict() | {"start": moment(period.start)} for period in periods]
+                window.name: [
+                    each._asdict() | {"start": moment(each.start), "delay_mean": each.delay_mean} for each in periods
+                ]
                 for window, periods in windows.items()
             },
             "recent_files": [{"at": moment(at), **file._asdict()} for at, file in files],
@@ -139,5 +142,5 @@ def _place_in_list(job: Job) -> tuple[int, float, int]:
 def _last_day(feed: Summary, now: float) -> list[Period]:
     if feed.new_file_at and feed.new_file_at >= charts.GLANCE.first(now):
         with suppress(StateError), reading(feed) as database:
-            return charts.GLANCE.periods(Journal(database), now)
+            return charts.GLANCE.periods(Totals(database), now)
     return []

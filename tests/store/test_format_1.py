@@ -14,6 +14,7 @@ import pytest
 from sr_poll.config.programs import PROGRAMS
 from sr_poll.store import formats
 from sr_poll.store.database import Database
+from sr_poll.store.totals import PERIOD, Totals, combined
 from sr_poll.system import places
 from sr_poll.web.app import create_app
 from tests.rig.commands import Program, run, tree
@@ -67,8 +68,13 @@ def test_every_row_survives():
     filled = set()
     for path in state_files():
         was, columns, before = contents(path)
+        arrivals = sorted(before.pop("arrivals"))
+        del columns["arrivals"]
         with Database(path) as database:
             database.verify()
+            periods = Totals(database).periods(0, PERIOD)
+            assert [(p.start, p.files, p.bytes, p.timed, p.delay_total, p.delay_most) for p in periods] == arrivals
+            assert combined(Totals(database).days())[1:3] == combined(periods)[1:3]
         now, _, after = contents(path, columns)
         assert (was, now) == (1, formats.STATE.version)
         for table, rows in before.items():

@@ -11,14 +11,14 @@ CREATE TABLE troubles (
 
 -- The last few errors and files, for people to look at.
 CREATE TABLE recent_errors (id INTEGER PRIMARY KEY, at REAL NOT NULL, text TEXT NOT NULL);
-CREATE TABLE recent_files (id INTEGER PRIMARY KEY, at REAL NOT NULL, name TEXT NOT NULL, size INTEGER, delay REAL);
-
--- Totals for each ten minutes. `timed` counts the files whose delay is known.
-CREATE TABLE arrivals (
-    start       INTEGER PRIMARY KEY,
-    files       INTEGER NOT NULL,
-    bytes       REAL NOT NULL,
-    timed       INTEGER NOT NULL,
-    delay_total REAL NOT NULL,
-    delay_most  REAL NOT NULL
+CREATE TABLE recent_files (
+    id              INTEGER PRIMARY KEY,
+    at              REAL NOT NULL,
+    -- The fields of `Arrival`.
+    name            TEXT NOT NULL,
+    size            INTEGER,
+    delay           REAL,
+    size_rounded    INTEGER NOT NULL DEFAULT 0,
+    delay_estimated INTEGER NOT NULL DEFAULT 0,
+    kind            TEXT NOT NULL DEFAULT 'new'
 );
