@@ -119,7 +119,10 @@ class Epmd:
 
 
 class RabbitMQ(Server):
-    """SR_POLL_RABBITMQ names another installation than the system's: the prefix that holds lib/rabbitmq."""
+    """SR_POLL_RABBITMQ names another installation than the system's: the prefix that holds lib/rabbitmq.
+
+    For version 4: micromamba create --prefix PREFIX --channel conda-forge rabbitmq-server
+    """
 
     scheme = "amqp"
 
