@@ -1,4 +1,4 @@
-"""Which remote file an announcement is about: the same for all its versions, and for no other file."""
+"""Which remote file an announcement is about, and which version of that file."""
 
 import hashlib
 import posixpath
@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from sr_poll.model import Announcement, to_bytes
 
+QUERY_MARK = r"\?[0-9a-f]{16}"  # as `query_mark` writes it
 _SECURED = {"https": "http", "ftps": "ftp"}
 _USUAL_PORTS = {"http": ":80", "https": ":443", "ftp": ":21", "ftps": ":21", "sftp": ":22"}
 # What AWS, CloudFront, Google and Azure add to a link that they sign, and the usual names of a token.
@@ -23,6 +24,29 @@ def identity_of(announcement: Announcement) -> str:
     if announcement.identifier and not announcement.listed and (data_id := announcement.headers.get("data_id")):
         return f"wis2:{str(data_id).strip()!a}"
     return canonical(announcement.url) + query_mark(announcement)
+
+
+def hashed(facts: bytes) -> str:
+    """Sixteen hex digits, as every version has."""
+    return hashlib.blake2s(facts, digest_size=8).hexdigest()
+
+
+def key_of(*facts: object) -> int:
+    return int(hashed(ascii(facts).encode()), 16) >> 1  # SQLite's integers are signed
+
+
+def version_of(announcement: Announcement) -> str:
+    """Where our poller has not named it, only the very same announcement is surely about the same version."""
+    if announcement.version:
+        return announcement.version
+    file = announcement
+    facts = file.identifier or (identity_of(file), file.published, file.operation, file.size, file.mtime, file.checksum)
+    return hashed(ascii(facts).encode())
+
+
+def whole_url(announcement: Announcement) -> str:
+    """As a story shows it."""
+    return announcement.url + query_mark(announcement)
 
 
 def canonical(url: str) -> str:
@@ -45,6 +69,15 @@ def query_mark(announcement: Announcement) -> str:
         fields = [field for field in fields if not _AZURE_SIGNING.match(field)]
     naming = "&".join(field for field in fields if not _SIGNING.match(field))
     return "?" + hashlib.sha256(to_bytes(naming)).hexdigest()[:16] if naming else ""
+
+
+def server_pattern(scheme: str, server: str) -> str:
+    """A regular expression for each spelling of the start of its URLs: with any user, unless one is named."""
+    scheme, _, server = _canonical_server(scheme, server).partition("://")
+    schemes = [scheme, *(secured for secured, plain in _SECURED.items() if plain == scheme)]
+    ports = "|".join(_USUAL_PORTS.get(each, "") for each in schemes)
+    user = "" if "@" in server else r"(?:[^/\0]*@)?"
+    return f"(?:{'|'.join(map(re.escape, schemes))})://{user}{re.escape(server)}(?:{ports})?"
 
 
 @lru_cache(maxsize=256)

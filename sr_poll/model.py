@@ -14,6 +14,7 @@ WIDEST_ZONE = 15 * HOUR
 SHORT_ERROR = 4096  # an error that is no web page fits in this many bytes
 PAGE_TYPES = ("text/html", "application/xhtml+xml")
 PAGE_ENDINGS = (".html", ".htm", ".xhtml", ".shtml", ".php", ".asp", ".aspx", ".jsp", ".cfm", ".cgi")
+MISSING = "missing"  # a replay for those who lack the file
 NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 Kind = Literal["file", "dir", "link"]
@@ -131,6 +132,8 @@ class Announcement(NamedTuple):
     identifier: str | None = None  # the same for every copy of one WIS2 notification
     headers: Mapping[str, Any] = NOTHING  # all others: source, to_clusters, the user's own
     listed: Listed | None = None  # from our own poller
+    version: str | None = None  # names this version of the file, from our poller to the last step that is run on it
+    replay: str | None = None  # an operator had it sent again: `MISSING`, or else a word for that time
 
     @property
     def url(self) -> str:

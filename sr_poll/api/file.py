@@ -16,11 +16,13 @@ from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
 from sr_poll.errors import BadMessage, Error, Missing, StateError
 from sr_poll.hooks import Hooks
+from sr_poll.identity import version_of
 from sr_poll.model import Announcement
 from sr_poll.remote.pool import Pool
 from sr_poll.store.database import Database
+from sr_poll.store.history import History
 from sr_poll.store.receipts import Receipts
-from sr_poll.subscribe.deliver import TargetLocked
+from sr_poll.subscribe.deliver import Deliverer, TargetLocked
 from sr_poll.subscribe.download import directories
 from sr_poll.subscribe.download.commit import Committer
 from sr_poll.subscribe.download.fetch import Fetcher
@@ -30,13 +32,14 @@ from sr_poll.subscribe.download.transfer import Transfer
 from sr_poll.subscribe.download.verify import WrongContent
 from sr_poll.subscribe.placement import Placement, other_names, place
 from sr_poll.subscribe.select import Selector
-from sr_poll.subscribe.task import Task
+from sr_poll.subscribe.task import Result, State, Task
 from sr_poll.system.pidfile import AlreadyRunning, Pidfile
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+DONE = "taken by a program through the API"
 BUSY_WAIT = 0.05
 ERRORS_SHOWN = 3
 
@@ -56,6 +59,7 @@ class File:
         self.size: int | None = announcement.size  # exact, or None
         self.mtime: float | None = announcement.mtime or (announcement.listed.mtime if announcement.listed else None)
         self.feed: str = feed
+        self.version: str = version_of(announcement)  # as `why` and the transfers log give it
         self._download, self._done = download, done
 
     def download(self, directory: str | os.PathLike[str] | None = None) -> Path:
@@ -119,7 +123,7 @@ class Downloads:
         self._config, self._hooks, self._selector = config, hooks, Selector(config, hooks)
         self.parts = Shared(self._open)
 
-    def download(self, task: Task, directory: str | None) -> str:
+    def download(self, task: Task, directory: str | None, history: History) -> str:
         placement = task.placement if directory is None else self._placement(task, directory)
         announcement = task.announcement._replace(operation="file")  # a rename too is fetched under its new name
         transfer = Transfer(replace(task, announcement=announcement, placement=placement))
@@ -138,6 +142,8 @@ class Downloads:
         if transfer.error:
             raise as_ours(transfer.error)
         assert transfer.stored
+        transfer.task.end(State.DELIVERED, result=Result(transfer.stored, transfer.size))
+        history.add([transfer.task.event(Deliverer.event, time.time())])
         return transfer.stored
 
     def _open(self, opened: ExitStack) -> _Parts:

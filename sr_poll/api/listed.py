@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from sr_poll.api.file import Downloads, File, Shared, borrowed, raise_any, shared_state
+from sr_poll.api.file import DONE, Downloads, File, Shared, borrowed, raise_any, shared_state
 from sr_poll.config import queues, vocabulary
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.lines import COMMAND_LINE, blaming
@@ -17,7 +17,7 @@ from sr_poll.config.load import load
 from sr_poll.config.model import Config, Rule
 from sr_poll.errors import ConfigError, Error, PluginError, Postponed, RemoteError, Vetoed
 from sr_poll.hooks import Hooks
-from sr_poll.identity import identity_of
+from sr_poll.identity import identity_of, version_of
 from sr_poll.model import Announcement, Message
 from sr_poll.poll.address import FeedAddress, clean
 from sr_poll.poll.clock import Clock
@@ -27,14 +27,16 @@ from sr_poll.remote.pool import Pool
 from sr_poll.runtime import arrival
 from sr_poll.runtime.context import Context
 from sr_poll.runtime.control import Control
+from sr_poll.runtime.relay import ready_made
 from sr_poll.store.database import Database
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
+from sr_poll.store.history import Event, History
 from sr_poll.store.journal import Journal
 from sr_poll.store.outbox import AFTER_ERROR, Outbox, Pending
 from sr_poll.store.record import Record
 from sr_poll.subscribe.task import Task
-from sr_poll.wire import Encoder, load_announcement
+from sr_poll.wire import Encoder
 
 FEEDS_AT_ONCE = 16
 PAGE = 2000
@@ -142,12 +144,12 @@ def _waiting(context: Context, errors: list[Error]) -> Iterator[tuple[Pending, A
         if not file.details and (history := record.story(directory, name)) and history.gone_at:
             outbox.hold(file.turn, AFTER_ERROR)  # which forgets it, so that it is new if it comes back
             continue
-        announcement = load_announcement(file.details) if file.details else address.announcement(file)
+        announcement = ready_made(file) if file.details else address.announcement(file)
         try:
             if hooks.has("on_post"):
                 announcement = hooks.before_post(encoder.complete(announcement))
         except Vetoed as plugin:
-            outbox.drop(file.turn, f"refused by the on_post plugin {plugin}", time.time())
+            outbox.drop(file, f"refused by the on_post plugin {plugin}", time.time())
         except (PluginError, Postponed) as error:
             errors.append(PluginError(f"cannot pass on {file.path}: {error}"))
         else:
@@ -158,13 +160,13 @@ def _download(
     state: Shared[Database], downloads: Downloads, turn: int, announcement: Announcement, directory: str | None
 ) -> str:
     task = Task(Message("", "", b""), time.time(), announcement=announcement, source=identity_of(announcement))
-    task.remote_path = clean(announcement.path)
-    try:
-        return downloads.download(task, directory or os.getcwd())
-    except (Error, OSError):
-        with state.held() as database:
+    task.remote_path, task.version = clean(announcement.path), version_of(announcement)
+    with state.held() as database:
+        try:
+            return downloads.download(task, directory or os.getcwd(), History(database))
+        except (Error, OSError):
             Facts(database).set(FAILED_TURN, turn)
-        raise
+            raise
 
 
 def _confirm(state: Shared[Database], file: Pending) -> None:
@@ -173,6 +175,7 @@ def _confirm(state: Shared[Database], file: Pending) -> None:
         outbox, now = Outbox(database), time.time()
         if [(each.turn, each.path) for each in outbox.ready(file.turn - 1, 1)] == [(file.turn, file.path)]:
             outbox.confirm(file.turn, file.turn, now)
+            History(database).add([Event(now, "announced", file.version, file.url, file.size, file.mtime, text=DONE)])
             Journal(database).note_arrivals([arrival.announced(file, now)], now)
 
 

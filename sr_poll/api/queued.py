@@ -13,18 +13,20 @@ from functools import partial
 from queue import Empty, SimpleQueue
 
 from sr_poll import backoff
-from sr_poll.api.file import Downloads, File, as_ours, borrowed, raise_any, shared_state
+from sr_poll.api.file import DONE, Downloads, File, as_ours, borrowed, raise_any, shared_state
 from sr_poll.broker.base import Broker, Delivery
 from sr_poll.config.load import load
-from sr_poll.errors import BrokerError, Error, Postponed, StateError, Vetoed
+from sr_poll.errors import BrokerError, Error, Postponed, StateError
 from sr_poll.runtime.context import Context
 from sr_poll.runtime.control import Control
+from sr_poll.store.history import History
 from sr_poll.store.jobs import Jobs
 from sr_poll.store.journal import Arrival, Journal
 from sr_poll.store.receipts import Receipts
 from sr_poll.subscribe.deliver import DOWNLOAD
 from sr_poll.subscribe.inbox import Inbox
 from sr_poll.subscribe.pipeline import CONNECTION_TRIES, TICK
+from sr_poll.subscribe.repeats import REPEAT, Repeats
 from sr_poll.subscribe.retries import Retries
 from sr_poll.subscribe.select import Selector
 from sr_poll.subscribe.task import State, Task
@@ -129,36 +131,33 @@ class QueueReader:
         now, is_saved = time.time(), task in self._saved
         self._saved.discard(task)
         try:
-            if not self._is_accepted(task):
+            self._selector.select(task)
+            if task.state is not State.WAITING:
                 if is_saved:
                     return False  # an earlier loop wanted it, so it stays a job for the next that does
             elif task.announcement.operation in ("file", "rename"):
                 version = self._selector.version(task, now)
-                if not (self._was_done(task, now) or (version and self._is_a_repeat(task, version[:2], now))):
+                if Repeats(self._context.database).includes(task):
+                    task.end(State.SKIPPED, REPEAT)
+                elif version and self._is_a_duplicate(task, version[:2], now):
+                    task.end(State.SKIPPED, "dropped as a duplicate")
+                else:
                     self._yielded.update([version[:2]] if version else ())
                     return True
-                task.end(State.SKIPPED, "dropped as a duplicate")
+            else:
+                task.end(State.SKIPPED, "skipped, as it is not about a file's content")
         except Exception as error:
             task.fail(error)
             if not (wait or isinstance(error, Postponed)):
                 self._errors.append(type(as_ours(error))(f"{error}; `sr_subscribe jobs` shows the message"))
         with self._lock:
+            if task.version and not task.error:
+                self._context.history.add([task.event("done", now)])
             (self._retries.failed if task.error else self._retries.succeeded)(task, now)
             self._release(task)
         return False
 
-    def _is_accepted(self, task: Task) -> bool:
-        try:
-            return self._selector.wants(task)
-        except Vetoed:
-            return False
-
-    def _was_done(self, task: Task, now: float) -> bool:
-        """Its acknowledgement may not have left before the process ended, or the connection did."""
-        mark = task.again and _mark_of(task)
-        return bool(mark and self._receipts.is_duplicate(*mark, now))
-
-    def _is_a_repeat(self, task: Task, version: tuple[str, str], now: float) -> bool:
+    def _is_a_duplicate(self, task: Task, version: tuple[str, str], now: float) -> bool:
         """A job may be the very one that was yielded, and is being tried again."""
         return (version in self._yielded and not task.job) or self._receipts.is_duplicate(*version, now)
 
@@ -182,7 +181,8 @@ class QueueReader:
 
     def _download(self, task: Task, directory: str | None) -> str:
         try:
-            return self._downloads.download(task, directory)
+            with self._state.held() as database:
+                return self._downloads.download(task, directory, History(database))
         except (Error, OSError) as error:
             with self._lock, self._state.held() as database:
                 self._park(task)
@@ -206,8 +206,8 @@ class QueueReader:
                 if version := self._selector.version(task, now):
                     Receipts(database).remember_versions([version])
                     self._yielded.discard(version[:2])
-                if mark := _mark_of(task):
-                    Receipts(database).remember_versions([(*mark, now + self._context.config.settings.history)])
+                Repeats(database).add([task], now)
+                History(database).add([task.event("done", now)._replace(text=DONE)])
                 Journal(database).note_arrivals([Arrival(task.announcement.url, task.announcement.size, None)], now)
             task.end(State.DELIVERED)
             self._release(task)
@@ -224,10 +224,3 @@ class QueueReader:
         return "; ".join(
             each.text for each in Journal(self._context.database).troubles() if topic in (None, each.topic)
         )
-
-
-def _mark_of(task: Task) -> tuple[str, str] | None:
-    """Of this very announcement. Without a time, a later one about a new version could look the same."""
-    file = task.announcement
-    facts = file.published, file.operation, file.rename, file.size, file.mtime, file.checksum, file.listed
-    return (f"done {task.source}", ascii(facts)) if file.published else None

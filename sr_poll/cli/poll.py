@@ -59,9 +59,10 @@ def baseline(call: Call) -> int:
 
 
 def replay(call: Call) -> int:
-    if "since" not in call.options:
-        raise ConfigError("replay needs --since, as in --since 1d or --since 2030-01-31T06:00")
-    since, pattern = _instant(call.options["since"], "--since"), None
+    missing, pattern = "missing" in call.options, None
+    if "since" not in call.options and not missing:
+        raise ConfigError("replay needs --missing, or --since, as in --since 1d or --since 2030-01-31T06:00")
+    since = _instant(call.options["since"], "--since") if "since" in call.options else None
     until = _instant(call.options["until"], "--until") if "until" in call.options else float("inf")
     try:
         if "match" in call.options:
@@ -70,7 +71,7 @@ def replay(call: Call) -> int:
         raise ConfigError(f"--match: {error}") from None
     for member in call.members():
         origin = FeedAddress(member.settings, Credentials()).origin
-        count = control.replay(member, origin, since, until, pattern)
+        count = control.replay(member, origin, since, until, pattern, missing)
         when = "" if control.pidfile(member).pid() or not count else "; they go out at the next `start` or `once`"
         say(f"{call.shown(member.label)}: {count} files queued to be announced again{when}")
     return 0

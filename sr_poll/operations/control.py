@@ -9,12 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sr_poll.errors import Error
+from sr_poll.model import MISSING
 from sr_poll.operations.status import StateOwner
 from sr_poll.store.database import Database
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
+from sr_poll.store.history import KEPT
 from sr_poll.store.outbox import Outbox
-from sr_poll.store.record import FileHistory, Record
+from sr_poll.store.record import FileHistory, Origin, Record
 from sr_poll.system import places
 from sr_poll.system.pidfile import AlreadyRunning, Pidfile
 from sr_poll.system.wakeup import wake
@@ -69,21 +71,30 @@ def resume(feed: StateOwner) -> None:
     pause(feed, 0)
 
 
-def replay(feed: StateOwner, origin: str, since: float, until: float, pattern: re.Pattern[str] | None) -> int:
-    """Queue again the files that were announced, or passed over by `baseline`, in that time and are still listed."""
+def replay(
+    feed: StateOwner, origin: str, since: float | None, until: float, pattern: re.Pattern[str] | None, missing: bool
+) -> int:
+    """Queue again the files that were announced, or passed over by `baseline`, in that time and are still listed.
+
+    With `missing`, our subscribers skip those that they have delivered. With no `since`, it is all that they
+    may still remember, and none that was passed over.
+    """
+    start = time.time() - KEPT if since is None else since
 
     def is_wanted(file: FileHistory) -> bool:
         when = file.known.arrived_at if file.note else file.left_at
         gone = file.gone_at is not None and not file.known.details
-        if file.waiting or gone or when is None or not since <= when <= until:
+        if file.waiting or gone or when is None or not start <= when <= until:
             return False
-        url = f"{origin * file.directory.startswith('/')}{file.directory}/{file.known.name}"
+        if since is None and not file.was_announced:
+            return False
+        url = Origin(origin).url(f"{file.directory}/{file.known.name}")
         return not pattern or bool(pattern.match(url) or pattern.match(file.known.name))
 
-    count = 0
+    count, kind = 0, MISSING if missing else os.urandom(4).hex()
     with changing(feed) as database:
         for page in Record(database).pages(5000):
             if files := [(file.directory, file.known.name) for file in page if is_wanted(file)]:
-                Outbox(database).replay(files)
+                Outbox(database).replay(files, kind)
                 count += len(files)
     return count

@@ -111,7 +111,7 @@ def _attempts(jobs: Jobs, job: Job) -> Answer:
     is_dropped = bool(log) and log[-1].text == DROPPED
     if is_dropped or (job.step == "delete" and job.status == "done"):
         text = log[-1].text
-    elif log and job.status == "done" and log[-1].text == NOT_TAKEN:
+    elif log and job.status == "done" and log[-1].text.startswith((NOT_TAKEN, "rejected", "matched by no")):
         text = "not downloaded: the rules did not take it when it was tried again"
     elif job.step == "delete":
         waiting = f"will be deleted from the server{when}, if it stays as it is"

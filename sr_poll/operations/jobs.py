@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from sr_poll.config.model import Config
 from sr_poll.config.programs import PROGRAMS
+from sr_poll.config.redaction import HIDDEN
 from sr_poll.errors import ConfigError
 from sr_poll.operations.control import changing
-from sr_poll.operations.redaction import HIDDEN
 from sr_poll.operations.status import StateOwner, reading
 from sr_poll.operations.words import moment
 from sr_poll.store.items import THEN, real_path
@@ -63,7 +63,7 @@ def drop(feed: StateOwner, ids: Sequence[int] = ()) -> JobsChanged:
         refused = _not_in(queue, ids, "failed", "pending")
         chosen = set(ids or (job.id for job in queue.find("failed", limit=None))) - refused.keys()
         for id in chosen:
-            queue.drop(id) if PROGRAMS[feed.program].processes else queue.supersede(id, time.time(), DROPPED)
+            queue.drop(id, DROPPED) if PROGRAMS[feed.program].processes else queue.supersede(id, time.time(), DROPPED)
         return JobsChanged(len(chosen), refused)
 
 

@@ -9,7 +9,9 @@ from sr_poll.config.credentials import DEFAULT_PORTS, Credentials
 from sr_poll.config.settings import Settings
 from sr_poll.config.urls import WEB, split_url
 from sr_poll.model import NOTHING, Announcement, Listed, to_text
+from sr_poll.store.database import Database
 from sr_poll.store.outbox import Pending
+from sr_poll.store.record import Record
 from sr_poll.system.files import is_inside
 
 INDEX_PAGES = ("index.html", "index.htm", "index.php")
@@ -64,7 +66,12 @@ class FeedAddress:
         self._base_url = settings.post_base_url or (
             self.origin if self.scheme == "file" and not self._hidden else f"{self.origin}{self._hidden}/"
         )
+        self._is_shared = bool(settings.failover or settings.vip)
         self._served_elsewhere = _server(self._base_url) != _server(self.origin)
+
+    def note_in(self, database: Database) -> None:
+        """A record holds paths, and those who read it without its config need URLs."""
+        Record(database).set_origin(self.origin, self._is_shared)
 
     def needs_home(self, directory: str) -> bool:
         return not directory.startswith("/") and not self.root and self.scheme in ("ftp", "ftps", "sftp")
@@ -108,7 +115,8 @@ class FeedAddress:
         fetch_path = None
         if not path.isascii() and (raw := to_text(path.encode(self._encoding, "surrogateescape"))) != path:
             fetch_path = raw
-        return Announcement(base_url, path, file.size, file.rename, file.mtime, file.changed, fetch_path, listed=listed)
+        facts = file.size, file.rename, file.mtime, file.changed, fetch_path
+        return Announcement(base_url, path, *facts, listed=listed, version=file.version, replay=file.replay)
 
     def linked_announcement(self, path: str, url: str, listed: Listed, rename: str | None) -> Announcement:
         """For an entry that is fetched from another address than its name suggests."""

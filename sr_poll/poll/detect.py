@@ -6,6 +6,7 @@ from enum import Enum
 from itertools import chain
 from typing import NamedTuple
 
+from sr_poll.config.model import Rule
 from sr_poll.config.settings import Settings
 from sr_poll.model import DAY, SECOND, Entry, Listed
 from sr_poll.poll import change
@@ -58,6 +59,7 @@ class Findings:
     vanished: Sequence[str] = ()
     passed_over: list[Known] = field(default_factory=list)
     sightings: Mapping[str, Sighting | None] = field(default_factory=dict)
+    rejected: Mapping[str, Sequence[str]] = field(default_factory=dict)  # all such names in it, by the reason
     unanswered: dict[str, str] = field(default_factory=dict)  # why it cannot be told whether these have changed
 
 
@@ -111,7 +113,10 @@ class ChangeDetector:
             yield Findings(path, sightings=unannounced.take_changes())
         names.sort()
         settling_before = self.settling.take(path)
-        if not (chosen := self._choose(view, names, settling_before)):
+        chosen, refused = self._choose(view, names, settling_before)
+        if only is None and (refused or view.vetoed):
+            yield Findings(path, rejected=_by_reason(refused, view.vetoed))
+        if not chosen:
             return
         entries = [entry for entry, _ in chosen]
         newest = self.rechecks.newest(entries, now)
@@ -156,12 +161,15 @@ class ChangeDetector:
 
     def _choose(
         self, view: DirectoryView, names: Sequence[str], settling: Mapping[str, Still]
-    ) -> list[tuple[Entry, Choice]]:
+    ) -> tuple[list[tuple[Entry, Choice]], list[tuple[str, Rule | None]]]:
+        """Those that the rules take, and the others with the rule against each."""
         url, choose, chosen = f"{self._reader.address.origin}{view.visit.path}/", view.visit.choose, []
+        refused: list[tuple[str, Rule | None]] = []
         for name in names:
             # The rule that took a settling file may be one of an earlier hour, which is not tried in every pass.
             choice = settling[name].choice if name in settling else choose(url + name, name)
             if not (choice and choice.rule.accept):
+                refused.append((name, choice.rule if choice else None))
                 if self.observer:
                     verdict = (Verdict.REJECTED, str(choice.rule)) if choice else (Verdict.UNMATCHED, "")
                     self._tell(view, name, *verdict)
@@ -174,7 +182,7 @@ class ChangeDetector:
                 )
             else:
                 chosen.append((view.files[name], choice))
-        return chosen
+        return chosen, refused
 
     def _judge(
         self,
@@ -382,3 +390,16 @@ class ChangeDetector:
     def _tell(self, view: DirectoryView, name: str, verdict: Verdict, reason: str = "") -> None:
         if self.observer:
             self.observer(f"{view.visit.path}/{name}", verdict, reason)
+
+
+def _by_reason(refused: Sequence[tuple[str, Rule | None]], vetoed: Mapping[str, str]) -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    by_rule: dict[int, list[str]] = {}  # a rule is slow to hash, and to put in words
+    for name, rule in refused:
+        if id(rule) not in by_rule:
+            reason = f"{Verdict.REJECTED.value}: {rule}" if rule else Verdict.UNMATCHED.value
+            by_rule[id(rule)] = names.setdefault(reason, [])
+        by_rule[id(rule)].append(name)
+    for name, plugin in sorted(vetoed.items()):
+        names.setdefault(f"{Verdict.VETOED.value}: {plugin}", []).append(name)
+    return names

@@ -111,6 +111,7 @@ class Inspection:
                 record.take_as_done(findings.directory, old, BASELINE, time.time(), listed=self._scan is not None)
                 recorded += len(old)
 
+        self.address.note_in(self._database)
         facts = Facts(self._database)
         if before is not None:  # dated directories since then are caught up, as after any stop
             facts.set(Fact.COVERED, min(before, facts.get(Fact.COVERED, before)))

@@ -39,14 +39,15 @@ class Posts:
         seen: dict[str, set[str]] = {}
 
         def post(announcement: Announcement) -> bool:
-            directory, version = directory_of(announcement), as_known(announcement, now)
+            posted_at = self._clock.now()  # which tells its version from an earlier one in this pass
+            directory, version = directory_of(announcement), as_known(announcement, posted_at)
             name = version.name
             seen.setdefault(directory, set()).add(name)
             result.files += 1
             old = latest.get((directory, name)) or self._record.look_up(directory, [name]).get(name)
             if old and _is_the_same(old, version):
                 return False
-            latest[directory, name] = as_known(announcement._replace(changed=True), now) if old else version
+            latest[directory, name] = as_known(announcement._replace(changed=True), posted_at) if old else version
             news.append((directory, latest[directory, name]))
             result.new += 1
             if result.new % GROUP == 0:

@@ -25,6 +25,7 @@ from sr_poll.store.database import Database
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
 from sr_poll.store.record import Record
+from sr_poll.store.rejections import Rejections
 from sr_poll.store.sightings import Sightings
 
 log = logging.getLogger(__name__)
@@ -112,6 +113,7 @@ class Lister:
         self._sightings, self._sightings_swept_at = Sightings(database), 0.0
         self._unsaved: list[Findings] = []
         self._unsaved_rows = 0
+        scan.reader.address.note_in(database)
         self.thorough = True  # the next pass lists lingering directories whether or not they are due
         if config.settings.log_reject:
             scan.detector.observer = self._log_rejection
@@ -148,7 +150,7 @@ class Lister:
     def _keep(self, found: Iterable[Findings], result: PassResult) -> None:
         for findings in found:
             parts = (findings.news, findings.refreshed, findings.vanished, findings.passed_over, findings.sightings)
-            if rows := sum(map(len, parts)):
+            if rows := sum(map(len, (*parts, *findings.rejected.values()))):
                 result.new += len(findings.news)
                 self._unsaved.append(findings)
                 self._unsaved_rows += rows
@@ -173,6 +175,8 @@ class Lister:
                     self._record.take_as_done(findings.directory, findings.passed_over, note, self._clock.now())
                 if findings.sightings:
                     self._sightings.save(findings.directory, findings.sightings)
+                if findings.rejected:
+                    Rejections(self._database).tell(findings.directory, findings.rejected, self._clock.now())
         self._on_queued()
 
     def _finish(self, walk: Walk, started: float, result: PassResult) -> None:

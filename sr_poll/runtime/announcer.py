@@ -23,7 +23,9 @@ from sr_poll.hooks import Hooks
 from sr_poll.model import Announcement, Message, printable
 from sr_poll.runtime import arrival
 from sr_poll.runtime.health import Health
+from sr_poll.runtime.relay import announced, ready_made
 from sr_poll.store.database import Database
+from sr_poll.store.history import History
 from sr_poll.store.outbox import AFTER_ERROR, Outbox, Pending
 from sr_poll.wire import Encoder, decode, dump_announcement, load_announcement
 
@@ -306,7 +308,7 @@ class Announcer:
         if file.prepared:
             return load_announcement(file.prepared)
         if file.details:
-            announcement = load_announcement(file.details)
+            announcement = ready_made(file)
         elif self._describe:
             announcement = self._describe(file)
         else:
@@ -317,7 +319,7 @@ class Announcer:
         with self._database.transaction():
             for file, error in unsent:
                 if isinstance(error, Vetoed):
-                    self._outbox.drop(file.turn, f"refused by the on_post plugin {error}", time.time())
+                    self._outbox.drop(file, f"refused by the on_post plugin {error}", time.time())
                 else:
                     self._outbox.hold(file.turn, AFTER_ERROR, str(error))
         for file, error in unsent:
@@ -343,6 +345,7 @@ class Announcer:
             if self._gate:
                 self._gate.share(first, last)
             self._outbox.confirm(first, last, now)
+            History(self._database).add([announced(sent.file, sent.announcement, now) for sent in routed])
             self._health.arrived([arrival.announced(sent.file, now) for sent in routed])
         self._in_flight = [batch for batch in self._in_flight if batch.sent[0].file.turn > last]
         self._holds.note_routed(sent.file.turn for sent in routed)

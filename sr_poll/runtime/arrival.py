@@ -9,7 +9,7 @@ BACKLOG_AGE = HOUR
 
 def announced(file: Pending, now: float) -> Arrival:
     """Where the server gives no time to the second, the delay counts from the latest moment that fits what we saw."""
-    if file.replayed:
+    if file.replay:
         return Arrival(file.path, kind="repeat")
     listed, written, seen = file.listed, file.mtime, file.seen_at
     size, is_rounded = listed.size, listed.size is not None and not listed.size_exact

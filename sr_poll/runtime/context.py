@@ -25,8 +25,10 @@ from sr_poll.model import Announcement
 from sr_poll.runtime.announcer import Announcer, Gate
 from sr_poll.runtime.control import Control
 from sr_poll.runtime.health import STATE, Health
+from sr_poll.runtime.log_writer import LogWriter
 from sr_poll.runtime.notifier import Alert
 from sr_poll.store.database import Database
+from sr_poll.store.history import History
 from sr_poll.store.outbox import Pending
 from sr_poll.system import wakeup
 
@@ -56,7 +58,10 @@ class Context:
                 self.database.verify()
             on_alert = self._call_on_alert if self.hooks.has("on_alert") else None
             self.health = opened.enter_context(closing(Health(config, self.database, self.credentials, on_alert)))
+            if control.is_first:
+                opened.enter_context(closing(LogWriter(self.database, self.health)))
             self.resources = opened.pop_all()  # closed last to first, and before the state
+        self.history = History(self.database)
         self._announcer: Announcer | None = None
         self._woken = threading.Event()
         self._heartbeat_at = time.monotonic() + config.settings.heartbeat

@@ -1,9 +1,11 @@
-"""Records for announcements that come ready-made, from a `do_poll` plugin or from sr_sarra."""
+"""Records for announcements that come ready-made, from a `do_poll` plugin or from sr_sarra, and their way out."""
 
-from sr_poll.identity import query_mark
+from sr_poll.identity import query_mark, whole_url
 from sr_poll.model import SECOND, Announcement
+from sr_poll.store.history import Event
+from sr_poll.store.outbox import Pending
 from sr_poll.store.record import Known
-from sr_poll.wire import dump_announcement
+from sr_poll.wire import dump_announcement, load_announcement
 
 PROVES_NOTHING = ("random", "cod")
 
@@ -26,3 +28,18 @@ def as_known(announcement: Announcement, now: float) -> Known:
         post_size=announcement.size,
         details=dump_announcement(announcement),
     )
+
+
+def ready_made(file: Pending) -> Announcement:
+    """What is relayed keeps the version that it came with."""
+    announcement = load_announcement(file.details or "")
+    if announcement.version:
+        return announcement
+    return announcement._replace(version=file.version, replay=file.replay)
+
+
+def announced(file: Pending, announcement: Announcement, now: float) -> Event:
+    version, url = announcement.version or file.version, whole_url(announcement)
+    listed_at = file.url if version == file.version else ""  # a relay has told by now where its file came from
+    text = "by `replay`" if announcement.replay else ""
+    return Event(now, "announced", version, listed_at, file.size, file.mtime, "" if url == listed_at else url, text)

@@ -87,6 +87,18 @@ class Database:
             except sqlite3.DatabaseError as error:
                 raise self._explained(error) from error
 
+    def rows(self, sql: str, *values: Any) -> Iterator[Row]:
+        """As `query`, for a reader that may stop early, or cannot keep them all."""
+        with self._translated():
+            with self._lock:
+                cursor = self._connection.execute(sql, values)
+            while True:
+                with self._lock:
+                    rows = cursor.fetchmany(32)
+                if not rows:
+                    return
+                yield from rows
+
     def execute(self, sql: str, *values: Any) -> int:
         """Returns how many rows it changed, not counting the work of triggers."""
         return self._write(sql, values).rowcount

@@ -12,6 +12,7 @@ class Fact(StrEnum):
     GOOD_PASS_AT = "good_pass_at"
     FILES_TOTAL = "files_total"
     ROLE = "role"  # in failover, or None
+    ORIGIN = "origin"  # the fields of `Origin`
     # Between a feed's passes and its failover.
     NODE = "node"
     COVERED = "covered"  # the time up to which passes have missed nothing

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import time
 from collections.abc import Collection, Iterable, Mapping
 from itertools import count
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 from sr_poll.errors import StateError
 from sr_poll.model import to_bytes, to_text
 from sr_poll.store.database import Database, Row, readable
+from sr_poll.store.history import Event, History
 from sr_poll.system.files import try_lock
 
 EXCLUSIVE = "EXCLUSIVE"
@@ -19,8 +21,9 @@ NOT_TAKEN = "not taken"  # ends the log of a retry that the rules no longer acce
 DROPPED = "dropped by the operator"  # the last line in the log of a download that was given up
 LONGEST_TEXT = 8000
 BATCH = 5000
+TRIES_TOLD = 20  # in the history of its file; a move is tried for ever
 ALARMING_ATTEMPTS = 3  # as in the index job_ailing
-COLUMNS = "id, step, file, params, headline, resource, status, added, attempts, not_before, error"
+COLUMNS = "id, step, file, params, headline, resource, status, added, attempts, not_before, error, version, url"
 LINES = "iif(ordered, file, NULL), resource"  # the two lines that a job may stand in
 READY = "job INDEXED BY job_ready WHERE status = 'pending' AND NOT blocked"
 FIRST_ON_FILE = "SELECT min(id) FROM job INDEXED BY job_open_file WHERE file = ? AND ordered AND finished IS NULL"
@@ -78,6 +81,8 @@ class Job(NamedTuple):
     attempts: int  # that failed, since it was added or sent round again
     not_before: float  # 0 once it is due
     error: str | None  # why it last failed or was put off
+    version: str | None = None  # of its file
+    url: str | None = None  # by which that file's history knows it
 
 
 class LogLine(NamedTuple):
@@ -87,7 +92,10 @@ class LogLine(NamedTuple):
 
 
 class Jobs:
-    """Every method is atomic, safe between threads and processes, and joins an outer transaction."""
+    """Every method is atomic, safe between threads and processes, and joins an outer transaction.
+
+    What becomes of a job that has a version is told in the history of that version.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -107,6 +115,8 @@ class Jobs:
         error: str | None = None,
         group: str | None = None,
         ordered: bool = True,
+        version: str | None = None,
+        url: str | None = None,
     ) -> int:
         """`params` must fit in JSON. `error` counts as a first failed attempt. A running job is ours.
 
@@ -116,15 +126,19 @@ class Jobs:
         with self._database.transaction():
             id = self._database.insert(
                 "INSERT INTO job (step, file, name, params, headline, resource, ordered, label, status, added,"
-                " finished, attempts, not_before, owner, error, blocked) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,"
+                " finished, attempts, not_before, owner, error, version, url, blocked)"
+                " VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,"
                 f" coalesce(({FIRST_ON_FILE}), ({FIRST_ON_RESOURCE})) IS NOT NULL)",
                 *(step, path, path and _base_name(path), json.dumps(dict(params or {})), _shown(headline), resource),
                 *(ordered and path is not None, group, status, now, now if status in ("done", "failed") else None),
                 *(error is not None, not_before, self.owners.me() if status == "running" else None),
-                *(error and _shown(error), path if ordered else None, resource),
+                *(error and _shown(error), version, url and to_bytes(url), path if ordered else None, resource),
             )
             if error is not None:
                 self._note(id, now, "failed", error)
+                self._tell(id, now, "failed" if status == "failed" else "will retry", error)
+            elif not ordered:
+                self._tell(id, now, "queued")
             if status == "running":
                 self._note(id, now, "started")
         return id
@@ -154,22 +168,31 @@ class Jobs:
         return taken
 
     def complete(self, id: int, now: float, output: str = "") -> None:
-        self._end(id, now, "completed", output, "status = 'done', finished = ?, error = NULL", now)
+        """Of a job that is not `ordered`, its caller tells what came of it."""
+        with self._database.transaction():
+            self._tell(id, now, "done", only="ordered AND finished IS NULL")
+            self._end(id, now, "completed", output, "status = 'done', finished = ?, error = NULL", now)
 
     def requeue(
         self, id: int, now: float, not_before: float, reason: str, *, counts: bool = True, group: str | None = None
     ) -> None:
         """`counts` says whether this was a failed attempt. `group` replaces the job's group."""
         change = "status = 'pending', not_before = ?, attempts = attempts + ?, label = ?, error = ?"
-        self._end(id, now, "requeued", reason, change, not_before, counts, group, _shown(reason))
+        with self._database.transaction():
+            if counts:
+                self._tell(id, now, "will retry", reason, only=f"finished IS NULL AND attempts < {TRIES_TOLD}")
+            self._end(id, now, "requeued", reason, change, not_before, counts, group, _shown(reason))
 
     def fail(self, id: int, now: float, reason: str) -> None:
         change = "status = 'failed', finished = ?, attempts = attempts + 1, error = ?"
-        self._end(id, now, "failed", reason, change, now, _shown(reason))
-
-    def drop(self, id: int) -> None:
-        """Remove a job that there is no longer any reason to run."""
         with self._database.transaction():
+            self._tell(id, now, "failed", reason, only="finished IS NULL")
+            self._end(id, now, "failed", reason, change, now, _shown(reason))
+
+    def drop(self, id: int, reason: str = "") -> None:
+        """Remove a job that there is no longer any reason to run. That is told if it has failed, or with a `reason`."""
+        with self._database.transaction():
+            self._tell(id, time.time(), "dropped", reason, only="true" if reason else "attempts")
             for row in self._database.query(f"SELECT {LINES} FROM job WHERE id = ?", id):
                 self._database.execute("DELETE FROM job WHERE id = ?", id)
                 self._unblock(*row)
@@ -178,6 +201,7 @@ class Jobs:
         """End a job that waits or was set aside, and keep its log."""
         with self._database.transaction():
             self._database.execute("UPDATE job SET finished = NULL WHERE id = ?", id)
+            self._tell(id, now, "dropped" if reason == DROPPED else "superseded", reason)
             self.complete(id, now, reason)
 
     def recover(self, now: float) -> int:
@@ -226,6 +250,7 @@ class Jobs:
             self._database.execute(f"UPDATE job SET {change} WHERE {wanted}", *values)
             for (id,) in rows:
                 self._note(id, now, "requeued", "sent round again")
+                self._tell(id, now, "queued", "sent round again")
         return len(rows)
 
     def next_due(self, *, grouped: bool = True) -> float | None:
@@ -283,6 +308,12 @@ class Jobs:
         sql = f"SELECT {COLUMNS} FROM {table} WHERE {where} ORDER BY id DESC LIMIT ?"
         return [_job(row) for row in self._database.query(sql, *wanted.values(), -1 if limit is None else limit)]
 
+    def unfinished_on(self, versions: Collection[str]) -> list[Job]:
+        """Those that run, wait or were set aside."""
+        sql = f"SELECT {COLUMNS} FROM job INDEXED BY job_version WHERE (finished IS NULL OR status = 'failed')"
+        rows = self._database.execute_rows(sql + " AND version IN (VALUES {rows})", [(each,) for each in versions])
+        return list(map(_job, rows))
+
     def get(self, id: int) -> Job | None:
         rows = self._database.query(f"SELECT {COLUMNS} FROM job WHERE id = ?", id)
         return _job(rows[0]) if rows else None
@@ -331,6 +362,13 @@ class Jobs:
         sql = f"UPDATE job SET blocked = 0 WHERE id IN (({FIRST_ON_FILE}), ({FIRST_ON_RESOURCE}))"
         self._database.query(sql, file, resource)
 
+    def _tell(self, id: int, now: float, event: str, text: str = "", only: str = "true") -> None:
+        """A step's output stays in the job's own log."""
+        sql = f"SELECT version, url, step FROM job WHERE id = ? AND version IS NOT NULL AND {only}"
+        for version, url, step in self._database.query(sql, id):
+            told = Event(now, event, version, to_text(url), text=text.partition("\n")[0], step=step, job=id)
+            History(self._database).add([told])
+
     def _note(self, id: int, now: float, event: str, text: str = "") -> None:
         self._database.query(
             "INSERT INTO job_log VALUES (?, (SELECT coalesce(max(line), 0) + 1 FROM job_log WHERE job = ?), ?, ?, ?)",
@@ -339,8 +377,8 @@ class Jobs:
 
 
 def _job(row: Row) -> Job:
-    id, step, file, params, *rest = row
-    return Job(id, step, None if file is None else to_text(file), json.loads(params), *rest)
+    id, step, file, params, *rest, url = row
+    return Job._make((id, step, file and to_text(file), json.loads(params), *rest, url and to_text(url)))
 
 
 def _base_name(path: bytes) -> bytes:

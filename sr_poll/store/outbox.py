@@ -6,6 +6,8 @@ from typing import NamedTuple
 from sr_poll.model import Listed, to_bytes, to_text
 from sr_poll.store.database import Database, Row
 from sr_poll.store.facts import Facts
+from sr_poll.store.history import Event, History
+from sr_poll.store.record import Origin, Record
 
 AFTER_ERROR = ""  # the hold of what a plugin or the broker failed on
 READY = "turn IS NOT NULL AND hold IS NULL"
@@ -23,7 +25,9 @@ class Pending(NamedTuple):
     listed: Listed
     precision: int  # of mtime
     seen_at: float  # `Known.arrived_at`
-    replayed: bool
+    replay: str | None
+    url: str  # where it was listed
+    version: str
 
 
 class Outbox:
@@ -34,31 +38,32 @@ class Outbox:
         rows = self._database.query(
             f"""SELECT turn, path, name, post_size, iif(other_mtime IS NULL, mtime - shift, post_mtime), rename,
                        changed, details, prepared, size, post_mtime, post_precision, zone_known, post_tag, restless,
-                       whole, precision, arrived_at, left_at IS NOT NULL
+                       whole, precision, arrived_at, replay
                 FROM files CROSS JOIN directories ON directory = id
                 WHERE {READY} AND turn > ? ORDER BY turn LIMIT ?""",
             after,
             most,
         )
-        return list(map(_pending, rows))
+        origin = Record(self._database).origin() if rows else Origin()
+        return [_pending(row, origin) for row in rows]
 
     def confirm(self, first: int, last: int, now: float) -> None:
         """All that is still ready in this range has been announced."""
         self._database.execute(
-            f"UPDATE files SET turn = NULL, prepared = NULL, note = NULL, left_at = ? WHERE {READY} "
-            "AND turn BETWEEN ? AND ?",
+            "UPDATE files SET turn = NULL, prepared = NULL, note = NULL, replay = NULL, left_at = ? "
+            f"WHERE {READY} AND turn BETWEEN ? AND ?",
             now,
             first,
             last,
         )
 
-    def drop(self, turn: int, note: str, now: float) -> None:
-        self._database.execute(
-            f"UPDATE files SET turn = NULL, prepared = NULL, note = ?, left_at = ? WHERE {READY} AND turn = ?",
-            note,
-            now,
-            turn,
-        )
+    def drop(self, file: Pending, note: str, now: float) -> None:
+        with self._database.transaction():
+            self._database.execute(
+                f"UPDATE files SET turn = NULL, prepared = NULL, note = ?, left_at = ? WHERE {READY} AND turn = ?",
+                *(note, now, file.turn),
+            )
+            History(self._database).add([Event(now, "not announced", file.version, file.url, file.size, text=note)])
 
     def hold(self, turn: int, hold: str, note: str | None = None, prepared: str | None = None) -> None:
         """Only while its file is listed. The record of one that has gone goes too, as in `Record.mark_gone`."""
@@ -101,14 +106,15 @@ class Outbox:
                 self._database.execute("UPDATE files SET hold = NULL WHERE hold = ? AND turn = ?", hold, turn)
         return probes
 
-    def replay(self, files: Sequence[tuple[str, str]]) -> None:
+    def replay(self, files: Sequence[tuple[str, str]], replay: str) -> None:
         """Put files, given as directory and name, back in."""
         with self._database.transaction():
             first = Facts(self._database).add("turns", len(files)) - len(files) + 1
             self._database.execute_rows(
-                """UPDATE files SET turn = column3 FROM (VALUES {rows}) JOIN directories ON path = column1
+                """UPDATE files SET turn = column3, replay = ?1 FROM (VALUES {rows}) JOIN directories ON path = column1
                    WHERE directory = id AND name = column2 AND NOT overtaken AND turn IS NULL""",
                 [(to_bytes(path), to_bytes(name), turn) for turn, (path, name) in enumerate(files, first)],
+                replay,
             )
 
     def backlog(self) -> int:
@@ -124,11 +130,13 @@ class Outbox:
         return int(self._database.query(f"SELECT count(*) FROM files WHERE {condition}")[0][0])
 
 
-def _pending(row: Row) -> Pending:
+def _pending(row: Row, origin: Origin) -> Pending:
     turn, path, name, size, mtime, rename, changed, details, prepared = row[:9]
-    shown, when, step, zone, tag, grew, whole, precision, seen_at, replayed = row[9:]
+    shown, when, step, zone, tag, grew, whole, precision, seen_at, replay = row[9:]
     exact = size is not None
     listed = Listed(size if exact else shown, exact, when, step, zone == 1, tag, 1 in (changed, grew), whole == 1)
     rename = rename and to_text(rename)
-    path = to_text(path + b"/" + name)
-    return Pending(turn, path, size, mtime, rename, changed, details, prepared, listed, precision, seen_at, replayed)
+    version = origin.version(path := path + b"/" + name, seen_at, size, when, tag)
+    path = to_text(path)
+    facts = listed, precision, seen_at, replay, origin.url(path), version
+    return Pending(turn, path, size, mtime, rename, changed, details, prepared, *facts)

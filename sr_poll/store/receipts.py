@@ -1,13 +1,19 @@
 """A subscriber's history: what it stored where, which versions it has had, and its unfinished downloads."""
 
-from collections.abc import Callable, Sequence
+import os
+import stat
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sr_poll.identity import canonical
 from sr_poll.model import to_bytes, to_text
 from sr_poll.store.database import Database, Row
+from sr_poll.system.files import try_lock
 
 DOWNLOADED, MOVED, LINKED = "Downloaded", "moved", "linked"
+COMMIT_TAKES = 5.0
 
 
 class Receipt(NamedTuple):
@@ -23,11 +29,18 @@ class Receipt(NamedTuple):
     mtime: float | None = None
     identity: str | None = None
     displaced: str | None = None
+    version: str | None = None
 
     @property
     def source(self) -> str:
         """The same for all versions of one remote file, and for no other file."""
         return self.identity or canonical(self.url)
+
+    @property
+    def whole_url(self) -> str:
+        """With the mark of its query."""
+        mark = self.source.removeprefix(canonical(self.url))
+        return self.url + mark if mark.startswith("?") else self.url
 
     @property
     def holds_a_file(self) -> bool:
@@ -84,6 +97,15 @@ class Receipts:
     def forget_versions(self, now: float) -> None:
         self._database.execute("DELETE FROM versions WHERE until < ?", now)
 
+    def was_delivered(self, key: int) -> bool:
+        return bool(self._database.query("SELECT 1 FROM delivered WHERE key = ?", key))
+
+    def remember_delivered(self, keys: Iterable[int], now: float) -> None:
+        self._database.execute_rows("REPLACE INTO delivered VALUES {rows}", [(key, int(now)) for key in keys])
+
+    def forget_delivered(self, before: float) -> None:
+        self._database.execute("DELETE FROM delivered WHERE at < ?", before)
+
     def partial(self, path: str) -> tuple[str, int] | None:
         rows = self._database.query("SELECT stamp, length FROM partials WHERE path = ?", to_bytes(path))
         return (rows[0][0], rows[0][1]) if rows else None
@@ -95,10 +117,22 @@ class Receipts:
         self._database.execute("DELETE FROM partials WHERE path = ?", to_bytes(path))
 
 
+def await_receipt(name: str) -> None:
+    """A subscriber keeps a file locked from before its rename until its receipt is committed."""
+    with suppress(OSError):
+        found = os.lstat(name)
+        if stat.S_ISREG(found.st_mode) and (left := COMMIT_TAKES - abs(time.time() - found.st_ctime)) > 0:
+            with open(name, "rb") as file:
+                for _ in range(int(left / 0.01)):
+                    if try_lock(file.fileno(), shared=True):
+                        return
+                    time.sleep(0.01)
+
+
 def _receipt(row: Row) -> Receipt:
     return Receipt._make(_converted(row, to_text))
 
 
 def _converted(row: Row, convert: Callable[[Any], Any]) -> Row:
     """Names need not be UTF-8, so they are stored as bytes."""
-    return (*map(convert, row[:4]), *row[4:10], row[10] and convert(row[10]), row[11] and convert(row[11]))
+    return (*map(convert, row[:4]), *row[4:10], row[10] and convert(row[10]), row[11] and convert(row[11]), row[12])

@@ -1,15 +1,20 @@
 """The stored listing: what we know of each remote file."""
 
+import os
+import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from sr_poll.identity import QUERY_MARK, hashed
 from sr_poll.model import HOUR, to_bytes, to_text
 from sr_poll.store.database import Database, Row
+from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
 
 LONGEST_RECHECK = HOUR
 PAGE = 20_000
 ANNOUNCED_ELSEWHERE = "announced by the node "  # starts a stored note
+_MARKED = re.compile(rf"({QUERY_MARK})(/[^/]*)\Z")
 
 
 class Known(NamedTuple):
@@ -44,6 +49,23 @@ class Known(NamedTuple):
     other_mtime: float | None = None  # as the listing showed it
 
 
+class Origin(NamedTuple):
+    """What a record's paths and versions are relative to."""
+
+    server: str = ""  # empty until a poller of this format has had the record
+    salt: str = ""  # so that to a poller that starts afresh, every file is a new version
+
+    def url(self, path: str) -> str:
+        """What came ready-made is recorded under its URL, with the mark of any query before its name."""
+        return self.server + path if path.startswith("/") else _MARKED.sub(r"\2\1", path)
+
+    def version(self, path: bytes, arrived_at: float, size: int | None, mtime: float | None, tag: str | None) -> str:
+        """From what never changes in a version's row, so it holds through replays and on every failover node."""
+        return hashed(
+            b"%b %d %d %d %a %a" % (path, arrived_at * 1e6, size or 0, mtime or 0, tag, self.server + self.salt)
+        )
+
+
 class FileHistory(NamedTuple):
     """A file's record and what became of its announcement."""
 
@@ -54,6 +76,10 @@ class FileHistory(NamedTuple):
     left_at: float | None
     note: str | None
     gone_at: float | None
+
+    @property
+    def was_announced(self) -> bool:
+        return self.left_at is not None and (not self.note or self.note.startswith(ANNOUNCED_ELSEWHERE))
 
 
 KNOWN = ", ".join(Known._fields)
@@ -81,6 +107,14 @@ def known_from(row: Row) -> Known:
 class Record:
     def __init__(self, database: Database) -> None:
         self._database = database
+
+    def origin(self) -> Origin:
+        return Origin(*Facts(self._database).get(Fact.ORIGIN, ()))
+
+    def set_origin(self, server: str, is_shared: bool) -> None:
+        """`is_shared` with other nodes, which must name each version as we do."""
+        salt = "" if is_shared else self.origin().salt or os.urandom(8).hex()
+        Facts(self._database).set(Fact.ORIGIN, [server, salt])
 
     def summary_rows(self, directory: str, clock: float) -> Iterator[list[Row]]:
         """Name as bytes, size, mtime, tag and whether a recheck is due, of the files that were there, in pages."""

@@ -28,6 +28,7 @@ class Deliverer(ABC):
     """
 
     step: str  # names its jobs, as in "cannot download", and with -ed what it has done
+    event = "stored"  # in the history of a file that it has delivered, as in "stored" or "sent"
 
     @abstractmethod
     def start(self, task: Task) -> None:

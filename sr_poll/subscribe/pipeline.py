@@ -13,8 +13,8 @@ from itertools import groupby
 from queue import Empty, SimpleQueue
 
 from sr_poll.broker.base import Broker, Delivery
-from sr_poll.errors import Postponed, StateError, Vetoed
-from sr_poll.model import MINUTE
+from sr_poll.errors import Postponed, StateError
+from sr_poll.model import MINUTE, MISSING
 from sr_poll.runtime.announcer import LOGGED_BY_NAME
 from sr_poll.runtime.context import Context
 from sr_poll.runtime.relay import as_known, directory_of
@@ -25,6 +25,7 @@ from sr_poll.store.record import Record
 from sr_poll.subscribe.deliver import Deliverer, TargetLocked, attempt
 from sr_poll.subscribe.inbox import Inbox
 from sr_poll.subscribe.order import PathOrder
+from sr_poll.subscribe.repeats import REPEAT, Repeats
 from sr_poll.subscribe.reporter import Reporter
 from sr_poll.subscribe.retries import Retries
 from sr_poll.subscribe.select import Selector
@@ -53,7 +54,7 @@ class Pipeline:
         inbox = Inbox(config, context.credentials, context.health, control.instance, lambda *came: events.put(came))
         self._jobs = context.resources.enter_context(closing(Jobs(context.database)))
         self._inbox = context.resources.enter_context(closing(inbox))
-        self._receipts = Receipts(context.database)
+        self._receipts, self._repeats = Receipts(context.database), Repeats(context.database)
         self._retries = Retries(config, self._jobs, context.health, self._step)
         self._selector, self._order = Selector(config, context.hooks), PathOrder()
         self._open: set[Task] = set()  # all that are not acknowledged and forgotten yet
@@ -166,10 +167,7 @@ class Pipeline:
     def _select(self, task: Task) -> None:
         self._open.add(task)
         with attempt(task):
-            try:
-                task.state = State.WAITING if self._selector.wants(task) else State.IGNORED
-            except Vetoed as plugin:
-                task.end(State.REFUSED, f"refused by the on_message plugin {plugin}")
+            self._selector.select(task)
         if task.state is not State.WAITING:
             self._ended.append(task)
         elif self._order.join(task):
@@ -181,7 +179,11 @@ class Pipeline:
         with attempt(task):
             if self._control.stopping.is_set():
                 raise CancelledError
-            if self._is_duplicate(task):
+            task.is_a_repeat = self._step_of(task) == self._step and self._repeats.includes(task)
+            is_for_followers = task.announcement.replay == MISSING and self._context.config.relays
+            if task.is_a_repeat and not is_for_followers:
+                task.end(State.SKIPPED, REPEAT)
+            elif not is_for_followers and self._is_duplicate(task):
                 task.end(State.SKIPPED, "dropped as a duplicate")
             else:
                 deliverer = self._deliverers[self._step_of(task)]
@@ -227,14 +229,17 @@ class Pipeline:
     def _commit(self, tasks: Sequence[Task], messages: Sequence[Task], delivered: Sequence[Task]) -> None:
         database, now = self._context.database, time.time()
         done = [task for task in messages if task.state not in (State.FAILED, State.IGNORED)]
-        receipts = [task.receipt(task.announcement.url, task.outcome, now) for task in done if not task.result.path]
+        told = [task for task in tasks if task.version and task.state is not State.FAILED]
+        for task in done:
+            task.reposts = [each if each.version else each._replace(version=task.version) for each in task.reposts]
         obeyed = (task for task in done if task.state in (State.DELIVERED, State.APPLIED) or task.reposts)
         versions = [version for task in obeyed if (version := self._selector.version(task, now))]
         with database.transaction():
+            self._context.history.add([task.event(self._deliverers[self._step_of(task)].event, now) for task in told])
             for task in tasks:
                 (self._retries.failed if task.state is State.FAILED else self._retries.succeeded)(task, now)
             self._retries.supersede(delivered, now)
-            self._receipts.add(receipts, now + self._settings.history)
+            self._repeats.add((task for task in done if task.state in (State.DELIVERED, State.APPLIED)), now)
             self._receipts.remember_versions(versions)
             for directory, reposts in groupby((repost for task in done for repost in task.reposts), directory_of):
                 Record(database).append(directory, [as_known(repost, now) for repost in reposts], now)

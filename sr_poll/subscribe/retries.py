@@ -9,7 +9,7 @@ from contextlib import suppress
 from sr_poll import backoff
 from sr_poll.config.model import Config
 from sr_poll.errors import BadMessage, Error, Postponed
-from sr_poll.identity import identity_of
+from sr_poll.identity import identity_of, whole_url
 from sr_poll.model import DAY, Announcement, Message
 from sr_poll.runtime.health import Health
 from sr_poll.store.jobs import ALARMING_ATTEMPTS, NOT_TAKEN, Job, Jobs
@@ -91,6 +91,8 @@ class Retries:
                 now=now,
                 not_before=wait and now + wait,
                 ordered=False,
+                version=task.version,
+                url=whole_url(task.announcement),
             )
 
     def supersede(self, delivered: Sequence[Task], now: float) -> None:
@@ -163,13 +165,15 @@ class Retries:
             error=error,
             group=group,
             ordered=False,
+            version=task.version or None,
+            url=url and whole_url(task.announcement),
         )
 
     def _task(self, job: Job) -> Task:
         if job.step == self._step:
             return Task(_message(job), job.added, job=job, again=True)
         announcement = load_announcement(job.params["announcement"])
-        return Task(Message("", "", b""), job.added, job=job, announcement=announcement)
+        return Task(Message("", "", b""), job.added, job=job, announcement=announcement, version=job.version or "")
 
 
 def _message(job: Job) -> Message:

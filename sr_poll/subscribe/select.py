@@ -9,11 +9,12 @@ import time
 from sr_poll.config import patterns
 from sr_poll.config.model import Config, Rule
 from sr_poll.config.rules import Matcher
+from sr_poll.errors import Vetoed
 from sr_poll.hooks import Hooks
-from sr_poll.identity import identity_of, query_mark
+from sr_poll.identity import identity_of, query_mark, version_of
 from sr_poll.model import DAY, MINUTE, Announcement
 from sr_poll.subscribe.placement import Placement, place
-from sr_poll.subscribe.task import Task
+from sr_poll.subscribe.task import State, Task
 from sr_poll.system.files import is_inside
 from sr_poll.wire import decode
 
@@ -36,8 +37,14 @@ class Selector:
         self._dated = any(patterns.is_dated(rule.pattern) for rule in config.rules)
         self._matcher, self._minute = Matcher(config.rules, time.time()), 0.0
 
-    def wants(self, task: Task) -> bool:
-        """Gives the task its announcement and its place."""
+    def select(self, task: Task) -> None:
+        """Gives the task its announcement. It then has its place and waits, or has ended with the reason."""
+        try:
+            task.state = State.WAITING if self._wants(task) else State.IGNORED
+        except Vetoed as plugin:
+            task.end(State.REFUSED, f"refused by the on_message plugin {plugin}")
+
+    def _wants(self, task: Task) -> bool:
         announcement = decode(task.message)
         if announcement is None:
             return False
@@ -45,10 +52,12 @@ class Selector:
             source = task.message.exchange.split("_")[1]
             announcement = announcement._replace(headers={**announcement.headers, "source": source})
         task.announcement, task.remote_path = announcement, _normal(announcement.path)
+        task.version = version_of(announcement)
         found = self.rule_for(announcement)
         if not found or not found[0].accept or self._settings.events.isdisjoint(EVENTS[announcement.operation]):
+            why = "matched by no rule" if not found else "not in `events`" if found[0].accept else str(found[0])
+            task.outcome = f"rejected: {why}" if found else why
             if self._settings.log_reject:
-                why = "matched by no rule" if not found else "not in `events`" if found[0].accept else found[0]
                 log.info("%s: not taken: %s: %s", self._config.label, announcement.url, why)
             return False
         placement = self._place(announcement, *found, task.received)

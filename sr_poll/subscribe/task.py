@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from sr_poll.identity import canonical
+from sr_poll.identity import canonical, whole_url
 from sr_poll.model import Announcement, Message
+from sr_poll.store.history import Event
 from sr_poll.store.jobs import Job
-from sr_poll.store.receipts import Receipt
+from sr_poll.store.receipts import DOWNLOADED, Receipt
 from sr_poll.subscribe.placement import Placement
 from sr_poll.wire.checksums import DIGESTS
 
@@ -29,6 +30,9 @@ class State(Enum):
     DELIVERED = auto()  # its file is at the destination
     APPLIED = auto()  # what it asked for is done, and took no transfer: a rename, a removal
     FAILED = auto()  # it is a job from now on
+
+
+EVENTS = {State.IGNORED: "rejected", State.REFUSED: "rejected", State.SKIPPED: "skipped", State.PASSED_ON: "passed on"}
 
 
 class Result(NamedTuple):
@@ -68,9 +72,11 @@ class Task:
     # From the selector.
     announcement: Announcement = UNREAD
     source: str = ""  # the identity of its remote file
+    version: str = ""  # and of this version of that
     remote_path: str = ""  # the announced one, in one spelling
     placement: Placement = NOWHERE
     other: Placement | None = None  # of the other path of a rename or a hard link
+    is_a_repeat: bool = False  # it was delivered before, and only a relay's followers may lack it
 
     # From `end` and `fail`.
     state: State = State.RECEIVED
@@ -100,6 +106,19 @@ class Task:
     def fail(self, error: Exception, outage: Outage | None = None) -> None:
         self.state, self.error, self.outage = State.FAILED, error, outage
 
+    def event(self, delivered: str, now: float) -> Event:
+        """How it ended, unless it failed: its job tells that. `delivered` is the word for what its deliverer does."""
+        file, job, word, text = self.announcement, self.job, EVENTS.get(self.state, delivered), self.outcome
+        if self.state is State.APPLIED:
+            word = "removed" if file.operation.startswith("remove") else "applied"
+        elif self.state is State.DELIVERED:
+            text = text.removeprefix(DOWNLOADED).lstrip(", ")
+        size = file.size if self.result.size is None else self.result.size
+        mtime = file.mtime or (file.listed.mtime if file.listed else None)
+        relayed = next((whole_url(each) for each in self.reposts if each.version == self.version), "")
+        facts = size, mtime, self.result.path or "", text, job.step if job else "", job.id if job else None, relayed
+        return Event(now, word, self.version, whole_url(file), *facts)
+
     def receipt(
         self,
         target: str,
@@ -113,5 +132,5 @@ class Task:
         announcement, url = self.announcement, self.announcement.url
         name, mtime = self.remote_path.rpartition("/")[2], mtime or announcement.mtime
         identity = None if self.source == url or self.source == canonical(url) else self.source
-        facts = announcement.published, size, checksum, mtime, identity, displaced
+        facts = announcement.published, size, checksum, mtime, identity, displaced, self.version or None
         return Receipt(target, name, url, self.remote_path, outcome, now, *facts)

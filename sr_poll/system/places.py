@@ -34,6 +34,10 @@ def state_file(program: str, name: str, feed: str = "") -> Path:
     return state_dir(program, name) / (f"feed-{feed}.db" if feed else STATE_FILE)
 
 
+def transfers_dir(state_file: Path) -> Path:
+    return state_file.parent / "transfers" / ("" if state_file.name == STATE_FILE else state_file.stem)
+
+
 def pins_dir() -> Path:
     """The host keys and certificates that `trust` has pinned."""
     return state_root() / "trusted"

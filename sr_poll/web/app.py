@@ -12,11 +12,11 @@ from markupsafe import Markup
 from prometheus_client import CONTENT_TYPE_LATEST
 from werkzeug.exceptions import HTTPException, InternalServerError
 
+from sr_poll.config.redaction import redacted
 from sr_poll.errors import Error
 from sr_poll.model import printable
 from sr_poll.operations import figures, words
 from sr_poll.operations.jobs import shown_params
-from sr_poll.operations.redaction import redacted
 from sr_poll.operations.status import Summary
 from sr_poll.store.totals import combined
 from sr_poll.web import access, buttons, charts, metrics

@@ -7,10 +7,10 @@ from typing import Any
 
 from flask import Blueprint, Response, abort, current_app, jsonify, make_response, render_template, request
 
+from sr_poll.config.redaction import redacted
 from sr_poll.errors import StateError
 from sr_poll.operations.history import Search
 from sr_poll.operations.jobs import job_as_json, newest_of_each, with_log
-from sr_poll.operations.redaction import redacted
 from sr_poll.operations.status import Summary, reading
 from sr_poll.operations.words import moment
 from sr_poll.store.jobs import STATUSES, Job, LogLine

@@ -1,21 +1,44 @@
-"""Our own field, which carries what the poller knew of a file: `GUARD size=50176~ time=1798761600+60 tag=a1 whole`.
+"""Our own field, which carries what the poller knew of a file: `GUARD size=50176~ time=1798761600+60 v=VERSION`.
 
 `~` marks a size that is rounded, and a time whose zone is unsure. The guard is a CRC of the location, because a foreign
 relay passes on fields that it does not know, after it has moved the file and perhaps changed it.
 """
 
+import re
 import zlib
+from typing import Any
 from urllib.parse import quote, unquote
 
-from sr_poll.model import Listed, to_bytes
+from sr_poll.model import Announcement, Listed, to_bytes
 
 FIELD = "sr_poll_listed"
-_LONGEST_TAG = 150  # Sarracenia v2 refuses to pass on a header of over 255 bytes
+_LONGEST_TAG = 120  # Sarracenia v2 refuses to pass on a header of over 255 bytes
+_VERSION, _REPLAY = re.compile("[0-9a-f]{16}"), re.compile("[0-9a-z]{1,12}")
 
 
-def write(listed: Listed, base_url: str, path: str) -> str:
+def write(file: Announcement, base_url: str, path: str) -> str:
+    text = _guard(base_url, path) + (_facts(file.listed) if file.listed else " unlisted")
+    if file.version:
+        text += f" v={file.version}"
+    return f"{text} replay={file.replay}" if file.replay else text
+
+
+def read(field: object, base_url: str, path: str) -> dict[str, Any]:
+    """Fields of an announcement; none unless it is about this location. Words of a later release are passed over."""
+    if not isinstance(field, str) or not field.startswith(_guard(base_url, path)):
+        return {}
+    words = dict(word.partition("=")[::2] for word in field.split(" "))
+    version, replay = words.get("v"), words.get("replay")
+    return {
+        "listed": None if "unlisted" in words else _listed(words),
+        "version": version if version and _VERSION.fullmatch(version) else None,
+        "replay": replay if replay and _REPLAY.fullmatch(replay) else None,
+    }
+
+
+def _facts(listed: Listed) -> str:
     size, size_exact, mtime, precision, zone_known, tag, rewritten, whole, is_a_copy = listed
-    text = _guard(base_url, path)
+    text = ""
     if size is not None:
         text += f" size={size}" if size_exact else f" size={size}~"
     if mtime is not None:
@@ -29,11 +52,7 @@ def write(listed: Listed, base_url: str, path: str) -> str:
     return f"{text} whole" if whole else text
 
 
-def read(field: object, base_url: str, path: str) -> Listed | None:
-    """None unless it is about this location. Words that a later release may add are passed over."""
-    if not isinstance(field, str) or not field.startswith(_guard(base_url, path)):
-        return None
-    words = dict(word.partition("=")[::2] for word in field.split(" "))
+def _listed(words: dict[str, str]) -> Listed | None:
     size, time = words.get("size", ""), words.get("time", "")
     start, _, length = time.removesuffix("~").partition("+")
     try:

@@ -33,8 +33,8 @@ def write(file: Announcement) -> tuple[bytes, dict[str, Any]]:
     headers = _headers(file)
     if name_fields or file.other_path:
         headers = sendable_headers(headers | name_fields)
-    if file.listed:
-        headers[listed.FIELD] = listed.write(file.listed, base_url, path)
+    if file.listed or file.version:
+        headers[listed.FIELD] = listed.write(file, base_url, path)
     return f"{time_to_text(file.published or 0)} {base_url} {path}".encode(), headers
 
 
@@ -70,7 +70,7 @@ def read(topic: str, notice: str, headers: Mapping[str, Any], guards_base: bool 
         operation=operation,
         topic=topic or None,
         headers=fields.other_fields(headers, UNDERSTOOD),
-        listed=listed.read(headers.get(listed.FIELD), base_url, path),
+        **listed.read(headers.get(listed.FIELD), base_url, path),
     )
 
 

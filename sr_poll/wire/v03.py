@@ -32,8 +32,8 @@ def write(file: Announcement) -> dict[str, Any]:
     if file.content is not None:
         body["content"] = fields.write_content(file.content)
     fields.write_attributes(file, body, "T")
-    if file.listed:
-        body[listed.FIELD] = listed.write(file.listed, base_url, path)
+    if file.listed or file.version:
+        body[listed.FIELD] = listed.write(file, base_url, path)
     for name, value in file.headers.items():
         body.setdefault(name, value)
     return body
@@ -58,7 +58,7 @@ def read(topic: str, body: dict[str, Any]) -> Announcement:
         content=fields.read_content(body.get("content")),
         topic=topic or None,
         headers=fields.as_json(fields.other_fields(body, _UNDERSTOOD)),
-        listed=listed.read(body.get(listed.FIELD), base_url, path),
+        **listed.read(body.get(listed.FIELD), base_url, path),
     )
 
 

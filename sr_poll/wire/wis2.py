@@ -21,8 +21,8 @@ _NOT_PROPERTIES = frozenset({"geometry", "contentType", "to_clusters", "from_clu
 
 def write(file: Announcement, serialize: Callable[[dict[str, Any]], bytes]) -> bytes:
     properties, link = _properties(file), _link(file)
-    if file.listed:
-        properties[listed.FIELD] = listed.write(file.listed, link["href"], "")
+    if file.listed or file.version:
+        properties[listed.FIELD] = listed.write(file, link["href"], "")
     feature = {
         "id": str(uuid.uuid4()),
         "conformsTo": _CONFORMS_TO,
@@ -105,7 +105,7 @@ def read(topic: str, feature: dict[str, Any]) -> Announcement:
         topic=topic or None,
         identifier=f"{published:.6f} {link['rel']} {data_id.strip()!a}",  # each cache gives it another `id` and link
         headers=fields.as_json(kept),
-        listed=listed.read(properties.get(listed.FIELD), link["href"], ""),
+        **listed.read(properties.get(listed.FIELD), link["href"], ""),
     )
 
 

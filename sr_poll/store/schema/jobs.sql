@@ -15,10 +15,13 @@ CREATE TABLE job (
     not_before REAL NOT NULL,  -- 0 once it is due, so that job_ready holds due jobs in the order of their ids
     blocked INTEGER NOT NULL,  -- seen to wait for another job; cleared when that one ends
     owner TEXT,
-    error TEXT
+    error TEXT,
+    version TEXT,  -- of its file, in whose history it is told
+    url BLOB  -- by which that history knows the file
 );
 CREATE INDEX job_status ON job (status);
 CREATE INDEX job_name ON job (name) WHERE name IS NOT NULL;
+CREATE INDEX job_version ON job (version) WHERE finished IS NULL OR status = 'failed';
 CREATE INDEX job_ready ON job (not_before) WHERE status = 'pending' AND NOT blocked;
 CREATE INDEX job_label ON job (label) WHERE label IS NOT NULL AND status = 'pending';
 CREATE INDEX job_open_file ON job (file) WHERE ordered AND finished IS NULL;

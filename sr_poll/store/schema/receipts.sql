@@ -12,7 +12,8 @@ CREATE TABLE receipts (
     review_at REAL NOT NULL,     -- when to see whether it can be forgotten
     mtime     REAL,              -- at the source
     identity  BLOB,              -- of the remote file, where its URL does not tell
-    displaced BLOB               -- where the file that had this name before is kept
+    displaced BLOB,              -- where the file that had this name before is kept
+    version   TEXT
 ) WITHOUT ROWID;
 CREATE INDEX receipts_name ON receipts (name);
 CREATE INDEX receipts_review ON receipts (review_at);

@@ -39,6 +39,7 @@ CREATE TABLE files (
     prepared   TEXT,     -- while held: the announcement as the on_post plugins left it
     left_at    REAL,     -- when it last left the outbox
     note       TEXT,     -- why it was not announced
+    replay     TEXT,     -- while it waits to be sent again: as in `Announcement`
     gone_at    REAL,     -- since when it has not been listed
     PRIMARY KEY (directory, name, overtaken)
 ) WITHOUT ROWID;

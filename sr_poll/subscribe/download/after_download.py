@@ -8,7 +8,8 @@ from typing import Any
 from sr_poll.config.model import Config
 from sr_poll.errors import Error, Vetoed
 from sr_poll.hooks import Hooks
-from sr_poll.model import Announcement, Checksum, Listed
+from sr_poll.identity import hashed
+from sr_poll.model import Announcement, Checksum, Listed, to_bytes
 from sr_poll.runtime.control import Offer
 from sr_poll.store.receipts import DOWNLOADED, Receipts
 from sr_poll.subscribe.download.transfer import Transfer
@@ -21,7 +22,7 @@ class AfterDownload:
         self._settings, self._hooks = config.settings, hooks
         self._receipts, self._offer = receipts, offer
         self._relays = config.relays
-        self._needs_announcement = config.relays or hooks.has("on_file") or hooks.has("on_part")
+        self.needs_the_file = config.relays or hooks.has("on_file") or hooks.has("on_part")
 
     def run(self, transfer: Transfer) -> list[str]:
         """Calls the plugins, and gives the task its reposts. Returns the files that go on to sr_work."""
@@ -29,7 +30,7 @@ class AfterDownload:
         assert transfer.stored
         for_work = self._tell_of_displaced(task, transfer.displaced) if transfer.displaced else []
         announcement = returned = task.announcement
-        if self._needs_announcement:
+        if self.needs_the_file:
             checksum = transfer.checksum or announcement.checksum
             announcement = returned = announcement._replace(size=transfer.size, checksum=checksum)
         if announcement.operation == "file":
@@ -63,6 +64,7 @@ class AfterDownload:
         if self._relays:
             checksum = Checksum(*kept.checksum.split(",", 1)) if kept.checksum else None
             facts: Any = {"mtime": kept.mtime, "checksum": checksum, "published": kept.published}
+            facts["version"] = kept.version or hashed(to_bytes(kept.url))
             base_url = self._settings.post_base_url or ""
             task.reposts = [Announcement(base_url, self._announced(kept.target), kept.size, **facts)]
         return [kept.target]

@@ -35,7 +35,7 @@ def deletion(transfer: Transfer, settings: Settings, now: float) -> FollowUp | N
 class Deleter(Deliverer):
     """Each removal is a job, so that it outlasts us and a refusal shows. Nothing here waits for the server."""
 
-    step = DELETE
+    step, event = DELETE, "removed"
 
     def __init__(self, settings: Settings, pool: Pool, done: Done) -> None:
         self._settings, self._pool, self._done = settings, pool, done
@@ -66,10 +66,10 @@ class Deleter(Deliverer):
     def _removed(self, task: Task, removal: Future[None]) -> None:
         with self._ending_on_error(task):
             removal.result()
-            self._end(task, "deleted from the server")
+            self._end(task, "deleted from the server", State.DELIVERED)
 
-    def _end(self, task: Task, outcome: str) -> None:
-        task.end(State.APPLIED, outcome, Result(working=(task.server,)))
+    def _end(self, task: Task, outcome: str, state: State = State.APPLIED) -> None:
+        task.end(state, outcome, Result(working=(task.server,)))
         self._done([task])
 
     @contextmanager

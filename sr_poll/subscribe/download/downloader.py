@@ -8,22 +8,23 @@ from collections.abc import Sequence
 
 from sr_poll.config import patterns
 from sr_poll.errors import BadMessage, Missing, Unreachable
-from sr_poll.model import DAY, MINUTE
+from sr_poll.model import DAY, MINUTE, Checksum, Entry
 from sr_poll.remote.pool import Pool
 from sr_poll.runtime.context import Context
 from sr_poll.runtime.control import Offer
 from sr_poll.store.facts import Facts
-from sr_poll.store.receipts import DOWNLOADED, Receipts
+from sr_poll.store.receipts import DOWNLOADED, Receipt, Receipts
 from sr_poll.subscribe.deliver import DOWNLOAD, Deliverer, Done, TargetLocked, attempt
 from sr_poll.subscribe.download import file_operations
 from sr_poll.subscribe.download.after_download import AfterDownload
 from sr_poll.subscribe.download.commit import Committer
 from sr_poll.subscribe.download.delete import deletion
 from sr_poll.subscribe.download.fetch import Fetcher
-from sr_poll.subscribe.download.local_names import LocalNames
+from sr_poll.subscribe.download.local_names import LocalNames, is_untouched
 from sr_poll.subscribe.download.partial import sweep
 from sr_poll.subscribe.download.transfer import Transfer
 from sr_poll.subscribe.download.verify import WrongContent
+from sr_poll.subscribe.repeats import REPEAT
 from sr_poll.subscribe.task import Outage, Result, State, Task
 
 DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
@@ -52,6 +53,9 @@ class Downloader(Deliverer):
         is_a_file = task.announcement.operation == "file"
         if (task.announcement.content is not None or not is_a_file) and self._names.later_version(task):
             task.end(State.SKIPPED, OUTDATED)
+        elif is_a_file and (receipt := self._stored_before(task)) and self._needs_no_download(task, receipt):
+            _take_up(transfer, receipt)
+            task.end(State.DELIVERED, DOWNLOADED)
         elif is_a_file and task.has_digest and self._is_here(task):
             task.end(State.SKIPPED, "already here with that checksum")
         elif is_a_file or not file_operations.perform(transfer, self._names, self._settings.chmod_dir):
@@ -75,19 +79,21 @@ class Downloader(Deliverer):
                     task.result = Result(transfer.stored, transfer.size, _shown_to_work(task))
                 elif task.state is State.SKIPPED and transfer.stored:
                     task.result = Result(transfer.stored)
+        now = time.time()
+        # First, as sr_work learns from its receipt which file it has been given.
+        if unrecorded := [each for each in transfers if each.task.result.path and not each.on_record]:
+            with self._database.transaction():
+                receipts = [each.receipt(each.task.outcome, now) for each in unrecorded]
+                self._receipts.add(receipts, now + self._settings.history)
         self._after_download.hand_over(for_work)
-        now, receipts = time.time(), []
         for transfer in transfers:
             task = transfer.task
             if task.error:
                 _classify_failure(task, task.error)
-            elif task.result.path and not transfer.on_record:
-                receipts.append(transfer.receipt(task.outcome, now))
-            if self._settings.delete and task.state is State.DELIVERED:
+            elif task.is_a_repeat and transfer.was_here:
+                task.end(State.SKIPPED, REPEAT)
+            elif self._settings.delete and task.state is State.DELIVERED:
                 task.follow_up = deletion(transfer, self._settings, now)
-        if receipts:
-            with self._database.transaction():
-                self._receipts.add(receipts, now + self._settings.history)
 
     def tick(self, stopping: bool) -> None:
         self._fetcher.send_requests()
@@ -119,13 +125,26 @@ class Downloader(Deliverer):
         """Whether an earlier go at this very announcement stored the file."""
         for receipt in self._names.receipts_of(transfer.task):
             if receipt.published == transfer.task.announcement.published and os.path.isfile(receipt.target):
-                transfer.stored, transfer.size, transfer.displaced = receipt.target, receipt.size, receipt.displaced
-                transfer.on_record = True
+                _take_up(transfer, receipt)
                 return True
         return False
 
+    def _stored_before(self, task: Task) -> Receipt | None:
+        """By a go at this very announcement that a crash cut short, or for a relay whose followers lack it."""
+        for receipt in self._names.receipts_of(task) if task.again or task.is_a_repeat else ():
+            is_the_same = task.is_a_repeat or receipt.published == task.announcement.published
+            if is_the_same and receipt.version == task.version and receipt.outcome == DOWNLOADED:
+                return receipt
+        return None
+
+    def _needs_no_download(self, task: Task, receipt: Receipt) -> bool:
+        """It is as we stored it, or whoever it was stored for has taken it."""
+        if os.path.lexists(receipt.target):
+            return is_untouched(receipt.target, receipt)
+        return not (task.job or self._after_download.needs_the_file) and os.path.isdir(os.path.dirname(receipt.target))
+
     def _is_here(self, task: Task) -> bool:
-        if task.again or self._settings.overwrite:
+        if task.again or task.is_a_repeat or self._settings.overwrite:
             return False
         receipt, checksum = self._receipts.at(task.placement.target), ",".join(task.announcement.checksum or ())
         if not receipt or (receipt.path, receipt.checksum) != (task.remote_path, checksum):
@@ -147,6 +166,18 @@ class Downloader(Deliverer):
         if abs(now - facts.get("swept_at", 0)) > DAY:
             facts.set("swept_at", now)
             threading.Thread(target=sweep_all, name="sweep", daemon=True).start()
+
+
+def _take_up(transfer: Transfer, receipt: Receipt) -> None:
+    """Go on from an earlier download."""
+    transfer.stored, transfer.size, transfer.displaced = receipt.target, receipt.size, receipt.displaced
+    transfer.on_record = transfer.was_here = True
+    if transfer.task.is_a_repeat:
+        transfer.displaced = None  # that has been passed on
+    if receipt.checksum:
+        transfer.checksum = Checksum(*receipt.checksum.split(",", 1))
+    if transfer.task.announcement.content is None and transfer.error is None:
+        transfer.fetched = Entry(receipt.name, size=receipt.size, size_exact=True, mtime=receipt.mtime)
 
 
 def _shown_to_work(task: Task) -> tuple[str, ...]:

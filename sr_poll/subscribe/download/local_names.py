@@ -3,7 +3,6 @@
 import filecmp
 import logging
 import os
-import stat
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,18 +11,17 @@ from sr_poll.config.model import Config
 from sr_poll.config.programs import CONSUMERS
 from sr_poll.errors import BadMessage, Error
 from sr_poll.store.database import Database
+from sr_poll.store.history import Event, History
 from sr_poll.store.other_states import OtherStates
-from sr_poll.store.receipts import Receipt, Receipts
+from sr_poll.store.receipts import Receipt, Receipts, await_receipt
 from sr_poll.subscribe.download import directories
 from sr_poll.subscribe.download.partial import open_partial
 from sr_poll.subscribe.download.transfer import Transfer
 from sr_poll.subscribe.placement import Placement, other_names
 from sr_poll.subscribe.task import Task
-from sr_poll.system.files import sync_path, try_lock
+from sr_poll.system.files import sync_path
 
 log = logging.getLogger(__name__)
-
-COMMIT_TAKES = 5.0
 
 
 class LocalNames:
@@ -116,6 +114,9 @@ class LocalNames:
         vacated = transfer.receipt("being stored", now)._replace(target=holder.target, published=None)
         with self._database.transaction():
             self._receipts.add([holder._replace(target=name, at=now, displaced=None), vacated], now)
+            if holder.version:
+                text = "another file has taken its name"
+                History(self._database).add([Event(now, "kept", holder.version, holder.whole_url, to=name, text=text)])
         transfer.release_reserved()
         log.info(
             "%s: %s is now kept as %s, to make room for %s", self._config.label, holder.url, name, task.announcement.url
@@ -152,30 +153,18 @@ class LocalNames:
         if not os.path.lexists(name):
             return None
         receipt = self._receipts.at(name)
-        if not (receipt and _is_untouched(name, receipt)):
-            _await_its_receipt(name)
+        if not (receipt and is_untouched(name, receipt)):
+            await_receipt(name)
             found = self._states.ask(CONSUMERS, lambda database: Receipts(database).at(name))
             receipt = max(found, key=lambda each: each.at, default=None)
         return receipt if receipt and receipt.holds_a_file else None
 
 
-def _is_untouched(name: str, receipt: Receipt) -> bool:
+def is_untouched(name: str, receipt: Receipt) -> bool:
     with suppress(OSError):
         found = os.lstat(name)
         return found.st_ctime <= receipt.at and receipt.size in (None, found.st_size)
     return False
-
-
-def _await_its_receipt(name: str) -> None:
-    """Another subscriber keeps a file locked from before its rename until its receipt is committed."""
-    with suppress(OSError):
-        found = os.lstat(name)
-        if stat.S_ISREG(found.st_mode) and (left := COMMIT_TAKES - abs(time.time() - found.st_ctime)) > 0:
-            with open(name, "rb") as file:
-                for _ in range(int(left / 0.01)):
-                    if try_lock(file.fileno(), shared=True):
-                        return
-                    time.sleep(0.01)
 
 
 def _is_same_file(one: str, other: str) -> bool:

@@ -30,6 +30,7 @@ CREATE TABLE files (
     prepared   TEXT,
     left_at    REAL,
     note       TEXT,
+    replay     TEXT,
     gone_at    REAL,
     PRIMARY KEY (directory, name, overtaken)
 ) WITHOUT ROWID;

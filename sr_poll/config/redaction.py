@@ -1,4 +1,4 @@
-"""Keeping secrets off the page. They come in others' texts: a step's output, a plugin's error, older state."""
+"""Keeping secrets off the page and out of the transfers log. They come from steps, plugins and older state."""
 
 import re
 from typing import Any

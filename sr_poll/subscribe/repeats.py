@@ -1,0 +1,35 @@
+"""Knowing an announcement that has been carried out before: after a crash, or from `replay --missing`."""
+
+from collections.abc import Iterable
+
+from sr_poll.identity import key_of
+from sr_poll.model import MISSING
+from sr_poll.store.database import Database
+from sr_poll.store.receipts import Receipts
+from sr_poll.subscribe.task import Task
+
+REPEAT = "skipped, as this version was delivered before"
+
+
+class Repeats:
+    def __init__(self, database: Database) -> None:
+        self._receipts = Receipts(database)
+
+    def includes(self, task: Task) -> bool:
+        """Another's announcement may look like the last and be about new content, unless the broker repeats it."""
+        file = task.announcement
+        if not (file.version or (task.again and file.published)):
+            return False
+        return self._receipts.was_delivered(_key(task, None if file.replay == MISSING else file.replay))
+
+    def add(self, tasks: Iterable[Task], now: float) -> None:
+        """A plain `replay` is obeyed once."""
+        keys = {_key(task, replay) for task in tasks for replay in {None, task.announcement.replay} - {MISSING}}
+        self._receipts.remember_delivered(keys, now)
+
+
+def _key(task: Task, replay: str | None) -> int:
+    """A plugin or a relay may have made several announcements of one version."""
+    file = task.announcement
+    digest = file.checksum if task.has_digest else None
+    return key_of(task.version, task.source, file.operation, file.rename, file.size, digest, replay)
