@@ -164,6 +164,11 @@ class Credentials:
         self._by_server: dict[tuple[str, str], list[Login]] | None = None
         self._problem = ""
         self._last_secrets: dict[str, str] = {}
+        self._tokens: dict[tuple[str, str, int | None], str] = {}
+
+    def set_token(self, url: str, bearer_token: str) -> None:
+        """One that a plugin has fetched. It is kept in memory, and serves only that server."""
+        self._tokens[_server_of(_split(url))] = bearer_token
 
     def check(self) -> None:
         """Raise ConfigError if the file, as it is now, has a bad line."""
@@ -178,6 +183,8 @@ class Credentials:
         fields |= {name: self._revealed(value) for name, value in options.items()}
         if asked.password is not None:
             fields["password"] = asked.password
+        if token := self._tokens.get(_server_of(asked)):
+            fields["bearer_token"] = token
         port = asked.port or known.port
         if asked.scheme == "ftps" or fields.get("tls") or fields.get("implicit_ftps"):
             fields |= {"tls": True, "implicit_ftps": fields.get("implicit_ftps", port == _IMPLICIT_FTPS_PORT)}
@@ -249,6 +256,10 @@ def _split(url: str) -> Url:
         return split_url(url)
     except ValueError as error:
         raise ConfigError(str(error)) from None
+
+
+def _server_of(url: Url) -> tuple[str, str, int | None]:
+    return url.scheme, url.host.lower(), url.port or DEFAULT_PORTS.get(url.scheme)
 
 
 def _user(asked: Url, known: Url) -> str | None:

@@ -13,6 +13,7 @@ class Dialect(NamedTuple):
 
     name: str
     folder: str  # beneath ~/.config
+    has_callbacks: bool = False  # a DESTFNSCRIPT names one, and so may the name of a plugin that is not there
 
     @property
     def root(self) -> Path:
@@ -27,7 +28,7 @@ class Dialect(NamedTuple):
 
 
 V2 = Dialect("v2", "sarra")
-SR3 = Dialect("sr3", "sr3")
+SR3 = Dialect("sr3", "sr3", has_callbacks=True)
 DIALECTS = {dialect.name: dialect for dialect in (V2, SR3)}
 
 

@@ -54,14 +54,21 @@ class Binding(NamedTuple):
     topic: str
 
 
+class Callback(NamedTuple):
+    module: str
+    class_name: str
+    homes: tuple[str, ...]  # where the modules that it imports are looked for
+
+
 @dataclass(frozen=True)
 class PluginLine:
-    hook: str  # `on_line`..., or `plugin`
+    hook: str  # `on_line`..., `plugin` or `callback`
     path: str | None  # None empties the hook's list
     source: bytes
     origin: Origin
     options_above: Mapping[str, list[str]] = field(default_factory=dict)
     dialect: str = "sarra2"  # the package in hooks/ that runs it
+    callback: Callback | None = None
 
 
 @dataclass(frozen=True)

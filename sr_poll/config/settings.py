@@ -173,6 +173,8 @@ _DIRECTIVES = (
 
 HOOKS = tuple(_declare(name, default, v.word, programs, help, synonyms, repeats=True) for name, default, programs, help, synonyms in (
     ("plugin", "", ALL, "A plugin whose hooks are all used.", ""),
+    ("callback", "", ALL, "One of sr3's [callback classes](callbacks.md).", "flowCallback cb flowcb fcb"),
+    ("callback_prepend", "", ALL, "The same, called before all others.", "flowCallbackPrepend cbp flowcb_prepend fcbp"),
     ("on_line", "line_mode", POLLERS, "A plugin called for each entry of a listing.", ""),
     ("on_html_page", "", POLLERS, "A plugin that reads a web index.", ""),
     ("do_poll", "", POLLERS, "A plugin that finds files, in place of listing.", ""),
@@ -191,6 +193,7 @@ HOOKS = tuple(_declare(name, default, v.word, programs, help, synonyms, repeats=
     ("on_batch", "", POLLERS, "A plugin called when the files of an `expect` have all come.", ""),
 ))
 # fmt: on
+CALLBACK_LINES = ("callback", "callback_prepend")
 
 FIELDS = tuple(each.metadata["setting"]._replace(name=each.name) for each in fields(Settings))
 TABLE = (*FIELDS, *_DIRECTIVES, *HOOKS)

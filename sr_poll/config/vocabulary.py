@@ -18,7 +18,7 @@ _IGNORED_VALUES = """
 """
 IGNORED = sorted((_IGNORED_SWITCHES + _IGNORED_VALUES).split())
 REFUSED = {
-    "callback callback_prepend flowCallback flowCallbackPrepend flowMain": "sr3 callbacks do not run here; use plugins",
+    "flowMain": "the folder of a config chooses its program; move it to poll/, subscribe/ or sarra/",
     "on_data do_task": "this hook is not offered; use do_download or on_file",
     "exchange_split": "it is not offered; write an `exchange` and a `subtopic` line for each exchange",
     "remote_config_url remote_config": "configs are not fetched from the network; copy the file here",

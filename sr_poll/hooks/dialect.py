@@ -20,6 +20,8 @@ from sr_poll.model import Announcement, Entry, Listing, Page
 log = logging.getLogger(__name__)
 
 _QUIET_FOR = 300
+EVERY_SCHEME = "*"
+OTHER_MOMENTS = ("before_rules", "after_work", "after_post", "do_send")  # which no line of a config names
 
 Post = Callable[[Announcement], bool]  # says whether the file is new
 Report = Callable[[int, str], object]  # sends a code and a text about the file in hand
@@ -27,16 +29,18 @@ Report = Callable[[int, str], object]  # sends a code and a text about the file 
 
 @dataclass(frozen=True, eq=False)
 class Hook:
-    name: str  # its moment: one of the hooks in the table of settings, whatever the dialect calls it
+    name: str  # its moment: one of the hooks in the table of settings or OTHER_MOMENTS, whatever the dialect calls it
     path: str
     call: Callable[[Any], object]  # with whatever its dialect hands to plugins
     dialect: "Dialect"
     schemes: tuple[str, ...] = ()  # those that it polls or downloads
     is_by_mode: bool = False  # on_line: it needs nothing of an entry but the mode
+    class_name: str = ""  # destfn_script: what a rule may call it, in place of its file
 
     @cached_property
     def plugin(self) -> str:
-        return Path(self.path).stem
+        path = Path(self.path)
+        return path.parent.name if path.stem == "__init__" else path.stem
 
 
 @dataclass(slots=True)
@@ -48,6 +52,8 @@ class HookFile:
     is_retry: bool = False  # on_message
     rule_directory: str = ""  # on_message
     report: tuple[int, str] | None = None  # on_report: the code and the text
+    origin: Announcement | None = None  # after_work: as it was received. `announcement` is as it would be relayed
+    added: Sequence[Announcement] = ()  # after_work: other files to announce
     refusal: Error | None = None  # Vetoed, Postponed or PluginError
 
 
@@ -66,7 +72,7 @@ class Dialect(Protocol):
     """
 
     def load(self, line: PluginLine) -> list[Hook]:
-        """At least one, or ConfigError."""
+        """Or ConfigError."""
 
     def finish_loading(self) -> None:
         """After the last line of the config."""
@@ -81,13 +87,16 @@ class Dialect(Protocol):
         """Posts each file that the hook finds."""
 
     def filter(self, moment: str, hooks: Sequence[Hook], files: Sequence[HookFile]) -> None:
-        """For on_post, on_message, on_file and on_report. Changes each file, or sets its refusal. It raises nothing."""
+        """For the moments in a file's way. Changes each file, or sets its refusal. It raises nothing."""
 
     def name_file(self, hook: Hook, announcement: Announcement, name: str) -> str:
         """The local name, in place of `name`."""
 
-    def download(self, hook: Hook, announcement: Announcement, target: str) -> tuple[bool | None, str]:
-        """Whether it worked, or None if the hook declines; and the absolute path that it was to write."""
+    def download(self, hook: Hook, file: HookFile, temporary: str) -> tuple[bool | None, str]:
+        """Whether it worked, or None if the hook declines; and the absolute path that it was to write.
+
+        It may change the file's announcement and its target.
+        """
 
     def notify(self, hook: Hook, details: Mapping[str, object]) -> bool:
         """Whether the hook agrees that the next is called."""

@@ -16,7 +16,7 @@ from sr_poll.config.search import find_plugin
 from sr_poll.config.settings import HOOKS
 from sr_poll.config.values import SOURCE_SCHEMES
 from sr_poll.errors import ConfigError, NotAListing, PluginError, Postponed, Vetoed
-from sr_poll.hooks.dialect import Caller, Dialect, Hook, HookFile, Post, Report, Screened
+from sr_poll.hooks.dialect import EVERY_SCHEME, OTHER_MOMENTS, Caller, Dialect, Hook, HookFile, Post, Report, Screened
 from sr_poll.hooks.turns import PollRun, PollThread, Turns
 from sr_poll.listing.entries import UnknownPage, understood
 from sr_poll.model import Announcement, Listing, Page
@@ -33,7 +33,7 @@ class Hooks:
         self._config = config
         self._for_dialects = (config, credentials, instance, report, Caller())
         self._dialects: dict[str, Dialect] = {}
-        self._hooks: dict[str, list[Hook]] = {hook.name: [] for hook in HOOKS}
+        self._hooks: dict[str, list[Hook]] = {name: [] for name in (*(hook.name for hook in HOOKS), *OTHER_MOMENTS)}
         for line in config.plugins:
             self._load(line)
         for dialect in self._dialects.values():
@@ -101,6 +101,11 @@ class Hooks:
             return announcement
         return self._filter_one("on_post", HookFile(announcement)).announcement
 
+    def before_rules(self, announcement: Announcement) -> Announcement:
+        if not self._chains["before_rules"]:
+            return announcement
+        return self._filter_one("before_rules", HookFile(announcement)).announcement
+
     def on_message(
         self, announcement: Announcement, target: str, is_retry: bool, rule_directory: str
     ) -> tuple[Announcement, str]:
@@ -116,6 +121,13 @@ class Hooks:
         file = self._filter_one("on_file", HookFile(announcement, target))
         return file.announcement, file.target or target
 
+    def after_work(self, origin: Announcement, repost: Announcement, target: str) -> tuple[list[Announcement], str]:
+        """For whatever a message asked, whether or not it is relayed. What to announce, and where the file is now."""
+        if not self._chains["after_work"]:
+            return [repost], target
+        file = self._filter_one("after_work", HookFile(repost, target, origin=origin))
+        return [file.announcement, *file.added], file.target or target
+
     def on_report(self, announcement: Announcement, code: int, text: str = "") -> bool:
         try:
             if self._chains["on_report"]:
@@ -125,7 +137,7 @@ class Hooks:
         return True
 
     def filter(self, moment: str, files: Sequence[HookFile]) -> None:
-        """The four above, for a batch in one turn. Each file is changed, or gets a refusal and meets no later hook."""
+        """Those above, for a batch in one turn. Each file is changed, or gets a refusal and meets no later hook."""
         with self._turns:
             for index, (dialect, hooks) in enumerate(self._chains[moment]):
                 dialect.filter(moment, hooks, [file for file in files if not file.refusal] if index else files)
@@ -133,19 +145,19 @@ class Hooks:
     def downloads(self, scheme: str) -> bool:
         return bool(self._downloaders(scheme))
 
-    def download(self, announcement: Announcement, target: str) -> bool:
-        """False leaves it to the built-in transfer."""
-        scheme = _scheme_of(announcement.base_url)
+    def download(self, file: HookFile, temporary: str) -> bool:
+        """False leaves it to the built-in transfer. The file may be changed."""
+        scheme = _scheme_of(file.announcement.base_url)
         for hook in self._downloaders(scheme):
             with self._turns:
-                worked, written = hook.dialect.download(hook, announcement, target)
+                worked, written = hook.dialect.download(hook, file, temporary)
             if worked is None and scheme in SOURCE_SCHEMES:
                 continue
             if not worked or not os.path.lexists(written):
                 problem = f"did not write {written}" if worked else "returned false"
                 raise PluginError(f"plugin {hook.plugin} failed in {hook.name}: it {problem}")
-            if written != target:
-                os.replace(written, target)
+            if written != temporary:
+                os.replace(written, temporary)
             return True
         return False
 
@@ -192,20 +204,23 @@ class Hooks:
 
     def _poller(self, scheme: str) -> Hook | None:
         latest_first = self._hooks["do_poll"][::-1]
-        registered = [hook for hook in latest_first if scheme in hook.schemes]
+        registered = [hook for hook in latest_first if _serves(hook, scheme)]
         return next(iter(registered or [hook for hook in latest_first if not hook.schemes]), None)
 
     def _downloaders(self, scheme: str) -> list[Hook]:
         hooks = self._hooks["do_download"] + self._hooks["do_get"]
-        registered = [hook for hook in hooks if scheme in hook.schemes]
+        registered = [hook for hook in hooks if _serves(hook, scheme)]
         if registered or scheme in SOURCE_SCHEMES:
             return registered
         return [hook for hook in hooks if not hook.schemes][-1:]
 
     def _namer(self, script: str) -> Hook:
+        class_name = script.removesuffix(".py").rpartition(".")[2].lower()
+        if named := [hook for hook in self._hooks["destfn_script"] if hook.class_name.lower() == class_name]:
+            return named[-1]
         if script not in self._namers:
             try:
-                path = str(find_plugin(script, Path(self._config.path).parent))
+                path = str(find_plugin(script, Path(self._config.path).parent, self._config.dialect))
                 if not any(hook.path == path for hook in self._hooks["destfn_script"]):
                     self._load(PluginLine("destfn_script", path, Path(path).read_bytes(), Origin(self._config.path)))
             except (ConfigError, ValueError, OSError) as error:
@@ -216,6 +231,10 @@ class Hooks:
 
 def _chain(hooks: list[Hook]) -> Chain:
     return [(dialect, list(neighbours)) for dialect, neighbours in groupby(hooks, attrgetter("dialect"))]
+
+
+def _serves(hook: Hook, scheme: str) -> bool:
+    return scheme in hook.schemes or EVERY_SCHEME in hook.schemes
 
 
 def _scheme_of(url: str) -> str:

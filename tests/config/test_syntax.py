@@ -105,7 +105,7 @@ def test_a_subscribers_value_is_read(conf, line, name, value):
         ("broker http://host/", "must start with"),
         ("destination gopher://host/", "not a protocol"),
         ("destination ftp://host/${YYYY}", "move that part to `directory`"),
-        ("callback my.Class", "sr3 callbacks"),
+        ("callback my.Class", "no callback 'my'"),
         ("parts i,50m", "partitioned"),
         ("include nothing", "no file 'nothing'"),
         ("include t.conf", "includes itself"),

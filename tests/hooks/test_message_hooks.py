@@ -5,6 +5,7 @@ import os
 import pytest
 
 from sr_poll.errors import PluginError, Postponed, StateError, Vetoed
+from sr_poll.hooks import HookFile
 from sr_poll.model import Announcement, Checksum
 from tests.rig.plugins import FILE, NOW, completed, load_hooks, polled
 
@@ -99,12 +100,14 @@ def test_a_download_hook_writes_the_target_from_its_directory(tmp_path, name):
     start = os.getcwd()
     hooks = hook(tmp_path, name, "open(msg.new_file, 'w').write(msg.urlstr)", schemes=["http"])
     assert (hooks.downloads("http"), hooks.downloads("ftp")) == (True, False)
-    assert hooks.download(FILE, str(tmp_path / "f.tmp"))
+    assert hooks.download(HookFile(FILE), str(tmp_path / "f.tmp"))
     assert ((tmp_path / "f.tmp").read_text(), os.getcwd()) == ("http://127.0.0.1/d/f.txt", start)
 
 
 def test_none_falls_back_on_the_built_in_transfer(tmp_path):
-    assert not hook(tmp_path, "do_download", "return None", schemes="http").download(FILE, str(tmp_path / "f"))
+    assert not hook(tmp_path, "do_download", "return None", schemes="http").download(
+        HookFile(FILE), str(tmp_path / "f")
+    )
 
 
 @pytest.mark.parametrize(
@@ -114,7 +117,7 @@ def test_an_unregistered_download_hook_serves_other_schemes_and_can_fail(tmp_pat
     hooks = hook(tmp_path, "do_download", body)
     assert (hooks.downloads("http"), hooks.downloads("odd")) == (False, True)
     with pytest.raises(PluginError, match=cause):
-        hooks.download(FILE._replace(base_url="odd://h/"), str(tmp_path / "f"))
+        hooks.download(HookFile(FILE._replace(base_url="odd://h/")), str(tmp_path / "f"))
 
 
 def test_on_part_comes_before_on_file_and_both_steer_the_repost(tmp_path):

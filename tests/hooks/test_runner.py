@@ -146,5 +146,5 @@ def test_a_relative_path_from_a_hook_starts_where_the_hook_was(tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     assert hooks.on_message(FILE, f"{inbox}/f", False, "/")[1] == f"{tmp_path}/f"
     assert hooks.on_file(FILE, f"{inbox}/f")[1] == f"{inbox}/f"
-    assert hooks.download(FILE._replace(base_url="odd://h/"), f"{inbox}/f")
+    assert hooks.download(HookFile(FILE._replace(base_url="odd://h/")), f"{inbox}/f")
     assert (os.listdir(inbox), os.getcwd()) == (["f"], str(tmp_path))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from sr_poll.hooks import HookFile
 from sr_poll.model import Entry, Page
 from tests.rig.plugins import FILE, NOW, entry, load_hooks, polled, screen
 
@@ -48,6 +49,6 @@ def test_stations(load):
 
 def test_placeholder(load, tmp_path):
     hooks, target = load("do_download placeholder", "subscribe"), tmp_path / "f"
-    assert not hooks.download(FILE, str(target))
-    assert hooks.download(FILE._replace(size=2**30), str(target))
+    assert not hooks.download(HookFile(FILE), str(target))
+    assert hooks.download(HookFile(FILE._replace(size=2**30)), str(target))
     assert target.read_text() == FILE.url

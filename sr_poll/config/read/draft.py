@@ -57,7 +57,7 @@ class Draft:
         self.current: dict[str, Written] = {}
         self.environment: dict[str, str] = {}
         self.notices: list[str] = []
-        self.plugins = PluginLines(program, self.notices)
+        self.plugins = PluginLines(program, dialect, self.notices)
         self._history: list[Written] = []
         self._variable_ranks: dict[str, Rank] = {}
         self._including: list[Path] = []
@@ -157,6 +157,7 @@ class Draft:
     def _pass_over(self, line: Line) -> None:
         if reason := vocabulary.refusal(line.name, line.text):
             raise ValueError(reason)
+        self.plugins.add_unused(line.name, line.plugin_value)
         if self._rank == Rank.SHARED:
             return
         self.notice(line.origin, f"{line.name} has no bearing on sr_{self.program}, and is ignored")

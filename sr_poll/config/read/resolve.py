@@ -50,8 +50,10 @@ def resolve(
     if not found.get("smtp") and (found["alert_email"] or any(step.email for step in parts.get("steps", ()))):
         draft.notice(file, "mail addresses are given but no `smtp` server; add one")
     plugins = draft.plugins.finish(check_options=not has_feeds)
-    if "directories" in parts and not any(line.hook in ("do_poll", "plugin") for line in plugins):
+    if "directories" in parts and not any(line.hook in ("do_poll", "plugin", "callback") for line in plugins):
         _check_destination(draft)
+    if "work.delete" in draft.plugins.stock and not (draft.first_of("discard") or "delete" in draft.current):
+        found["delete"] = True
     origins = {name: each.origin for name, each in draft.current.items() if each.rank > Rank.DEFAULT}
     return Config(
         draft.program,

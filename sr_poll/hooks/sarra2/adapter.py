@@ -1,15 +1,14 @@
 """The dialect itself: each hook is handed `parent`, and files go through `parent.msg` one at a time."""
 
 import contextlib
-import os
-import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config, PluginLine
 from sr_poll.errors import BadMessage, PluginError, Postponed, Vetoed
 from sr_poll.hooks.dialect import Caller, Hook, HookFile, Post, Report, Screened
+from sr_poll.hooks.files import absolute, beside
 from sr_poll.hooks.sarra2.lines import LineScreen
 from sr_poll.hooks.sarra2.loader import Loader
 from sr_poll.hooks.sarra2.message import Msg
@@ -18,7 +17,6 @@ from sr_poll.hooks.sarra2.parent import Parent
 from sr_poll.model import Announcement, Listing, Page
 
 _SPOILT = (BadMessage, TypeError, ValueError, AttributeError)  # from reading a `msg` that a plugin has filled wrongly
-_WORKING_DIRECTORY = threading.RLock()
 
 
 class Adapter:
@@ -64,11 +62,11 @@ class Adapter:
                 raise PluginError(f"plugin {hook.plugin} failed in {hook.name}: it left no name in new_file")
             return msg.new_file
 
-    def download(self, hook: Hook, announcement: Announcement, target: str) -> tuple[bool | None, str]:
-        with self._showing.file(announcement, target) as msg, _beside(target):
+    def download(self, hook: Hook, file: HookFile, temporary: str) -> tuple[bool | None, str]:
+        with self._showing.file(file.announcement, temporary) as msg, beside(temporary):
             result = self._ask(hook)
             try:
-                return None if result is None else bool(result), _absolute(msg.local_file)
+                return None if result is None else bool(result), absolute(msg.local_file)
             except _SPOILT as error:
                 raise self._spoilt([hook], error) from None
 
@@ -85,13 +83,13 @@ class Adapter:
         msg.isRetry, self._parent.currentDir = file.is_retry, file.rule_directory
         self._parent.message_count += 1
         self._run(hooks)
-        file.announcement, file.target = msg.as_received(), _absolute(msg.local_file)
+        file.announcement, file.target = msg.as_received(), absolute(msg.local_file)
 
     def _on_file(self, hooks: Sequence[Hook], file: HookFile, msg: Msg) -> None:
         assert file.target
-        with contextlib.nullcontext() if self._loader.old_style.isdisjoint(hooks) else _beside(file.target):
+        with contextlib.nullcontext() if self._loader.old_style.isdisjoint(hooks) else beside(file.target):
             self._run(hooks)
-            file.announcement, file.target = msg.as_reposted(), _absolute(msg.local_file)
+            file.announcement, file.target = msg.as_reposted(), absolute(msg.local_file)
 
     def _on_report(self, hooks: Sequence[Hook], file: HookFile, msg: Msg) -> None:
         assert file.report
@@ -148,22 +146,3 @@ class _Showing:
     def __exit__(self, *_: object) -> None:
         if (outer := self._outer.pop()) is not None:
             self._parent.msg.resume(outer)
-
-
-@contextlib.contextmanager
-def _beside(target: str) -> Iterator[None]:
-    """Sarracenia's plugins open `new_file` as it stands.
-
-    The working directory is the whole process's. So every path of ours is absolute from the moment that it is read,
-    and two configs in one process do not change directory at once.
-    """
-    with _WORKING_DIRECTORY, contextlib.chdir(os.path.dirname(target) or "."):
-        yield
-
-
-def _absolute(path: str) -> str:
-    """While the hook's turn lasts, for later another may have changed directory."""
-    if os.path.isabs(path):
-        return path
-    with _WORKING_DIRECTORY:
-        return os.path.abspath(path)

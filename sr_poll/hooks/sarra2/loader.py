@@ -1,19 +1,18 @@
 """Executes a plugin, and collects its hooks in whichever way it registers them."""
 
-import traceback
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from sr_poll.config import settings
 from sr_poll.config.model import PluginLine
-from sr_poll.config.urls import without_passwords
 from sr_poll.errors import ConfigError
 from sr_poll.hooks.dialect import Dialect, Hook
-from sr_poll.hooks.sarra2.namespace import new_module
+from sr_poll.hooks.modules import describe_failure
+from sr_poll.hooks.sarra2.namespace import plugin_module
 from sr_poll.hooks.sarra2.parent import Parent
 
 _LIFECYCLE = ("on_start", "on_stop", "on_heartbeat")
-_HOOKS = tuple(hook.name for hook in settings.HOOKS if hook.name != "plugin")
+_HOOKS = tuple(hook.name for hook in settings.HOOKS if hook.name not in ("plugin", *settings.CALLBACK_LINES))
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -39,7 +38,7 @@ class Loader:
         try:
             hooks = self._hooks_of(line, line.path)
         except (Exception, SystemExit) as error:
-            raise ConfigError(f"{line.origin}: cannot load the plugin {_describe(error, line.path)}") from None
+            raise ConfigError(f"{line.origin}: cannot load the plugin {describe_failure(error, line.path)}") from None
         if not hooks or line.hook not in ("plugin", *hooks):
             wanted = "any hook, such as on_line" if line.hook == "plugin" else line.hook
             raise ConfigError(f"{line.origin}: {line.path} does not define {wanted}; see docs/plugins.md")
@@ -71,7 +70,7 @@ class Loader:
 
     def _execute(self, line: PluginLine, path: str) -> dict[str, Hook]:
         """Every hook that the script offers."""
-        names = vars(new_module(path, line.source))
+        names = vars(plugin_module(path, line.source))
         names["self"] = self._parent
         exec(compile(line.source, path, "exec", dont_inherit=True), names)
         assigned = {name: vars(self._parent).pop(name, None) for name in _HOOKS}
@@ -104,9 +103,3 @@ def _schemes(names: Mapping[str, Any], call: object) -> tuple[str, ...]:
     registered_as = names.get("registered_as") or getattr(getattr(call, "__self__", None), "registered_as", None)
     schemes = (registered_as() if registered_as else None) or ()
     return (schemes,) if isinstance(schemes, str) else tuple(schemes)
-
-
-def _describe(error: BaseException, path: str) -> str:
-    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
-    place = f"{path}:{lines[-1]}" if lines else path
-    return without_passwords(f"{place}: {type(error).__name__}: {error}")

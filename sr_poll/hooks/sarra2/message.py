@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import ParseResult, urlparse
 
 from sr_poll.config.settings import Settings
-from sr_poll.config.urls import without_password
 from sr_poll.hooks.dialect import Report
-from sr_poll.model import Announcement, Listed
+from sr_poll.hooks.files import changes, moved
+from sr_poll.model import Announcement
 from sr_poll.wire import from_v02, text_to_time, time_to_text, v02_headers, v02_notice
 from sr_poll.wire.names import escaped, unescaped
 from sr_poll.wire.topics import topic_of
@@ -169,8 +169,8 @@ class Msg:
         self.topic = topic_of(prefix, relpath.rpartition("/")[0])
 
     def set_notice(self, baseurl: str, relpath: str, time: str | None = None) -> None:
-        moved = Announcement(baseurl, relpath, published=text_to_time(time) if time else None)
-        self.notice = v02_notice(moved)
+        named = Announcement(baseurl, relpath, published=text_to_time(time) if time else None)
+        self.notice = v02_notice(named)
         self.time = self.pubtime = self.notice.partition(" ")[0]
         self.baseurl, self.relpath, self.urlstr = baseurl, relpath, _url_text(baseurl, relpath)
         self.url = urlparse(self.urlstr)
@@ -191,7 +191,7 @@ class Msg:
         """Also with the address to download from, in whichever form a hook changed it."""
         held, given, file = vars(self), self._file, self.as_posted()
         if (self.baseurl, self.relpath) != (given.base_url, given.path):
-            file = _moved(file, self.baseurl, self.relpath)
+            file = moved(file, self.baseurl, self.relpath)
         known = {_url_text(each.base_url, each.path) for each in (given, file)}
         if "url" in held and self.url not in map(urlparse, known):
             return _moved_to_url(file, self.url.geturl())
@@ -202,7 +202,7 @@ class Msg:
     def as_reposted(self) -> Announcement:
         if (self.new_baseurl, self.new_relpath) == (self._file.base_url, self._file.path):
             return self.as_posted()
-        return _moved(self.as_posted(), self.new_baseurl, self.new_relpath)
+        return moved(self.as_posted(), self.new_baseurl, self.new_relpath)
 
     def _with_headers(self, file: Announcement, given: dict[str, Any]) -> Announcement:
         headers = {name: value for name, value in self.headers.items() if value is not None}
@@ -214,13 +214,10 @@ class Msg:
             others.pop(name, None)
             if name in headers and name not in UNDERSTOOD:
                 others[name] = headers[name]
-        changes: dict[str, Any] = {}
+        fields: dict[str, Any] = {}
         if not UNDERSTOOD.isdisjoint(altered):
-            before, after = (from_v02("", v02_notice(file._replace(published=0)), each) for each in (given, headers))
-            changes = {field: new for field, old, new in zip(file._fields, before, after, strict=True) if old != new}
-        if "size" in changes:
-            changes["listed"] = None
-        return file._replace(**changes)._replace(headers=others)
+            fields = changes(*(from_v02("", v02_notice(file._replace(published=0)), each) for each in (given, headers)))
+        return file._replace(**fields)._replace(headers=others)
 
     def _with_notice(self, file: Announcement) -> Announcement:
         read = from_v02("", self.notice, {})
@@ -228,7 +225,7 @@ class Msg:
         if notice != self.notice:
             base_url = read.base_url
             path = file.path if self.notice.split(" ", 2)[2] == escaped(file.path) else read.path
-        return _moved(file, base_url, path)._replace(published=read.published)
+        return moved(file, base_url, path)._replace(published=read.published)
 
 
 _PER_MESSAGE = frozenset(
@@ -238,20 +235,10 @@ _PER_MESSAGE = frozenset(
 )
 
 
-def _moved(file: Announcement, base_url: str, path: str) -> Announcement:
-    if not isinstance(path, str) or not path:
-        raise ValueError("it names no path")
-    if path != file.path:
-        file = file._replace(path=path, fetch_path=None, fetch_query=None, listed=None)
-    elif file.listed and base_url != file.base_url:  # another server has times and tags of its own
-        file = file._replace(listed=Listed(file.listed.size, file.listed.size_exact, is_a_copy=True))
-    return file._replace(base_url=without_password(base_url))
-
-
 def _moved_to_url(file: Announcement, url: str) -> Announcement:
     tail = escaped(file.path.removeprefix("/"))
     if url.endswith("/" + tail):
-        return _moved(file, url.removesuffix(tail), file.path)
+        return moved(file, url.removesuffix(tail), file.path)
     parts = urlparse(url, allow_fragments=False)
     base_url = f"{parts.scheme}://{parts.netloc}/" if parts.netloc else f"{parts.scheme}:"
-    return _moved(file, base_url, unescaped(parts.path))._replace(fetch_query=parts.query or None)
+    return moved(file, base_url, unescaped(parts.path))._replace(fetch_query=parts.query or None)

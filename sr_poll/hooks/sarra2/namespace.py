@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from sr_poll import __version__, wire
+from sr_poll.hooks.modules import new_module
 
 _MODULES = (
     "calendar", "datetime", "json", "logging", "os", "random", "re", "shutil", "socket", "stat", "subprocess", "sys",
@@ -34,17 +35,15 @@ _FUNCTIONS: Mapping[str, Any] = {
 }
 
 
-def new_module(path: str, source: bytes) -> ModuleType:
-    module = ModuleType(f"sr_poll_plugin_{Path(path).stem}")
-    module.__file__ = path
+def plugin_module(path: str, source: bytes) -> ModuleType:
+    module = new_module(f"sr_poll_plugin_{Path(path).stem}", path, _import)
     # Only what the plugin mentions, since some of these are slow to import.
     mentioned = (name for name in _MODULES if re.search(rb"\b%b\b" % name.partition(".")[0].encode(), source))
     for name in mentioned:
         import_module(name)
         package = name.partition(".")[0]
         setattr(module, package, sys.modules[package])
-    vars(module).update(_FUNCTIONS, sarra=_SARRA, __builtins__={**vars(builtins), "__import__": _import})
-    sys.modules[module.__name__] = module  # dataclasses look for their module there
+    vars(module).update(_FUNCTIONS, sarra=_SARRA)
     return module
 
 

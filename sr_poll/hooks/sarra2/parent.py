@@ -4,15 +4,14 @@ import logging
 import sys
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
-from urllib.parse import ParseResult, quote, urlparse
+from urllib.parse import ParseResult, urlparse
 
 from sr_poll.config import values
 from sr_poll.config.credentials import Credentials
-from sr_poll.config.endpoint import Endpoint
 from sr_poll.config.model import Config
 from sr_poll.hooks.dialect import Report
+from sr_poll.hooks.logins import PluginCredentials
 from sr_poll.hooks.sarra2.message import Msg
 from sr_poll.hooks.sarra2.posting import Poster
 from sr_poll.model import Entry
@@ -39,33 +38,6 @@ class Consumer:
         self.wants_retry = True
 
 
-class PluginCredentials:
-    """`parent.credentials`."""
-
-    def __init__(self, credentials: Credentials) -> None:
-        self._credentials = credentials
-
-    def get(self, url: str) -> tuple[bool, Any]:
-        """Whether credentials.conf adds anything to the URL, and the details. `details.url` holds the password."""
-        if ":" not in (url or ""):
-            return False, None
-        endpoint = self._credentials.endpoint(url)
-        asked = urlparse(url)
-        details = SimpleNamespace(**vars(endpoint), url=asked._replace(netloc=_netloc(endpoint)), prot_p=endpoint.tls)
-        bare = Endpoint(endpoint.scheme, endpoint.host, asked.port, asked.username, path=endpoint.path)
-        return endpoint != bare, details
-
-
-def _netloc(endpoint: Endpoint) -> str:
-    netloc = endpoint.origin.partition("://")[2]
-    if endpoint.password is None:
-        return netloc
-    user, _, server = netloc.rpartition("@")
-    # Plugins use `url.password` as it stands, so only what would break the URL is escaped.
-    password = "".join(quote(char, safe="") if char in "/?#[]" else char for char in endpoint.password)
-    return f"{user}:{password}@{server}"
-
-
 def _of_msg(name: str) -> Any:
     """Older plugins find these on `parent`."""
     return property(lambda self: getattr(self.msg, name), lambda self, value: setattr(self.msg, name, value))
@@ -79,7 +51,6 @@ class Parent:
 
     entry: Entry | None = None  # on_line; None for a line that could not be read
     directory_url = ""  # on_line
-    currentDir = ""
     alert: Any = None  # on_alert
     batch: Any = None  # on_batch
     sleeping = False
@@ -108,7 +79,8 @@ class Parent:
         self.config_name = config.name
         self.user_config = config.path
         self.user_args = sys.argv[1:]
-        self.exchange = config.bindings[0].exchange if config.bindings else None
+        self.exchange = config.bindings[0].exchange if config.bindings else config.settings.post_exchange
+        self.directory = self.currentDir = config.rules[-1].directory if config.rules else ""
         self.topic_prefix = ".".join(config.bindings[0].topic.split(".")[:2]) if config.bindings else "v02.post"
         self.rename = next((rule.rename for rule in reversed(config.rules)), None)
 

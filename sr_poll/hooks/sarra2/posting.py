@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import ParseResult, unquote
 
-from sr_poll.config import patterns
 from sr_poll.config.model import Config
-from sr_poll.config.rules import Matcher
 from sr_poll.config.urls import WEB, without_password
 from sr_poll.hooks.dialect import Post
+from sr_poll.hooks.files import PostRules, renamed
 from sr_poll.model import Announcement
 from sr_poll.wire import from_v02, v02_notice
 
@@ -20,12 +19,12 @@ class Poster:
 
     def __init__(self, config: Config) -> None:
         self._rules = config.rules
-        self._matcher = Matcher((), 0)
+        self._chooser = PostRules((), 0)
         self._post: Post | None = None
 
     @contextlib.contextmanager
     def posting_to(self, post: Post) -> Iterator[None]:
-        self._post, self._matcher = post, Matcher(self._rules, time.time())
+        self._post, self._chooser = post, PostRules(self._rules, time.time())
         try:
             yield
         finally:
@@ -66,14 +65,8 @@ class Poster:
         path = unquote(path, errors="surrogateescape") if url.scheme in WEB else path
         base_url = f"{url.scheme}://{url.netloc}/" if url.netloc else f"{url.scheme}:"
         file = _announcement(base_url, path, to_clusters, partstr, sumstr, rename, **attributes)
-        name = path.rpartition("/")[2]
-        if self._rules:
-            chosen = self._matcher.match(file.url + (f"?{url.query}" if url.query else ""), name)
-            if not chosen or not chosen[0].accept:
-                return True
-            if chosen[0].rename and not rename:
-                file = _renamed(file, patterns.expand(chosen[0].rename, time.time()))
-        self._send(file._replace(fetch_query=url.query or None))
+        if chosen := self._chooser.chosen(file._replace(fetch_query=url.query or None)):
+            self._send(chosen)
         return True
 
     def _send(self, file: Announcement) -> bool:
@@ -98,9 +91,4 @@ def _announcement(
     headers = {name: value for name, value in given.items() if value is not None}
     read = from_v02("", v02_notice(Announcement(base_url, path)), headers)
     mode = None if mode is None else mode & 0o7777
-    return _renamed(read._replace(base_url=without_password(base_url), path=path, mode=mode, published=None), rename)
-
-
-def _renamed(file: Announcement, rename: str | None) -> Announcement:
-    """One that ends in a slash is a directory for the file."""
-    return file._replace(rename=rename + file.path.rpartition("/")[2] if rename and rename.endswith("/") else rename)
+    return renamed(read._replace(base_url=without_password(base_url), path=path, mode=mode, published=None), rename)

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 
 from sr_poll.config.settings import Settings
 from sr_poll.errors import BadMessage
-from sr_poll.hooks import Hooks
+from sr_poll.hooks import HookFile, Hooks
 from sr_poll.model import Announcement, Entry
 from sr_poll.remote.pool import Pool
 from sr_poll.store.receipts import Receipts
@@ -48,7 +48,7 @@ class Fetcher:
         try:
             if announcement.content is not None:
                 _write_inline(announcement, partial)
-            elif self._by_plugin(announcement, partial):
+            elif self._by_plugin(transfer.task, partial):
                 partial.adopt()
             else:
                 return self._prepared.append((transfer, remote_file(announcement, self._pool, self._settings)))
@@ -81,11 +81,16 @@ class Fetcher:
         except BlockingIOError:
             raise TargetLocked from None
 
-    def _by_plugin(self, announcement: Announcement, partial: Partial) -> bool:
-        if not (self._has_plugins and self._hooks.downloads(announcement.base_url.partition(":")[0].lower())):
+    def _by_plugin(self, task: Task, partial: Partial) -> bool:
+        if not (self._has_plugins and self._hooks.downloads(task.announcement.base_url.partition(":")[0].lower())):
             return False
         partial.begin(None, 0)
-        return self._hooks.download(announcement, partial.path)
+        file = HookFile(task.announcement, task.placement.target, task.job is not None)
+        if not self._hooks.download(file, partial.path):
+            return False
+        assert file.target
+        task.announcement, task.placement = file.announcement, task.placement._replace(target=file.target)
+        return True
 
     def _method(self, announcement: Announcement) -> str | None:
         checksum = announcement.checksum

@@ -1,0 +1,1 @@
+"""The dialect of sr3's callbacks: classes whose methods are handed a worklist of messages."""

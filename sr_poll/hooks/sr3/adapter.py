@@ -1,0 +1,214 @@
+"""The dialect itself: which entry point is called at which of our moments, and what its answer means."""
+
+import logging
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from sr_poll.config.credentials import Credentials
+from sr_poll.config.model import Config, PluginLine
+from sr_poll.errors import ConfigError, PluginError, Postponed, Vetoed
+from sr_poll.hooks.dialect import EVERY_SCHEME, Caller, Hook, HookFile, Post, Report, Screened
+from sr_poll.hooks.files import PostRules, beside
+from sr_poll.hooks.modules import describe_failure
+from sr_poll.hooks.sr3 import bases
+from sr_poll.hooks.sr3.importer import Importer, class_in
+from sr_poll.hooks.sr3.message import read, to_send
+from sr_poll.hooks.sr3.options import Options
+from sr_poll.hooks.sr3.package import offered_modules
+from sr_poll.hooks.sr3.worklists import STAGES, Worklists
+from sr_poll.listing.entries import collect
+from sr_poll.model import Announcement, Listing, Page
+from sr_poll.wire.checksums import DIGESTS
+from sr_poll.wire.fields import FLAWS
+
+log = logging.getLogger(__name__)
+
+_OF_ALL = {"on_start": "on_start", "please_stop": "on_stop", "on_stop": "on_stop", "on_housekeeping": "on_heartbeat"}
+_OF_POLLS = {
+    **dict.fromkeys(STAGES[:4], "on_post"),
+    "after_post": "after_post",
+    "gather": "do_poll",
+    "poll": "do_poll",
+}
+_OF_CONSUMERS = {
+    "after_gather": "before_rules",
+    "after_accept": "on_message",
+    "destfn": "destfn_script",
+    "download": "do_download",
+    "send": "do_send",
+    "after_work": "after_work",
+    "post": "on_post",
+    "after_post": "after_post",
+}
+_WITH_AN_ARGUMENT = (*STAGES, "gather", "destfn", "download", "send")
+_NEVER_CALLED = ("ack", "report", "send", "on_declare", "on_cleanup")
+
+
+class Adapter:
+    def __init__(
+        self, config: Config, credentials: Credentials, instance: int, _report: Report | None, caller: Caller
+    ) -> None:
+        self._config, self._caller = config, caller
+        self._new_options = partial(Options, config, credentials, instance)
+        self._options = self._new_options({})
+        self._importer = Importer(offered_modules(self._options.credentials))
+        self._worklists = Worklists(config, self._options, caller)
+        traits = config.traits
+        self._moments = _OF_ALL | (_OF_POLLS if traits.polls else _OF_CONSUMERS if traits.consumes else {})
+        self._entry_points: dict[Hook, str] = {}
+
+    def load(self, line: PluginLine) -> list[Hook]:
+        assert line.path
+        assert line.callback
+        try:
+            module = self._importer.load(line.callback, line.path, line.source)
+            owner = class_in(module, line.callback.class_name)(self._new_options(line.options_above))
+            self._refuse_what_cannot_run(owner)
+        except (Exception, SystemExit) as error:
+            raise ConfigError(f"{line.origin}: cannot load the callback {describe_failure(error, line.path)}") from None
+        if unused := [name for name in _NEVER_CALLED if hasattr(owner, name)]:
+            log.warning("%s: %s of %s is never called here", line.origin, " and ".join(unused), line.callback.module)
+        calls = {name: getattr(owner, name) for name in self._moments if callable(getattr(owner, name, None))}
+        if "after_accept" in calls:  # which may have said where the file is to be announced
+            calls.setdefault("after_work", _nothing)
+        if isinstance(owner, bases.Poll) and "poll" not in calls and self._config.traits.polls:
+            calls["on_html_page"] = partial(self._entries_on, owner)
+        return [self._hook(name, call, line.path, line.callback.class_name) for name, call in calls.items()]
+
+    def finish_loading(self) -> None:
+        """Each callback had all its options when it was made."""
+
+    def screen(self, hooks: Sequence[Hook], listing: Listing, directory_url: str, now: float) -> Screened:
+        raise AssertionError("no callback is an on_line hook")
+
+    def read_page(self, hooks: Sequence[Hook], page: Page, found: Listing, now: float) -> Listing | None:
+        given = self._caller.call(hooks[-1], (page, found))
+        assert isinstance(given, Listing)
+        return given
+
+    def poll(self, hook: Hook, post: Post) -> None:
+        """As in sr3, every callback that finds files is asked."""
+        for each, name in self._entry_points.items():
+            if each.name == "do_poll":
+                found = self._caller.call(each, self._options.batch)
+                self._post_all(each, found[1] if isinstance(found, tuple) else found, post, name == "gather")
+
+    def filter(self, moment: str, hooks: Sequence[Hook], files: Sequence[HookFile]) -> None:
+        stages = [(stage, [hook for hook in hooks if self._entry_points[hook] == stage]) for stage in STAGES]
+        for file in files:
+            try:
+                if moment == "do_send":
+                    self._send(hooks[0], file)
+                for stage, its_hooks in stages:
+                    if its_hooks:
+                        with self._blaming(its_hooks[-1]):
+                            self._worklists.run(stage, its_hooks, file)
+            except (Vetoed, Postponed, PluginError) as refusal:
+                file.refusal = refusal
+
+    def name_file(self, hook: Hook, announcement: Announcement, name: str) -> str:
+        given = self._caller.call(hook, self._worklists.show(HookFile(announcement, name), "after_accept")[0])
+        if not isinstance(given, str) or not given:
+            raise PluginError(f"plugin {hook.plugin} failed in destfn: it returned {given!r}, and not a name")
+        return given
+
+    def download(self, hook: Hook, file: HookFile, temporary: str) -> tuple[bool | None, str]:
+        """It writes under the file's own name, which it may read, in a folder where no half file is taken for whole."""
+        assert file.target
+        (directory, name), folder = os.path.split(file.target), f"{temporary}-callback"
+        message, shown = self._worklists.show(file, "after_accept")
+        message.update(new_dir=folder, new_inflight_path=name, new_path=f"{folder}/{name}")
+        shutil.rmtree(folder, ignore_errors=True)
+        os.mkdir(folder)
+        try:
+            with beside(message["new_path"]), self._blaming(hook):
+                if not all(self._caller.call(each, message) for each in self._entry_points if each.name == hook.name):
+                    return False, temporary
+                self._worklists.take(file, shown, message)
+            if not os.path.isfile(file.target):
+                raise PluginError(f"plugin {hook.plugin} failed in download: it did not write new_file in new_dir")
+            shutil.move(file.target, temporary)
+            file.target = file.target.replace(folder, directory, 1)
+            self._worklists.keep(file, message, {})
+            for other in os.listdir(folder):  # it meant them to be beside the file
+                os.replace(f"{folder}/{other}", f"{directory}/{other}")
+            return True, temporary
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def notify(self, hook: Hook, details: Mapping[str, object]) -> bool:
+        self._caller.call(hook, None)
+        return True
+
+    def _send(self, hook: Hook, file: HookFile) -> None:
+        """The target is the remote path. Below 0, the failure is for good."""
+        sent = self._caller.call(hook, self._worklists.show(file, "after_accept")[0])
+        if isinstance(sent, int) and sent < 0:
+            raise Vetoed(hook.plugin)
+        if not sent:
+            raise PluginError(f"plugin {hook.plugin} failed in send: it returned {sent}")
+
+    def _hook(self, name: str, call: Callable[..., object], path: str, class_name: str) -> Hook:
+        with_argument = call if name in (*_WITH_AN_ARGUMENT, "on_html_page") else lambda _: call()
+        hook = Hook(self._moments.get(name, name), path, with_argument, self, (EVERY_SCHEME,), class_name=class_name)
+        self._entry_points[hook] = name
+        return hook
+
+    def _refuse_what_cannot_run(self, owner: object) -> None:
+        if hasattr(owner, "gather") and not self._config.traits.polls:
+            raise TypeError("`gather` is called only in a poll; announce with one, and subscribe to that")
+        if isinstance(owner, bases.Poll) and (names := [n for n in bases.LISTING_METHODS if hasattr(owner, n)]):
+            raise TypeError(f"it replaces {names[0]} of sr3's own listing, which does not run here")
+
+    def _entries_on(self, owner: bases.Poll, given: tuple[Page, Listing]) -> Listing:
+        page, found = given
+        if all(getattr(type(owner), name) is getattr(bases.Poll, name) for name in bases.PAGE_METHODS):
+            return found
+        owner.found = {entry.name: entry for entry in found.entries}
+        entries = owner.on_html_page(page.body.decode(self._config.settings.encoding, "surrogateescape"))
+        return collect([bases.entry_of(*item) for item in entries.items()])
+
+    def _post_all(self, hook: Hook, messages: Any, post: Post, is_gathered: bool) -> None:
+        """One bad message fails the pass, but only after the others are posted."""
+        now, failure = time.time(), None
+        rules = PostRules(self._config.rules, now)
+        with self._blaming(hook):
+            messages = [message for message in messages or () if message is not None]
+        for message in messages:
+            try:
+                with self._blaming(hook):
+                    file = read(to_send(message) | {"baseUrl": message.get("post_baseUrl") or message["baseUrl"]})
+            except PluginError as error:
+                failure = error
+                continue
+            # A gather says that something has happened. With no fact to tell versions apart, each time is news.
+            has_facts = file.mtime or file.size or (file.checksum and file.checksum.method in DIGESTS)
+            file = file._replace(published=file.published if is_gathered and not has_facts else None)
+            if self._is_of_age(file, now) and (chosen := rules.chosen(file)):
+                post(chosen)
+        if failure:
+            raise failure
+
+    def _is_of_age(self, file: Announcement, now: float) -> bool:
+        settings = self._config.settings
+        if not file.mtime:
+            return True
+        is_too_young = settings.file_age_min and now - file.mtime < settings.file_age_min
+        return not is_too_young and now - file.mtime <= (settings.file_age_max or now)
+
+    @contextmanager
+    def _blaming(self, hook: Hook) -> Iterator[None]:
+        try:
+            yield
+        except FLAWS as flaw:
+            problem = ValueError(f"it left a message that is not valid: {type(flaw).__name__}: {flaw}")
+            raise self._caller.failure(hook, problem) from None
+
+
+def _nothing(_worklist: object) -> None:
+    pass
