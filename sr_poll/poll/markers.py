@@ -33,7 +33,7 @@ class Ruling(NamedTuple):
 class Markers:
     def __init__(self, pattern: str, settle_max: float) -> None:
         self._pattern, self._settle_max = pattern, settle_max
-        self._is_shared = not _FIELD.search(pattern)
+        self._is_shared = "${name}" not in pattern  # `a.done` may be about `a.idx`, while `a.nc` is still written
         self._any_marker = re.compile(".+".join(map(re.escape, _FIELD.split(pattern))), re.DOTALL)
 
     def name_for(self, name: str) -> str:
@@ -97,7 +97,7 @@ class Markers:
             if order is Order.LATER and not was_spent:
                 return Ruling(whole=is_another and not self._is_shared, marker=stamp)
             if order is Order.SAME_SECOND and not was_spent:
-                return Ruling(whole=known is None and not self._is_shared, marker=stamp)
+                return Ruling(marker=stamp)  # it may have been made just before the upload began
             if order is Order.UNKNOWN and (is_another or sighting.unmarked):
                 return Ruling(marker=stamp)
             why = "is older than it" if order is Order.OLDER else "may be from its last version"

@@ -97,8 +97,9 @@ class Questions:
             return WeighedAnswer(
                 Worth.AT_ODDS, trouble=None if answer.kind == "dir" else "a web page came in its place"
             )
-        if self._may_be_an_error(entry, answer):
-            return WeighedAnswer(Worth.AT_ODDS)
+        may_be_an_error = self._may_be_an_error(entry, answer)
+        if may_be_an_error and entry.mtime is not None and self._rechecks.seen_shift is not None:
+            return WeighedAnswer(Worth.AT_ODDS)  # this server dates its files
         if known and self._reader.address.on_the_web and self._is_stale(entry, known, answer):
             return WeighedAnswer(Worth.STALE, answer)
         if self._is_dated_by_the_clock(entry, answer):
@@ -106,13 +107,12 @@ class Questions:
         if not change.agrees(entry, answer):
             return WeighedAnswer(Worth.AT_ODDS, answer)
         self._rechecks.learn(entry, answer)
-        return WeighedAnswer(Worth.AGREES, answer)
+        return WeighedAnswer(Worth.AGREES, answer._replace(size_exact=False) if may_be_an_error else answer)
 
     def _may_be_an_error(self, entry: Entry, answer: Entry) -> bool:
-        """A few words fit a rounded `1K`. What gives them away is having no time, on a server that dates its files."""
-        if not self._reader.address.on_the_web or entry.mtime is None or entry.size_exact:
-            return False
-        return answer.mtime is None and self._rechecks.seen_shift is not None and (answer.size or 0) <= SHORT_ERROR
+        """A few words with no time fit a rounded `1K`, or no size at all."""
+        is_short = answer.mtime is None and (answer.size or 0) <= SHORT_ERROR
+        return is_short and self._reader.address.on_the_web and not entry.size_exact
 
     def _is_dated_by_the_clock(self, entry: Entry, answer: Entry) -> bool:
         """As by a script, or by Apache for a file from the future. Such a time moves while the file does not."""

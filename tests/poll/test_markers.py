@@ -66,10 +66,16 @@ def test_a_marker_that_is_dated_ahead_is_spent_once_it_has_released_a_version(so
 
 
 @only("file")
-def test_a_shared_marker_of_the_same_second_releases_but_proves_nothing(source, passes):
-    write(source, "a", 0)
-    write(source, "DONE", 0)
-    assert announced(passes("done_file DONE", "reject DONE", "accept .*")) == [("a", 4, False)]
+@pytest.mark.parametrize(
+    ("pattern", "marker", "second"),
+    [("DONE", "DONE", 0), ("${name}.done", "a.nc.done", 0), ("${stem}.done", "a.done", 5)],
+)
+def test_a_marker_that_is_shared_or_of_the_same_second_releases_but_proves_nothing(
+    source, passes, pattern, marker, second
+):
+    write(source, "a.nc", 0)
+    write(source, marker, second)
+    assert announced(passes(f"done_file {pattern}", r"accept .*\.nc$")) == [("a.nc", 4, False)]
 
 
 @only("sftp")

@@ -97,6 +97,41 @@ def test_a_few_words_that_answer_the_poller_too_are_not_the_file(chain, tmp_path
     assert tree(tmp_path / "in") == dict.fromkeys(("a.grib2", "b.grib2"), DATA[:1009])
 
 
+@pytest.mark.parametrize(
+    ("name", "shown", "size", "error"),
+    [
+        ("a.txt", "1M", 1_400_000, (b"busy", {})),
+        ("a.txt", "1.0M", 1 << 20, (b"busy", {"Last_Modified": formatdate(THEN - DAY - 100, usegmt=True)})),
+        ("a.grib2", "1K", 1009, (b"busy", {})),
+        ("a.json", "1K", 1009, (b'{"error": 429}', {})),
+        ("a.csv", "-", 1009, (b"Sorry: too many requests", {})),
+    ],
+)
+def test_a_few_words_are_not_the_file_on_a_server_that_has_only_ever_said_them(
+    chain, tmp_path, name, shown, size, error
+):
+    with Partner(name, shown) as partner:
+        partner.data, partner.errs_to_head, partner.instead = (DATA * 28)[:size], True, error
+        poll, fetch = chain(partner)
+        poll.run("once")
+        fetch.run("once", expect=1)
+        assert not tree(tmp_path / "in")
+        partner.instead = None
+        fetch.run("once")
+    assert tree(tmp_path / "in") == {name: partner.data}
+
+
+@pytest.mark.parametrize(("shown", "dated"), [("1K", False), ("1M", True)])
+def test_a_short_file_arrives_though_its_size_is_rounded_up(chain, tmp_path, shown, dated):
+    with Partner("a.txt", shown) as partner:
+        partner.data, partner.errs_to_head = b"NIL=", True
+        partner.instead = None if dated else (partner.data, {})
+        poll, fetch = chain(partner)
+        poll.run("once")
+        fetch.run("once")
+    assert tree(tmp_path / "in") == {"a.txt": b"NIL="}
+
+
 def test_a_short_reply_of_another_time_is_doubted_where_the_index_has_no_sizes():
     busy = download(Listed(mtime=THEN, precision=MINUTE), 17, THEN + DAY + 100)
     assert agreement.disagreement(busy)
@@ -123,11 +158,11 @@ def test_a_mirror_that_has_half_of_a_rewrite_is_waited_for(source, source_server
 @pytest.mark.parametrize(("name", "stored"), [("a.grib2", False), ("CYUL_0600", False), ("report.html", True)])
 def test_where_nothing_is_known_a_page_needs_the_name_of_one(chain, tmp_path, name, stored):
     with Partner(name, size="") as partner:
-        partner.instead = PAGE, {"Content_Type": "text/html"}
+        partner.instead = PAGE.replace(b"Too many requests", b"Welcome"), {"Content_Type": "text/html"}
         poll, fetch = chain(partner)
         poll.run("once")
         fetch.run("once", expect=int(not stored))
-    assert tree(tmp_path / "in") == ({name: PAGE} if stored else {})
+    assert tree(tmp_path / "in") == ({name: partner.instead[0]} if stored else {})
 
 
 def test_accept_size_wrong_stores_what_comes(chain, tmp_path):

@@ -32,6 +32,13 @@ _TEXT = re.compile(rb"[^\x00-\x08\x0e-\x1f]+")
 _BINARY_NAME = re.compile(
     r"\.(gri?b2?|nc4?|bufr4?|h5|hdf[45]?|gz|tgz|bz2|xz|z|zip|zst|tar|png|jpe?g|gif|tiff?|pdf|bin)$", re.IGNORECASE
 )
+_REFUSAL = re.compile(
+    rb"too many requests|rate.?limit|slow down|try again|quota exceeded|(service|temporarily) unavailable|access denied"
+    rb"|internal server error|bad gateway|gateway time|^\W*(\d{3}\W+)?(error|forbidden|unauthori[sz]ed|not found)\b",
+    re.IGNORECASE,
+)
+LONGEST_REFUSAL = 512
+NEVER_SHORT = 1 << 19  # some servers show any short file as `1K`, but hardly as `1M`
 
 
 class Age(Enum):
@@ -48,6 +55,7 @@ class Fetched(NamedTuple):
     fetched: Entry
     is_page: bool  # a web page, under a name that is not one's
     is_notice: bool = False  # other text that may well be an error, as JSON is under the name `a.nc`
+    is_refusal: bool = False  # short text with no time, which its name or its words give away
 
     @property
     def expected(self) -> Listed:
@@ -66,6 +74,11 @@ class Fetched(NamedTuple):
     @property
     def may_be_an_error(self) -> bool:
         return self.is_from_the_web and (self.is_page or self.is_notice or (self.fetched.size or 0) <= SHORT_ERROR)
+
+    def is_unlike(self, size: int | None) -> bool:
+        """Whether it needs more than fitting this rounded size, as anything up to 2 MiB fits `1M`."""
+        is_far_short = self.is_from_the_web and (self.fetched.size or 0) <= SHORT_ERROR and (size or 0) >= NEVER_SHORT
+        return self.is_page or self.is_refusal or is_far_short
 
     @property
     def age(self) -> Age:
@@ -100,6 +113,12 @@ def is_notice(name: str, start: bytes, media_type: str | None) -> bool:
     return is_called_text or start.lstrip().startswith((b"{", b"[", b"<"))
 
 
+def is_refusal(name: str, start: bytes, fetched: Entry) -> bool:
+    if fetched.mtime is not None or (fetched.size or 0) > LONGEST_REFUSAL or not _TEXT.fullmatch(start):
+        return False
+    return bool(_BINARY_NAME.search(name) or _REFUSAL.search(start))
+
+
 def is_plainly_the_file(announcement: Announcement, fetched: Entry) -> bool:
     """The usual case, decided quickly: it has the announced size and time."""
     listed = announcement.listed
@@ -126,6 +145,8 @@ def disagreement(download: Fetched) -> str | None:
         return f"{size:,} bytes came with another time than the announced one, perhaps an error"
     if download.is_page:
         return "a web page came, perhaps an error or a login"
+    if download.is_unlike(expected.size):
+        return f"only {size:,} bytes came, perhaps an error"
     if download.may_be_an_error and expected.mtime is not None and fetched.mtime is None:
         return f"{size:,} bytes came with no time, perhaps an error"
     return None
@@ -160,7 +181,7 @@ def is_borne_out(download: Fetched, listed: Entry | None) -> bool:
     if listed.size_exact or not download.may_be_an_error:
         return True
     if listed.mtime is None or fetched.mtime is None:
-        return not download.is_page and download.expected.mtime is None
+        return not download.is_unlike(listed.size) and download.expected.mtime is None
     return _is_within(fetched.mtime, listed.mtime, listed.precision, zone_known=False)
 
 

@@ -141,6 +141,10 @@ def _files_in(site: Site, directory: str) -> dict[str, Entry]:
 def _download(announcement: Announcement, fetched: Entry, partial: Partial) -> Fetched:
     download = Fetched(announcement, fetched, is_page=False)
     if download.expected.size != fetched.size and download.is_from_the_web:
-        what = posixpath.normpath(announcement.path), os.pread(partial.descriptor, START, 0), fetched.media_type
-        return download._replace(is_page=agreement.is_web_page(*what), is_notice=agreement.is_notice(*what))
+        name, start = posixpath.normpath(announcement.path), os.pread(partial.descriptor, START, 0)
+        return download._replace(
+            is_page=agreement.is_web_page(name, start, fetched.media_type),
+            is_notice=agreement.is_notice(name, start, fetched.media_type),
+            is_refusal=agreement.is_refusal(name, start, fetched),
+        )
     return download
