@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from enum import Enum, auto
-from itertools import count
+from typing import NamedTuple
 
 from sr_poll.errors import Error, LockError
 from sr_poll.lease import Lease
@@ -37,11 +37,15 @@ class NameInUse(NotMoved):
 
 
 class Older(Enum):
-    """What becomes of a file whose name a newer one wants."""
-
     STAYS = auto()
     GOES = auto()
-    IS_KEPT = auto()  # as NAME.~1~
+
+
+class KeptAs(NamedTuple):
+    path: str
+
+
+Fate = Older | KeptAs  # of a file whose name a newer one wants
 
 
 def is_being_displaced(path: str) -> bool:
@@ -59,7 +63,7 @@ def hand_over(
     claims: Claims,
     may_go: Callable[[], bool] = lambda: True,
     patience: float = 0,
-    judge: Callable[[str], Older] = lambda _: Older.STAYS,
+    judge: Callable[[str], Fate] = lambda _: Older.STAYS,
     is_idle: Callable[[str], bool] = lambda _: False,
 ) -> str:
     """Returns its new path. `may_go` is asked at the last moment.
@@ -92,7 +96,7 @@ def hand_over(
 
 
 def _move(
-    source: str, target: str, hold: Lease, seconds: float, may_go: Callable[[], bool], judge: Callable[[str], Older]
+    source: str, target: str, hold: Lease, seconds: float, may_go: Callable[[], bool], judge: Callable[[str], Fate]
 ) -> None:
     """Writers and subscribers take no lease, so what was moved is checked afterwards too."""
     before, identity = look(source), _identity(source)
@@ -143,7 +147,7 @@ def _identity(path: str) -> tuple[int, ...]:
     return status.st_size, status.st_mtime_ns, *((status.st_ino, status.st_nlink) if is_local(status.st_dev) else ())
 
 
-def _put_in_place(copy: str, target: str, older: Older | None) -> None:
+def _put_in_place(copy: str, target: str, older: Fate | None) -> None:
     if older is None:
         _rename_unless_there(copy, target)
     elif os.path.isdir(target):
@@ -152,8 +156,10 @@ def _put_in_place(copy: str, target: str, older: Older | None) -> None:
     elif older is Older.GOES:
         os.replace(copy, target)
     else:
-        kept = next(path for number in count(1) if not os.path.lexists(path := f"{target}.~{number}~"))
-        os.link(target, kept)
+        assert isinstance(older, KeptAs)
+        os.makedirs(os.path.dirname(older.path), exist_ok=True)
+        os.link(target, older.path)
+        sync_path(os.path.dirname(older.path))
         os.replace(copy, target)
 
 

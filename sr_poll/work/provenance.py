@@ -5,6 +5,7 @@ import stat
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain, count
 
 from sr_poll.config.programs import CONSUMERS, PROCESSORS
 from sr_poll.store.database import Database
@@ -14,7 +15,7 @@ from sr_poll.store.other_states import OtherStates
 from sr_poll.store.receipts import Receipt, Receipts
 from sr_poll.system.files import Stamp
 from sr_poll.watch.stamps import SAMPLE, contents, look, sample
-from sr_poll.work.move import Older
+from sr_poll.work.move import Fate, KeptAs, Older
 from sr_poll.work.plan import unchanged
 
 RETRY_MARGIN = 2  # seconds before a retry in which its file is left alone
@@ -49,19 +50,21 @@ class Provenance:
         newest = max(receipts, key=lambda receipt: receipt.at, default=None)
         return newest if newest and newest.holds_a_file else None
 
-    def judge(self, source: str, origin: ChainOrigin, target: str) -> Older:
+    def judge(self, source: str, origin: ChainOrigin, target: str) -> Fate:
         """What becomes of `target`, if `source` is to have its name."""
         stamp = look(target)
         older = stamp and self._delivered(target, version(stamp, sample(target, stamp)))
         if not (stamp and older):
             return Older.STAYS
         if origin.source and older.source:
-            return Older.GOES if origin.follows(older) else Older.STAYS
+            if origin.follows(older):
+                return Older.GOES
+            return _kept(target, older.source) if origin.at > older.at and not stamp.is_directory else Older.STAYS
         if origin.path == older.path and _is_part_of(target, source):
             return Older.GOES
         # It may be a correction, the next day's file, or what was appended after the first part had left.
         if origin.follows(older) and not stamp.is_directory and self._is_processed(target, stamp):
-            return Older.IS_KEPT
+            return _kept(target)
         return Older.STAYS
 
     def awaits_retry(self, path: str) -> bool:
@@ -93,6 +96,24 @@ class Provenance:
                 return receipt
         named = receipts.named(os.path.basename(path), most=5)
         return next((receipt for receipt in named if real_path(receipt.target) == path), None)
+
+
+def _kept(target: str, source: str = "") -> KeptAs:
+    """Under its remote path, as a subscriber would keep it, so that the next stage still knows it by its name."""
+    directory, name = os.path.split(target)
+    server, _, remote = source.partition("://")[2].partition("/")
+    below = (os.path.dirname(remote), os.path.join(server.rpartition("@")[2].strip("."), os.path.dirname(remote)))
+    numbered = (f"{target}.~{number}~" for number in count(1))
+    paths = chain((os.path.join(directory, each, name) for each in below), numbered)
+    return KeptAs(next(path for path in paths if _is_free(path)))
+
+
+def _is_free(path: str) -> bool:
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
 
 
 def _next_job(database: Database, path: str) -> Job | None:

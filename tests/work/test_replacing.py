@@ -8,8 +8,10 @@ import pytest
 
 from sr_poll.store.database import Database
 from sr_poll.system import places
+from tests.rig.commands import tree
 
 TODAY, TOMORROW = "http://host/20270102/a", "http://host/20270103/a"
+KEPT = "20270102/a"
 READ = 'cat "$1" >> seen; echo >> seen'
 
 
@@ -38,14 +40,24 @@ def test_a_newer_version_replaces_the_older_through_a_chain(stages, out, newer):
 
 
 @pytest.mark.parametrize("second", ["other", "one-and-more"])
-def test_another_file_of_the_same_name_waits_at_any_stage(stages, out, second):
+def test_another_file_takes_the_name_at_any_stage_and_the_older_is_kept(stages, out, second):
     end = stages.folder("end")
     configs = stages.config(move_to=out), stages.config(name="second", watch=[out], move_to=end)
-    stages.download(stages.inbox / "a", "one", TODAY)
-    assert all(map(stages.once, configs))
-    stages.download(stages.inbox / "a", second, TOMORROW)
-    assert list(map(stages.once, configs)) == [True, False]
-    assert (held(out), held(end)) == ({"a": second}, {"a": "one"})
+    for content, url in (("one", TODAY), (second, TOMORROW)):
+        stages.download(stages.inbox / "a", content, url)
+        assert all(map(stages.once, configs))
+    assert (tree(out), tree(end)) == ({}, {"a": second.encode(), KEPT: b"one"})
+
+
+@pytest.mark.parametrize("keeps_up", [True, False])
+def test_the_next_stage_processes_each_days_file_once(stages, out, keeps_up):
+    first = stages.config(move_to=out)
+    second = stages.config(stages.script("two", READ, files="a"), name="second", watch=[out])
+    for content, url in (("one", TODAY), ("two", TOMORROW)):
+        stages.download(stages.inbox / "a", content, url)
+        assert stages.once(first) and (not keeps_up or stages.once(second))
+    assert stages.once(second)
+    assert (tree(out), sorted(seen(stages))) == ({"a": b"two", KEPT: b"one"}, ["one", "two"])
 
 
 @pytest.mark.parametrize("theirs", ["", "half", "other"])
