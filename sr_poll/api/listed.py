@@ -15,7 +15,7 @@ from sr_poll.config.credentials import Credentials
 from sr_poll.config.lines import COMMAND_LINE, blaming
 from sr_poll.config.load import load
 from sr_poll.config.model import Config, Rule
-from sr_poll.errors import ConfigError, Error, PluginError, Postponed, RemoteError, Vetoed
+from sr_poll.errors import ConfigError, Error, Missing, PluginError, Postponed, RemoteError, Vetoed
 from sr_poll.hooks import Hooks
 from sr_poll.identity import identity_of, version_of
 from sr_poll.model import Announcement, Message
@@ -66,7 +66,7 @@ def listed_files(name: str, flags: Sequence[tuple[str, str]], feed: str | None) 
                 state, downloads = shared_state(member), Downloads(_as_subscriber(member, for_downloads), found.hooks)
                 with state.held(), downloads.parts.held():
                     for file, announcement in found.files:
-                        download = partial(_download, state, downloads, file.turn, announcement)
+                        download = partial(_download, state, downloads, file, announcement)
                         yield File(announcement, member.feed, download, partial(_confirm, state, file))
     raise_any(errors)
 
@@ -157,15 +157,19 @@ def _waiting(context: Context, errors: list[Error]) -> Iterator[tuple[Pending, A
 
 
 def _download(
-    state: Shared[Database], downloads: Downloads, turn: int, announcement: Announcement, directory: str | None
+    state: Shared[Database], downloads: Downloads, file: Pending, announcement: Announcement, directory: str | None
 ) -> str:
     task = Task(Message("", "", b""), time.time(), announcement=announcement, source=identity_of(announcement))
     task.remote_path, task.version = clean(announcement.path), version_of(announcement)
     with state.held() as database:
         try:
             return downloads.download(task, directory or os.getcwd(), History(database))
-        except (Error, OSError):
-            Facts(database).set(FAILED_TURN, turn)
+        except (Error, OSError) as error:
+            Facts(database).set(FAILED_TURN, file.turn)
+            # No pass comes to its directory any more, so none would find it gone.
+            directory, _, name = file.path.rpartition("/")
+            if isinstance(error, Missing) and not Record(database).directories().get(directory):
+                Record(database).mark_gone(directory, [name], time.time())
             raise
 
 

@@ -13,6 +13,7 @@ from sr_poll.config.programs import PROGRAMS
 from sr_poll.errors import ConfigError
 from sr_poll.operations.status import abandoned_names, known_names
 from sr_poll.system import places
+from sr_poll.system.pidfile import Pidfile
 
 
 class ConfigRef(NamedTuple):
@@ -85,6 +86,8 @@ def _all(programs: Sequence[str], action: Action) -> list[ConfigRef]:
     found = []
     for program in programs:
         names = known_names(program) if action.by_state else search.config_names(program)
+        if not (action.by_state or action.reads_only or action.without_broker):  # it would take a script's files
+            names = [name for name in names if not Pidfile(places.state_dir(program, name)).was_borrowed()]
         abandoned = abandoned_names(program) if action.with_abandoned else []
         found += [ConfigRef(program, each, named=False) for each in sorted({*names, *abandoned})]
     if not found and not action.by_state:

@@ -48,6 +48,12 @@ class Pidfile:
             fcntl.flock(lock, fcntl.LOCK_UN)  # that program may have forked meanwhile
             os.close(lock)
 
+    def was_borrowed(self) -> bool:
+        """By whoever held it last."""
+        with suppress(OSError):
+            return self._pid_file.read_text().startswith(BORROWER)
+        return False
+
     def pid(self) -> int | None:
         """None if it is stopped."""
         try:

@@ -11,7 +11,7 @@ from datetime import timedelta
 import pytest
 
 from sr_poll import api
-from tests.rig.commands import Program, put, tree
+from tests.rig.commands import Program, put, run, tree
 from tests.rig.faulty_sources import Web, index
 from tests.rig.processes import free_port
 
@@ -231,6 +231,25 @@ def test_a_file_that_has_gone_stops_coming(radar, remote, data):
         gone.download(data)
     assert finish() == ["b"]
     moved.rename(path)
+    assert finish() == ["a"]
+
+
+def test_a_file_whose_directory_has_gone_stops_coming(radar, remote, data):
+    path = put(remote, "below/a")
+    assert [file.name for file in api.new_files("radar")] == ["a"]
+    path.unlink()
+    path.parent.rmdir()
+    (gone,) = api.new_files("radar")
+    with pytest.raises(api.Missing):
+        gone.download(data)
+    assert finish() == []
+
+
+def test_a_config_that_a_script_uses_is_not_one_of_all(radar, remote):
+    put(remote, "a")
+    Program("poll", "other", "outlet url", f"destination file:{remote}")
+    assert len(list(api.new_files("radar"))) == 1
+    assert run("sr", "once", "poll").stdout.count("/a\n") == 1
     assert finish() == ["a"]
 
 
