@@ -8,7 +8,7 @@ from typing import Any
 from sr_poll.config import patterns, values
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config, Directory, Rule, Step
-from sr_poll.config.settings import FIELDS, Setting
+from sr_poll.config.settings import FIELDS, Setting, declared
 from sr_poll.config.urls import split_url, without_password, without_passwords
 from sr_poll.errors import ConfigError
 
@@ -19,6 +19,8 @@ _WRITTEN_AS = {
     "post_broker": ("broker", "feeder"),
     "post_exchange": ("post_exchange_suffix",),
     "post_format": ("post_topic_prefix",),
+    "sleep": ("scheduled_interval",),
+    "schedule": ("scheduled_hour", "scheduled_minute", "scheduled_time"),
 }
 _WRITTEN_IN_A_POLL_AS = {
     "broker": ("post_broker",),
@@ -40,11 +42,12 @@ def describe(config: Config, now: float) -> dict[str, Any]:
 
 
 def _described(config: Config, now: float) -> dict[str, Any]:
+    offered = {each.name for each in declared(config.program, config.dialect.name) if not each.sets}
     return {
         "program": config.program,
         "name": config.label,
         "path": config.path,
-        "settings": {each.name: _setting(config, each) for each in FIELDS if config.program in each.programs},
+        "settings": {each.name: _setting(config, each) for each in FIELDS if each.name in offered},
         "directories": [_directory(directory, now) for directory in config.directories],
         "rules": [_rule(rule, now) for rule in config.rules],
         "bindings": [binding._asdict() for binding in config.bindings],

@@ -1,5 +1,6 @@
 """The one table of dialects: whose meaning a config's words have. Nothing else tests a dialect's name."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,22 @@ class Dialect(NamedTuple):
 
     name: str
     folder: str  # beneath ~/.config
+    shared_files: tuple[str, ...]  # what each config starts from, in order
+    variables: Mapping[str, str]  # its own, each as a text that may hold other variables
+    # Reading
+    is_lenient: bool = False  # an unknown option, or a word left over, gets a notice and is not refused
+    is_strictly_ordered: bool = False  # an option never holds for a rule or a subtopic above it
+    capitals_name_options: bool = False  # ${EXCHANGE} is ${exchange}
+    has_local_dates: bool = False  # and not UTC
+    # Rules
+    rules_see_names: bool = True  # as well as URLs
+    rules_follow_directories: bool = True  # or else each holds for all that a poll lists
+    takes_paths_literally: bool = False  # in `strip`, `flatten` and ${BUPL}; and `base_dir` is stripped too
+    # Brokers
+    has_user_exchanges: bool = False  # one reads xs_USER by default, and MQTT topics always start with the exchange
+    posts_as_written: bool = False  # a consumer announces if it has a `post_broker`, and nothing is guessed of that
+    headers_replace: bool = False  # `header` beats what a message has
+    # Plugins
     has_callbacks: bool = False  # a DESTFNSCRIPT names one, and so may the name of a plugin that is not there
 
     @property
@@ -27,8 +44,24 @@ class Dialect(NamedTuple):
         return path.is_relative_to(self.root) or path.is_relative_to(self.site_root)
 
 
-V2 = Dialect("v2", "sarra")
-SR3 = Dialect("sr3", "sr3", has_callbacks=True)
+V2 = Dialect("v2", "sarra", ("default", "admin", "{program}"), {"PROGRAM": "sr_${COMPONENT}"})
+SR3 = Dialect(
+    "sr3",
+    "sr3",
+    ("admin", "default"),
+    {"PROGRAM": "${COMPONENT}", "INSTANCE": "01", "baseUrlPath": "${BUP}", "baseUrlPathLast": "${BUPL}"},
+    is_lenient=True,
+    is_strictly_ordered=True,
+    capitals_name_options=True,
+    has_local_dates=True,
+    rules_see_names=False,
+    rules_follow_directories=False,
+    takes_paths_literally=True,
+    has_user_exchanges=True,
+    posts_as_written=True,
+    headers_replace=True,
+    has_callbacks=True,
+)
 DIALECTS = {dialect.name: dialect for dialect in (V2, SR3)}
 
 

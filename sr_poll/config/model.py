@@ -35,6 +35,8 @@ class Rule:
     mirror: bool | None = None  # None: never set
     strip: int | re.Pattern[str] = 0
     flatten: str = "/"
+    sees_names: bool = True  # a pattern with no slash is tried on the bare name too
+    first_group: int = 0  # the number that `directory` has for it
 
     def __str__(self) -> str:
         return f"{'accept' if self.accept else 'reject'} {self.pattern} ({self.origin})"
@@ -137,7 +139,7 @@ class Config:
     @property
     def relays(self) -> bool:
         """Whether it announces what it downloads."""
-        return self.traits.relays or (self.traits.consumes and bool(self.settings.post_broker))
+        return self.traits.consumes and bool(self.settings.post_broker)
 
     @property
     def label(self) -> str:

@@ -1,4 +1,4 @@
-"""The `${...}` and `$<...>` patterns of directories, rules and names. Dates are UTC."""
+"""The `${...}` and `$<...>` patterns of directories, rules and names. Dates are UTC, unless `%L` starts them."""
 
 import re
 import time
@@ -18,9 +18,12 @@ _UNCLOSED = re.compile(r"(?<!\\)\$[{<]")
 _DATE_FIELDS = {"YYYY": "%Y", "MM": "%m", "DD": "%d", "HH": "%H", "JJJ": "%j"}
 _RECEPTION_FIELDS = {"RYYYY": "%Y", "RMM": "%m", "RDD": "%d", "RHH": "%H", "RMN": "%M", "RSS": "%S"}
 _DATE_FIELD = re.compile("|".join(_DATE_FIELDS))
-_OFFSET = r"(?P<amount>[+-][0-9]{1,9}(?:\.[0-9]+)?)(?P<unit>[smhdwSMHDW])"
-_NAMED_DATE = re.compile(rf"(?P<fields>(?:{_DATE_FIELD.pattern})+)(?:{_OFFSET})?")
-_STRFTIME_DATE = re.compile(rf"(?:%o?{_OFFSET})?(?P<format>(?=%)(?:%-?[aAbBCdDeFgGhHIjmMpRsSTuUVwWyY%]|[ -$&-~])+)")
+_SPAN = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?)([smhdwSMHDW])")
+_OFFSET = rf"(?P<offset>[+-]?(?:{_SPAN.pattern})+)"
+_NAMED_DATE = re.compile(rf"(?P<fields>(?:{_DATE_FIELD.pattern})+)(?:(?=[+-]){_OFFSET})?")
+_STRFTIME_DATE = re.compile(
+    rf"(?:%L)?(?:%(?:o|(?=[+-])){_OFFSET})?(?P<format>(?=%)(?:%-?[aAbBCdDeFgGhHIjmMpRsSTuUVwWyY%]|[ -$&-~])+)"
+)
 _FINEST_UNITS = ((SECOND, "sST"), (MINUTE, "MR"), (HOUR, "HIp"))
 _LONGEST_OFFSET = 50 * 366 * DAY
 _BULLETIN = re.compile(r"(\w)(\w)(\w)(\w)(\w\w)_(\w{4})_(\d\d)(\d\d)(\d\d)(?:_([A-Z]{3})(?![A-Za-z0-9]))?", re.ASCII)
@@ -29,6 +32,7 @@ _BULLETIN = re.compile(r"(\w)(\w)(\w)(\w)(\w\w)_(\w{4})_(\d\d)(\d\d)(\d\d)(?:_([
 class _Date(NamedTuple):
     format: str
     offset: float = 0
+    is_local: bool = False
 
 
 def expand(
@@ -46,7 +50,8 @@ def expand(
         if date := _date(name):
             moment = instant + date.offset
             # The C library would work out %s in the local zone.
-            filled = time.strftime(date.format.replace("%s", str(int(moment))), time.gmtime(moment))
+            parts = time.localtime(moment) if date.is_local else time.gmtime(moment)
+            filled = time.strftime(date.format.replace("%s", str(int(moment))), parts)
         elif fields and name in fields:
             filled = fields[name]
         else:
@@ -77,6 +82,26 @@ def step(text: str) -> float | None:
 def offsets(text: str) -> list[float]:
     """The distinct offsets of the text's dates, in seconds, the earliest first."""
     return sorted({date.offset for date in _dates(text)})
+
+
+def phases(text: str, instant: float) -> set[float]:
+    """By how much the periods of the text's dates are ahead of those of UTC."""
+    return {date.offset + date.is_local * time.localtime(instant).tm_gmtoff for date in _dates(text)}
+
+
+def moved(text: str, offset: float, local: bool) -> str:
+    """With that offset for each date that has none, and in the host's zone if `local`. Reception times stay."""
+
+    def rewritten(pattern: re.Match[str]) -> str:
+        name = _name(pattern)
+        date = None if name in _RECEPTION_FIELDS else _date(name)
+        if not date or (date.offset and not name.startswith("%")):  # sr3 takes ${YYYYMMDD-1d} in UTC
+            return pattern[0]
+        seconds = date.offset or offset
+        zone, shift = "%L" if local or date.is_local else "", f"%o{seconds:+.0f}s" if seconds else ""
+        return f"${{{zone}{shift}{date.format}}}"
+
+    return _PATTERN.sub(rewritten, text) if offset or local else text
 
 
 def fixed_part(directory: str) -> str:
@@ -139,5 +164,7 @@ def _date(name: str) -> _Date | None:
         layout = found["format"]
     else:
         return None
-    offset = float(found["amount"]) * UNITS[found["unit"].lower()] if found["amount"] else 0
-    return _Date(layout, offset) if abs(offset) <= _LONGEST_OFFSET else None
+    written = found["offset"] or ""
+    span = sum(float(number) * UNITS[unit.lower()] for number, unit in _SPAN.findall(written))
+    offset = -span if written.startswith("-") else span
+    return _Date(layout, offset, name.startswith("%L")) if span <= _LONGEST_OFFSET else None

@@ -1,6 +1,6 @@
 """The reference page. `python -m sr_poll.config.reference > docs/settings.md` writes it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from sr_poll.config import vocabulary
 from sr_poll.config.programs import ALL, PROGRAMS
@@ -25,18 +25,29 @@ def page() -> str:
         sections += [f"## {_title(programs)}", _table(groups[programs])]
     hooks = (hook._replace(help=f"{hook.help} {_title(hook.programs)}.") for hook in HOOKS)
     sections += ["## Plugins", "Each names a plugin. `None` empties the hook's list.", _table(hooks)]
-    sections += ["## Sarracenia options that are ignored, with a notice", _names(vocabulary.IGNORED)]
-    refused = (f"| {_names(names.split())} | {reason} |" for names, reason in vocabulary.REFUSED.items())
-    sections += ["## Sarracenia options that are refused", "\n".join(["| Name | Why |", "|---|---|", *refused])]
-    return "\n\n".join([*sections, "So is a `parts` line that asks for partitioned files."]) + "\n"
+    sections += ["## Sarracenia options that are ignored, with a notice", _reasons(vocabulary.IGNORED)]
+    sections += ["## Sarracenia options that are refused", _reasons(vocabulary.REFUSED)]
+    return (
+        "\n\n".join(
+            [*sections, "So is a `parts` line that asks for partitioned files, and a `flowMain` of another program."]
+        )
+        + "\n"
+    )
 
 
 def _title(programs: tuple[str, ...]) -> str:
+    if not programs:
+        return "Only in sr3's dialect"
     return "All programs" if programs == ALL else ", ".join(f"sr_{program}" for program in programs)
 
 
 def _names(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
+
+
+def _reasons(table: Mapping[str, str]) -> str:
+    rows = (f"| {_names(vocabulary.names_of(key))} | {why or 'it has no bearing'} |" for key, why in table.items())
+    return "\n".join(["| Name | Why |", "|---|---|", *rows])
 
 
 def _table(settings: Iterable[Setting]) -> str:
@@ -50,6 +61,9 @@ def _table(settings: Iterable[Setting]) -> str:
 def _defaults(setting: Setting) -> str:
     programs = [each for each in PROGRAMS.values() if setting.name in each.defaults]
     own = [f"sr_{each.name} `{each.defaults[setting.name]}`" for each in programs]
+    for dialect, within, changes in setting.meanings:
+        if changes.get("default"):
+            own.append(f"{'' if within == ALL else f'{_title(within)} '}in {dialect} `{changes['default']}`")
     return "; ".join([f"`{setting.default}`", *own] if setting.default else own)
 
 

@@ -31,7 +31,7 @@ class Matcher:
         literals = [_literals(regex) if len(rules) > _FEW_RULES else set() for regex in regexes]
         sharers = Counter(text for texts in literals for text in texts)
         for position, (rule, regex, texts) in enumerate(zip(rules, regexes, literals, strict=True)):
-            compiled = _Compiled(position, rule, regex.match, "/" not in regex.pattern)
+            compiled = _Compiled(position, rule, regex.match, rule.sees_names and "/" not in regex.pattern)
             clue = min(texts, key=lambda text: (len(text) == 1, sharers[text], -len(text), text), default="")
             (by_clue.setdefault(clue, []) if clue else self._without_clue).append(compiled)
         self._find_clue = re.compile(_longest_of(by_clue)).search if by_clue else None

@@ -66,8 +66,8 @@ def find_config(program: str, name_or_path: str) -> Path:
 
 def shared_files(program: str, dialect: Dialect, place: Dialect) -> list[Path]:
     """What a config starts from: the files of its dialect, and then those of the folder that it is in."""
-    roots = dict.fromkeys((dialect.root, place.root))
-    return _existing(root / f"{name}.conf" for root in roots for name in ("default", "admin", program))
+    owners = (dialect,) if place == dialect else (dialect, place)
+    return _existing(own.root / f"{name.format(program=program)}.conf" for own in owners for name in own.shared_files)
 
 
 def find_include(name: str, program: str, beside: Path, dialect: Dialect) -> Path:

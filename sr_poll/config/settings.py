@@ -2,14 +2,24 @@
 
 # ruff: noqa: E501
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from sr_poll.config import sr3_words as words
 from sr_poll.config import values as v
-from sr_poll.config.dialects import DIALECTS
-from sr_poll.config.programs import ALL, BROKER_USERS, CONSUMERS, POLLERS, PROCESSORS, PROGRAMS, RELAYS
+from sr_poll.config.dialects import DIALECTS, SR3, V2
+from sr_poll.config.programs import ALL, BROKER_USERS, CONSUMERS, POLLERS, PROCESSORS, PROGRAMS, RELAYS, SUBSCRIBERS
+
+
+class Meaning(NamedTuple):
+    """How a setting differs in a dialect, for some programs."""
+
+    dialect: str
+    within: tuple[str, ...]
+    changes: Mapping[str, Any]  # to the fields of Setting
 
 
 class Setting(NamedTuple):
@@ -23,10 +33,41 @@ class Setting(NamedTuple):
     optional: bool = False  # `none` unsets it
     sets: str = ""  # the setting that this one is another way to write
     for_sites: bool = False  # it bears on how a source is reached or read
+    reword: Callable[[str], str] | None = None  # puts a dialect's value into our words
+    shared: bool = True  # default.conf and its kin may set it
+    meanings: tuple[Meaning, ...] = ()
 
     @property
     def is_flag(self) -> bool:
         return self.parse.__name__ in ("boolean", "switch")
+
+    def within(self, program: str, dialect: str) -> "Setting":
+        """With the default and the meaning that it has there."""
+        changes: dict[str, Any] = {"default": PROGRAMS[program].defaults.get(self.name, self.default)}
+        changes["reword"] = _REWORDED[dialect].get(self.parse)
+        for meaning in self.meanings:
+            if meaning.dialect == dialect and program in meaning.within:
+                changes |= meaning.changes
+        return self._replace(**changes)
+
+
+# How all values of a type are written.
+_REWORDED: Mapping[str, Mapping[Callable[[str], Any], Callable[[str], str]]] = {
+    V2.name: {},
+    SR3.name: {
+        **dict.fromkeys((v.duration, v.positive_duration, v.time_limit, v.duration_or_switch), words.duration),
+        **dict.fromkeys((v.count, v.positive_count, v.size, v.size_in_kibibytes, v.rate), words.amount),
+        **dict.fromkeys((v.word, v.path, v.url), words.none_if_off),
+        v.boolean: words.boolean,
+        v.broker_urls: words.broker,
+        v.checksum: words.checksum,
+        v.count_or_regex: words.strip,
+    },
+}
+
+
+def _sr3(within: tuple[str, ...] = ALL, /, **changes: Any) -> tuple[Meaning, ...]:
+    return (Meaning(SR3.name, within, changes),)
 
 
 def _declare(name: str, default: str | None, parse: Callable[[str], Any], programs: tuple[str, ...], help: str, synonyms: str = "", **traits: Any) -> Setting:  # fmt: skip
@@ -48,9 +89,9 @@ def _setting(default: str | None, parse: Callable[[str], Any], *details: Any, **
 class Settings:
     # All programs
     dialect: str = _setting("v2", v.choice(*DIALECTS), ALL, "Whose defaults and meanings the config has: `v2`, or `sr3`, which a config under `~/.config/sr3/` has unless written.")
-    timeout: float = _setting("60s", v.positive_duration, ALL, "Deadline of each network call. In sr_work, if written, also the default `timeout` of steps.", for_sites=True)
+    timeout: float = _setting("60s", v.positive_duration, ALL, "Deadline of each network call. In sr_work, if written, also the default `timeout` of steps.", for_sites=True, meanings=_sr3(default="5m", reword=words.timeout))
     heartbeat: float = _setting("5m", v.positive_duration, ALL, "Time between calls of the `on_heartbeat` hooks.", "housekeeping")
-    loglevel: str = _setting("info", v.choice("debug", "info", "warning", "error", "critical", "none", warn="warning"), ALL, "One of `debug`, `info`, `warning`, `error`, `critical`, `none`.", "ll")
+    loglevel: str = _setting("info", v.choice("debug", "info", "warning", "error", "critical", "none", warn="warning", notset="debug"), ALL, "One of `debug`, `info`, `warning`, `error`, `critical`, `none`.", "ll")
     log: str | None = _setting(None, v.path, ALL, "The log file, in place of the one in the state directory.", "l")
     logrotate: int = _setting("5", v.days, ALL, "How many old logs are kept.", "logdays lr ld logRotateCount")
     log_reject: bool = _setting("off", v.boolean, BROKER_USERS, "Log each file that is not taken, with the reason.")
@@ -60,11 +101,13 @@ class Settings:
     alert_email: tuple[str, ...] = _setting("", v.addresses, ALL, "Who gets mail when something fails, is late or recovers.", repeats=True)
     alert_url: str | None = _setting(None, v.web_url, ALL, "A webhook that is sent the same alerts as JSON.")
     ca_file: str | None = _setting(None, v.path, ALL, "The certificate of a private authority to trust.", for_sites=True)
-    instances: int = _setting("1", v.positive_count, CONSUMERS, "Worker processes that share the queue.", "i")
+    instances: int = _setting("1", v.positive_count, CONSUMERS, "Worker processes that share the queue.", "i instance")
     vip: str | None = _setting(None, v.word, BROKER_USERS, "Stand by unless this host has this address.")
     # Reaching sources
     max_connections: int = _setting("4", v.positive_count, BROKER_USERS, "Most connections to one host, across the feeds of a process.", for_sites=True)
     max_requests_per_minute: int = _setting("0", v.count, BROKER_USERS, "Most requests to one host in a minute; 0 for no limit.", for_sites=True)
+    message_rate_max: float = _setting("0", v.rate, BROKER_USERS, "Most files that a poll announces, or a worker accepts, in a second; 0 for no limit.")
+    message_count_max: int = _setting("0", v.count, BROKER_USERS, "Stop when a poll has announced, or each worker has accepted, this many files; 0 for no limit.")
     encoding: str = _setting("utf-8", v.encoding, BROKER_USERS, "The encoding of the server's file names.", for_sites=True)
     timezone: str = _setting("UTC", v.timezone, BROKER_USERS, "The zone of listing times that name none.", "destination_timezone", for_sites=True)
     ls_file_index: int = _setting("-1", v.integer, POLLERS, "The word of a LIST line, from 0, at which the name starts; -1 finds it.", for_sites=True)
@@ -73,65 +116,75 @@ class Settings:
     base_dir: str | None = _setting(None, v.path, BROKER_USERS, "The directory beneath which a subscriber may read `file:` URLs.", "bd")
     # Announcing. For a poll, `broker` and `exchange` are folded into these; post_exchange is always resolved.
     post_broker: tuple[str, ...] = _setting("", v.broker_urls, BROKER_USERS, "Where to announce, if not on `broker`. With it, sr_subscribe announces what it downloads, as sr_sarra does.", "pb")
-    post_exchange: str = _setting("", v.broker_name, BROKER_USERS, "The exchange to announce on; `xs_USER` unless written.", "pe px")
+    post_exchange: str = _setting("", v.broker_name, BROKER_USERS, "The exchange to announce on; `xs_USER` unless written.", "pe px", meanings=_sr3(default="", reword=words.empty_if_off))
     post_exchange_split: int = _setting("0", v.count, BROKER_USERS, "Spread announcements over this many exchanges: `NAME00`, `NAME01`...", "pes pxs")
-    post_base_url: str | None = _setting(None, v.url, BROKER_USERS, "The base URL to announce. A poll's default is its `destination`; sr_sarra needs one.", "pbu post_url url u")
+    post_base_url: str | None = _setting(None, v.url, BROKER_USERS, "The base URL to announce. A poll's default is its `destination`; sr_sarra needs one, but in sr3's dialect then passes on the URL that it was given.", "pbu post_url url u", meanings=_sr3(CONSUMERS, parse=v.url_template))
     post_base_dir: str | None = _setting(None, v.path, BROKER_USERS, "The directory that `post_base_url` serves. For sr_sarra, the fixed part of `directory` unless written.", "pbd post_document_root pdr document_root dr")
-    post_topic_prefix: str = _setting("v02.post", v.topic, BROKER_USERS, "The start of each topic. One that starts with `v03` also chooses that format.", "ptp")
-    post_format: str = _setting("v02", v.choice("v02", "v03", "wis2", wis="wis2"), BROKER_USERS, "The message format: `v02`, `v03` or `wis2`.")
+    post_topic_prefix: str = _setting("v02.post", v.topic, BROKER_USERS, "The start of each topic. One that starts with `v03` also chooses that format.", "ptp", meanings=_sr3(reword=words.topic_prefix))
+    post_format: str = _setting("v02", v.choice("v02", "v03", "wis2", wis="wis2"), BROKER_USERS, "The message format: `v02`, `v03` or `wis2`.", meanings=_sr3(default="v03"))
     post_topic: str | None = _setting(None, v.topic, BROKER_USERS, "One whole topic for every announcement. `wis2` needs it.")
+    topic_copy: bool = _setting("off", v.boolean, CONSUMERS, "Announce a file again under the topic that it came with.")
+    leading_slash: bool = _setting("on", v.boolean, BROKER_USERS, "Announced paths start with a slash, which counts for `strip` downstream.", meanings=_sr3(default="off"))
     metadata_id: str | None = _setting(None, v.word, BROKER_USERS, "The discovery metadata record that WIS2 notifications name.")
-    sum: str = _setting("0,0", v.checksum, BROKER_USERS, "The checksum to announce: `0,0`, a varying `0`, `z,d`, `z,s`, `d`, `s`, `n` or `a,TEXT`.", "identity integrity")
+    sum: str = _setting("0,0", v.checksum, BROKER_USERS, "The checksum to announce: `0,0`, a varying `0`, `z,d`, `z,s`, `d`, `s`, `n` or `a,TEXT`.", "identity integrity", meanings=_sr3(POLLERS, default="z,s", shared=False))
     to: str | None = _setting(None, v.word, BROKER_USERS, "The `to_clusters` header; the broker's host unless written.", "to_clusters")
     source: str | None = _setting(None, v.word, BROKER_USERS, "The `source` header.")
     cluster: str | None = _setting(None, v.word, BROKER_USERS, "The `from_cluster` header.", "from_cluster")
     header: tuple[tuple[str, str | None], ...] = _setting("", v.header, BROKER_USERS, "`NAME=VALUE` adds a header that is absent; `NAME=None` removes one.", "headers", repeats=True)
     outlet: str = _setting("post", v.choice("post", "json", "url"), BROKER_USERS, "`json` or `url` prints announcements, and `post` publishes them.")
     persistent: bool = _setting("on", v.boolean, BROKER_USERS, "Have the broker keep announcements on disk.")
-    message_ttl: float | None = _setting(None, v.time_limit, BROKER_USERS, "Have the broker drop a message that has waited this long.")
+    message_ttl: float | None = _setting(None, v.time_limit, BROKER_USERS, "Have the broker drop a message that has waited this long.", "post_messageAgeMax")
     declare_exchange: bool = _setting("on", v.boolean, BROKER_USERS, "Create the exchange if it is missing.", "exchangeDeclare")
     # Polling
     destination: str = _setting("", v.url, POLLERS, "The server to poll: an `sftp`, `ftp`, `ftps`, `http`, `https`, `s3` or `file` URL.", "pollUrl")
-    sleep: float = _setting("60s", v.duration, POLLERS, "Time from one pass to the next.", "scheduled_interval")
-    schedule: str | None = _setting(None, v.cron, POLLERS, "Poll at these times, given as five cron fields in UTC, and not every `sleep`.")
-    chmod: int = _setting("400", v.mode, BROKER_USERS, "A poll takes only entries with all these permission bits. A subscriber gives files this mode, unless it is 0.", "default_mode dm permDefault", for_sites=True)
+    sleep: float = _setting("60s", v.duration, POLLERS, "Time from one pass to the next.", meanings=_sr3(default="5m", reword=words.sleep))
+    schedule: str | None = _setting(None, v.cron, POLLERS, "Poll at these times, given as five cron fields in UTC, and not every `sleep`. A `;` separates several.")
+    chmod: int = _setting("400", v.mode, BROKER_USERS, "A poll takes only entries with all these permission bits. A subscriber gives files this mode, unless it is 0.", "default_mode dm permDefault", for_sites=True, meanings=_sr3(POLLERS, shared=False) + _sr3(CONSUMERS, sets="chmod_otherwise"))
     recursive: bool = _setting("on", v.boolean, POLLERS, "List subdirectories too.")
     max_depth: int | None = _setting(None, v.count, POLLERS, "How many levels of subdirectories are listed.")
-    follow_symlinks: bool = _setting("off", v.boolean, POLLERS, "List linked directories too.")
+    follow_symlinks: bool = _setting("off", v.boolean, POLLERS, "List linked directories too.", "fs", meanings=_sr3(shared=False))
     prune: tuple[str, ...] = _setting("", v.regex, POLLERS, "Do not list subdirectories that match, nor anything beneath them.", repeats=True)
     settle: float = _setting("2s", v.duration, POLLERS + PROCESSORS, "How long a fresh file must hold still before it is taken.")
     settle_max: float = _setting("15m", v.duration, POLLERS, "Announce a file that never holds still after this long, and one with no fitting `done_file` once it has been still for this long.")
-    file_age_min: float = _setting("0", v.duration, POLLERS, "Hold a file back until it is this old.")
-    file_age_max: float | None = _setting(None, v.time_limit, POLLERS, "Do not announce files older than this.", "file_time_limit nodupe_fileAgeMax")
+    file_age_min: float = _setting("0", v.duration, POLLERS, "Hold a file back until it is this old.", "nodupe_fileAgeMin", meanings=_sr3(programs=BROKER_USERS))
+    file_age_max: float | None = _setting(None, v.time_limit, POLLERS, "Do not take files older than this.", "file_time_limit nodupe_fileAgeMax", meanings=_sr3(POLLERS, default="30d", shared=False) + _sr3(CONSUMERS, programs=CONSUMERS))
     done_file: str | None = _setting(None, v.marker_name, POLLERS, "Hold a file back until this one is beside it and no older, as in `${name}.done`.")
     linger: float = _setting("1d", v.duration, POLLERS, "How long a dated directory is still listed, less and less often, after its pattern has moved on.")
     failover: bool = _setting("off", v.boolean, POLLERS, "Run this config on several hosts, with one active at a time.")
     # Subscribing
     broker: tuple[str, ...] = _setting("", v.broker_urls, BROKER_USERS, "An `amqp`, `amqps`, `mqtt` or `mqtts` URL, or several for a cluster; or `local:` for the embedded broker.", "b")
-    queue_name: str = _setting("", v.broker_name, CONSUMERS, "The queue. By default each state directory has one of its own; hosts that write the same name share the files.", "queue qn")
+    queue_name: str = _setting("", v.broker_name, CONSUMERS, "The queue. By default each state directory has one of its own; hosts that write the same name share the files.", "queue qn", meanings=_sr3(parse=v.queue_template))
     queue_type: str = _setting("classic", v.choice("classic", "quorum"), BROKER_USERS, "`classic` or `quorum`, for a queue that is created.")
     durable: bool = _setting("on", v.boolean, CONSUMERS, "The queue outlives a restart of the broker.")
     expire: float | None = _setting(None, v.time_limit, CONSUMERS, "Have the broker delete the queue once it has been unused this long; `1d` for the default queue of `anonymous` or `everyone`.", "expiry")
-    prefetch: int = _setting("400", v.positive_count, CONSUMERS, "Most messages that a worker holds unacknowledged.")
+    prefetch: int = _setting("400", v.positive_count, CONSUMERS, "Most messages that a worker holds unacknowledged.", meanings=_sr3(reword=words.prefetch))
     reset: bool = _setting("off", v.boolean, CONSUMERS, "Delete the queue, and what waits in it, at the start.")
     declare_queue: bool = _setting("on", v.boolean, CONSUMERS, "Create the queue if it is missing.", "queueDeclare")
     bind_queue: bool = _setting("on", v.boolean, CONSUMERS, "Bind the queue to each `subtopic`.", "queueBind")
-    inflight: str = _setting(".tmp", v.temporary_name, CONSUMERS, "A file's name while it is downloaded: `.` for a prefix, `.ext` for a suffix, `dir/` or `none`.", "lock")
-    overwrite: bool = _setting("off", v.boolean, CONSUMERS, "Download even if the local file has the announced checksum, and keep no other file that had the name.", "o")
-    retry_ttl: float = _setting("2d", v.duration, CONSUMERS, "How long a failed download is tried again before it is set aside.")
+    inflight: str = _setting(".tmp", v.temporary_name, CONSUMERS, "A file's name while it is downloaded: `.` for a prefix, `.ext` for a suffix, `dir/` or `none`.", "lock", meanings=_sr3(POLLERS, programs=POLLERS, reword=words.poll_inflight, parse=v.time_limit, sets="file_age_min"))
+    overwrite: bool = _setting("off", v.boolean, CONSUMERS, "Download even if the local file has the announced checksum, and keep no other file that had the name.", "o", meanings=_sr3(sets="replace"))
+    replace: bool | None = _setting(None, v.boolean, CONSUMERS, "`off` leaves any file that is here as it is. `on` keeps no other file that had the name. It is what `overwrite` means in sr3.")
+    retry_ttl: float = _setting("2d", v.duration, CONSUMERS, "How long a failed download is tried again before it is set aside.", meanings=_sr3(reword=words.retry_ttl))
+    retry_count_max: int = _setting("0", v.count, CONSUMERS, "Set a download aside after this many retries; 0 for no limit.")
     suppress_duplicates: float = _setting("off", v.duration_or_switch, CONSUMERS, "Drop an announcement that repeats one of this long ago or less; `on` is 5m.", "cache caching no_duplicates nd sd nodupe_ttl")
+    suppress_duplicates_basis: str = _setting("path", v.choice("path", "name", "data", "path_only", "name_only", data_only="data"), CONSUMERS, "What a duplicate has in common besides its content: its `path`, its `name`, or nothing (`data`). With `path_only` or `name_only` the content does not count.", "cache_basis nodupe_basis sdb")
+    message_age_max: float | None = _setting(None, v.time_limit, CONSUMERS, "Do not take what was announced longer ago than this.")
+    file_size_max: float = _setting("0", v.size, CONSUMERS, "Do not download what is announced as larger; 0 for no limit.")
     notify_only: bool = _setting("off", v.boolean, CONSUMERS, "Run the rules and hooks, but download nothing.", "no_download n")
-    discard: bool = _setting("off", v.boolean, CONSUMERS, "Remove the local copy after the download.", "d")
+    discard: bool = _setting("off", v.boolean, CONSUMERS, "Remove the local copy after the download.", "d delete_destination download_and_discard")
     delete: bool = _setting("off", v.boolean, CONSUMERS, "Remove the remote file once it is stored here and its writer has finished.", "delete_source")
     delete_after: float = _setting("5m", v.duration, CONSUMERS, "How long the remote file must stay as it was downloaded before `delete` removes it, unless its `done_file` showed it whole.")
     accept_size_wrong: bool = _setting("off", v.boolean, CONSUMERS, "Store a download that does not fit the announced size or time, or is a web page under another kind of name.")
     preserve_time: bool = _setting("on", v.boolean, CONSUMERS, "Give a file its announced times.", "pt timeCopy")
     preserve_mode: bool = _setting("on", v.boolean, CONSUMERS, "Give a file its announced mode.", "pm permCopy")
+    chmod_otherwise: int = _setting("0", v.mode, CONSUMERS, "The mode of a file that is given none by `chmod` or its announcement. It is what `permDefault` means in sr3.")
     chmod_dir: int = _setting("775", v.mode, CONSUMERS, "The mode of directories that are created.", "default_dir_mode ddm permDirDefault")
     report_back: bool = _setting("off", v.boolean, CONSUMERS, "Publish a report on each message.", "rb report")
     report_exchange: str = _setting("", v.broker_name, CONSUMERS, "Where reports go; `xs_USER` unless written.")
     source_from_exchange: bool = _setting("off", v.boolean, CONSUMERS, "Take the `source` header from the name of an `xs_USER` exchange.", "sfe")
-    events: frozenset[str] = _setting("create,delete,link,modify,mkdir,rmdir", v.events, CONSUMERS, "The operations that are obeyed.", "e fileEvents")
+    source_from_message: bool = _setting("on", v.boolean, CONSUMERS, "Keep the `source` header that a message has. Off, it is replaced by `source`, or else by the broker's user.", meanings=_sr3(default="off"))
+    base_url_rel_path: bool = _setting("off", v.boolean, CONSUMERS, "Place a file as if its announced path began with the path of its base URL.")
+    events: frozenset[str] = _setting("create,delete,link,modify,mkdir,rmdir", v.events, CONSUMERS, "The operations that are obeyed, or `all` or `none`. A `+` or `-` in front adds to them or takes from them.", "e fileEvents")
     work: str | None = _setting(None, v.word, CONSUMERS, "The sr_work config that is handed each downloaded file.")
     # Processing
     watch: tuple[str, ...] = _setting("", v.path, PROCESSORS, "Directories whose files are processed.", repeats=True)
@@ -150,24 +203,34 @@ _DIRECTIVES = (
     _declare("include", "", v.word, ALL, "Read another file at this place.", "config c", repeats=True),
     _declare("declare", "", v.phrase, ALL, "`declare env NAME=VALUE` sets a variable for later lines, plugins and scripts.", "role", repeats=True),
     _declare("debug", "off", v.switch_to("debug", None), ALL, "The same as `loglevel debug`.", sets="loglevel"),
-    _declare("directory", "", v.template, BROKER_USERS, "For the rules below it: the remote directory that a poll lists, or where a subscriber stores files.", "path dir", repeats=True),
+    _declare("directory", "", v.template, BROKER_USERS, "For the rules below it: the remote directory that a poll lists, or where a subscriber stores files.", "path dir p", repeats=True),
     _declare("accept", "", v.regex, BROKER_USERS, "Take files that match. A file option such as `rename=X` may follow.", "get", repeats=True),
     _declare("reject", "", v.regex, BROKER_USERS, "Do not take files that match.", repeats=True),
-    _declare("accept_unmatch", "off", v.boolean, BROKER_USERS, "Take files that no rule matches.", "accept_unmatched au"),
+    _declare("accept_unmatch", "off", v.boolean, BROKER_USERS, "Take files that no rule matches.", "accept_unmatched au", meanings=_sr3(default="on", shared=False)),
     _declare("filename", None, v.file_option, BROKER_USERS, "The file option of the rules below it."),
-    _declare("rename", None, v.dated_text, BROKER_USERS, "For the rules below it: the path to store a file under. After a final `/` comes the file's name.", "rn"),
-    _declare("mirror", "", v.boolean, CONSUMERS, "For the rules below it: keep the announced directories. `False` also lets one file overwrite another of the same name."),
+    _declare("rename", None, v.dated_text, BROKER_USERS, "For the rules below it: the path to store a file under. After a final `/` comes the file's name.", "rn", meanings=_sr3(programs=POLLERS)),
+    _declare("mirror", "", v.boolean, CONSUMERS, "For the rules below it: keep the announced directories. `False` also lets one file overwrite another of the same name.", meanings=_sr3(SUBSCRIBERS, shared=False)),
     _declare("strip", "0", v.count_or_regex, CONSUMERS, "For the rules below it: drop this many leading pieces of the path, or the first match of a regular expression."),
     _declare("flatten", "/", v.word, CONSUMERS, "For the rules below it: join the pieces of the path with this text, to make the file's name."),
-    _declare("exchange", "", v.broker_name, BROKER_USERS, "The exchange of the subtopics below it; for sr_subscribe `xpublic`, or `xs_local` on `local:`. In a poll, `post_exchange`.", "ex"),
-    _declare("exchange_suffix", None, v.broker_name, BROKER_USERS, "The same as `exchange xs_USER_SUFFIX`."),
+    _declare("exchange", "", v.broker_name, BROKER_USERS, "The exchange of the subtopics below it; for sr_subscribe `xpublic`, or `xs_local` on `local:`. In a poll, `post_exchange`.", "ex", meanings=_sr3(programs=CONSUMERS, reword=words.empty_if_off)),
+    _declare("exchange_suffix", None, v.broker_name, BROKER_USERS, "The same as `exchange xs_USER_SUFFIX`.", meanings=_sr3(programs=CONSUMERS)),
+    _declare("exchange_split", "0", v.count_or_switch, CONSUMERS, "Read this many exchanges, `NAME00`, `NAME01`..., as `post_exchange_split` fills them; `on` is as many as `instances`."),
     _declare("post_exchange_suffix", None, v.broker_name, BROKER_USERS, "The same as `post_exchange xs_USER_SUFFIX`."),
-    _declare("topic_prefix", "v02.post", v.topic, BROKER_USERS, "The start of the subtopics below it, and the default of `post_topic_prefix`.", "tp"),
-    _declare("subtopic", "", v.topic, BROKER_USERS, "Bind the queue to this topic, after the prefix; `#` unless written. In a poll, the topic of every announcement.", "sub", repeats=True),
-    _declare("queue_suffix", None, v.broker_name, CONSUMERS, "Share the queue `q_USER.PROGRAM.CONFIG.SUFFIX` with the other hosts that write this suffix.", "queueShare"),
-    _declare("feeder", "", v.broker_urls, RELAYS, "The default of `post_broker`.", "manager"),
-    _declare("download", "on", v.switch_to(False, True), CONSUMERS, "The opposite of `notify_only`.", sets="notify_only"),
+    _declare("topic_prefix", "v02.post", v.topic, BROKER_USERS, "The start of the subtopics below it, and the default of `post_topic_prefix`.", "tp", meanings=_sr3(default="v03", reword=words.topic_prefix)),
+    _declare("subtopic", "", v.topic, BROKER_USERS, "Bind the queue to this topic, after the prefix; `#` unless written. In a poll, the topic of every announcement.", "sub", repeats=True, meanings=_sr3(programs=CONSUMERS)),
+    _declare("topic", "", v.topic, (), "A `subtopic` with no prefix.", repeats=True, meanings=_sr3(programs=CONSUMERS)),
+    _declare("queue_suffix", None, v.broker_name, CONSUMERS, "Share the queue `q_USER.PROGRAM.CONFIG.SUFFIX` with the other hosts that write this suffix.", "queueShare", meanings=_sr3(parse=v.queue_template)),
+    _declare("feeder", "", v.broker_urls, RELAYS, "The default of `post_broker`.", "manager", meanings=_sr3(programs=())),
+    _declare("download", "on", v.switch_to(False, True), CONSUMERS, "The opposite of `notify_only`.", sets="notify_only", meanings=_sr3(shared=False)),
     _declare("byte_rate_max", "0", v.size_in_kibibytes, CONSUMERS, "`kbytes_ps`, in bytes.", "bytes_per_second bytes_ps", sets="kbytes_ps"),
+    _declare("post_rate_limit", "0", v.rate, (), "The same as `message_rate_max`.", sets="message_rate_max", meanings=_sr3(programs=BROKER_USERS)),
+    _declare("hostname", None, v.word, (), "The value of `${HOSTNAME}`.", meanings=_sr3(programs=ALL)),
+    _declare("var_time_offset", "0", v.offset, BROKER_USERS, "Added to the dates of `directory`, `rename` and `post_base_url` that have no offset of their own, as in `-5m`."),
+    _declare("groups_from_zero", "on", v.boolean, CONSUMERS, "In `directory`, `${0}` is the first group of the rule. Off, `${1}` is.", "sundew_compat_regex_first_match_is_zero", meanings=_sr3(default="off")),
+    _declare("scheduled_interval", "0", v.time_limit, POLLERS, "The same as `sleep`, but it beats that and the next three."),
+    _declare("scheduled_hour", "", v.hours, POLLERS, "Poll in these hours, in UTC; every hour if only `scheduled_minute` is written.", repeats=True),
+    _declare("scheduled_minute", "", v.minutes, POLLERS, "Poll at these minutes of those hours; 0 unless written.", repeats=True),
+    _declare("scheduled_time", "", v.times_of_day, POLLERS, "Poll at these times, as in `06:30,18:00`, in UTC.", repeats=True),
     _declare("expect", "", v.phrase, POLLERS, "`every DURATION`, or `NAMES by HH:MM` in UTC. A miss makes the feed late.", repeats=True),
 )
 
@@ -200,12 +263,14 @@ TABLE = (*FIELDS, *_DIRECTIVES, *HOOKS)
 CAPTURED_BY_RULES = ("directory", "filename", "rename", "mirror", "strip", "flatten")
 CAPTURED_BY_SUBTOPICS = ("exchange", "exchange_suffix", "topic_prefix")
 CAPTURED = CAPTURED_BY_RULES + CAPTURED_BY_SUBTOPICS
+SUBTOPICS = ("subtopic", "topic")
+OF_THE_QUEUE = ("queue_name", "queue_suffix", "queue_type", "durable", "expire", "declare_queue", "bind_queue")
 
 # The values of those settings. Configs in which they are equal can share a site.
 site_settings = attrgetter(*(each.name for each in FIELDS if each.for_sites))
 
 
-def declared(program: str) -> list[Setting]:
-    """Every option of the program, with the program's own defaults."""
-    defaults = PROGRAMS[program].defaults
-    return [each._replace(default=defaults.get(each.name, each.default)) for each in TABLE if program in each.programs]
+@cache
+def declared(program: str, dialect: str = V2.name) -> list[Setting]:
+    """Every option of the program, with the default and the meaning that it has in the dialect."""
+    return [each for setting in TABLE if program in (each := setting.within(program, dialect)).programs]

@@ -89,6 +89,15 @@ def positive_count(text: str) -> int:
     return int(_matched("0*[1-9][0-9]{0,8}", text, "a whole number, 1 or more")[0])
 
 
+def count_or_switch(text: str) -> int | bool:
+    """Of exchanges, which are numbered with two digits."""
+    return boolean(text) if text.isalpha() else int(_matched("[0-9]{1,2}|100", text, "on, off or a number to 100")[0])
+
+
+def rate(text: str) -> float:
+    return float(_matched(_NUMBER, text, "a number, such as 20 or 0.5")[0])
+
+
 def days(text: str) -> int:
     return int(_matched("([0-9]{1,5})d?", text, "a number of days, such as 5")[1])
 
@@ -105,6 +114,10 @@ def positive_duration(text: str) -> float:
     if not (seconds := duration(text)):
         raise ValueError("it cannot be 0; write a longer duration")
     return seconds
+
+
+def offset(text: str) -> float:
+    return -duration(text[1:]) if text.startswith("-") else duration(text.removeprefix("+"))
 
 
 def time_limit(text: str) -> float | None:
@@ -155,6 +168,11 @@ def broker_name(text: str) -> str:
     return text
 
 
+def queue_template(text: str) -> str:
+    """Its variables are filled in when the whole config has been read."""
+    return text
+
+
 def topic(text: str) -> str:
     return broker_name(text).rstrip("./") or text
 
@@ -184,6 +202,10 @@ def dated_text(text: str) -> str:
 
 def marker_name(text: str) -> str:
     return patterns.check(text, MARKER_FIELDS)
+
+
+def is_file_option(text: str) -> bool:
+    return text.lower().startswith("rename=") or bool(_FILE_OPTION.fullmatch(text.partition(":")[0]))
 
 
 def file_option(text: str) -> str:
@@ -216,6 +238,10 @@ def _url(text: str, schemes: tuple[str, ...] = ()) -> str:
 
 def url(text: str) -> str:
     return _url(patterns.check(text))
+
+
+def url_template(text: str) -> str:
+    return _url(template(text))
 
 
 def web_url(text: str) -> str:
@@ -261,8 +287,12 @@ def checksum(text: str) -> str:
     return written
 
 
-def events(text: str) -> frozenset[str]:
-    return frozenset(map(choice(*_EVENTS, **_EVENT_NAMES), _items(text)))
+def events(text: str, before: frozenset[str] = frozenset()) -> frozenset[str]:
+    """A sign in front adds them to those before, or takes them away."""
+    names = text.lstrip("+-")
+    items = {"all": _EVENTS, "none": ()}.get(names.lower(), _items(names))
+    named = frozenset(map(choice(*_EVENTS, **_EVENT_NAMES), items))
+    return {"+": before | named, "-": before - named}.get(text[:1], named)
 
 
 def encoding(text: str) -> str:
@@ -292,7 +322,8 @@ def cron(text: str) -> str:
     from cronsim import CronSim, CronSimError
 
     try:
-        next(CronSim(text, datetime.now(UTC)))
+        for each in text.split(";"):
+            next(CronSim(each, datetime.now(UTC)))
     except (CronSimError, StopIteration, ValueError) as error:
         cause = str(error) or "it never comes"
         raise ValueError(
@@ -301,11 +332,28 @@ def cron(text: str) -> str:
     return text
 
 
+def hours(text: str) -> list[int]:
+    return [int(_matched("[01]?[0-9]|2[0-3]", each, "an hour; write 0 to 23")[0]) for each in _items(text)]
+
+
+def minutes(text: str) -> list[int]:
+    return [int(_matched("[0-5]?[0-9]", each, "a minute; write 0 to 59")[0]) for each in _items(text)]
+
+
+def times_of_day(text: str) -> list[tuple[int, int]]:
+    found = (_matched("([0-9]+):([0-9]+)", each, "a time of day; write it as 06:30") for each in _items(text))
+    return [(hours(each[1])[0], minutes(each[2])[0]) for each in found]
+
+
 def phrase(text: str) -> str:
     return text
 
 
 OF_SEVERAL_WORDS = frozenset(
     {phrase, broker_urls, addresses, sender, header, events, cron, duration, positive_duration, time_limit}
+    | {hours, minutes, times_of_day}
 )
-WITH_PATTERNS = frozenset({regex, count_or_regex, template, dated_text, marker_name, file_option, url})
+OF_TEXT = frozenset({word, path, template, dated_text})  # where a lenient dialect takes the rest of the line
+WITH_PATTERNS = frozenset(
+    {regex, count_or_regex, template, dated_text, marker_name, file_option, url, url_template, queue_template}
+)

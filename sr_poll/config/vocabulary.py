@@ -3,31 +3,54 @@
 from collections.abc import Iterable
 
 from sr_poll.config.settings import TABLE, Setting
+from sr_poll.config.values import BOOLEANS
 
-_IGNORED_SWITCHES = """
-    auto_delete cache_stat force_polling inline inplace poll_without_vip post_on_start pump pump_flag pwv realpath
-    realpath_filter realpath_post recompute_chksum reconnect report_daemons retry retry_mode statehost use_amqplib
-    use_pika users xattr_disable
-    logMessageDump logMetrics logStdout messageDebugDump retryEmptyBeforeExit sourceFromMessage
-"""
-_IGNORED_VALUES = """
-    admin at attempts batch blocksize bufsize cache_basis chmod_log cluster_aliases default_log_mode do_put do_send
-    gateway_for inline_encoding inline_max interface logrotate_interval lri max_queue_size on_watch parts
-    sanity_log_dead suppress_duplicates_basis tls_rigor tls_rigour windows_run
-    accelThreshold inlineByteMax logEvents logFormat messageRateMax messageRateMin nodupe_basis permLog
-"""
-IGNORED = sorted((_IGNORED_SWITCHES + _IGNORED_VALUES).split())
-REFUSED = {
-    "flowMain": "the folder of a config chooses its program; move it to poll/, subscribe/ or sarra/",
-    "on_data do_task": "this hook is not offered; use do_download or on_file",
-    "exchange_split": "it is not offered; write an `exchange` and a `subtopic` line for each exchange",
-    "remote_config_url remote_config": "configs are not fetched from the network; copy the file here",
-    "varTimeOffset": "it is not offered; put the offset in each pattern, as in ${YYYYMMDD-5m}",
-    "scheduled_hour scheduled_minute scheduled_time": "it is not offered; write `schedule` with five cron fields",
-    "messageCountMax": "it is not offered; use the `once` action",
-    "messageAgeMax": "it is not offered; use `on_message msg_skip_old`",
-    "save restore restore_to_queue save_file": "it is not offered; messages wait in the queue, and see `replay`",
+# Each with the reason. A name that ends in `?` is a switch.
+IGNORED = {
+    """
+    admin amqp_consumer? at attempts auto_delete? batch bufsize cache_stat? cluster_aliases do_put do_send flowMain
+    force_polling? fp? gateway_for httpsSafeQuote inplace? interface max_queue_size nofsetstat? on_watch parts
+    poll_without_vip? post_on_start? pump? pump_flag? pwv? randomize? realpath? realpath_filter? realpath_post?
+    recompute_chksum? reconnect? remoteUrl report_daemons? retry? retryEmptyBeforeExit? retry_mode? retry_refilter?
+    sendTo set_passwords? use_amqplib? use_pika? users? v2compatRenameDoublePost? windows_run wololo? xattr_disable?
+    """: "",
+    "accelThreshold accelCpCommand accelScpCommand accelWgetCommand": "no other program is needed to download fast",
+    "blocksize": "files travel whole",
+    "inline? inl? content? inlineOnly? inline_encoding content_encoding inline_max inlineByteMax content_max imx": (
+        "no file is put into its announcement, so subscribers fetch each one"
+    ),
+    "logDir logEvents logFormat logDuplicates? logJson? logMessageDump? logMetrics? logStdout? messageDebugDump? "
+    "logrotate_interval lri metrics_writeInterval": "the log has its own place and form; see `log` and `loglevel`",
+    "chmod_log default_log_mode permLog": "the log is in a directory that only its owner can enter",
+    "sanity_log_dead messageRateMin runStateThreshold_cpuSlow runStateThreshold_disconnected runStateThreshold_hung "
+    "runStateThreshold_idle runStateThreshold_lag runStateThreshold_reject runStateThreshold_retry "
+    "runStateThreshold_slow": "`status` has tests of its own; see also `expect`",
+    "MemoryMax MemoryBaseLineFile MemoryMultiplier hb_memory_max hb_memory_baseline_file hb_memory_multiplier": (
+        "workers are not restarted for their size; to cap memory, give the systemd unit a MemoryMax="
+    ),
+    "nodupe_driver retry_driver nodupe_redis_serverurl nodupe_redis_keybase redisqueue_serverurl": (
+        "duplicates and retries are kept in this host's state"
+    ),
+    "statehost?": "where hosts share a home, give each an XDG_STATE_HOME of its own",
+    "tls_rigor tls_rigour": "certificates are always verified; see `ca_file` and the `trust` action",
+    "httpUserAgent": "to send another, write `header=User-Agent:NAME` in credentials.conf",
+    "clean_session? max_inflight_messages max_queued_messages qos receiveMaximum": (
+        "MQTT sessions are kept, with QoS 1, and `prefetch` limits what is in flight"
+    ),
 }
+REFUSED = {
+    "on_data do_task": "this hook is not offered; use do_download or on_file",
+    "import": "sr3's transfer protocols do not run here; use a callback with `download`",
+    "remote_config_url remote_config": "configs are not fetched from the network; copy the file here",
+    "amqp_queue_args": "queues are made with our own arguments; set these in a policy on the broker",
+    "dry_run? simulate? simulation?": "this would really run; use the `plan` action, or `download off`",
+    "save? restore? restore_to_queue save_file": "it is not offered; messages wait in the queue, and see `replay`",
+}
+
+
+def names_of(key: str) -> list[str]:
+    """Of one of those tables."""
+    return key.replace("?", "").split()
 
 
 def _key(name: str) -> str:
@@ -35,8 +58,9 @@ def _key(name: str) -> str:
 
 
 _SETTINGS = {_key(name): setting for setting in TABLE for name in (setting.name, *setting.synonyms)}
-_IS_SWITCH = {_key(name): name in _IGNORED_SWITCHES.split() for name in IGNORED}
-_REFUSALS = {_key(name): reason for names, reason in REFUSED.items() for name in names.split()}
+_SWITCHES = {_key(name[:-1]) for names in (*IGNORED, *REFUSED) for name in names.split() if name.endswith("?")}
+_IGNORED = {_key(name): reason for names, reason in IGNORED.items() for name in names_of(names)}
+_REFUSALS = {_key(name): reason for names, reason in REFUSED.items() for name in names_of(names)}
 
 
 def find(name: str) -> Setting | None:
@@ -45,18 +69,27 @@ def find(name: str) -> Setting | None:
 
 
 def is_ignored_switch(name: str) -> bool:
-    return _IS_SWITCH.get(_key(name), False)
+    return _key(name) in _SWITCHES
 
 
-def refusal(name: str, value: str) -> str | None:
+def refusal(name: str, value: str, program: str) -> str | None:
     """Why an option of Sarracenia cannot be honoured."""
     if _key(name) == "parts" and value.strip()[:1] not in ("0", "1"):
         return "partitioned files are not supported; remove the line, and files travel whole"
-    return _REFUSALS.get(_key(name))
+    if _key(name) == "flowmain" and value != program:
+        return "the folder of a config chooses its program; move it to poll/, subscribe/ or sarra/"
+    is_off = is_ignored_switch(name) and BOOLEANS.get(value.lower()) is False
+    return None if is_off else _REFUSALS.get(_key(name))
+
+
+def why_ignored(name: str, program: str) -> str:
+    if reason := _IGNORED.get(_key(name)):
+        return f"{name} is ignored: {reason}"
+    return f"{name} has no bearing on sr_{program}, and is ignored"
 
 
 def is_sarracenias(name: str) -> bool:
-    return _key(name) in _IS_SWITCH or _key(name) in _REFUSALS
+    return _key(name) in _IGNORED or _key(name) in _REFUSALS
 
 
 def closest(name: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from sr_poll.config import patterns
+from sr_poll.config.dialects import DIALECTS
 from sr_poll.config.model import Rule
 from sr_poll.config.settings import Settings
 from sr_poll.errors import BadMessage
@@ -33,15 +34,21 @@ def place(
     path = (rule.rename and patterns.expand(rule.rename, now)) or announcement.rename or announcement.path
     if path.endswith("/") and path is not announcement.path:
         path += announced[-1]
-    is_as_announced = path is announcement.path and not rule.strip
-    *directories, name = announced if is_as_announced else _pieces(_stripped(path, rule.strip)) or announced[-1:]
-    if rule.flatten != "/":
-        directories, name = [], rule.flatten.join([*directories, name])
+    if settings.base_url_rel_path and path is announcement.path:
+        path = f"{urlsplit(announcement.base_url).path[1:]}/{path}"
+    if path is announcement.path and not (rule.strip or rule.flatten != "/" or settings.base_dir):
+        *directories, name = announced
+    elif DIALECTS[settings.dialect].takes_paths_literally:
+        *directories, name = _reshaped_literally(path, rule, settings.base_dir) or announced[-1:]
+    else:
+        *directories, name = _pieces(_stripped(path, rule.strip)) or announced[-1:]
+        if rule.flatten != "/":
+            directories, name = [], rule.flatten.join([*directories, name])
     if rule.file_option:
         name = "/".join(_pieces(_named(name, rule.file_option, announcement, now, namer))) or name
     root, directory = _directory(announcement, rule, match, settings, now)
     target = "/".join([directory, *(directories if rule.mirror else ()), name])
-    overwrites = rule.mirror is False or settings.overwrite
+    overwrites = rule.mirror is False or settings.overwrite or settings.replace
     return Placement(root, target, None if overwrites else directory, rule.mirror)
 
 
@@ -57,6 +64,17 @@ def other_names(placement: Placement, source: str, path: str) -> list[str]:
     return [name for name in names if name != placement.target]
 
 
+def message_fields(announcement: Announcement, settings: Settings) -> dict[str, str]:
+    """The values of the patterns that a message fills in."""
+    base_path, is_literal = urlsplit(announcement.base_url).path, DIALECTS[settings.dialect].takes_paths_literally
+    return {
+        "SOURCE": str(announcement.headers.get("source") or settings.source or "anonymous"),
+        "BUP": base_path,
+        "BUPL": posixpath.basename(base_path if is_literal else base_path.rstrip("/")),
+        **patterns.bulletin_fields(posixpath.basename(announcement.path)),
+    }
+
+
 def _pieces(path: str) -> list[str]:
     pieces = [piece for piece in path.split("/") if piece not in ("", ".")]
     if ".." in pieces or "\0" in path:
@@ -70,6 +88,23 @@ def _stripped(path: str, strip: int | re.Pattern[str]) -> str:
         return strip.sub("", path, count=1)
     pieces = path.split("/")
     return "/".join(pieces[min(strip, len(pieces) - 1) :]) if strip else path
+
+
+def _reshaped_literally(path: str, rule: Rule, base_dir: str | None) -> list[str]:
+    """As in sr3: a count that would take the name strips nothing, and a flattened name keeps its directories."""
+    pieces = path.split("/")
+    name = pieces[-1]
+    if isinstance(rule.strip, int):
+        pieces = pieces[rule.strip :] or pieces
+    else:
+        stripped = rule.strip.sub("", path, count=1)
+        pieces = stripped.split("/") if name in stripped else [name]
+    if rule.flatten != "/":
+        name = rule.flatten.join(pieces)
+    directories, base = pieces[:-1], (base_dir or "").split("/")[1:]
+    if directories[: len(base)] == base:
+        directories = directories[len(base) :]
+    return _pieces("/".join([*directories, name]))
 
 
 def _named(name: str, option: str, announcement: Announcement, now: float, namer: Namer) -> str:
@@ -105,14 +140,8 @@ def _directory(
         return directory or "/", directory
     roots = {field: getattr(settings, setting) or "" for field, setting in patterns.ROOT_FIELDS.items()}
     written = patterns.expand(rule.directory, now, roots)
-    base_path = urlsplit(announcement.base_url).path
-    fields = {
-        "SOURCE": str(announcement.headers.get("source") or settings.source or "anonymous"),
-        "BUP": base_path,
-        "BUPL": posixpath.basename(base_path.rstrip("/")),
-        **patterns.bulletin_fields(posixpath.basename(announcement.path)),
-        **{str(number): group for number, group in enumerate(match.groups(""))},
-    }
+    groups = enumerate(match.groups(""), rule.first_group)
+    fields = message_fields(announcement, settings) | {"0": match[0]} | {str(number): text for number, text in groups}
     root = posixpath.normpath(patterns.fixed_part(written))
     directory = patterns.expand(written, now, fields)
     _pieces(directory[len(patterns.fixed_part(written)) :])

@@ -16,8 +16,8 @@ from sr_poll.wire.topics import sendable_topic, topic_of
 
 _STARTS_AS_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]")
 _V02_REPORT = re.compile(r"\S+ \S+ \S+ [0-9]{3} \S+ \S+ [0-9.eE+-]+")
-_CHECKSUM, _MTIME, _ATIME, _PUBLISHED, _TOPIC, _HEADERS = map(
-    Announcement._fields.index, ("checksum", "mtime", "atime", "published", "topic", "headers")
+_BASE_URL, _PATH, _CHECKSUM, _MTIME, _ATIME, _PUBLISHED, _TOPIC, _HEADERS = map(
+    Announcement._fields.index, ("base_url", "path", "checksum", "mtime", "atime", "published", "topic", "headers")
 )
 _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=fields.as_json).encode
 
@@ -72,6 +72,10 @@ class Encoder:
     def complete(self, announcement: Announcement) -> Announcement:
         """With what the settings decide filled in, as an on_post plugin must see it."""
         file, settings = list(announcement), self._settings  # a list, as `_replace` would double the cost of encoding
+        if not settings.leading_slash and announcement.path.startswith("/"):
+            file[_PATH] = announcement.path.lstrip("/")
+            if announcement.base_url == "file:":
+                file[_BASE_URL] = "file:/"
         if announcement.checksum is None:
             # Sarracenia's duplicate cache drops a change that comes with the sum of the version before.
             varies = announcement.changed and self._checksum == checksums.NO_CHECKSUM

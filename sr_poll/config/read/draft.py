@@ -16,7 +16,7 @@ from sr_poll.config.model import Origin
 from sr_poll.config.programs import PROGRAMS
 from sr_poll.config.read.expectations import parse_expectation
 from sr_poll.config.read.plugin_lines import PluginLines
-from sr_poll.config.settings import CAPTURED, HOOKS, Setting
+from sr_poll.config.settings import CAPTURED, HOOKS, SUBTOPICS, Setting, Settings, declared
 from sr_poll.config.urls import split_url
 
 DEFAULT = Origin("default")
@@ -63,8 +63,11 @@ class Draft:
         self._including: list[Path] = []
         self._includes = 0
         self._rank = Rank.DEFAULT
-        defaults = {"dialect": dialect.name, **self.traits.defaults}
-        self.read((Line(*pair, DEFAULT) for pair in defaults.items()), Rank.DEFAULT)
+        self._settings = {each.name: each for each in declared(program, dialect.name)}
+        self._write("dialect", dialect.name, dialect.name, DEFAULT)
+        for each in self._settings.values():
+            if each.default and (usual := vocabulary.find(each.name)) and each.default != usual.default:
+                self._write(each.name, each.parse(each.default), each.default, DEFAULT)
 
     def read(self, lines: Iterable[Line | Group], rank: Rank) -> None:
         self._rank = rank
@@ -90,6 +93,15 @@ class Draft:
         """Of several ways to say one thing: the highest in rank, and then the first that is named."""
         found = (self.current[name] for name in names if self.value(name))
         return max(found, key=lambda each: each.rank, default=None)
+
+    def forget_below(self, position: int, names: Iterable[str]) -> list[Written]:
+        """Returns the lines that no longer count."""
+        late = [each for name in names if (each := self.current.get(name)) and each.position > position]
+        for each in late:
+            del self.current[each.name]
+            if earlier := [line for line in reversed(self._history[:position]) if line.name == each.name]:
+                self.current[each.name] = max(earlier, key=lambda line: line.rank)
+        return late
 
     def brokers(self, posting: bool) -> Written | None:
         if self.traits.polls:
@@ -123,14 +135,21 @@ class Draft:
         if name in ("BROKER_USER", "POST_BROKER_USER"):
             posting = name != "BROKER_USER"
             return self.broker_user(posting) if self.brokers(posting) else None
-        if name in ("HOSTNAME", "RANDID", "RAND8", "QUEUESHARE"):
+        if name in self.dialect.variables:
+            return self.substitute(self.dialect.variables[name])
+        if name == "QUEUESHARE" and (suffix := self.value("queue_suffix")):
+            return self.substitute(suffix.replace("${QUEUESHARE}", ""))
+        if self.dialect.capitals_name_options and name.lower() in self.current:
+            return self.current[name.lower()].text
+        if name in ("HOSTNAME", "HOSTDIR", "RANDID", "RAND8", "QUEUESHARE"):
             import socket
 
             host = socket.getfqdn()
             # Names made from these must be the same at the next start, or a queue and its messages are left behind.
             number = zlib.crc32(os.fsencode(f"{host} {self.program} {self.name}"))
-            return {"RANDID": f"{number % 65536:04x}", "RAND8": f"{number % 10**8:08}"}.get(name, host)
-        built_in = {"PROGRAM": f"sr_{self.program}", "COMPONENT": self.program, "CONFIG": self.name}
+            made = {"RANDID": f"{number % 65536:04x}", "RAND8": f"{number % 10**8:08}", "HOSTDIR": host.split(".")[0]}
+            return made.get(name, host)
+        built_in = {"COMPONENT": self.program, "CONFIG": self.name}
         if name in built_in:
             return built_in[name]
         if name in self.current:
@@ -145,30 +164,35 @@ class Draft:
         self.current = {name: each for name, each in self.current.items() if name not in CAPTURED} | outside
 
     def _read_line(self, line: Line) -> None:
-        setting = vocabulary.find(line.name)
-        if setting and self.program in setting.programs:
-            words = line.words(may_start_with_hash=setting.name in ("subtopic", "accept", "reject", "flatten"))
-            self._read_option(setting, [self.substitute(word) for word in words], line.origin)
-        elif setting or vocabulary.is_sarracenias(line.name):
+        known = vocabulary.find(line.name)
+        if known and (setting := self._settings.get(known.name)):
+            if setting.shared or self._rank != Rank.SHARED:
+                words = line.words(may_start_with_hash=setting.name in (*SUBTOPICS, "accept", "reject", "flatten"))
+                words = words if setting.parse is values.queue_template else list(map(self.substitute, words))
+                self._read_option(setting, words, line.origin)
+        elif (known and known.programs) or vocabulary.is_sarracenias(line.name):
             self._pass_over(line)
         else:
-            self.plugins.add_option(line, self.substitute(line.plugin_value), self._rank, self._rank == Rank.SHARED)
+            tolerated = self._rank == Rank.SHARED or (self.dialect.is_lenient and self._rank != Rank.FLAG)
+            self.plugins.add_option(line, self.substitute(line.plugin_value), self._rank, tolerated)
 
     def _pass_over(self, line: Line) -> None:
-        if reason := vocabulary.refusal(line.name, line.text):
+        if reason := vocabulary.refusal(line.name, line.plugin_value, self.program):
             raise ValueError(reason)
-        self.plugins.add_unused(line.name, line.plugin_value)
+        self.plugins.add_unused(line.name, self.substitute(line.plugin_value))
         if self._rank == Rank.SHARED:
             return
-        self.notice(line.origin, f"{line.name} has no bearing on sr_{self.program}, and is ignored")
+        self.notice(line.origin, vocabulary.why_ignored(line.name, self.program))
 
     def _read_option(self, setting: Setting, words: list[str], origin: Origin) -> None:
-        if not words and (setting.is_flag or setting.parse is values.duration_or_switch):
+        if not words and (setting.is_flag or setting.parse in (values.duration_or_switch, values.count_or_switch)):
             words = ["on"]
         if not words or not words[0].strip():
             raise ValueError("the value is missing; write one, or remove the line")
         if setting.name == "accept" and not words[1:]:
             words = _BEFORE_FILE_OPTION.split(words[0], 1)  # YAML and flags give both as one word
+        if self.dialect.is_lenient and words[1:] and setting.parse not in values.OF_SEVERAL_WORDS:
+            words = self._without_spare_words(setting, words, origin)
         if setting.name == "declare":
             self._declare(" ".join(words))
         elif setting.name == "expect":
@@ -181,13 +205,24 @@ class Draft:
         else:
             self._read_value(setting, " ".join(words), origin)
 
+    def _without_spare_words(self, setting: Setting, words: list[str], origin: Origin) -> list[str]:
+        if setting.parse in values.OF_TEXT and not (setting.name == "include" or setting.name in _HOOK_NAMES):
+            return [" ".join(words)]
+        used = 2 if setting.name == "accept" and values.is_file_option(words[1]) else 1
+        if spare := " ".join(words[used:]):
+            self.notice(origin, f"'{spare}' is no part of the value of {setting.name}, and is ignored")
+        return words[:used]
+
     def _read_value(self, setting: Setting, text: str, origin: Origin) -> None:
+        text = setting.reword(text) if setting.reword else text
         if setting.name == "include":
             self._include(search.find_include(text, self.program, Path(origin.file).parent, self.dialect), origin)
         elif setting.name in _HOOK_NAMES:
             self.plugins.add(setting.name, text, origin, last=self._rank == Rank.FLAG)
         elif setting.optional and text.lower() == "none":
             self._write(setting.name, None, text, origin)
+        elif setting.parse is values.events:
+            self._write(setting.name, values.events(text, self.value("events", Settings.events)), text, origin)
         else:
             if setting.parse not in values.WITH_PATTERNS:
                 patterns.refuse_any(text)
@@ -197,7 +232,7 @@ class Draft:
 
     def _write(self, name: str, value: Any, text: str, origin: Origin, **own: Written) -> None:
         captured = {}
-        if name in ("accept", "reject", "subtopic", "directory"):
+        if name in ("accept", "reject", "directory", *SUBTOPICS):
             captured = {each: self.current[each] for each in CAPTURED if each in self.current} | own
         written = Written(name, value, text, origin, self._rank, len(self._history), captured)
         self._history.append(written)

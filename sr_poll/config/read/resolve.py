@@ -4,19 +4,22 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from sr_poll.config import patterns, values
+from sr_poll.config import patterns, search, values
 from sr_poll.config.lines import blaming, refuse
 from sr_poll.config.model import Config, Origin, Rule
-from sr_poll.config.queues import common_name
 from sr_poll.config.read import selection
 from sr_poll.config.read.draft import Draft, Rank
 from sr_poll.config.read.steps import WrittenStep, build_steps
-from sr_poll.config.settings import FIELDS, Settings
+from sr_poll.config.settings import FIELDS, OF_THE_QUEUE, SUBTOPICS, Settings
 from sr_poll.config.urls import split_url, without_password
 from sr_poll.errors import ConfigError
+from sr_poll.model import MINUTE
 
 Values = dict[str, Any]
 _NO_BROKER = "the broker is missing; write `broker amqp://USER@HOST/`, or `broker local:` for the embedded one"
+_SHARED_QUEUE = "q_${BROKER_USER}.${PROGRAM}.${CONFIG}.${QUEUESHARE}"
+_LONGEST_HOLD = 5 * MINUTE  # a broker takes back what is not acknowledged in time
+_WITH_WHOLE_PATHS = ("file", "sftp", "ftp", "ftps")
 _WIS2_SCHEMES = ("http", "https", "ftp", "sftp")
 
 
@@ -37,6 +40,8 @@ def resolve(
 ) -> Config:
     """With `has_feeds` the draft is only what its feeds share, so nothing is required of it."""
     file = Origin(f"{path}, feed {feed}" if feed else path)
+    if draft.dialect.is_strictly_ordered and not path.endswith(search.YAML_SUFFIXES):
+        _forget_late_queue_options(draft)
     found = written_settings(draft)
     if found["dialect"] != draft.dialect.name:
         raise refuse(
@@ -70,9 +75,17 @@ def resolve(
     )
 
 
+def _forget_late_queue_options(draft: Draft) -> None:
+    if (subtopics := draft.every(*SUBTOPICS)) and subtopics[-1].rank == Rank.FILE:
+        for late in draft.forget_below(subtopics[-1].position, OF_THE_QUEUE):
+            selection.notice_too_late(draft, late)
+
+
 def _parts(draft: Draft, found: Values, steps: Sequence[WrittenStep], file: Origin, has_feeds: bool) -> Values:
     """What each trait of the program adds to the config."""
     parts: Values = {}
+    if found.get("file_age_max") and found.get("file_age_min", 0) >= found["file_age_max"]:
+        raise refuse(draft.current["file_age_max"].origin, "no file would be taken; make file_age_min the shorter")
     if draft.traits.polls:
         _announcing(draft, found, file, required=not has_feeds)
         parts |= {} if has_feeds else _polling(draft, found, file)
@@ -88,18 +101,45 @@ def _polling(draft: Draft, found: Values, file: Origin) -> Values:
         raise refuse(file, "the server to poll is missing; write `destination URL`")
     if found.get("failover") and not found["post_broker"]:
         raise refuse(draft.current["failover"].origin, "failover works through the broker; write `broker URL`")
-    if found.get("file_age_max") and found.get("file_age_min", 0) >= found["file_age_max"]:
-        raise refuse(draft.current["file_age_max"].origin, "no file would be taken; make file_age_min the shorter")
     if found["destination"].startswith("file:") and not found["destination"].startswith("file:/"):
         path = found["destination"].removeprefix("file:")
         with blaming(draft.current["destination"].origin, "destination"):
             found["destination"] = "file:" + (values.path(path) if path else "")
+    _schedule(draft, found)
+    if draft.dialect.posts_as_written:
+        _polled_base(found)
     directories = selection.polled_directories(draft)
     return {
         "directories": directories,
         "rules": tuple(rule for directory in directories for rule in directory.rules),
         "expectations": tuple(each.value for each in draft.every("expect")),
     }
+
+
+def _schedule(draft: Draft, found: Values) -> None:
+    def listed(name: str) -> list[Any]:
+        return [item for line in draft.every(name) for item in line.value]
+
+    hours, minutes = (",".join(map(str, listed(name))) for name in ("scheduled_hour", "scheduled_minute"))
+    crons = [f"{minute} {hour} * * *" for hour, minute in listed("scheduled_time")]
+    if hours or minutes:
+        crons.append(f"{minutes or 0} {hours or '*'} * * *")
+    if draft.value("scheduled_interval") and (pause := draft.first_of("scheduled_interval", "sleep")):
+        found["sleep"] = pause.value
+    elif crons:
+        found.setdefault("schedule", "; ".join(crons))
+
+
+def _polled_base(found: Values) -> None:
+    """A path in the URL belongs to the announced base, and not to the announced path."""
+    written = found.get("post_base_url")
+    base = split_url(written or found["destination"])
+    if base.scheme not in values.SOURCE_SCHEMES or not base.path.strip("/") or base.query:
+        return
+    if not found.get("post_base_dir") and base.scheme in (("file", "sftp") if written else _WITH_WHOLE_PATHS):
+        found["post_base_dir"] = "/" + base.path.strip("/")
+    if not written and base.scheme != "s3":
+        found["post_base_url"] = without_password(found["destination"])
 
 
 def _check_destination(draft: Draft) -> None:
@@ -116,21 +156,26 @@ def _subscribing(draft: Draft, found: Values, file: Origin) -> Values:
     if not found.get("broker"):
         raise refuse(file, _NO_BROKER)
     user = draft.broker_user(posting=False)
-    if (suffix := draft.value("queue_suffix")) and not found.get("queue_name"):
-        with blaming(file, "queue_name"):
-            found["queue_name"] = values.broker_name(f"{common_name(user, draft.program, draft.name)}.{suffix}")
+    if named := draft.first_of("queue_name") or draft.first_of("queue_suffix"):
+        with blaming(named.origin, "queue_name"):
+            found["queue_name"] = values.broker_name(draft.substitute(found.get("queue_name") or _SHARED_QUEUE))
+            patterns.refuse_any(found["queue_name"])
+    if rate := found.get("message_rate_max"):
+        found["prefetch"] = max(1, min(found.get("prefetch", Settings.prefetch), int(rate * _LONGEST_HOLD)))
     found.setdefault("report_exchange", f"xs_{user}")
     if found.get("queue_type") == "quorum" and found.get("durable") is False:
         raise refuse(draft.current["durable"].origin, "a quorum queue is always durable; remove `durable`")
     embedded = found["broker"][0].startswith("local:")
-    default_exchange = "xs_local" if embedded else None if draft.traits.relays else "xpublic"
+    default_exchange = selection.EMBEDDED_EXCHANGE if embedded else None if draft.traits.relays else "xpublic"
     rules = selection.subscriber_rules(draft)
     bindings = selection.bindings(draft, default_exchange, file)
     if found["broker"][0].startswith("amqp") and any("/" in binding.topic for binding in bindings):
         draft.notice(file, "a topic holds a slash, but on AMQP the words of a topic are joined by dots")
-    if draft.traits.relays or _is_told_to_announce(draft):
+    if not (found.get("source_from_message", True) or found.get("source") or found.get("source_from_exchange")):
+        found["source"] = draft.broker_user(posting=True)
+    if _is_told_to_announce(draft):
         _announcing(draft, found, file, required=True)
-        _relaying(found, rules, file)
+        _relaying(draft, found, rules, file)
     else:
         found["post_broker"] = ()
         found.setdefault("post_exchange", f"xs_{user}")
@@ -140,18 +185,28 @@ def _subscribing(draft: Draft, found: Values, file: Origin) -> Values:
 def _is_told_to_announce(draft: Draft) -> bool:
     """A `post_broker` in default.conf is there for the polls, unless the subscriber has a URL to announce."""
     broker, url = draft.first_of("post_broker"), draft.first_of("post_base_url")
+    if draft.dialect.posts_as_written:
+        if not broker and (line := url or (draft.traits.relays and draft.current["broker"])):
+            draft.notice(line.origin, "nothing is announced without `post_broker`")
+        return bool(broker)
+    if draft.traits.relays:
+        return True
     if url and url.rank > Rank.SHARED and not broker:
         draft.notice(url.origin, "nothing is announced without `post_broker`; add it, or run this with sr_sarra")
     return bool(broker and any(each.rank > Rank.SHARED for each in (broker, url) if each))
 
 
-def _relaying(found: Values, rules: Sequence[Rule], file: Origin) -> None:
+def _relaying(draft: Draft, found: Values, rules: Sequence[Rule], file: Origin) -> None:
+    as_written = draft.dialect.posts_as_written
     if not found.get("post_base_url"):
-        if found.get("notify_only"):  # announcements are passed on with the location that they came with
+        if found.get("notify_only") or as_written:  # announcements are passed on with the location that they came with
             return
         raise refuse(file, "the URL at which others fetch the files is missing; write `post_base_url URL`")
-    if not found.get("post_base_dir"):
-        base = split_url(found["post_base_url"])
+    base = split_url(found["post_base_url"])
+    if not found.get("post_base_dir") and as_written:
+        root = base.path if base.scheme in ("file", "sftp") else found.get("base_dir") or ""
+        found["post_base_dir"] = "/" + root.strip("/")
+    elif not found.get("post_base_dir"):
         roots = [patterns.fixed_part(rule.directory) for rule in rules if rule.accept]
         serves_everything = base.scheme in ("file", "sftp") and not base.path.strip("/")
         found["post_base_dir"] = "/" if serves_everything or not roots else os.path.commonpath(roots)
@@ -167,18 +222,26 @@ def _announcing(draft: Draft, found: Values, file: Origin, required: bool) -> No
         names += ["exchange", "exchange_suffix"]
         found["broker"] = found["post_broker"]
     exchange = selection.exchange_name(draft, draft.first_of(*names), posting=True)
+    if draft.dialect.has_user_exchanges and draft.value("post_exchange") and draft.value("post_exchange_suffix"):
+        exchange = f"{draft.value('post_exchange')}_{draft.value('post_exchange_suffix')}"
     found["post_exchange"] = exchange or f"xs_{draft.broker_user(posting=True)}"
     found["report_exchange"] = found.get("report_exchange") or f"xs_{draft.broker_user(posting=True)}"
     if found.get("post_base_url"):
-        with blaming(draft.current["post_base_url"].origin, "post_base_url"):
-            patterns.refuse_any(found["post_base_url"])
-        found["post_base_url"] = without_password(found["post_base_url"])
+        if draft.traits.polls:
+            with blaming(draft.current["post_base_url"].origin, "post_base_url"):
+                patterns.refuse_any(found["post_base_url"])
+        found["post_base_url"] = selection.dated(draft, without_password(found["post_base_url"]))
     _format_and_topic(draft, found)
     if found["post_format"] == "wis2" and required:
         _check_wis2(draft, found)
 
 
 def _format_and_topic(draft: Draft, found: Values) -> None:
+    if draft.dialect.posts_as_written:
+        found.setdefault("post_topic_prefix", draft.value("topic_prefix"))
+        if draft.value("post_exchange") == "" and "".join(found["post_broker"]).startswith("mqtt"):
+            found["post_topic_prefix"] = found["post_topic_prefix"].replace(".", "/")  # so no exchange goes in front
+        return
     written = draft.first_of("post_topic_prefix", "topic_prefix")
     prefix, chosen = written.value if written else "", found.get("post_format")
     implied = "v03" if prefix.startswith("v03") or "v03." in prefix else "v02"

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -11,26 +12,28 @@ from sr_poll.config import patterns, values
 from sr_poll.config.lines import blaming, refuse
 from sr_poll.config.model import Binding, Directory, Origin, Rule
 from sr_poll.config.read.draft import DEFAULT, Draft, Rank, Written
-from sr_poll.config.settings import CAPTURED_BY_RULES, CAPTURED_BY_SUBTOPICS
+from sr_poll.config.settings import CAPTURED_BY_RULES, CAPTURED_BY_SUBTOPICS, SUBTOPICS
 from sr_poll.config.urls import WEB, split_url
 
 Options = dict[str, Written]
 EVERYTHING = ".*"
+EMBEDDED_EXCHANGE = "xs_local"
 
 
 def polled_directories(draft: Draft) -> tuple[Directory, ...]:
     lines = _rule_lines(draft)
     options = _options_of(draft, lines, [name for name in CAPTURED_BY_RULES if name != "directory"])
     written = draft.every("directory")
-    beneath = _rules_beneath(lines, written)
-    at_its_end = {each.position: following.captured for each, following in pairwise(written)}
+    ruling = written if draft.dialect.rules_follow_directories else []
+    beneath = _rules_beneath(lines, ruling)
+    at_its_end = {each.position: following.captured for each, following in pairwise(ruling)}
     directories = []
     for path, mentions in _mentions_by_path(draft, written).items():
         own = [index for each in mentions for index in beneath.get(each.position, ())]
         rules = [_rule(draft, lines[i], options[i], path) for i in sorted(beneath.get(None, []) + own)]
         origin = (mentions[0] if mentions else draft.current["destination"]).origin
         accepts = any(rule.accept for rule in rules)
-        if draft.value("accept_unmatch") or not (accepts or own):
+        if draft.value("accept_unmatch") or (draft.dialect.rules_follow_directories and not (accepts or own)):
             if lines and not rules and not draft.value("accept_unmatch"):
                 draft.notice(origin, f"{path} has no rule of its own, so every file in it is announced")
             last = at_its_end.get(mentions[-1].position if mentions else -1, draft.current)
@@ -83,19 +86,34 @@ def subscriber_rules(draft: Draft) -> tuple[Rule, ...]:
 
 
 def bindings(draft: Draft, default_exchange: str | None, file: Origin) -> tuple[Binding, ...]:
-    lines = draft.every("subtopic")
-    topics = [line.value for line in lines] or ["#"]
+    lines = draft.every(*SUBTOPICS)
+    topics = [(line.name, line.value) for line in lines] or [("subtopic", "#")]
+    in_force = _options_of(draft, lines, CAPTURED_BY_SUBTOPICS) or [draft.current]
     found = []
-    for topic, options in zip(topics, _options_of(draft, lines, CAPTURED_BY_SUBTOPICS) or [draft.current], strict=True):
-        joined = _joined_topic(draft, options, topic)
+    for (kind, topic), options in zip(topics, in_force, strict=True):
+        prefix = "" if kind == "topic" else _value(options, "topic_prefix")
+        for exchange in _exchanges(draft, options, default_exchange):
+            joined = _joined_topic(draft, exchange, prefix, topic)
+            if not exchange and "/" not in joined:
+                raise refuse(file, "the exchange to read is missing; write `exchange NAME` above the subtopics")
+            with blaming(lines[0].origin if lines else file, "subtopic"):
+                found.append(Binding(exchange or "xpublic", values.broker_name(joined)))
+    return tuple(dict.fromkeys(found))
+
+
+def _exchanges(draft: Draft, options: Options, default: str | None) -> list[str | None]:
+    if draft.dialect.has_user_exchanges and default != EMBEDDED_EXCHANGE:
+        user, exchange = draft.broker_user(posting=False), _value(options, "exchange", "default")
+        if exchange == "default":
+            root = "xpublic" if user == "anonymous" else f"xs_{user}"
+            exchange = "_".join(filter(None, (root, _value(options, "exchange_suffix"))))
+    else:
         named = [options[name] for name in ("exchange", "exchange_suffix") if _value(options, name)]
         latest = max(named, key=lambda each: (each.rank, each.position), default=None)
-        exchange = exchange_name(draft, latest, posting=False) or default_exchange
-        if not exchange and "/" not in joined:
-            raise refuse(file, "the exchange to read is missing; write `exchange NAME` above the subtopics")
-        with blaming(lines[0].origin if lines else file, "subtopic"):
-            found.append(Binding(exchange or "xpublic", values.broker_name(joined)))
-    return tuple(dict.fromkeys(found))
+        exchange = exchange_name(draft, latest, posting=False) or default
+    split = draft.value("exchange_split", 0)
+    split = draft.value("instances", 1) if split is True else split
+    return [f"{exchange}{number:02}" for number in range(split) if exchange] or [exchange]
 
 
 def exchange_name(draft: Draft, written: Written | None, posting: bool) -> str | None:
@@ -104,13 +122,16 @@ def exchange_name(draft: Draft, written: Written | None, posting: bool) -> str |
     return written.value if written else None
 
 
-def _joined_topic(draft: Draft, options: Options, subtopic: str) -> str:
-    prefix = _value(options, "topic_prefix")
+def _joined_topic(draft: Draft, exchange: str | None, prefix: str | None, subtopic: str) -> str:
+    """A prefix of None is one that was not written."""
+    brokers = draft.brokers(posting=False)
+    is_mqtt = bool(brokers and brokers.value[0].startswith("mqtt"))
+    if is_mqtt and draft.dialect.has_user_exchanges and ("/" in subtopic or not exchange):
+        return "/".join(filter(None, (exchange, *(prefix or "").split("."), subtopic)))
     if "/" in f"{prefix}{subtopic}":
         return f"{prefix}/{subtopic}" if prefix else subtopic
-    brokers = draft.brokers(posting=False)
-    wildcards = {"#": "#", "+": "*" if brokers and brokers.value[0].startswith("mqtt") else "+"}
-    words = f"{prefix or 'v02.post'}.{subtopic}".split(".")
+    wildcards = {"#": "#", "+": "*" if is_mqtt else "+"}
+    words = ".".join(filter(None, ("v02.post" if prefix is None else prefix, subtopic))).split(".")
     return ".".join(wildcards.get(word) or word.replace(" ", "%20").replace("#", "%23") for word in words)
 
 
@@ -125,6 +146,7 @@ def _options_of(draft: Draft, lines: list[Written], names: Sequence[str], final_
     for final in (draft.current[name] for name in names if name in draft.current):
         above = [line.captured.get(final.name) for line in lines]
         only_below = not any(each and each.rank > Rank.SHARED and not _is_own(each) for each in above)
+        only_below = only_below and (not draft.dialect.is_strictly_ordered or final.name == "rename")
         used = final_used or not lines
         for line, options, own in zip(lines, found, above, strict=True):
             outranked = final.rank > line.rank or (line.rank == Rank.FLAG and (not own or own.rank < Rank.FLAG))
@@ -132,8 +154,12 @@ def _options_of(draft: Draft, lines: list[Written], names: Sequence[str], final_
                 options[final.name] = final
             used = used or options.get(final.name) is final
         if not used and final.position > lines[-1].position and draft.traits.consumes:
-            draft.notice(final.origin, f"{final.name} holds for the lines below it, and there are none; move it up")
+            notice_too_late(draft, final)
     return found
+
+
+def notice_too_late(draft: Draft, option: Written) -> None:
+    draft.notice(option.origin, f"{option.name} holds for the lines below it, and there are none; move it up")
 
 
 def _is_own(option: Written) -> bool:
@@ -150,8 +176,8 @@ def _rule(draft: Draft, line: Written, options: Options, directory: str) -> Rule
     if line.name == "accept":
         groups = patterns.compile_pattern(line.value, 0).groups
         for name in patterns.names_in(directory):
-            if name.isdigit() and int(name) >= groups:
-                advice = "groups count from ${0}, so add a group or lower the number"
+            if name.isdigit() and int(name) >= groups + rule.first_group:
+                advice = f"groups count from ${{{rule.first_group}}}, so add a group or lower the number"
                 raise refuse(line.origin, f"the pattern has {groups} groups, and so no ${{{name}}}; {advice}")
     return replace(rule, accept=line.name == "accept", pattern=line.value)
 
@@ -164,7 +190,15 @@ def _accept_all(draft: Draft, options: Options, directory: str, origin: Origin) 
         for script in re.findall("(?:^|:)DESTFNSCRIPT=([^:]+)", file_option or ""):
             draft.plugins.add_once("destfn_script", script, options["filename"].origin)
     mirror, strip, flatten = _value(options, "mirror"), _value(options, "strip", 0), _value(options, "flatten", "/")
-    return Rule(True, EVERYTHING, origin, directory, rename, file_option, mirror, strip, flatten)
+    placing = directory, rename and dated(draft, rename), file_option, mirror, strip, flatten
+    first_group = 0 if draft.value("groups_from_zero", True) else 1
+    return Rule(True, EVERYTHING, origin, *placing, draft.dialect.rules_see_names, first_group)
+
+
+def dated(draft: Draft, text: str) -> str:
+    """With the offset and the zone that its dates have in this config."""
+    is_local = draft.dialect.has_local_dates and bool(time.timezone or time.altzone)
+    return patterns.moved(text, draft.value("var_time_offset", 0), is_local)
 
 
 def _with_roots(draft: Draft, written: Written, path: str) -> str:
@@ -174,7 +208,7 @@ def _with_roots(draft: Draft, written: Written, path: str) -> str:
             if not draft.value(setting):
                 raise refuse(written.origin, f"${{{name}}} stands for {setting}, which is not set; set it")
             path = path.replace(f"${{{name}}}", draft.value(setting)).replace(f"$<{name}>", draft.value(setting))
-    return path
+    return dated(draft, path)
 
 
 def _remote_path(draft: Draft, written: Written, path: str) -> str:
@@ -190,6 +224,7 @@ def _remote_path(draft: Draft, written: Written, path: str) -> str:
 def _local_path(draft: Draft, options: Options) -> str:
     written = options.get("directory")
     if not written:
-        return (draft.traits.relays and draft.value("post_base_dir")) or os.getcwd()
+        is_served = draft.traits.relays or draft.dialect.posts_as_written
+        return (is_served and draft.value("post_base_dir")) or os.getcwd()
     with blaming(written.origin, "directory"):
         return re.sub("//+", "/", values.path(_with_roots(draft, written, written.value)))

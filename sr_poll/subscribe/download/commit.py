@@ -81,6 +81,7 @@ class Committer:
         settings, announcement, partial = self._settings, transfer.task.announcement, transfer.partial
         assert partial
         mode = settings.chmod or (settings.preserve_mode and (announcement.mode or 0) & 0o777)
+        mode = mode or settings.chmod_otherwise
         if mode:
             os.fchmod(partial.descriptor, mode)
         mtime = transfer.mtime
