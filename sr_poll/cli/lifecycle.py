@@ -54,7 +54,7 @@ def _once(call: Call) -> int:
         logging.getLogger(__name__).warning("%s", notice)
     _clear_queue_if_asked(plan)
     with progress(lambda: control.progress()):
-        return 0 if worker.run(plan, control) and not control.stopping.is_set() else 1
+        return 0 if worker.run(plan, control) and (control.completed or not control.stopping.is_set()) else 1
 
 
 def start(call: Call) -> int:

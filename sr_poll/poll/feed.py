@@ -193,7 +193,8 @@ class Feed:
             return None
         from cronsim import CronSim
 
-        return next(CronSim(self._config.settings.schedule, datetime.fromtimestamp(time.time(), UTC))).timestamp()
+        now = datetime.fromtimestamp(time.time(), UTC)
+        return min(next(CronSim(each, now)) for each in self._config.settings.schedule.split(";")).timestamp()
 
     def _report(self, result: PassResult, seconds: float) -> None:
         label, problems = self._config.label, result.problems

@@ -130,7 +130,9 @@ def targets(config: Config, timing: Timing, covered: float | None, pasts: Mappin
 def _ends(directory: Directory, start: float, now: float) -> set[float]:
     """The last second of each period that has ended since `start`."""
     texts = dated_texts(directory)
-    periods = {(max(MINUTE, patterns.step(text) or DAY), offset) for text in texts for offset in patterns.offsets(text)}
+    periods = {
+        (max(MINUTE, patterns.step(text) or DAY), offset) for text in texts for offset in patterns.phases(text, now)
+    }
     return {
         number * step - offset - SECOND
         for step, offset in periods

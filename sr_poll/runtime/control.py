@@ -19,6 +19,7 @@ class Control:
         self.once = once  # do what is there to do, finish it and return
         self.instance = instance
         self.stopping = threading.Event()
+        self.completed = False  # it has come to `message_count_max`, which ends the service too
         self.progress: Callable[[], str] = lambda: ""
         self._on_ready, self._on_not_started = on_ready, on_not_started
         self._listeners: list[Callable[[], None]] = []

@@ -23,7 +23,7 @@ class Child:
     ) -> None:
         """`relay` takes each line of its output; without one, it writes where we do."""
         self.instance, self.started = instance, time.monotonic()
-        self.ready = False
+        self.ready = self.completed = False
         self.ended = threading.Event()
         self.error: Error | None = None
         self.not_started: dict[str, str] = {}  # why, for each such feed
@@ -76,6 +76,7 @@ class Child:
         with open(answers) as pipe:
             for news in map(json.loads, pipe):
                 self.ready = self.ready or "ready" in news
+                self.completed = news.get("completed", self.completed)
                 if "error" in news:
                     self.error = (ConfigError if news.get("bad_config") else Error)(news["error"])
                 if "feed" in news:

@@ -49,6 +49,8 @@ class Supervisor:
             self._write_notes()
             on_up()
             while (event := self._next_event()) not in (signal.SIGTERM, signal.SIGINT):
+                if any(child.completed for child in self._children.values()):
+                    break
                 if event == signal.SIGHUP:
                     self._reload()
                 self._replace_the_dead()

@@ -97,6 +97,7 @@ def main() -> None:
     status = 1
     try:
         status = 0 if run(plan, control) else 1
+        tell(completed=control.completed)
     except Error as error:
         tell(error=str(error), bad_config=isinstance(error, ConfigError))
     except Exception as error:

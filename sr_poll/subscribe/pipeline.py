@@ -6,6 +6,7 @@ the plugins. What carrying out means is its deliverer's business.
 
 import logging
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from contextlib import closing, suppress
@@ -17,6 +18,7 @@ from sr_poll.errors import Postponed, StateError
 from sr_poll.model import MINUTE, MISSING
 from sr_poll.runtime.announcer import LOGGED_BY_NAME
 from sr_poll.runtime.context import Context
+from sr_poll.runtime.quota import Quota
 from sr_poll.runtime.relay import as_known, directory_of
 from sr_poll.store.jobs import Jobs
 from sr_poll.store.journal import Arrival
@@ -59,6 +61,7 @@ class Pipeline:
         self._selector, self._order = Selector(config, context.hooks), PathOrder()
         self._open: set[Task] = set()  # all that are not acknowledged and forgotten yet
         self._busy: list[Task] = []  # WAITING for another process
+        self._quota, self._beyond_quota = Quota(config.settings), deque[tuple[Broker, Delivery]]()
         self._handed_back: list[Task] = []
         self._ended: list[Task] = []
         self._tick_at = 0.0
@@ -80,6 +83,10 @@ class Pipeline:
                 elif control.once and not self._open:
                     self._take_retries()
                 self._round()
+            if self._quota.is_spent and not self._open:
+                log.info("%s: message_count_max is reached", self._context.config.label)
+                control.completed = True
+                break
             if control.once and inbox.failures > CONNECTION_TRIES:
                 self._failures += 1
                 break
@@ -93,7 +100,7 @@ class Pipeline:
 
     def _is_idle(self) -> bool:
         due = self._jobs.next_due() if not self._open else 0
-        return not self._open and (due is None or due > (self._retries_until or 0))
+        return not (self._open or self._beyond_quota) and (due is None or due > (self._retries_until or 0))
 
     def _wind_down(self) -> None:
         """What has not begun goes back to the broker, or stays a job. What has gets `timeout` to end."""
@@ -132,6 +139,8 @@ class Pipeline:
             deadline = time.monotonic() + LONGEST_ROUND
             while time.monotonic() < deadline:
                 self._handle(self._events.get_nowait())
+        while self._beyond_quota and self._quota.room(1) and not stopping:
+            self._quota.spend(self._receive(*self._beyond_quota.popleft()))
         for deliverer in self._deliverers.values():
             deliverer.tick(stopping)
         if self._handed_back:
@@ -142,18 +151,22 @@ class Pipeline:
     def _handle(self, event: Event) -> None:
         if isinstance(event, list):
             self._handed_back += event
+        elif self._quota.is_limited:
+            self._beyond_quota.append(event)
         elif not self._control.stopping.is_set():
             self._receive(*event)
 
     # A task's way, in order.
 
-    def _receive(self, broker: Broker, delivery: Delivery) -> None:
+    def _receive(self, broker: Broker, delivery: Delivery) -> bool:
+        """Whether its file is wanted."""
         if task := self._inbox.receive(broker, delivery):
             try:
                 if delivery.keeps_coming_back:
                     self._park(task)
             finally:
                 self._select(task)
+        return task is not None and task.state is not State.IGNORED
 
     def _take_retries(self) -> None:
         room = RETRIES_AT_ONCE - sum(task.job is not None for task in self._open)

@@ -117,7 +117,7 @@ class Retries:
             return self._wait_for(task.outage, task, now, reason)
         step, attempts = (task.job.step, task.job.attempts + 1) if task.job else (self._step, 1)
         is_expired = attempts >= ALARMING_ATTEMPTS and now - task.received > settings.retry_ttl
-        if is_expired or isinstance(error, BadMessage):
+        if is_expired or 0 < settings.retry_count_max < attempts or isinstance(error, BadMessage):
             self._set_aside(task, now, reason)
             return log.error("%s: set aside the %s of %s: %s", self._config.label, step, url, reason)
         self._later(task, now, backoff.FILE.delay(attempts), reason)

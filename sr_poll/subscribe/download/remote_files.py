@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
+from sr_poll.config.dialects import DIALECTS
 from sr_poll.config.settings import Settings
 from sr_poll.errors import BadMessage, Unsupported
 from sr_poll.model import Announcement, to_bytes
@@ -27,6 +28,8 @@ def remote_file(announcement: Announcement, pool: Pool, settings: Settings) -> R
         path = prefix + path
     if scheme == "file":
         path = _local(path, settings.base_dir)
+    elif scheme == "sftp" and DIALECTS[settings.dialect].takes_paths_literally and _starts_at_home(announcement):
+        path = "." + path
     # With the directory, since credentials.conf may have a login for each part of a web site.
     url = _site_url(announcement.base_url, path.rpartition("/")[0] if scheme.startswith("http") else "")
     via = announcement.headers.get("linked_from")  # the server whose listing pointed here
@@ -35,6 +38,11 @@ def remote_file(announcement: Announcement, pool: Pool, settings: Settings) -> R
     except Unsupported as error:
         raise BadMessage(str(error)) from error
     return RemoteFile(site, path, "&".join(filter(None, (query, announcement.fetch_query))) or None)
+
+
+def _starts_at_home(announcement: Announcement) -> bool:
+    """No slash follows the host."""
+    return announcement.base_url.count("/") == 2 and not (announcement.fetch_path or announcement.path).startswith("/")
 
 
 @lru_cache(maxsize=256)
