@@ -43,6 +43,8 @@ ACTIONS = {
                      all_at_once=True, by_state=True, with_abandoned=True),
     "list": Action("status:list_configs", ALL, "[CONFIG...]", "the configs of this user", "json",
                    all_at_once=True, by_state=True),
+    "report": Action("report:report", ALL, "[CONFIG...]", "files, bytes, delay and missed deadlines, by day",
+                     "since=TIME until=TIME feed=NAME csv json", all_at_once=True, by_state=True),
     "log": Action("status:log", ALL, "CONFIG", "the end of the log", "lines=N follow", only_one=True),
     "check": Action("check:check", ALL, "CONFIG...", "validate with no network, and print the settings", "json"),
     "why": Action("inspect:why", ALL, "CONFIG NAME-OR-URL", "what became of a file, and why", "json feed=NAME",
@@ -71,11 +73,12 @@ ACTIONS = {
     "demo": Action("demo:demo", POLLERS, "", "run the whole chain on sample files; takes --broker URL"),
     "jobs": Action("jobs:jobs", JOB_KEEPERS, "CONFIG [ID]", "list jobs, or show one with its log",
                    "json status=STATUS step=NAME file=NAME limit=N", only_one=True, reads_only=True),
-    "retry": Action("jobs:retry", JOB_KEEPERS, "CONFIG [ID...]", "send failed jobs round again"),
+    "retry": Action("jobs:retry", JOB_KEEPERS, "CONFIG [ID...]", "try failed and waiting jobs now"),
     "drop": Action("jobs:drop", JOB_KEEPERS, "CONFIG [ID...]", "give up these jobs, or all that failed", "failed"),
     "add": Action("jobs:add", PROCESSORS, "CONFIG STEP [FILE] [KEY=VALUE...]", "queue a job", only_one=True),
     "send": Action("jobs:send", PROCESSORS, "CONFIG FILE...", "hand files to a stage", only_one=True, reads_only=True),
-    "reset": Action("jobs:reset", PROCESSORS, "CONFIG STEP FILE", "make a step run again on a file", only_one=True),
+    "reset": Action("jobs:reset", PROCESSORS, "CONFIG STEP-OR-ID [FILE]", "run a step again on a file, or a job again",
+                    only_one=True),
 }
 # fmt: on
 

@@ -7,7 +7,7 @@ from sr_poll.cli.output import complain, print_json, print_table, say
 from sr_poll.errors import ConfigError, Error
 from sr_poll.operations import jobs as operations
 from sr_poll.operations.jobs import job_as_json
-from sr_poll.operations.words import count, moment
+from sr_poll.operations.words import moment
 from sr_poll.store.jobs import STATUSES, Job
 
 LIMIT = 50
@@ -24,16 +24,14 @@ def jobs(call: Call) -> int:
 
 def retry(call: Call) -> int:
     ids = _ids(call)
-    done = operations.retry(call.config(), ids)
-    return _report(call, done, ", not failed", f"{count(done.total, 'failed job')} queued again")
+    return _report(call, operations.retry(call.config(), ids))
 
 
 def drop(call: Call) -> int:
     ids = _ids(call)
     if bool(ids) == ("failed" in call.options):
         raise ConfigError(f"usage: {call.command} drop CONFIG ID..., or {call.command} drop CONFIG --failed")
-    done = operations.drop(call.config(), ids)
-    return _report(call, done, "", f"{count(done.total, 'job')} dropped")
+    return _report(call, operations.drop(call.config(), ids))
 
 
 def add(call: Call) -> int:
@@ -60,8 +58,12 @@ def send(call: Call) -> int:
 
 
 def reset(call: Call) -> int:
-    _, step, file = call.words
-    say(f"{step} will run again on {operations.reset(call.config(), step, file)}")
+    _, step, *file = call.words
+    if file:
+        say(f"{step} will run again on {operations.reset(call.config(), step, file[0])}")
+    else:
+        id = _number(step, "reset takes STEP FILE, or else a job's ID, which")
+        say(operations.reset_job(call.config(), id))
     return 0
 
 
@@ -69,10 +71,11 @@ def _ids(call: Call) -> list[int]:
     return [_number(word, "a job's ID") for word in call.words[1:]]
 
 
-def _report(call: Call, done: operations.JobsChanged, hint: str, text: str) -> int:
-    for id, status in done.refused.items():
-        complain(f"job {id} is {status}{hint}" if status else f"there is no job {id}")
-    say(f"{call.words[0]}: {text}" if call.targets[1:] else text)
+def _report(call: Call, done: operations.JobsChanged) -> int:
+    whose = f"{call.words[0]}: " if call.targets[1:] else ""
+    for reason in done.refused:
+        complain(whose + reason)
+    say(whose + done.text)
     return int(bool(done.refused))
 
 
@@ -111,7 +114,7 @@ def _show(call: Call, id: int) -> None:
 
 
 def _summary(job: Job) -> str:
-    return f"{job.headline}: {job.error.splitlines()[0]}" if job.error else job.headline
+    return f"{job.headline}: {job.gist}" if job.error else job.headline
 
 
 def _number(text: str, what: str) -> int:

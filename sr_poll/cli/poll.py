@@ -2,9 +2,6 @@
 
 import re
 import time
-from datetime import UTC
-
-from dateutil.parser import isoparse
 
 from sr_poll.cli.call import Call
 from sr_poll.cli.output import complain, print_json, print_table, progress, say
@@ -13,6 +10,7 @@ from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
 from sr_poll.errors import ConfigError, Error
 from sr_poll.operations import control, passes
+from sr_poll.operations.times import instant
 from sr_poll.operations.words import moment
 from sr_poll.poll.address import FeedAddress
 from sr_poll.poll.detect import Verdict
@@ -50,7 +48,7 @@ def _plan(config: Config, call: Call) -> int:
 
 
 def baseline(call: Call) -> int:
-    before = _instant(call.options["before"], "--before") if "before" in call.options else None
+    before = instant(call.options["before"], "--before") if "before" in call.options else None
     status = 0
     for member, result in passes.baseline(_prepared(call), before):
         say(f"{call.shown(member.label)}: recorded {result.new} of {result.files} files without announcing them")
@@ -62,8 +60,8 @@ def replay(call: Call) -> int:
     missing, pattern = "missing" in call.options, None
     if "since" not in call.options and not missing:
         raise ConfigError("replay needs --missing, or --since, as in --since 1d or --since 2030-01-31T06:00")
-    since = _instant(call.options["since"], "--since") if "since" in call.options else None
-    until = _instant(call.options["until"], "--until") if "until" in call.options else float("inf")
+    since = instant(call.options["since"], "--since") if "since" in call.options else None
+    until = instant(call.options["until"], "--until") if "until" in call.options else float("inf")
     try:
         if "match" in call.options:
             pattern = patterns.compile_pattern(call.options["match"], time.time())
@@ -116,14 +114,3 @@ def _problems(problems: list[str]) -> int:
     for problem in problems:
         complain(problem)
     return int(bool(problems))
-
-
-def _instant(text: str, option: str) -> float:
-    """A duration with its unit is that long ago. A time is in UTC unless it names a zone."""
-    try:
-        if re.fullmatch(r"[0-9.]+ ?[A-Za-z]+", text):
-            return time.time() - values.duration(text)
-        parsed = isoparse(text)
-    except ValueError:
-        raise ConfigError(f"{option}: {text!r} is neither like 6h nor like 2030-01-31T06:00") from None
-    return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()

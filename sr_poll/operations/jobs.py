@@ -1,10 +1,12 @@
 """The job queues: showing jobs, sending them round again, giving them up, and giving work to a stage."""
 
+import heapq
 import os
 import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
+from itertools import islice
 from typing import Any, NamedTuple
 
 from sr_poll.config.model import Config
@@ -12,8 +14,9 @@ from sr_poll.config.programs import PROGRAMS
 from sr_poll.config.redaction import HIDDEN
 from sr_poll.errors import ConfigError
 from sr_poll.operations.control import changing
-from sr_poll.operations.status import StateOwner, reading
-from sr_poll.operations.words import moment
+from sr_poll.operations.status import StateOwner, Summary, reading
+from sr_poll.operations.words import count, moment
+from sr_poll.store.database import Database
 from sr_poll.store.items import THEN, real_path
 from sr_poll.store.jobs import DROPPED, Job, Jobs, LogLine
 
@@ -21,8 +24,8 @@ SECRET_NAME = re.compile("passw|passphrase|secret|token|api.?key", re.IGNORECASE
 
 
 class JobsChanged(NamedTuple):
-    total: int
-    refused: dict[int, str | None]  # the status of each job that it does not apply to; None if there is no such job
+    text: str
+    refused: list[str]  # why not, for each job that it does not apply to
 
 
 def find(
@@ -35,11 +38,18 @@ def find(
         return Jobs(database).find(status, step, file, limit), Jobs(database).counts()
 
 
-def newest_of_each(feed: StateOwner, statuses: Sequence[str], limit: int) -> tuple[list[Job], dict[str, int]]:
-    """As `find`, but many of one status do not hide those of another."""
+def job_counts(feed: StateOwner) -> dict[str, int]:
     with reading(feed) as database:
-        queue = Jobs(database)
-        return [job for status in statuses for job in queue.find(status, limit=limit)], queue.counts()
+        return Jobs(database).counts()
+
+
+def between(feeds: Sequence[Summary], status: str, first: int, end: int) -> list[tuple[Summary, Job]]:
+    """A slice of these feeds' jobs of one status, newest first."""
+    with ExitStack() as opened:
+        queues = [Jobs(opened.enter_context(reading(feed))) for feed in feeds]
+        lines = [[(*key, place) for key in queue.newest(status, end)] for place, queue in enumerate(queues)]
+        chosen = islice(heapq.merge(*lines, reverse=True), first, end)
+        return [(feeds[place], job) for _, id, place in chosen if (job := queues[place].get(id))]
 
 
 def with_log(feed: StateOwner, id: int) -> tuple[Job, list[LogLine]] | None:
@@ -48,28 +58,62 @@ def with_log(feed: StateOwner, id: int) -> tuple[Job, list[LogLine]] | None:
         return (job, Jobs(database).log(id)) if job else None
 
 
+def obstacle(feed: StateOwner, job: Job) -> str | None:
+    """Why a job that has ended cannot run again."""
+    with reading(feed) as database:
+        return _obstacle(feed, database, job)
+
+
+def any_waits_after_a_try(feed: StateOwner) -> bool:
+    with reading(feed) as database:
+        return Jobs(database).any_waits_after_a_try()
+
+
 def retry(feed: StateOwner, ids: Sequence[int] = ()) -> JobsChanged:
-    """These failed jobs, or else all."""
-    with changing(feed) as database, database.transaction():
-        queue = Jobs(database)
-        refused = _not_in(queue, ids, "failed")
-        return JobsChanged(queue.retry(ids or None, time.time()), refused)
+    """These failed or waiting jobs, or else all that failed or wait for another try."""
+    with changing(feed) as database:
+        queue, now = Jobs(database), time.time()
+        chosen, refused = _failed_or_pending(queue, ids)
+        able = []
+        for job in chosen:  # in no transaction, as this looks at files
+            if reason := _obstacle(feed, database, job):
+                refused.append(f"job {job.id} cannot run again: {reason}; `drop` it")
+            else:
+                able.append(job.id)
+        with database.transaction():
+            waiting, failed = queue.try_now(able if ids else None, now), queue.retry(able, now)
+    said = [f"{count(failed, 'failed job')} queued again"] if failed or not waiting else []
+    said += [f"{count(waiting, 'waiting job')} to be tried now"] if waiting else []
+    return JobsChanged(", ".join(said), refused)
 
 
 def drop(feed: StateOwner, ids: Sequence[int] = ()) -> JobsChanged:
     """These failed or pending jobs, or else all that failed."""
     with changing(feed) as database, database.transaction():
         queue = Jobs(database)
-        refused = _not_in(queue, ids, "failed", "pending")
-        chosen = set(ids or (job.id for job in queue.find("failed", limit=None))) - refused.keys()
-        for id in chosen:
+        chosen, refused = _failed_or_pending(queue, ids)
+        for id in (job.id for job in chosen):
             queue.drop(id, DROPPED) if PROGRAMS[feed.program].processes else queue.supersede(id, time.time(), DROPPED)
-        return JobsChanged(len(chosen), refused)
+        return JobsChanged(f"{count(len(chosen), 'job')} dropped", refused)
 
 
-def _not_in(queue: Jobs, ids: Sequence[int], *statuses: str) -> dict[int, str | None]:
-    found = {id: job.status if (job := queue.get(id)) else None for id in ids}
-    return {id: status for id, status in found.items() if status not in statuses}
+def _failed_or_pending(queue: Jobs, ids: Sequence[int]) -> tuple[list[Job], list[str]]:
+    """Those of these that are, and why each other is refused. With no ids, all that failed."""
+    chosen, refused = [] if ids else queue.find("failed", limit=None), []
+    for id in dict.fromkeys(ids):
+        if (job := queue.get(id)) and job.status in ("failed", "pending"):
+            chosen.append(job)
+        else:
+            refused.append(f"job {id} is {job.status}" if job else f"there is no job {id}")
+    return chosen, refused
+
+
+def _obstacle(feed: StateOwner, database: Database, job: Job) -> str | None:
+    if not (PROGRAMS[feed.program].processes and job.status in ("failed", "done")):
+        return None
+    from sr_poll.work import rerun
+
+    return rerun.obstacle(database, job)
 
 
 def add(config: Config, step: str, file: str | None, params: dict[str, Any]) -> int:
@@ -86,6 +130,15 @@ def reset(config: Config, step: str, file: str) -> str:
 
     with closing(Intake(config)) as intake:
         return intake.reset(step, file)
+
+
+def reset_job(config: Config, id: int) -> str:
+    """Returns what will happen."""
+    from sr_poll.work.intake import Intake
+
+    with closing(Intake(config)) as intake:
+        job = intake.reset_job(id)
+    return f"{job.step} will run again" + (f" on {job.file}" if job.file else "")
 
 
 def send(config: Config, files: Iterable[str]) -> Iterator[str | Exception]:

@@ -20,12 +20,14 @@ STATUSES = ("pending", "running", "done", "failed")
 NOT_TAKEN = "not taken"  # ends the log of a retry that the rules no longer accept
 DROPPED = "dropped by the operator"  # the last line in the log of a download that was given up
 LONGEST_TEXT = 8000
+GIST, GIST_LINES = 200, 3
 BATCH = 5000
 TRIES_TOLD = 20  # in the history of its file; a move is tried for ever
 ALARMING_ATTEMPTS = 3  # as in the index job_ailing
 COLUMNS = "id, step, file, params, headline, resource, status, added, attempts, not_before, error, version, url"
 LINES = "iif(ordered, file, NULL), resource"  # the two lines that a job may stand in
 READY = "job INDEXED BY job_ready WHERE status = 'pending' AND NOT blocked"
+WAITS_AFTER_A_TRY = "status = 'pending' AND not_before > 0 AND error IS NOT NULL"
 FIRST_ON_FILE = "SELECT min(id) FROM job INDEXED BY job_open_file WHERE file = ? AND ordered AND finished IS NULL"
 FIRST_ON_RESOURCE = "SELECT min(id) FROM job INDEXED BY job_open_resource WHERE resource = ? AND finished IS NULL"
 
@@ -83,6 +85,13 @@ class Job(NamedTuple):
     error: str | None  # why it last failed or was put off
     version: str | None = None  # of its file
     url: str | None = None  # by which that file's history knows it
+
+    @property
+    def gist(self) -> str:
+        """Of its error, in one line: how it ended, and the end of its output, where a program says why."""
+        ending, _, output = (self.error or "").partition("\n")
+        last = " · ".join(filter(None, map(str.strip, output.split("\n")[-GIST_LINES:])))
+        return f"{ending}: {last if len(last) <= GIST else '…' + last[-GIST:]}" if last else ending
 
 
 class LogLine(NamedTuple):
@@ -240,18 +249,19 @@ class Jobs:
         )
         return [name for (name,) in rows]
 
-    def retry(self, ids: Iterable[int] | None, now: float) -> int:
-        """Send these failed jobs, or all of them, round again. Returns how many."""
-        wanted = "status = 'failed' AND (? OR id IN (SELECT value FROM json_each(?)))"
-        values = ids is None, json.dumps(list(ids or ()))
+    def retry(self, ids: Iterable[int] | None, now: float, any_status: bool = False) -> int:
+        """Send these failed jobs, or all of them, round again, each in its old place in line. Returns how many."""
         change = "status = 'pending', finished = NULL, attempts = 0, not_before = 0, blocked = 0"
-        with self._database.transaction():
-            rows = self._database.query(f"SELECT id FROM job WHERE {wanted}", *values)
-            self._database.execute(f"UPDATE job SET {change} WHERE {wanted}", *values)
-            for (id,) in rows:
-                self._note(id, now, "requeued", "sent round again")
-                self._tell(id, now, "queued", "sent round again")
-        return len(rows)
+        wanted = "status != 'running'" if any_status else "status = 'failed'"
+        return self._order(ids, wanted, change, now, "sent round again")
+
+    def try_now(self, ids: Iterable[int] | None, now: float) -> int:
+        """End the wait of these jobs, or of all that wait for another try. Returns how many."""
+        wanted = WAITS_AFTER_A_TRY if ids is None else "status = 'pending'"
+        return self._order(ids, wanted, "not_before = 0", now, "to be tried now")
+
+    def any_waits_after_a_try(self) -> bool:
+        return bool(self._database.query(f"SELECT 1 FROM {READY} AND {WAITS_AFTER_A_TRY} LIMIT 1"))
 
     def next_due(self, *, grouped: bool = True) -> float | None:
         """When a job that waits for no other is next due. In the past if one is due already.
@@ -314,6 +324,12 @@ class Jobs:
         rows = self._database.execute_rows(sql + " AND version IN (VALUES {rows})", [(each,) for each in versions])
         return list(map(_job, rows))
 
+    def newest(self, status: str, limit: int) -> list[tuple[float, int]]:
+        """When each was added, and its id."""
+        return self._database.query(
+            "SELECT added, id FROM job WHERE status = ? ORDER BY id DESC LIMIT ?", status, limit
+        )
+
     def get(self, id: int) -> Job | None:
         rows = self._database.query(f"SELECT {COLUMNS} FROM job WHERE id = ?", id)
         return _job(rows[0]) if rows else None
@@ -334,6 +350,18 @@ class Jobs:
     def close(self) -> None:
         """Give up what is still running, as the end of the process would."""
         self.owners.close()
+
+    def _order(self, ids: Iterable[int] | None, wanted: str, change: str, now: float, text: str) -> int:
+        """Change jobs as an operator asks, and say so in their logs."""
+        values = [] if ids is None else [json.dumps(list(ids))]
+        wanted += " AND id IN (SELECT value FROM json_each(?))" * len(values)
+        with self._database.transaction():
+            rows = self._database.query(f"SELECT id FROM job WHERE {wanted}", *values)
+            self._database.execute(f"UPDATE job SET {change} WHERE {wanted}", *values)
+            for (id,) in rows:
+                self._note(id, now, "requeued", text)
+                self._tell(id, now, "queued", text)
+        return len(rows)
 
     def _oldest_due(self) -> Row | None:
         rows = self._database.query(f"SELECT id, {LINES} FROM {READY} AND not_before = 0 ORDER BY id LIMIT 1")

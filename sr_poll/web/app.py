@@ -16,7 +16,7 @@ from sr_poll.config.redaction import redacted
 from sr_poll.errors import Error
 from sr_poll.model import printable
 from sr_poll.operations import figures, words
-from sr_poll.operations.jobs import shown_params
+from sr_poll.operations.jobs import obstacle, shown_params
 from sr_poll.operations.status import Summary
 from sr_poll.store.totals import combined
 from sr_poll.web import access, buttons, charts, metrics
@@ -62,7 +62,11 @@ def _press_for_feed(action: str, program: str, label: str) -> Response:
 
 def _press_for_job(action: str, program: str, label: str, id: int) -> Response:
     feed = known_feed(program, label)
-    return _press(feed, action, buttons.for_job(feed, known_job(feed, id)[0]))
+    job = known_job(feed, id)[0]
+    why_not = obstacle(feed, job)
+    if why_not and action != "drop":
+        abort(409, f"{feed.label}: job {id} cannot run again: {why_not}")
+    return _press(feed, action, buttons.for_job(feed, job, why_not))
 
 
 def _press(feed: Summary, action: str, offered: Mapping[str, Callable[[Summary], str]]) -> Response:
@@ -101,7 +105,8 @@ def _set_up_templates(app: Flask) -> None:
     environment.filters.update(size=words.size, delay=figures.delay, about=figures.about, combined=combined)
     environment.filters.update(volume=figures.volume, caveats=figures.caveats)
     environment.tests.update(in_trouble=needs_attention)
-    environment.globals.update(link=_link, buttons=buttons, charts=charts, shown_params=shown_params)
+    environment.globals.update(link=_link, buttons=buttons, charts=charts, shown_params=shown_params, obstacle=obstacle)
+    environment.globals.update(legend=figures.LEGEND)
     app.context_processor(lambda: {"now": time.time(), "host": gethostname()})
 
 

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 
 from sr_poll.config.load import load
+from sr_poll.errors import Error, StateError
 from sr_poll.model import HOUR
 from sr_poll.operations import control, jobs
 from sr_poll.operations.status import Summary
-from sr_poll.operations.words import count, moment
-from sr_poll.store.items import MOVE
+from sr_poll.operations.words import moment
 from sr_poll.store.jobs import Job
+
+REASONS_SHOWN = 3
 
 
 def for_feed(feed: Summary) -> dict[str, Callable[[Summary], str]]:
@@ -19,17 +21,21 @@ def for_feed(feed: Summary) -> dict[str, Callable[[Summary], str]]:
         ("pause-hour", lambda feed: _pause(feed, HOUR), polls and running and not paused),
         ("pause", lambda feed: _pause(feed, None), polls and running and not paused),
         ("resume", _resume, polls and paused),
-        ("retry", lambda feed: _retry(feed, []), feed.traits.has_jobs and feed.failed),
+        ("retry", lambda feed: _outcome(jobs.retry(feed)), feed.traits.has_jobs and (feed.failed or _any_waits(feed))),
+        ("drop", lambda feed: _outcome(jobs.drop(feed)), feed.traits.has_jobs and feed.failed),
         ("stop", _stop, running),
     )
     return {name: press for name, press, applies in buttons if applies}
 
 
-def for_job(feed: Summary, job: Job) -> dict[str, Callable[[Summary], str]]:
-    is_step = feed.traits.processes and job.file and job.step != MOVE
+def for_job(feed: Summary, job: Job, obstacle: str | None) -> dict[str, Callable[[Summary], str]]:
+    """`obstacle` is why it cannot run again."""
+    failed, waits = job.status == "failed", job.status == "pending" and job.not_before
+    has_ended = feed.traits.processes and job.status in ("done", "failed")
     buttons = (
-        ("retry", lambda feed: _retry(feed, [job.id]), job.status == "failed"),
-        ("reset", lambda feed: _reset(feed, job), is_step and job.status in ("done", "failed")),
+        ("retry", lambda feed: _outcome(jobs.retry(feed, [job.id])), (failed or waits) and not obstacle),
+        ("reset", lambda feed: _reset(feed, job), has_ended and not obstacle),
+        ("drop", lambda feed: _outcome(jobs.drop(feed, [job.id])), failed or job.status == "pending"),
     )
     return {name: press for name, press, applies in buttons if applies}
 
@@ -53,10 +59,19 @@ def _stop(feed: Summary) -> str:
     return "finishing what is in flight, then stopping" if control.ask_to_stop(feed) else "not running"
 
 
-def _retry(feed: Summary, ids: list[int]) -> str:
-    return f"{count(jobs.retry(feed, ids).total, 'failed job')} queued again"
+def _any_waits(feed: Summary) -> bool:
+    try:
+        return bool(feed.backlog) and jobs.any_waits_after_a_try(feed)
+    except StateError:
+        return False
+
+
+def _outcome(done: jobs.JobsChanged) -> str:
+    if not done.refused:
+        return done.text
+    more = [f"And {len(done.refused) - REASONS_SHOWN:,} more"] if done.refused[REASONS_SHOWN:] else []
+    raise Error(". ".join([f"{done.text}, but {done.refused[0]}", *done.refused[1:REASONS_SHOWN], *more]))
 
 
 def _reset(feed: Summary, job: Job) -> str:
-    config = load(feed.program, control.pidfile(feed).notes().get("config", feed.name))
-    return f"{job.step} will run again on {jobs.reset(config, job.step, job.file or '')}"
+    return jobs.reset_job(load(feed.program, control.pidfile(feed).notes().get("config", feed.name)), job.id)

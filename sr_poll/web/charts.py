@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from sr_poll.model import DAY, HOUR, MINUTE
-from sr_poll.operations.figures import about, delay
+from sr_poll.operations.figures import delay
 from sr_poll.operations.words import span
 from sr_poll.store.totals import Period, Totals
 
@@ -62,7 +62,7 @@ def delays(window: Window, periods: Sequence[Period], now: float) -> Chart:
     values = []
     for period in periods:
         if (mean := period.delay_mean) is not None:
-            shown = (about(delay(seconds), period.delays_estimated) for seconds in (mean, period.delay_most))
+            shown = (delay(seconds, period.delays_estimated) for seconds in (mean, period.delay_most))
             values.append((period.start, mean, period.delay_most, "mean {}, longest {}".format(*shown)))
     return _chart(window, now, values, DELAY_TOPS, span)
 

@@ -8,9 +8,10 @@ from typing import Any
 from flask import Blueprint, Response, abort, current_app, jsonify, make_response, render_template, request
 
 from sr_poll.config.redaction import redacted
-from sr_poll.errors import StateError
+from sr_poll.errors import ConfigError, StateError
+from sr_poll.operations import report as reports
 from sr_poll.operations.history import Search
-from sr_poll.operations.jobs import job_as_json, newest_of_each, with_log
+from sr_poll.operations.jobs import between, job_as_json, job_counts, with_log
 from sr_poll.operations.status import Summary, reading
 from sr_poll.operations.words import moment
 from sr_poll.store.jobs import STATUSES, Job, LogLine
@@ -18,8 +19,10 @@ from sr_poll.store.journal import Arrival, Journal
 from sr_poll.store.totals import Period, Totals
 from sr_poll.web import charts
 from sr_poll.web.board import Board, tally
+from sr_poll.web.paging import asked_page
 
-MOST_JOBS = 100
+JOBS_A_PAGE = 100
+JOB_ORDER = ("failed", "running", "pending", "done")
 LONGEST_QUERY = 4096
 JOB_ID = f"int(max={2**63 - 1})"
 
@@ -36,7 +39,7 @@ def known_feed(program: str, label: str) -> Summary:
 
 
 def known_job(feed: Summary, id: int) -> tuple[Job, list[LogLine]]:
-    return with_log(feed, id) or abort(404, f"{feed.label} has no job {id}.")
+    return with_log(feed, id) or abort(404, f"{feed.label} has no job {id}. It may have been dropped, or be too old.")
 
 
 @pages.get("/")
@@ -104,22 +107,27 @@ def jobs(program: str = "", label: str = "") -> Response:
     if status not in (None, *STATUSES):
         abort(400, f"The status is one of {', '.join(STATUSES)}.")
     only = known_feed(program, label) if program else None
-    counts, problems = dict.fromkeys(STATUSES, 0), []
-    rows: list[tuple[Summary, Job]] = []
+    problems, counted = [], []
     for feed in [only] if only else [feed for feed in board().feeds() if feed.traits.has_jobs]:
         try:
-            found, its_counts = newest_of_each(feed, [status] if status else STATUSES, MOST_JOBS)
-            rows += [(feed, job) for job in found]
-            counts = {name: count + its_counts[name] for name, count in counts.items()}
+            counted.append((feed, job_counts(feed)))
         except StateError as error:
             problems.append(str(error))
-    rows = sorted(rows, key=lambda row: _place_in_list(row[1]))[:MOST_JOBS]
+    counts = {name: sum(its[name] for _, its in counted) for name in STATUSES}
+    shown = [status] if status else JOB_ORDER
+    paging = asked_page(sum(counts[name] for name in shown), JOBS_A_PAGE)
+    rows, first = [], paging.first
+    for name in shown:
+        if first < counts[name] and first + JOBS_A_PAGE > 0:
+            rows += between([feed for feed, its in counted if its[name]], name, max(0, first), first + JOBS_A_PAGE)
+        first -= counts[name]
 
     def as_json() -> dict[str, Any]:
         records = [feed.whose | job_as_json(feed.program, job) for feed, job in rows]
-        return {"counts": counts, "jobs": records, "problems": problems}
+        return {"counts": counts, "jobs": records, "page": paging.number, "pages": paging.last, "problems": problems}
 
-    return _answer("jobs.html", as_json, only=only, status=status, counts=counts, rows=rows, problems=problems)
+    values = {"only": only, "status": status, "counts": counts, "rows": rows, "paging": paging, "problems": problems}
+    return _answer("jobs.html", as_json, **values)
 
 
 @pages.get(f"/jobs/<program>/<label>/<{JOB_ID}:id>")
@@ -129,14 +137,40 @@ def job(program: str, label: str, id: int) -> Response:
     return _answer("job.html", lambda: feed.whose | job_as_json(program, job, log), feed=feed, job=job, log=log)
 
 
+@pages.get("/report")
+@pages.get("/report/<program>/<path:label>")
+def report(program: str = "", label: str = "") -> Response:
+    """Each feed's totals, or one feed's days."""
+    only, as_csv = known_feed(program, label) if program else None, "csv" in request.args
+    asked: dict[str, Any] = {name: request.args.get(name) or None for name in ("since", "until")}
+    try:
+        days = reports.chosen_days(**asked)
+    except ConfigError as error:
+        abort(400, str(error))
+    found, problems = [], []
+    for feed in [only] if only else sorted(board().feeds(), key=lambda feed: (feed.program, feed.label)):
+        try:
+            found.append(reports.report(feed, days, by_day=bool(only or as_csv or request.blueprint == "api")))
+        except StateError as error:
+            if as_csv:
+                raise  # a file cannot say what it lacks
+            problems.append(str(error))
+    if as_csv:
+        response = Response(reports.as_csv(found).encode("utf-8-sig"), mimetype="text/csv")
+        response.headers["Content-Disposition"] = f"attachment; filename=report-{reports.as_day(days.stop - 1)}.csv"
+        return response
+
+    def as_json() -> dict[str, Any]:
+        return {"days": [line for each in found for line in each.as_json()], "problems": problems}
+
+    values = {"only": only, "asked": asked, "days": days, "found": found, "problems": problems}
+    return _answer("report.html", as_json, reports=reports, **values)
+
+
 def _answer(template: str, as_json: Callable[[], dict[str, Any]], **values: Any) -> Response:
     if request.blueprint == "api":
         return jsonify(redacted(as_json()))
     return make_response(render_template(template, **values))
-
-
-def _place_in_list(job: Job) -> tuple[int, float, int]:
-    return ("failed", "running", "pending", "done").index(job.status), -job.added, -job.id
 
 
 def _last_day(feed: Summary, now: float) -> list[Period]:

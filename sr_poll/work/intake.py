@@ -8,12 +8,14 @@ from contextlib import closing
 from typing import Any
 
 from sr_poll.config.model import Config
-from sr_poll.errors import ConfigError, StateError
+from sr_poll.errors import ConfigError, Error, StateError
 from sr_poll.store.database import Database
-from sr_poll.store.items import Items, real_path
+from sr_poll.store.items import THEN, Items, real_path
+from sr_poll.store.jobs import Job, Jobs
 from sr_poll.system.wakeup import wake
 from sr_poll.watch.stamps import look
 from sr_poll.work.plan import Planner
+from sr_poll.work.rerun import obstacle
 from sr_poll.work.stage import Stage
 
 AnyPath = str | os.PathLike[str]
@@ -72,6 +74,24 @@ class Intake:
             self._planner.reset(found[0], step, time.time())
         wake(self._stage.config.state_dir)
         return found[0].path
+
+    def reset_job(self, id: int) -> Job:
+        """Run a job again as it was, with its parameters, and then the steps that follow it."""
+        with self._database.transaction():
+            jobs, now = Jobs(self._database), time.time()
+            if not (job := jobs.get(id)):
+                raise Error(f"there is no job {id}")
+            if job.status not in ("done", "failed"):
+                raise Error(f"job {id} is {job.status}")
+            if reason := obstacle(self._database, job):
+                raise Error(f"job {id} cannot run again: {reason}")
+            if job.file and THEN not in job.params:
+                self.reset(job.step, job.file)
+            else:
+                self._stage.step(job.step)
+                jobs.retry([id], now, any_status=True)
+        wake(self._stage.config.state_dir)
+        return job
 
     def close(self) -> None:
         self._database.close()

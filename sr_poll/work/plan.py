@@ -16,6 +16,7 @@ from sr_poll.work.move import is_being_displaced
 from sr_poll.work.stage import Stage
 
 DROPPED = 0  # in place of the id of a job that an operator dropped
+LATEST_RUNS = 20  # of a step on a path; all after the one that counts were added by hand
 LINK_GRACE = 1  # seconds from a subscriber's link to its rename
 
 
@@ -27,6 +28,11 @@ def unchanged(item: Item, path: str, stamp: Stamp | None) -> bool:
     if stamp.inode != known.inode and (path == item.path or stamp.device == known.device):
         return False
     return stamp == known or item.sample == -1 or sample(path, stamp) in (item.sample, -1)
+
+
+def made_it_done(jobs: Jobs, job: Job, item: Item) -> bool:
+    """Whether this is the job by which its step succeeded on the item's version."""
+    return job.status == "done" and any(line.at == item.done.get(job.step) for line in jobs.log(job.id)[-1:])
 
 
 class Planner:
@@ -141,15 +147,20 @@ class Planner:
             self.add_by_hand(self._stage.steps[then[0]], job.file, job.params, then[1:], now)
 
     def reset(self, item: Item, step: str, now: float) -> None:
-        """Run the step again, and those that follow it."""
-        self._withdraw_all(item)
+        """Run the step again, and those that follow it. Their jobs go round again, with their logs and places."""
+        self._withdraw(item, MOVE)
         if MOVE in item.jobs and not self._status(item.jobs[MOVE]):
             del item.jobs[MOVE]
         for name in (step, *self._stage.followers(step, item.path)):
+            id = item.jobs.pop(name, None) or self._job_that_did(item, name)
             item.done.pop(name, None)
-            if (id := item.jobs.pop(name, None)) and self._status(id) == "failed":
-                self._jobs.drop(id)
+            if id and self._jobs.retry([id], now, any_status=True):
+                item.jobs[name] = id
         self._plan(item, now)
+
+    def _job_that_did(self, item: Item, step: str) -> int | None:
+        latest = self._jobs.find("done", step, item.path, LATEST_RUNS)
+        return next((job.id for job in latest if made_it_done(self._jobs, job, item)), None)
 
     def _retire(self, item: Item, successor: Stamp, now: float) -> None:
         """Its path has a new version. If that is another file, this one may turn up where a subscriber kept it."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sr_poll.config.model import Config
-from sr_poll.system import places
+from sr_poll.system import places, terminal
 
 
 class Ending(NamedTuple):
@@ -59,11 +59,11 @@ class StepProcess:
         self._unread += data
         if data and not data.endswith(b"\n"):
             return None
-        ending = Ending(*json.loads(self._unread)) if data else Ending("killed, with its whole process group")
+        failure, output = json.loads(self._unread) if data else ("killed, with its whole process group", "")
         self._unread, self._busy = b"", False
         if self._interrupted or not data:
             self.close()
-        return ending
+        return Ending(failure, terminal.plain(output))
 
     def close(self) -> None:
         guard, self._guard = self._guard, None

@@ -31,8 +31,8 @@ def test_jobs_shows_what_add_queued_and_retry_sends_it_round(stages, sr_work):
     assert sr_work("jobs") == "0 pending, 0 running, 0 done, 0 failed\n"
     assert sr_work("add", "step", stages.move_in(stages.inbox / "a"), "day=a=b") + sr_work("add", "step") == "1\n2\n"
     stages.once(config)
-    assert "step a: exit 1" in sr_work("jobs", "--status", "failed")
-    assert "\\x1b[2Jday a=b" in sr_work("jobs", 1)
+    assert "step a: exit 1: day a=b" in sr_work("jobs", "--status", "failed")
+    assert "  day a=b" in sr_work("jobs", 1)
     assert [line["event"] for line in json.loads(sr_work("jobs", 1, "--json"))["log"]] == ["started", "failed"]
     (stages.directory / "mended").touch()
     assert sr_work("retry", 1, 9, status=1) == "1 failed job queued again\nthere is no job 9\n"

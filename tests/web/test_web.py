@@ -182,7 +182,7 @@ def test_an_old_failed_job_is_not_buried_by_newer_ones(client, state):
         for number in range(150):
             Jobs(database).add("step", headline="", now=number, status="done" if number else "failed")
     assert [job["id"] for job in client.get("/api/jobs").json["jobs"][:3]] == [1, 150, 149]
-    assert "100 of 150 are shown" in text_of(page(client, "/jobs"))
+    assert "1 to 100 of 150" in text_of(page(client, "/jobs"))
     assert len(client.get("/api/jobs/work/decode?status=failed").json["jobs"]) == 1
     assert client.get("/jobs?status=lost").status_code == 400
 
