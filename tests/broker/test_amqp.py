@@ -1,6 +1,6 @@
 """What only RabbitMQ can do to us."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pika
 import pytest
@@ -9,6 +9,8 @@ from sr_poll.broker.base import Outcome, Queue
 from sr_poll.config.model import Binding
 from sr_poll.errors import BrokerError
 from sr_poll.model import Message
+from tests.rig.broker_servers import RABBITMQ_4, RabbitMQ
+from tests.rig.brokers import Access
 from tests.rig.processes import wait_until
 
 ROUTED, RETURNED, REFUSED = Outcome
@@ -206,3 +208,21 @@ def test_what_was_confirmed_outlives_a_killed_broker(chain, amqp):
     inbox = chain.inbox()
     inbox.drain()
     assert inbox.numbers == list(range(500))
+
+
+def test_durable_off_makes_a_transient_queue(chain, stranger):
+    assert chain.declare(durable=False)
+    with pytest.raises(pika.exceptions.ChannelClosedByBroker, match="inequivalent arg 'durable'"):
+        stranger.queue_declare(chain.queue.name, durable=True, arguments={"x-queue-type": "classic"})
+
+
+@pytest.mark.conda
+def test_durable_off_where_there_are_no_transient_queues(home, tmp_path, caplog):
+    as_from_4_3 = "deprecated_features.permit.transient_nonexcl_queues = false"
+    with RabbitMQ(tmp_path / "broker", as_from_4_3, prefix=RABBITMQ_4) as server, ExitStack() as cleanup:
+        access = Access("rabbitmq", server, cleanup)
+        connection = access.connect()
+        connection.declare_exchange(access.exchange)
+        assert connection.declare_queue(Queue(access.queue, (Binding(access.exchange, "#"),), durable=False))
+        assert connection.publish([Message(access.exchange, "a", b"1")]).result(30) == [ROUTED]
+    assert "allows no `durable off`" in caplog.text

@@ -13,10 +13,11 @@ from pathlib import Path
 import trustme
 
 from tests.rig import selection
-from tests.rig.processes import SEARCH_PATH, Daemon, free_port, port_is_open, program, wait_for_port, wait_until
+from tests.rig.processes import SEARCH_PATH, TOOLS, Daemon, free_port, port_is_open, program, wait_for_port, wait_until
 
 USER, PASSWORD = "feed", "br0ker-s3cret"  # every user has this password
 ROLES = {"source": "src", "subscriber": "sub", "anonymous": "anonymous"}
+RABBITMQ_4 = TOOLS / "rabbitmq-4"  # from conda-forge
 VHOSTS = ("/", "test", "/legacy", "quorum")
 DEFAULT_QUEUE_TYPES = {"quorum": "quorum"}  # by virtual host; RabbitMQ 3.10 has no such setting
 # Configure, write and read, as Sarracenia grants them.
@@ -119,22 +120,20 @@ class Epmd:
 
 
 class RabbitMQ(Server):
-    """SR_POLL_RABBITMQ names another installation than the system's: the prefix that holds lib/rabbitmq.
-
-    For version 4: micromamba create --prefix PREFIX --channel conda-forge rabbitmq-server
-    """
+    """`prefix`, or else SR_POLL_RABBITMQ, names another installation than the system's, such as RABBITMQ_4."""
 
     scheme = "amqp"
 
-    def __init__(self, folder, config="", epmd=None):
+    def __init__(self, folder, config="", epmd=None, prefix=None):
         super().__init__(folder)
+        self._prefix = prefix
         self.node = f"rabbit{self.port}@localhost"
         self.config = config
         self._shared_epmd, self._epmd = epmd, epmd
         self._distribution_port = free_port()
 
     def ctl(self, *arguments, tool="rabbitmqctl"):
-        argv = [_erlang_program(tool), "-q", "-n", self.node, *map(str, arguments)]
+        argv = [_erlang_program(tool, self._prefix), "-q", "-n", self.node, *map(str, arguments)]
         port = str(free_port())
         environment = self._environment() | {"RABBITMQ_CTL_DIST_PORT_MIN": port, "RABBITMQ_CTL_DIST_PORT_MAX": port}
         done = subprocess.run(argv, env=environment, cwd=self.folder, capture_output=True, text=True, timeout=120)
@@ -165,12 +164,12 @@ class RabbitMQ(Server):
             "auth_mechanisms.1 = PLAIN\nauth_mechanisms.2 = AMQPLAIN\nauth_mechanisms.3 = EXTERNAL\n"
             f"load_definitions = {self.folder}/definitions.json\n{self.config}\n"
         )
-        argv = [_erlang_program("rabbitmq-server")]
+        argv = [_erlang_program("rabbitmq-server", self._prefix)]
         return Daemon(argv, self.folder / "output.log", env=self._environment(), cwd=self.folder)
 
     def _environment(self):
         return {
-            "PATH": _erlang_path(),
+            "PATH": _erlang_path(self._prefix),
             "HOME": str(self.folder),
             "LANG": "C.UTF-8",
             "ERL_EPMD_PORT": str(self._epmd.port),
@@ -231,15 +230,15 @@ class Cluster:
         self.close()
 
 
-def _erlang_path():
+def _erlang_path(prefix):
     """Debian's commands in /usr/sbin insist on the system's own user and folders, so the real ones come first."""
-    prefix = os.environ.get("SR_POLL_RABBITMQ")
+    prefix = prefix or os.environ.get("SR_POLL_RABBITMQ")
     first = [f"{prefix}/lib/rabbitmq/sbin", f"{prefix}/bin"] if prefix else ["/usr/lib/rabbitmq/bin"]
     return os.pathsep.join([*first, SEARCH_PATH])
 
 
-def _erlang_program(name):
-    return shutil.which(name, path=_erlang_path()) or program(name)
+def _erlang_program(name, prefix=None):
+    return shutil.which(name, path=_erlang_path(prefix)) or program(name)
 
 
 def _definitions():

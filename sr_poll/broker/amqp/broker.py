@@ -1,9 +1,10 @@
 """RabbitMQ, through AMQP 0-9-1."""
 
+import functools
 import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import lru_cache
 from itertools import starmap, takewhile
 from typing import Any
@@ -188,7 +189,8 @@ class AmqpBroker:
     retention = Retention()
 
     def __init__(self, endpoint: Endpoint, settings: Settings, name: str) -> None:
-        self._session = _open_vhost(endpoint, settings, name)
+        self._open_session = functools.partial(_open_vhost, endpoint, settings, name)
+        self._session = self._open_session()
         self._requests: Channel | None = None
         self._consumer: AmqpConsumer | None = None
         self._locks: set[str] = set()
@@ -206,8 +208,8 @@ class AmqpBroker:
     def declare_queue(self, queue: Queue) -> bool:
         created = False
         if not self._try(Channel.queue_declare, queue.name, passive=True, unless=(NOT_FOUND,) if queue.declare else ()):
-            durable = queue.durable or queue.quorum
-            self._try(Channel.queue_declare, queue.name, durable=durable, arguments=self._arguments(queue))
+            if queue.durable or queue.quorum or not self._declare_transient(queue):
+                self._try(Channel.queue_declare, queue.name, durable=True, arguments=self._arguments(queue))
             created = True
         for exchange, topic in queue.bindings:
             if not self._try(Channel.queue_bind, queue.name, exchange, topic, unless=(NOT_FOUND,)):
@@ -289,6 +291,18 @@ class AmqpBroker:
             if refusal.code not in unless:
                 raise
             return None
+
+    def _declare_transient(self, queue: Queue) -> bool:
+        """False if the broker has no such queues. RabbitMQ 4.3 says so by closing the connection, so it is a spare."""
+        with closing(self._open_session()) as spare:
+            try:
+                spare.ask(Channel.queue_declare, spare.channel(), queue.name, arguments=self._arguments(queue))
+            except BrokerError as error:
+                if "transient_nonexcl_queues" not in str(error):
+                    raise
+                log.warning("%s allows no `durable off`, so %s is durable", spare.origin, queue.name)
+                return False
+        return True
 
     def _arguments(self, queue: Queue) -> dict[str, Any]:
         # The type is always named: a virtual host's default may be quorum, with a limit on deliveries.
