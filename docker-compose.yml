@@ -9,7 +9,7 @@ x-program: &program
   build: .
   init: true
   restart: unless-stopped
-  stop_grace_period: 1m
+  stop_grace_period: 2m # a stop may take `timeout` and 30 s more
   depends_on:
     rabbitmq: { condition: service_healthy }
     source: { condition: service_healthy }

@@ -9,6 +9,9 @@ import sys
 import pytest
 import yaml
 
+from sr_poll.config.settings import Settings
+from sr_poll.config.values import duration
+from sr_poll.service.supervisor import STOP_MARGIN
 from tests.rig.processes import CHECKOUT, Daemon, free_port, program, wait_for_port, wait_until
 
 CONFIGS = CHECKOUT / "config/compose"
@@ -37,6 +40,11 @@ def test_every_service_has_a_health_check_and_what_it_mounts_exists(services):
         assert service["healthcheck"]["test"] and "ports" not in service
         mounted = [volume.partition(":")[0] for volume in service["volumes"]]
         assert all((CHECKOUT / path).exists() for path in mounted if "/" in path)
+
+
+def test_programs_are_given_the_time_that_a_stop_may_take(services):
+    for name in ("poller", "subscriber"):
+        assert duration(services[name]["stop_grace_period"]) > Settings().timeout + STOP_MARGIN
 
 
 def test_replicas_claim_different_state_directories_and_reuse_freed_ones(tmp_path):
