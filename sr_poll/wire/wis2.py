@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
+from sr_poll.config import values
 from sr_poll.model import Announcement
 from sr_poll.wire import checksums, fields, listed, names, v02
 from sr_poll.wire.times import rfc3339_to_time, time_to_rfc3339
@@ -44,6 +45,10 @@ def write(file: Announcement, serialize: Callable[[dict[str, Any]], bytes]) -> b
 
 def _properties(file: Announcement) -> dict[str, Any]:
     found = {name: value for name, value in file.headers.items() if name not in _NOT_PROPERTIES}
+    if isinstance(cache := found.get("cache"), str):  # as a `header` line or a v02 message gives it
+        if cache.lower() not in values.BOOLEANS:
+            raise ValueError(f"in WIS2, the header `cache` is true or false, not {cache[:50]!r}")
+        found["cache"] = values.boolean(cache)
     received = str(found.get("pubtime"))
     if not received.endswith("Z") or rfc3339_to_time(received) != file.published:
         found["pubtime"] = time_to_rfc3339(file.published or 0)

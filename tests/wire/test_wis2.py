@@ -130,3 +130,11 @@ def test_a_broken_notification(message):
 
 def test_a_report_never_goes_to_the_notifications_topic():
     assert wire.report(notification(), 201, "Downloaded", "x", "u", 0).topic == "v03.report.cache.a.wis2.yy.data"
+
+
+@pytest.mark.parametrize(("text", "meaning"), [("false", False), ("False", False), ("off", False), ("true", True)])
+def test_the_cache_header_is_a_boolean(text, meaning):
+    encoder = wire.Encoder(Settings(post_format="wis2", post_topic=TOPIC, header=(("cache", text),)), "h")
+    assert json.loads(encoder.encode(FILE).body)["properties"]["cache"] is meaning
+    with pytest.raises(BadMessage, match="true or false"):
+        written(headers={"cache": "perhaps"})
