@@ -45,8 +45,16 @@ _DATE = re.compile(
 )
 _YEAR_AFTER = re.compile(rf" ({_YEAR})\b")
 _DAY_FIELDS = re.compile(r"(\d+)(?:st|nd|rd|th|er)?|(?!de )([^\W\d_]{2,})")
-_TIME = re.compile(r"(\d\d?)[:h](\d\d)(?::(\d\d))?(?:[.,]\d+)?\s*([AaPp])?")
-_HALF_OF_DAY = {"上午": "a", "午前": "a", "오전": "a", "下午": "p", "午後": "p", "오후": "p"}
+_TIME = re.compile(r"(\D*)(\d\d?)(?:[:h時时시](\d\d)(?::(\d\d))?(?:[.,]\d+)?|\.(\d\d)(?:\.(\d\d))?)[分분]?(\D*)")
+# The words for the halves of the day, less their dots and blanks, with the hour at which each starts.
+_HALF_OF_DAY = {
+    word: hour
+    for hour, words in (
+        (0, "a am 上午 午前 오전 vorm πμ ص de ap fm dop öö sa vm pg дп"),
+        (12, "p pm 下午 午後 오후 nachm μμ م du ip em odp ös ch nm ptg пп"),
+    )
+    for word in words.split()
+}
 _OFFSET = re.compile(r"([+-])(\d\d?):?(\d\d)?$")
 _EPOCH = date(1970, 1, 1).toordinal()
 # A date with no year is at most about six months old, so one that would be older comes from a clock that is ahead.
@@ -254,15 +262,19 @@ def _valid(year: int, month: int, day: int) -> date | None:
 
 @lru_cache(maxsize=4096)
 def _time_of_day(text: str) -> tuple[int, int] | None:
-    match = _TIME.search(text)
+    match = _TIME.match(text)
     if not match:
         return None
-    hour, minute, second = int(match[1]), int(match[2]), int(match[3] or 0)
-    if (half := match[4] or _HALF_OF_DAY.get(text[:2])) and hour <= 12:
-        hour = hour % 12 + (12 if half in "Pp" else 0)
+    seconds = match[4] or match[6]
+    hour, minute, second = int(match[2]), int(match[3] or match[5]), int(seconds or 0)
+    half = re.sub(r"[\s.]", "", match[1] + match[7]).lower()
+    if half and hour <= 12:
+        if half not in _HALF_OF_DAY:
+            return None  # it could be twelve hours out
+        hour = hour % 12 + _HALF_OF_DAY[half]
     if hour > 23 or minute > 59 or second > 60:
         return None
-    return hour * HOUR + minute * MINUTE + second, SECOND if match[3] else MINUTE
+    return hour * HOUR + minute * MINUTE + second, SECOND if seconds else MINUTE
 
 
 def _offset(zone: str) -> int:

@@ -31,10 +31,11 @@ _START = re.compile(
     r"(?P<type>[-fdlbcpsD])(?:(?P<mode>[-rwxsStTlL]{9})[+.@*]?|\ ?\[[-A-Z]{8}\])\s*+\S++"
 )
 _WORD = r"(?:[^\s\d]{2,12}+|\d\d?[月월])"
+_CLOCK = r"(?:[上下]午|午[前後]|오[전후])?\d\d?(?:[:.h]\d\d(?:[AaPp][Mm])?|[時时시]\d\d[分분])"
 _SIZE_AND_DATE = re.compile(
-    rf"""(?<!\d)(?P<size>\d[\d,.]{{0,24}}+[BkKMGT]?)\s++
+    rf"""(?<!\d)(?<!\ -)(?P<size>\d[\d,.]{{0,24}}+[BkKMGT]?)\s++
     (?: (?P<day>{_WORD}\ ++\d\d?[日일.,]? | \d\d?\.?\ ++{_WORD}) (?P<gap>\ ++)
-        (?: (?P<time>\d\d?:\d\d(?P<seconds>:\d\d)?) (?(seconds)(?:\ (?P<late_year>(?:19|20)\d\d)(?=\s.))?)
+        (?: (?P<time>{_CLOCK}(?P<seconds>:\d\d)?) (?(seconds)(?:\ (?P<late_year>(?:19|20)\d\d)(?=\s.))?)
           | (?P<year>(?:19|2[01])\d\d)[年년]? )
       | (?P<numeric>\d{{4}}[-/]\d\d[-/]\d\d | \d\d[-./](?:\d\d|[A-Za-z]{{3}})[-./]\d{{4}} | \d\d-\d\d(?=\ \d))
         (?: [\ T](?P<clock>\d\d:\d\d(?P<fine>:\d\d(?:\.\d{{1,9}})?)?)
@@ -43,9 +44,22 @@ _SIZE_AND_DATE = re.compile(
     )[\ \t]""",
     re.VERBOSE,
 )
+# Where no size and date can be read, the usual number of columns still tells where the name starts.
+_ODD_UNIX = re.compile(
+    rf"""(?P<type>[-dl]) (?P<mode>[-?A-Za-z]{{9}})\S? (?:\s++\S++){{2,3}} \s++(?P<size>\S++) \s++
+    (?: (?P<day>{_WORD}\ ++[\d?]{{1,2}}+\S? | [\d?]{{1,2}}+\.?\ ++{_WORD}) \ ++
+        (?: (?P<time>{_CLOCK}) | (?P<year>-?\d{{1,5}}) | [-?:]++ )
+      | (?P<numeric>\d{{2,4}}[-/.]\d\d[-/.]\d{{2,4}}) \ ++ (?P<clock>{_CLOCK})
+      | \?(?:\ ++\?){{0,2}} )
+    \ (?P<name>.+)""",
+    re.VERBOSE | re.DOTALL,
+)
+_HALF = r"[^\s\d<]{1,8}+(?:\ [^\s\d<]{1,3}+)?"  # of the day, in any language: `PM`, `p. m.`, `下午`
 _DOS = re.compile(
-    r"""\ {0,2}(?P<day>\d{1,4}[-/.]\d\d?[-/.]\d{2,4})\s++(?P<time>\d\d?:\d\d(?::\d\d)?(?:\ ?[AaPp][Mm]|[ap])?)\s++
-    (?: <(?P<mark>DIR|JUNCTION|SYMLINKD?)>(?:\ {10}(?=\ {0,2}[^ ])|\s++) | (?P<size>\d[\d,.\xa0]{0,24}+)[\ \t] )
+    rf"""\ {{0,2}}(?P<day>\d{{1,4}}[-/.]\ ?\d\d?[-/.]\ ?\d{{2,4}}\.?)\s++
+    (?P<time>(?:{_HALF}\ ?)?\d\d?[:.h]\d\d(?:[:.]\d\d)?(?:\s?{_HALF})?)\s++
+    (?: <(?P<mark>DIR|JUNCTION|SYMLINKD?)>(?:\ {{10}}(?=\ {{0,2}}[^ ])|\s++)
+      | (?P<size>-?\d[\d,.'\xa0\u202f]{{0,24}}+)[\ \t] )
     (?P<name>.+)""",
     re.VERBOSE | re.DOTALL,
 )
@@ -89,6 +103,18 @@ def read_unix(line: str, calendar: Calendar) -> Entry | None:
     return None
 
 
+def read_odd_unix(line: str, calendar: Calendar) -> Entry | None:
+    """An odd mode, size or date costs that fact, not the file."""
+    if not (match := _ODD_UNIX.match(line)):
+        return None
+    day = f"{match['day']} {match['year']}" if match["year"] else match["day"] or match["numeric"]
+    time = match["time"] or match["clock"]
+    when = calendar.at(day, time) if time or len(match["year"] or "") == 4 else None
+    size, exact = read_size(match["size"]) or (None, False)
+    mode = None if match["mode"].strip("-rwxsStTlL") else mode_bits(match["mode"])
+    return with_name(make_entry("", _KINDS[match["type"]], size, exact, when, mode), match["name"], size)
+
+
 def with_name(entry: Entry, text: str, own_size: int | None = None) -> Entry:
     """Only a link has a target. Its own size is the target's length, which tells which arrow is the real one."""
     if entry.kind == "dir":
@@ -121,28 +147,25 @@ def render_line(entry: Entry, now: float, *, timezone: str = "UTC") -> str:
 
 
 def read_dos(line: str, calendar: Calendar) -> Entry | None:
-    match = _DOS.match(line)
-    when = match and calendar.at(match["day"], match["time"])
-    if not match or not when:
+    if not (match := _DOS.match(line)):
         return None
+    when = calendar.at(match["day"], match["time"])
     if match["mark"] == "DIR":
         return make_entry(match["name"], "dir", when=when)
     if match["mark"]:
         name, _, target = match["name"].partition(" [")
         return make_entry(name, "link", when=when)._replace(target=target.removesuffix("]") or None)
-    size = read_size(match["size"])
-    return size and make_entry(match["name"], "file", *size, when)
+    size, exact = read_size(match["size"]) or (None, False)
+    return make_entry(match["name"], "file", size, exact, when)
 
 
 def read_vms(line: str, calendar: Calendar) -> Entry | None:
     """The version is left off the name: the server then sends the newest, which is also listed first."""
     if _VMS_REMARK.match(line):
         return NO_ENTRY
-    match = _VMS.match(line)
-    when = match and calendar.at(match["day"], match["time"])
-    if not match or not when:
+    if not (match := _VMS.match(line)):
         return None
-    name = match["name"]
+    name, when = match["name"], calendar.at(match["day"], match["time"])
     if name.upper().endswith(".DIR"):
         return make_entry(name[:-4], "dir", when=when)
     return make_entry(name, "file", int(match["blocks"]) * _VMS_BLOCK if match["blocks"] else None, False, when)
@@ -197,6 +220,7 @@ def parse_list(
     encoding: str = "utf-8",
     name_column: int = -1,
     keep_lines: bool = False,
+    directory: str = "",
 ) -> Listing:
     """With `keep_lines`, entries carry their line, and a reply with no readable line is left for a plugin to mend."""
     calendar = Calendar(now, timezone)
@@ -204,7 +228,7 @@ def parse_list(
     total = _FOREIGN_TOTAL.fullmatch(unreadable[0]) if unreadable else None
     if total and (entries or total[1] == "0") and next(_lines(data, encoding)) == unreadable[0]:
         del unreadable[0]
-    listing = calendar.in_likelier_order(collect(_unpadded(entries), unreadable))
+    listing = calendar.in_likelier_order(collect(_without_path(_unpadded(entries), directory), unreadable))
     return listing if keep_lines else understood(listing)
 
 
@@ -215,7 +239,7 @@ def parse_line(line: str, now: float, *, timezone: str = "UTC", name_column: int
     return calendar.in_likelier_order(Listing([entry])).entries[0] if entry and is_plain_name(entry.name) else None
 
 
-def parse_mlsd(data: bytes, *, encoding: str = "utf-8") -> Listing:
+def parse_mlsd(data: bytes, *, encoding: str = "utf-8", directory: str = "") -> Listing:
     calendar = Calendar(0, "UTC")
     entries, unreadable = [], []
     for line in _lines(data, encoding):
@@ -223,7 +247,7 @@ def parse_mlsd(data: bytes, *, encoding: str = "utf-8") -> Listing:
             entries.append(entry)
         elif line.strip():
             unreadable.append(line)
-    return understood(collect(entries, unreadable))
+    return understood(collect(_without_path(entries, directory), unreadable))
 
 
 def _lines(data: bytes, encoding: str) -> Iterator[str]:
@@ -266,7 +290,7 @@ def _read_lines(
 def _read_line(line: str, calendar: Calendar, name_column: int) -> Entry | None:
     if not line.strip() or _TOTAL.fullmatch(line):
         return NO_ENTRY
-    readings = (read(line, calendar) for read in (read_unix, read_dos, read_vms, read_eplf, read_mlsd))
+    readings = (read(line, calendar) for read in (read_unix, read_odd_unix, read_dos, read_vms, read_eplf, read_mlsd))
     entry = next(filter(None, readings), None)
     return entry if name_column < 0 or entry is NO_ENTRY else _named_by_column(line, entry, calendar, name_column)
 
@@ -293,3 +317,23 @@ def _unpadded(entries: list[Entry]) -> list[Entry]:
         return entries
     padding = min(len(entry.name) - len(entry.name.lstrip(" ")) for entry in entries)
     return [entry._replace(name=entry.name[padding:]) for entry in entries]
+
+
+def _without_path(entries: list[Entry], directory: str) -> list[Entry]:
+    """A few servers put the directory before every name, as seen from our root, from theirs, or from within it."""
+    if not entries or "/" not in entries[-1].name:
+        return entries
+    prefix = entries[-1].name.rpartition("/")[0] + "/"
+    theirs, ours = (
+        "".join(f"/{part}" for part in path.split("/") if part not in ("", ".")) for path in (prefix, directory)
+    )
+    is_here = ours.endswith(theirs) or (prefix.startswith("/") and theirs.endswith(ours) and "/../" not in prefix)
+    if not is_here or not all(entry.name.startswith(prefix) or entry.name in (".", "..") for entry in entries):
+        return entries
+    return [
+        entry._replace(
+            name=entry.name.removeprefix(prefix),
+            line=entry.line and entry.line.replace(entry.name, entry.name.removeprefix(prefix), 1),
+        )
+        for entry in entries
+    ]

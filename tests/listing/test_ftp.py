@@ -65,6 +65,20 @@ def only(line, **options):
         ("03/09/2026  10:15:07pm           1234", "2026-03-09T22:15:07", SECOND),
         ("2026-03-09  22:15                1234", "2026-03-09T22:15", MINUTE),
         ("09.03.2026  22:15               1.234", "2026-03-09T22:15", MINUTE),
+        ("-rw-r--r-- 1 ftp ftp 1234 maalis  9 22.15", "2026-03-09T22:15", MINUTE),
+        ("-rw-r--r-- 1 ftp ftp 1234 9 mars 22h15", "2026-03-09T22:15", MINUTE),
+        ("-rw-r--r-- 1 ftp ftp 1234 Mar  9 10:15PM", "2026-03-09T22:15", MINUTE),
+        ("-rw-r--r-- 1 ftp ftp 1234  3月  9 22時15分", "2026-03-09T22:15", MINUTE),
+        ("-rw-r--r-- 1 ftp ftp 1234  3月  9 下午10:15", "2026-03-09T22:15", MINUTE),
+        ("09.03.2026  22.15               1234", "2026-03-09T22:15", MINUTE),
+        ("03-09-26  10:15 p. m.           1234", "2026-03-09T22:15", MINUTE),
+        ("03-09-26  12:15a.m.             1234", "2026-03-09T00:15", MINUTE),
+        ("03-09-26  10:15下午              1234", "2026-03-09T22:15", MINUTE),
+        ("2026/03/09  下午 10:15           1234", "2026-03-09T22:15", MINUTE),
+        ("2026-03-09  오후 10:15           1234", "2026-03-09T22:15", MINUTE),
+        ("2026. 03. 09.  du. 10:15        1234", "2026-03-09T22:15", MINUTE),
+        ("03-09-26  10:15 μμ              1234", "2026-03-09T22:15", MINUTE),
+        ("03-09-26  10:15\udccf\udcc2     1234", None, 0),
     ],
 )
 @pytest.mark.parametrize("name", ["a.txt", " two  blanks ", "2025 x", "12:30", "5 Jan 01 00:00 y", "a -> b", "\udcff"])
@@ -110,6 +124,43 @@ def test_a_links_size_tells_its_arrow_from_one_in_a_name(size, text, name, targe
     assert (entry.name, entry.kind, entry.size, entry.target) == (name, "link", None, target)
 
 
+@pytest.mark.parametrize(
+    ("head", "size", "when"),
+    [
+        ("-rw-r--r-- 1 a b 7 Feb 30  2024", 7, None),
+        ("-rw-r--r-- 1 a b 7 Foo 10 25:61", 7, None),
+        ("-rw-r--r-- 1 a b 7 Jan  0  1900", 7, None),
+        ("-rw-r--r-- 1 a b 7 Jan  1  1601", 7, None),
+        ("-rw-r--r-- 1 a 7 Dec 31 30828", 7, None),
+        ("-rw-r--r-- 1 a b 7 ??? ?? ?????", 7, None),
+        ("-rw-r--r-- 1 a b 7 0000-00-00 00:00", 7, None),
+        ("-rw-r--r-- 1 a b -1294967296 Mar  9 22:15", None, "2026-03-09T22:15"),
+        ("-rw-r--r-- 1 a b ? Mar  9  2020", None, "2020-03-09"),
+        ("-rwxrwxrwa 1 a b 7 Mar  9 22:15", 7, "2026-03-09T22:15"),
+        ("-????????? ? ?    ?       ?            ?", None, None),
+        ("00-00-00  12:00AM   7", 7, None),
+        ("03-09-26  10:15PM   -1294967296", None, "2026-03-09T22:15"),
+    ],
+)
+def test_an_odd_column_costs_its_fact_and_not_the_file(head, size, when):
+    entry = only(f"{head} a name")
+    assert (entry.name, entry.kind, entry.size, entry.mtime) == ("a name", "file", size, instant(when))
+
+
+@pytest.mark.parametrize("head", ["-rw-r--r-- 1 a b 1 Mar  9 22:15 ", "type=file;size=1; "])
+@pytest.mark.parametrize(
+    ("prefix", "is_here"),
+    [
+        *((prefix, True) for prefix in ("/pub/in/", "pub/in/", "in/", "./", "/pub/in//", "/srv/ftp/pub/in/")),
+        *((prefix, False) for prefix in ("/pub/", "../", "/pub/in/sub/", "/pub/../pub/in/", "n/")),
+    ],
+)
+def test_whole_paths(head, prefix, is_here):
+    listing = read(f"{head}{prefix}a", f"{head}{prefix}b", directory="/pub/in", keep_lines=True)
+    assert [(entry.name, entry.line) for entry in listing.entries] == [("a", f"{head}a"), ("b", f"{head}b")] * is_here
+    assert len(listing.unreadable) == 2 * (not is_here)
+
+
 def test_special_permission_bits_and_rounded_sizes():
     entry = only("-rwSr-sr-T 1 a b 1.5K Mar  9 22:15 f")
     assert (entry.mode, entry.size, entry.size_exact) == (0o7654, 1536, False)
@@ -130,9 +181,8 @@ def test_devices_dots_and_repeats_are_not_entries():
 @pytest.mark.parametrize(
     "line",
     [
-        "-????????? ? ? ? ? ? broken",
-        "-rw-r--r-- 1 a b 1 Feb 30  2024 f",
-        "-rw-r--r-- 1 a b 1 Foo 10 25:61 f",
+        "?????????? ? ? ? ? ? of no kind",
+        "-rw-r--r-- 1 a b 1 where does the name start",
         "-rw-r--r-- 1 a b 1 Mar  9 22:15 ../../etc/passwd",
         "-rw-r--r-- 1 a b 1 Mar  9 22:15 a\0b",
         "ftpd: .: Permission denied",
