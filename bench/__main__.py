@@ -74,7 +74,8 @@ def describe(options):
     if options.peers:
         ask = "from importlib.metadata import version; print(version('metpx-sr3'))"
         sr3, rclone = first_line(peer_program(SR3, "python"), "-c", ask), first_line(program("rclone"), "version")
-        yield f"- Peers: sr3 {sr3}, {rclone}"
+        lftp = first_line(program("lftp"), "--version").split(" | ")[1].removeprefix("Version ")
+        yield f"- Peers: sr3 {sr3}, {rclone}, lftp {lftp}"
     yield f"- Scale {options.scale:g}, median of {options.repeat}. Memory is the sampled RSS of all our processes"
 
 

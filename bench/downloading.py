@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from bench.peers import start_rclone, start_sr3
+from bench.peers import start_lftp, start_rclone, start_sr3
 from bench.process import Failed, verify
 from bench.queues import AmqpQueue
 from bench.table import Timing, speed, under
@@ -66,6 +66,13 @@ def rclone(lab, source):
             return _until_done_or_cut_off(lab, process, source, target)
 
 
+def lftp(lab, source):
+    with lab.user() as user:
+        (target := user.home / "got").mkdir()
+        with start_lftp(user, source, target) as process:
+            return _until_done_or_cut_off(lab, process, source, target)
+
+
 def _until_done_or_cut_off(lab, process, source, target):
     """To its last file, so that a peer is not charged for a slow exit."""
 
@@ -89,12 +96,12 @@ def _whole(source, target):
     return len(filecmp.cmpfiles(source.root, target, os.listdir(target), shallow=False)[0])
 
 
-def small_files(kind, lab, far=False, **targets):
-    source = lab.source(kind, Tree(lab.scaled(2000), size=SMALL), far)
+def small_files(kind, lab, far=False, files=2000, **targets):
+    source = lab.source(kind, Tree(lab.scaled(files), size=SMALL), far)
     work = f"Download {source.files:,} files of 4 KiB, {'far' if far else 'near'} {kind.upper()}"
     ours = lab.median(subscribe, lab, source)
     for name, at_least in targets.items():
-        yield speed(work, ours, name, lab.peer({"sr3": sr3, "rclone": rclone}[name], source), at_least)
+        yield speed(work, ours, name, lab.peer({"sr3": sr3, "rclone": rclone, "lftp": lftp}[name], source), at_least)
 
 
 def big_file(lab):
@@ -162,7 +169,7 @@ def _drop_and_await(subscriber, root, target, names):
 
 ROWS = {
     "download-far-sftp": partial(small_files, "sftp", far=True, rclone=5),
-    "download-far-ftp": partial(small_files, "ftp", far=True, rclone=1),
+    "download-far-ftp": partial(small_files, "ftp", far=True, files=300, lftp=1.25, rclone=1),
     "download-far-http": partial(small_files, "http", far=True, rclone=1),
     "download-near-http": partial(small_files, "http", sr3=4, rclone=None),
     "download-near-ftp": partial(small_files, "ftp", sr3=4),

@@ -1,6 +1,7 @@
-"""How Sarracenia and rclone are started."""
+"""How Sarracenia, rclone and lftp are started."""
 
 from tests.rig.peers import SR3, peer_program
+from tests.rig.processes import program
 
 
 def start_sr3(user, component, *lines):
@@ -28,3 +29,13 @@ def start_rclone(user, action, source, *words):
     path = server.bucket + source.path if server.scheme == "s3" else source.path
     flags = ("--transfers=4", "--ignore-checksum", "--use-server-modtime", "--quiet")
     return user.start("rclone", action, *flags, f"source:{path}/", *words)
+
+
+def start_lftp(user, source, target):
+    """At its best on four logins: it sends commands ahead, and asks for no size or time that it can do without."""
+    server = source.server
+    settings = ("ftp:sync-mode off", "ftp:use-mdtm off", "ftp:use-size off", "net:connection-limit 4")
+    commands = [f"set {setting}" for setting in settings]
+    commands += [f"open -p {server.port} -u {server.user},{server.password} 127.0.0.1"]
+    commands += [f"mirror --parallel=4 --no-perms {source.path} {target}"]
+    return user.start(program("lftp"), "--norc", "-c", "; ".join(commands))

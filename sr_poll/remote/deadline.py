@@ -9,6 +9,8 @@ from collections.abc import Callable
 
 SLOWEST_BYTES_PER_SECOND = 256
 TICK = 0.2
+KEEPALIVE = 30  # seconds. By default the first probe comes after two hours, when a NAT has long forgotten us
+KEEPALIVE_IDLE: int = getattr(socket, "TCP_KEEPIDLE", None) or socket.TCP_KEEPALIVE  # type: ignore[attr-defined]  # macOS
 GRACE = 2.0  # for a thread to notice that its socket was shut
 
 
@@ -62,6 +64,8 @@ class Deadline:
         sock.settimeout(None)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option in (KEEPALIVE_IDLE, socket.TCP_KEEPINTVL):
+            sock.setsockopt(socket.IPPROTO_TCP, option, KEEPALIVE)
         self.watch(sock)
         return sock
 

@@ -1,3 +1,4 @@
+import socket
 import time
 
 import pytest
@@ -12,9 +13,11 @@ from sr_poll.errors import (
     Unreachable,
     Unsupported,
 )
+from sr_poll.remote.deadline import KEEPALIVE_IDLE, Deadline
+from sr_poll.remote.ftp import session as ftp_session
 from tests.rig.faulty_sources import Ftp, Scripted, trickle
 from tests.rig.sites import Memory, fetched, names, write_credentials
-from tests.rig.source_servers import PureFtpd
+from tests.rig.source_servers import Proftpd, PureFtpd, Rclone
 from tests.rig.sources import Pyftpdlib, Vsftpd
 
 LINE = b"-rw-r--r-- 1 u g 5 Jan  2  2020 %s\r\n"
@@ -105,7 +108,9 @@ def test_the_parent_tells_a_closed_directory_from_an_absent_one(connect):
     def enter(session, path):
         session.say("250 ok" if path == "/" else "550 Failed to change directory.")
 
-    with Ftp(CWD=enter, LIST=lambda session, _: session.send(DIRECTORY % b"closed")) as server:
+    with Ftp(
+        CWD=enter, LIST=lambda session, path: session.send(b"" if "/" in path else DIRECTORY % b"closed")
+    ) as server:
         site = connect(server)
         assert [type(site.list(path).exception()) for path in ("/closed", "/closed/sub")] == [RemoteError] * 2
         assert [type(site.list(path).exception()) for path in ("/absent", "/absent/sub")] == [Missing] * 2
@@ -203,7 +208,10 @@ def test_part_of_the_parent_proves_no_absence(connect, more, closing):
     def enter(session, path):
         session.say("250 ok" if path == "/" else "550 Failed to change directory.")
 
-    with Ftp(CWD=enter, LIST=lambda session, _: session.send(LINE % b"a" + more, closing=closing)) as server:
+    def listing(session, path):
+        session.send(b"") if "/" in path else session.send(LINE % b"a" + more, closing=closing)
+
+    with Ftp(CWD=enter, LIST=listing) as server:
         assert type(connect(server).list("/closed").exception()) is RemoteError
 
 
@@ -259,3 +267,191 @@ def test_a_surplus_reply_is_not_taken_for_the_next(connect, surplus):
         assert fetched(site, "/a") == b"data"
         assert "Permission denied" in str(site.remove("/a").exception())
         assert server.connections == (2 if surplus == "late" else 1)
+
+
+FILES = {f"f{number}": bytes([number]) * (300_000 if number % 5 == 4 else 4096) for number in range(20)}
+
+
+def fetch_all(site, path=""):
+    sinks = {name: Memory() for name in FILES}
+    for future in [site.fetch(f"{path}/{name}", sink, len(FILES[name])) for name, sink in sinks.items()]:
+        future.result()
+    return {name: bytes(sink.data) for name, sink in sinks.items()}
+
+
+@pytest.fixture
+def writes(monkeypatch):
+    """The verbs of each write to a control connection."""
+    seen, send = [], ftp_session.FtpSession._send
+
+    def noted(session, *commands):
+        seen.append(" ".join(command.split()[0].decode() for command in commands))
+        send(session, *commands)
+
+    monkeypatch.setattr(ftp_session.FtpSession, "_send", noted)
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("make", "takes_them"),
+    [
+        pytest.param(Vsftpd, True, id="vsftpd"),
+        pytest.param(lambda: Vsftpd(tls="explicit"), True, id="vsftpd-tls"),
+        pytest.param(Proftpd, True, id="proftpd"),
+        pytest.param(lambda: Proftpd(tls=True), True, id="proftpd-tls"),
+        pytest.param(PureFtpd, True, id="pure-ftpd"),
+        pytest.param(Rclone, True, id="rclone"),
+        pytest.param(Pyftpdlib, False, id="pyftpdlib"),
+    ],
+)
+def test_files_in_a_row_take_two_round_trips_each(connect, writes, make, takes_them):
+    with make() as server:
+        write_credentials(server.credentials_line)
+        for name, data in FILES.items():
+            (server.root / name).write_bytes(data)
+        site = connect(server, max_connections=1)
+        missing = site.fetch(f"{server.path}/absent", Memory(), 1)
+        assert fetch_all(site, server.path) == FILES
+        assert isinstance(missing.exception(), Missing)
+    if takes_them:
+        assert writes.count("USER") == 1 and " ".join(["MDTM SIZE RETR PASV"] * 19) in " ".join(writes)
+    else:
+        assert writes.count("USER") == 2 and 0 < writes.count("RETR PASV") < 10
+
+
+def test_a_refusal_among_files_in_a_row_keeps_the_connection(connect, writes):
+    with Vsftpd(extra="anon_world_readable_only=YES") as server:
+        write_credentials(server.credentials_line)
+        (server.root / "private").touch(0o600)
+        for name, data in FILES.items():
+            (server.root / name).write_bytes(data)
+        site = connect(server, max_connections=1)
+        refused = site.fetch(f"{server.path}/private", Memory(), 0)
+        assert fetch_all(site, server.path) == FILES
+    assert type(refused.exception()) is RemoteError and writes.count("USER") == 1
+
+
+@pytest.mark.parametrize(
+    "quirk", ["drops", "drops in a transfer", "hangs up", "cuts short", "sends it late", "complains", "answers early"]
+)
+def test_a_server_that_takes_no_commands_ahead(connect, monkeypatch, writes, quirk):
+    monkeypatch.setattr(ftp_session, "PATIENCE", 0.5)
+    sent = []
+
+    def serve(sock):
+        def say(*replies):
+            sock.sendall("".join(f"{reply}\r\n" for reply in replies).encode())
+
+        def retrieve(name, is_followed):
+            data, oddity = owed.pop() if owed else FILES[name], quirk if is_followed else None
+            with listener.accept()[0] as link:
+                if oddity == "sends it late":  # on the next data connection, whatever that is for
+                    owed.append(data)
+                    return say("150 here", "226 done", usual["PASV"])
+                say("150 here")
+                link.sendall(data[:100] if oddity == "cuts short" else data)
+            sent.append(name)
+            if oddity == "hangs up":
+                raise EOFError
+            closings = {"complains": ["500 busy", "226 done"], "answers early": [usual["PASV"], "226 done"]}
+            return say(*closings.get(oddity, ["226 done"]), *[usual["PASV"]] * (oddity == "cuts short"))
+
+        owed = []
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            usual = {"USER": "230 in", "TYPE": "200 ok", "MDTM": "213 20200102030405"}
+            usual["PASV"] = "227 (127,0,0,1,{},{})".format(*divmod(listener.getsockname()[1], 256))
+            say("220 hello")
+            while lines := sock.recv(4096).decode().splitlines():
+                for line in lines[:1] if quirk == "drops" else lines:
+                    verb, _, name = line.partition(" /")
+                    if verb == "RETR":
+                        retrieve(name, len(lines) > 1)
+                        break
+                    say(f"213 {len(FILES[name])}" if verb == "SIZE" else usual.get(verb.split()[0], "502 no"))
+
+    with Scripted(serve, "ftp") as server:
+        site = connect(server, max_connections=1)
+        assert fetch_all(site) == fetch_all(site) == FILES
+    assert server.connections == 2 and writes.count("MDTM SIZE") == 1
+    assert len(sent) == 2 * len(FILES) + (quirk in ("cuts short", "hangs up"))  # some servers hand a file out once
+
+
+@pytest.mark.parametrize("offered", [True, False])
+def test_a_server_that_wants_pret(connect, offered):
+    def passive(session, _):
+        if not session.server.seen[-2].startswith("PRET "):
+            return session.say("503 Bad sequence" if offered else "500 You need a client supporting PRET to use PASV")
+        return session.say("227 (127,0,0,1,{},{})".format(*divmod(session.listener.getsockname()[1], 256)))
+
+    verbs = {
+        "FEAT": "211-Features\r\n PRET\r\n211 End" if offered else "502 no",
+        "PRET": lambda session, what: session.say("550 File not found" if "absent" in what else "200 OK"),
+        "LIST": lambda session, _: session.send(LINE % b"a"),
+        "RETR": lambda session, path: session.send(FILES[path[1:]]),
+    }
+    with Ftp(PASV=passive, **verbs) as server:
+        site = connect(server, max_connections=1)
+        assert fetch_all(site) == FILES and names(site, "/") == ["a"]
+        assert isinstance(site.fetch("/absent", Memory()).exception(), Missing)
+    assert server.seen.count("PASV") == sum(line[:4] in ("RETR", "LIST") for line in server.seen) + 1
+
+
+@pytest.mark.parametrize("features", ["502 no", "211-Features\r\n MLSD\r\n211 End"])
+@pytest.mark.parametrize("is_late", [False, True])
+def test_no_such_file_in_a_directory_that_was_entered_means_empty(connect, features, is_late):
+    def complain(session, _):
+        words = "550 *: No such file or directory"
+        session.send(b"", closing=words) if is_late else session.refuse(words)
+
+    with Ftp(FEAT=features, LIST=complain, MLSD=complain) as server:
+        assert names(connect(server), "/empty") == []
+    with Ftp(LIST=lambda session, _: session.refuse("550 Permission denied")) as server:
+        assert type(connect(server).list("/closed").exception()) is ftp_session.Refused
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        pytest.param(lambda: Proftpd(extra="<Limit CWD>\nDenyAll\n</Limit>"), id="proftpd"),
+        pytest.param(lambda: Vsftpd(extra="cmds_denied=CWD"), id="vsftpd"),
+    ],
+)
+def test_a_server_that_lets_us_enter_no_directory(connect, writes, make):
+    with make() as server:
+        write_credentials(server.credentials_line)
+        for name in ("with blank", "empty", "w*"):
+            (server.root / name).mkdir()
+        (server.root / "with blank/a").write_bytes(b"data")
+        site, root = connect(server, max_connections=1), server.path
+        for keep_lines in (False, True):
+            assert names(site, f"{root}/with blank", keep_lines=keep_lines) == ["a"]
+            assert names(site, f"{root}/empty", keep_lines=keep_lines) == []
+            for path in ("absent", "absent/deeper", "with blank/a"):
+                assert isinstance(site.list(f"{root}/{path}", keep_lines=keep_lines).exception(), Missing)
+        assert writes.count("CWD") == 2
+        assert type(site.list(f"{root}/w*").exception()) is RemoteError
+        assert site.stat(f"{root}/empty").result().kind == "dir"
+        assert fetched(site, f"{root}/with blank/a") == b"data"
+        assert isinstance(site.fetch(f"{root}/absent", Memory()).exception(), Missing)
+
+
+def test_a_server_that_closes_one_directory_to_cwd(connect):
+    server = Proftpd()
+    server.extra = f"<Directory {server.root}/out>\n<Limit CWD>\nDenyAll\n</Limit>\n</Directory>"
+    (server.root / "out").mkdir()
+    with server:
+        write_credentials(server.credentials_line)
+        assert names(connect(server), server.path) == ["out"]
+        assert names(connect(server), f"{server.path}/out") == []
+        (server.root / "out/a").touch()
+        assert names(connect(server), f"{server.path}/out") == ["a"]
+        assert isinstance(connect(server).list(f"{server.path}/absent").exception(), Missing)
+
+
+def test_a_silent_control_connection_is_kept_alive_within_a_minute(connect, monkeypatch):
+    sockets, watch = [], Deadline.watch
+    monkeypatch.setattr(Deadline, "watch", lambda self, sock: (sockets.append(sock), watch(self, sock)))
+    with Ftp() as server:
+        connect(server).home().result()
+        assert sockets[0].getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+        assert all(sockets[0].getsockopt(socket.IPPROTO_TCP, n) < 60 for n in (KEEPALIVE_IDLE, socket.TCP_KEEPINTVL))

@@ -17,7 +17,7 @@ class Server:
     password = None
     options = ""  # of its entry in credentials.conf
     path = ""
-    known_hosts_line = ""
+    host_key = None
 
     def __init__(self, root=None, *, extra="", tls=False):
         """`extra` is added to the server's configuration. A `root` must be open to every user."""
@@ -49,6 +49,10 @@ class Server:
     def credentials_line(self):
         url = self.url.replace("@", f":{self.password}@") if self.password else self.url
         return f"{url} {self.options}".strip() + "\n"
+
+    @property
+    def known_hosts_line(self):
+        return f"[127.0.0.1]:{self.port} {self.host_key}\n" if self.host_key else ""
 
     @property
     def config_lines(self):

@@ -8,8 +8,10 @@ Each serves the directory `root`, which it knows as `path`, and is a context man
 """
 
 import getpass
+import grp
 import json
 import os
+import pwd
 import shutil
 import subprocess
 import sys
@@ -57,10 +59,6 @@ class OpenSsh(Server):
         self.sftp_command = sftp_command or "internal-sftp"
         if log_requests and not sftp_command:
             self.sftp_command = f"{_sftp_server()} -e -l VERBOSE 2>>{self.log}"
-
-    @property
-    def known_hosts_line(self):
-        return f"[127.0.0.1]:{self.port} {self.host_key}\n"
 
     def command(self):
         if IS_ROOT and sys.platform == "linux":
@@ -149,25 +147,31 @@ server.serve_forever()
         return [sys.executable, self.write("serve.py", script)]
 
 
+def _unpacked(package, name):
+    """The words that start a program which ./run has unpacked, or else the system's."""
+    folder = TOOLS / package
+    places = os.pathsep.join([str(folder / "usr/sbin"), str(folder / "usr/bin"), SEARCH_PATH])
+    libraries = os.pathsep.join(map(str, folder.glob("usr/lib/*-linux-*")))
+    return ["env", f"LD_LIBRARY_PATH={libraries}", shutil.which(name, path=places) or program(name)]
+
+
+def _hashed_password():
+    return subprocess.check_output([program("openssl"), "passwd", "-6", PASSWORD], text=True).strip()
+
+
 class PureFtpd(Server):
     """`extra` holds its flags. It insists on changing its root and its user, so others than root need sudo."""
 
     scheme = "ftp"
     user = "reader"
     password = PASSWORD
-    unpacked = TOOLS / "pure-ftpd"
-
-    def _program(self, name):
-        places = os.pathsep.join([str(self.unpacked / "usr/sbin"), str(self.unpacked / "usr/bin"), SEARCH_PATH])
-        libraries = os.pathsep.join(map(str, self.unpacked.glob("usr/lib/*-linux-*")))
-        return ["env", f"LD_LIBRARY_PATH={libraries}", shutil.which(name, path=places) or program(name)]
 
     def command(self):
-        hashed = subprocess.check_output([program("openssl"), "passwd", "-6", PASSWORD], text=True).strip()
-        users = self.write("users", f"{self.user}:{hashed}:65534:65534::{self.root}/./::::::::::::\n")
-        subprocess.run([*self._program("pure-pw"), "mkdb", self.directory / "users.pdb", "-f", users], check=True)
+        users = self.write("users", f"{self.user}:{_hashed_password()}:65534:65534::{self.root}/./::::::::::::\n")
+        maker, server = _unpacked("pure-ftpd", "pure-pw"), _unpacked("pure-ftpd", "pure-ftpd")
+        subprocess.run([*maker, "mkdb", self.directory / "users.pdb", "-f", users], check=True)
         return [
-            *([] if IS_ROOT else ["sudo", "-n"]), *self._program("pure-ftpd"), "-S", f"127.0.0.1,{self.port}", "-EH",
+            *([] if IS_ROOT else ["sudo", "-n"]), *server, "-S", f"127.0.0.1,{self.port}", "-EH",
             "-l", f"puredb:{self.directory}/users.pdb", "-f", "none", "-g", self.directory / "pid", *self.extra.split(),
         ]  # fmt: skip
 
@@ -175,6 +179,122 @@ class PureFtpd(Server):
         if self.daemon and not IS_ROOT:
             self.daemon.stop()  # sudo passes a SIGTERM on
         super().stop()
+
+
+class Proftpd(Server):
+    """`extra` holds its directives. `tls` is explicit."""
+
+    scheme = "ftp"
+    user = "reader"
+    password = PASSWORD
+
+    def __init__(self, root=None, *, extra="", tls=False):
+        super().__init__(root, extra=extra, tls=tls)
+        self.path = str(self.root)
+        self.directives = ""
+        if tls:
+            self.scheme = "ftps"
+            self.directives = f"LoadModule mod_tls.c\nTLSEngine on\nTLSECCertificateFile {self.certificate}"
+
+    def command(self):
+        owner = pwd.getpwnam("nobody") if IS_ROOT else pwd.getpwuid(os.getuid())
+        users = self.write(
+            "users", f"{self.user}:{_hashed_password()}:{owner.pw_uid}:{owner.pw_gid}::{self.root}:/bin/sh\n"
+        )
+        users.chmod(0o600)
+        modules = TOOLS / "proftpd/usr/lib/proftpd"
+        config = f"""
+            {f"ModulePath {modules}" if modules.is_dir() else ""}
+            ServerName test
+            DefaultAddress 127.0.0.1
+            SocketBindTight on
+            Port {self.port}
+            User {owner.pw_name}
+            Group {grp.getgrgid(owner.pw_gid).gr_name}
+            UseIPv6 off
+            UseReverseDNS off
+            PidFile {self.directory}/pid
+            ScoreboardFile {self.directory}/scoreboard
+            ControlsEngine off
+            DelayEngine off
+            DelayTable none
+            WtmpLog off
+            TransferLog none
+            AuthOrder mod_auth_file.c
+            AuthUserFile {users}
+            RequireValidShell off
+            UseFtpUsers off
+            LogFormat commands "%r"
+            ExtendedLog {self.log} ALL commands
+            {self.directives}
+            {self.extra}
+        """
+        return [*_unpacked("proftpd", "proftpd"), "--nodaemon", "--config", self.write("proftpd.conf", config)]
+
+
+class ProftpdSftp(Proftpd):
+    """Knows the password, and the key in `key_file`."""
+
+    scheme = "sftp"
+
+    def __init__(self, root=None, *, extra=""):
+        super().__init__(root, extra=extra)
+        self.key_file = self.directory / "user_key"
+        ssh_keygen(self.key_file)
+        exported = subprocess.check_output([program("ssh-keygen"), "-e", "-f", f"{self.key_file}.pub"], text=True)
+        self.host_key = ssh_keygen(self.directory / "host_key", "-t", "ecdsa", "-m", "PEM")
+        self.directives = f"""
+            LoadModule mod_sftp.c
+            SFTPEngine on
+            SFTPHostKey {self.directory}/host_key
+            SFTPAuthorizedUserKeys file:{self.write("authorized_keys", exported)}
+        """
+
+
+class Dropbear(Server):
+    """It reads keys only from a real home, so it lets nobody in. `kind` is that of its one host key."""
+
+    scheme = "sftp"
+    user = "nobody"
+
+    def __init__(self, kind):
+        super().__init__()
+        maker = [program("dropbearkey"), "-t", kind, "-f", self.directory / "host_key"]
+        said = subprocess.run(maker, check=True, capture_output=True, text=True).stdout
+        self.host_key = " ".join(next(line for line in said.splitlines() if line.startswith("ssh-")).split()[:2])
+
+    def command(self):
+        places = ["-p", f"127.0.0.1:{self.port}", "-r", self.directory / "host_key", "-P", self.directory / "pid"]
+        return [program("dropbear"), "-FEs", *places]
+
+
+class Rclone(Server):
+    """Servers written in Go. `extra` holds its flags."""
+
+    scheme = "ftp"
+    user = "reader"
+    password = PASSWORD
+
+    def command(self):
+        login = ["--user", self.user, *(["--pass", self.password] if self.password else [])]
+        return [
+            program("rclone"), "serve", self.scheme, self.root, "--addr", f"127.0.0.1:{self.port}", *login,
+            "--config", self.write("rclone.conf", ""), "--cache-dir", self.directory / "cache", *self.extra.split(),
+        ]  # fmt: skip
+
+
+class RcloneSftp(Rclone):
+    """Lets in the key in `key_file`."""
+
+    scheme = "sftp"
+    password = None
+
+    def __init__(self, root=None):
+        super().__init__(root)
+        self.key_file = self.directory / "user_key"
+        keys = self.write("authorized_keys", ssh_keygen(self.key_file) + "\n")
+        self.host_key = ssh_keygen(self.directory / "host_key")
+        self.extra = f"--authorized-keys {keys} --key {self.directory}/host_key"
 
 
 class Squid(Server):

@@ -2,6 +2,7 @@
 
 import contextlib
 import ftplib
+import logging
 import re
 import time
 from collections.abc import Iterator
@@ -10,21 +11,24 @@ from datetime import UTC, datetime
 from sr_poll import listing
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.errors import Missing, NotAListing, RemoteError, Unavailable, Unsupported
-from sr_poll.model import SECOND, Entry, Listing
+from sr_poll.model import SECOND, Entry, Kind, Listing
 from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.download import LARGE, Download, is_settled
-from sr_poll.remote.failures import Lost
-from sr_poll.remote.ftp.session import FtpSession, Refused, port_of, uses_tls
+from sr_poll.remote.failures import Lost, Requeued, reason
+from sr_poll.remote.ftp.session import NOT_OFFERED, FtpSession, Refused, port_of, uses_tls
 from sr_poll.remote.one_at_a_time import OneAtATime
 from sr_poll.remote.request import Request
 from sr_poll.remote.scheduler import Account
+from sr_poll.remote.shortcut import Shortcut
 from sr_poll.remote.spool import Spool
 
-NOT_OFFERED = ("500", "502", "504")
+log = logging.getLogger(__name__)
+
 TRANSIENT = ("425", "426", "451", "452")  # 450 may also mean that there is no such file
-DENIED = re.compile(r"permission|denied|not allowed|privileges|forbidden|not authori", re.I)
+DENIED = re.compile(r"permission|denied|not allowed|not permitted|privileges|forbidden|not authori", re.I)
 ABSENT = re.compile(r"no such|not found|not exist|n't exist|not find|n't find", re.I)
-NO_FILES = re.compile(r"no files", re.I)  # how some servers list an empty directory
+NO_FILES = re.compile(r"no files|directory (is )?empty|empty directory", re.I)
+WILDCARD = re.compile(rb"[*?[{\\]")
 TRUNCATED = re.compile(
     r"truncat|too many (files|entries|matches|items|results)|(only|showing|limited to) (the )?(first )?\d+ "
     r"(files|entries|matches|items|results)|(list\w*|output|results?) (is |was )?(incomplete|limit|cut)"
@@ -32,6 +36,7 @@ TRUNCATED = re.compile(
     re.I,
 )
 OFFERED_FACTS = re.compile(r"^(?:211-)?\s*MLST +(\S+)", re.I | re.M)
+DIRECTORY_FACT = re.compile(r"type=c?dir;", re.I)
 USED_FACTS = ("type", "size", "modify", "unix.mode")
 OWNER_READS = 0o400
 DOT_ENTRY = re.compile(rb" \.\.?\r?$", re.M)
@@ -45,8 +50,9 @@ class FtpConnection(OneAtATime):
 
     def __init__(self, endpoint: Endpoint, account: Account, deadline: Deadline) -> None:
         super().__init__(endpoint, account, deadline)
-        self._session = FtpSession(endpoint, deadline)
+        self._session = FtpSession(endpoint, deadline, account.learned)
         self._learned = account.learned
+        self._ahead: Shortcut = account.learned.setdefault("ahead", Shortcut())
 
     @staticmethod
     def address(endpoint: Endpoint) -> tuple[str, int]:
@@ -60,6 +66,7 @@ class FtpConnection(OneAtATime):
             features = offer.upper().split()
             self._learned["facts"] = _facts_to_ask_for(offer)
             self._learned.update(mlsd="MLST" in features or "MLSD" in features, utf8="UTF8" in features)
+            self._learned["offers_pret"] = "PRET" in features
             self._learned["home"] = _directory_in(self._session.attempt(b"PWD")) or b"/"
         if self._learned["utf8"] and self.account.settings.encoding.lower().replace("-", "") == "utf8":
             self._session.attempt(b"OPTS UTF8 ON")
@@ -88,7 +95,7 @@ class FtpConnection(OneAtATime):
             facts = self._facts(request)
             if facts.size is not None:
                 return facts
-            if self._session.attempt(b"CWD " + path):
+            if self._is_directory(request, path):
                 return Entry(request.name, "dir", mtime=facts.mtime, precision=facts.precision)
             if facts.mtime is not None:
                 return facts
@@ -97,7 +104,7 @@ class FtpConnection(OneAtATime):
     def mtime(self, request: Request) -> Entry:
         with _named(request):
             try:
-                facts = _dated(request, self._session.ask(b"MDTM " + request.raw_path))
+                facts = _described(request, self._session.ask(b"MDTM " + request.raw_path))
             except Refused as refusal:
                 if refusal.code in NOT_OFFERED:
                     raise Unsupported(f"the server does not tell the times of files: {refusal}") from None
@@ -108,7 +115,11 @@ class FtpConnection(OneAtATime):
 
     def real_path(self, request: Request) -> str:
         with _named(request):
-            self._enter(request, _trimmed(request.raw_path))
+            path = _trimmed(request.raw_path)
+            if refusal := self._enter(path):
+                if not self._allows_cwd():
+                    raise Unsupported(f"the server lets us enter no directory: {refusal}")
+                raise self._why_no_directory(request, path, refusal)
             return request.decode(_directory_in(self._session.attempt(b"PWD")) or request.raw_path)
 
     def remove(self, request: Request) -> None:
@@ -122,18 +133,41 @@ class FtpConnection(OneAtATime):
         download = Download(request, self.thread)
         with _named(request):
             try:
-                before = self._retrieve(request, download)
+                if self._may_ask_ahead(request, download):
+                    before = self._retrieve_ahead(request, download)
+                else:
+                    before = self._retrieve(request, download)
             except Refused as refusal:
                 raise self._why_no_file(request, refusal) from None
-            try:
-                self._end_transfer()
-            except Refused as refusal:
-                raise _error(refusal, "the transfer was cut short: ") from None
             after = self._look_again(request, before, download.position)
             return download.finish(after, may_be_longer=True)._replace(size_exact=self.endpoint.binary)
 
+    def _may_ask_ahead(self, request: Request, download: Download) -> bool:
+        """It pays for a small file with others behind it, and is safe where the length can be checked."""
+        is_small = not download.kept and request.size_hint is not None and request.size_hint < LARGE
+        is_followed = bool(self.account.small) and not self.thread.host.limits.interval
+        is_possible = self.endpoint.passive and self.endpoint.binary and not self._session.wants_pret
+        return is_small and is_followed and is_possible and self._ahead.is_open
+
+    def _retrieve_ahead(self, request: Request, download: Download) -> Entry:
+        """If anything is amiss, the file starts over on a new connection, one command at a time."""
+        self._session.reserve_port(b"RETR " + request.raw_path)
+        try:
+            with self._session.impatience():
+                return self._retrieve(request, download, ahead=not self._session.wants_pret)
+        except (Lost, OSError, EOFError) as error:
+            self._stop_asking_ahead(reason(error))
+            raise Requeued from error
+
+    def _stop_asking_ahead(self, why: str) -> None:
+        log.debug("%s is sent one command at a time: %s", self.endpoint.origin, why)
+        self._ahead.close()
+        self.in_step = False
+
     def _look_again(self, request: Request, before: Entry, received: int) -> Entry | None:
         """A small file comes in one piece, so the right length is check enough and a round trip is saved."""
+        if not self.in_step:  # so it was fetched ahead, and has the length
+            return None
         if received < LARGE and (self._size(request) if before.size is None else before.size) in (None, received):
             return None
         after = self._facts(request)
@@ -141,16 +175,17 @@ class FtpConnection(OneAtATime):
             return after._replace(size=before.size)  # it has not grown: the 150 reply understated what SIZE tells
         return after
 
-    def _retrieve(self, request: Request, download: Download) -> Entry:
+    def _retrieve(self, request: Request, download: Download, *, ahead: bool = False) -> Entry:
         """Returns what the server stated beforehand."""
         facts = self._facts(request) if download.kept or (request.size_hint or 0) >= LARGE else None
         offset = download.resumable_from(facts) if facts else 0
         if offset and not self._session.attempt(b"REST 0"):
             offset = 0
-        meanwhile = None if facts else b"MDTM " + request.raw_path
-        with self._session.transfer(b"RETR " + request.raw_path, offset, meanwhile) as transfer:
+        verbs = () if facts else (b"MDTM ", b"SIZE ") if ahead else (b"MDTM ",)
+        meanwhile = [verb + request.raw_path for verb in verbs]
+        with self._session.transfer(b"RETR " + request.raw_path, offset, meanwhile, ahead=ahead) as transfer:
             self.in_step = False
-            facts = facts or _dated(request, transfer.meanwhile)
+            facts = facts or _described(request, *transfer.meanwhile)
             stated = STATED_SIZE.search(transfer.reply)
             # Some servers state 0 for a length that they do not know.
             if facts.size is None and stated and int(stated[1]) and self.endpoint.binary:
@@ -158,7 +193,24 @@ class FtpConnection(OneAtATime):
             download.begin(facts, offset)
             for chunk in transfer.chunks if self.endpoint.binary else _with_unix_line_ends(transfer.chunks):
                 download.write(chunk)
+        if self._session.port_is_owed:
+            self._end_ahead(facts, download.position)
+            return facts
+        try:
+            self._end_transfer()
+        except Refused as refusal:
+            raise _error(refusal, "the transfer was cut short: ") from None
         return facts
+
+    def _end_ahead(self, facts: Entry, received: int) -> None:
+        """A server that obeys PASV at once may cut the transfer short, and still call it complete."""
+        if received != facts.size:
+            raise Lost(f"{received} bytes came, and the server stated {facts.size}")
+        if self._session.end_with_port():
+            self._ahead.successes += 1
+            self.in_step = True
+        else:
+            self._stop_asking_ahead("its replies are out of order, or one is missing")
 
     def _end_transfer(self) -> str:
         reply = self._session.reply()
@@ -170,35 +222,67 @@ class FtpConnection(OneAtATime):
         return reply
 
     def _facts(self, request: Request) -> Entry:
-        length = self._size(request)
-        facts = _dated(request, self._session.attempt(b"MDTM " + request.raw_path))
-        return facts if length is None else facts._replace(size=length, size_exact=True)
+        sized = self._session.attempt(b"SIZE " + request.raw_path) if self.endpoint.binary else None
+        return _described(request, self._session.attempt(b"MDTM " + request.raw_path), sized)
 
     def _size(self, request: Request) -> int | None:
-        found = SIZE.match(self._session.attempt(b"SIZE " + request.raw_path) or "") if self.endpoint.binary else None
-        return int(found[1]) if found else None
+        return _size_in(self._session.attempt(b"SIZE " + request.raw_path)) if self.endpoint.binary else None
 
     def _list(self, request: Request, path: bytes) -> Listing:
-        # No path is given to LIST, which would expand wildcards in it, and list a missing directory as empty.
-        self._enter(request, path)
+        """It is entered if we may, since LIST expands wildcards in a path, and may list a missing one as empty."""
+        if self._learned.get("cwd") is False and not WILDCARD.search(path):
+            return self._list_by_name(request, path)
+        if not (refusal := self._enter(path)):
+            return self._listing(request, path, b"")
+        may_name_it = refusal.code[0] == "5" and not WILDCARD.search(path)
+        if may_name_it and not self._allows_cwd():
+            return self._list_by_name(request, path)
+        error = self._why_no_directory(request, path, refusal)
+        if may_name_it and not isinstance(error, Missing) and (found := self._list_closed(request, path)):
+            return found
+        raise error
+
+    def _list_by_name(self, request: Request, path: bytes) -> Listing:
+        """Its parent tells an empty directory from a missing one."""
+        try:
+            found = self._listing(request, path, _argument(path))
+        except (Refused, NotAListing) as error:
+            if self.in_step and self._parent_lacks(request, path):
+                raise Missing(str(error)) from None
+            raise
+        if not found.entries and not found.unreadable and self._parent_lacks(request, path):
+            raise Missing("there is no such directory")
+        return found
+
+    def _list_closed(self, request: Request, path: bytes) -> Listing | None:
+        """One that we may not enter, though we may enter others. If its files are hidden from us, so is its `.`."""
+        with contextlib.suppress(Refused, NotAListing):
+            found = self._listing(request, path, _argument(path))
+            if found.entries or DOT_ENTRY.search(self._read(request, b"LIST -a" + _argument(path))[0]):
+                return found
+        return None
+
+    def _listing(self, request: Request, path: bytes, argument: bytes) -> Listing:
         settings = request.settings
         if self._learned["mlsd"] and not request.keep_lines and settings.ls_file_index == -1:
             try:
-                data, cut_short = self._read(request, b"MLSD")
+                data, cut_short = self._read(request, b"MLSD" + argument)
             except Refused as refusal:
-                if refusal.code not in NOT_OFFERED:
+                if refusal.code in NOT_OFFERED:
+                    self._learned["mlsd"] = False
+                elif argument or not _says_absent(refusal, request):  # else LIST tells whether it is empty
                     raise
-                self._learned["mlsd"] = False
             else:
-                found = listing.parse_mlsd(data, encoding=settings.encoding)._replace(cut_short=cut_short)
-                return self._with_modes(request, found) if settings.chmod & ~OWNER_READS else found
-        return self._plain_list(request)
+                found = listing.parse_mlsd(data, encoding=settings.encoding, directory=request.decode(path))
+                found = found._replace(cut_short=cut_short)
+                return self._with_modes(request, path, argument, found) if settings.chmod & ~OWNER_READS else found
+        return self._plain_list(request, path, argument)
 
-    def _with_modes(self, request: Request, found: Listing) -> Listing:
+    def _with_modes(self, request: Request, path: bytes, argument: bytes, found: Listing) -> Listing:
         """Where MLSD tells no modes, `chmod` would let every file through."""
         if self._learned.get("no_modes") or all(entry.mode is not None for entry in found.entries):
             return found
-        plain = self._plain_list(request)
+        plain = self._plain_list(request, path, argument)
         modes = {entry.name: entry.mode for entry in plain.entries}
         self._learned["no_modes"] = set(modes.values()) == {None}
         entries = [
@@ -208,9 +292,9 @@ class FtpConnection(OneAtATime):
         ]
         return Listing(entries, [*found.unreadable, *plain.unreadable], found.cut_short or plain.cut_short)
 
-    def _plain_list(self, request: Request) -> Listing:
+    def _plain_list(self, request: Request, path: bytes, argument: bytes) -> Listing:
         settings = request.settings
-        data, cut_short = self._read_list(request)
+        data, cut_short = self._read_list(request, argument)
         return listing.parse_list(
             data,
             time.time(),
@@ -218,23 +302,24 @@ class FtpConnection(OneAtATime):
             encoding=settings.encoding,
             name_column=settings.ls_file_index,
             keep_lines=request.keep_lines,
+            directory=request.decode(path),
         )._replace(cut_short=cut_short)
 
-    def _read_list(self, request: Request) -> tuple[bytes, str | None]:
+    def _read_list(self, request: Request, argument: bytes) -> tuple[bytes, str | None]:
         """A server may take `-a` for a name and list nothing. One that shows `.` or `..` has understood."""
         understood = self._learned.get("list_all")
         if understood:
-            return self._read(request, b"LIST -a")
+            return self._read(request, b"LIST -a" + argument)
         if understood is None:
             try:
-                data, cut_short = self._read(request, b"LIST -a")
+                data, cut_short = self._read(request, b"LIST -a" + argument)
                 if DOT_ENTRY.search(data) or cut_short:
                     self._learned["list_all"] = True
                     return data, cut_short
             except Refused as refusal:
                 if refusal.code in TRANSIENT:  # which says nothing about `-a`
                     raise
-        data, cut_short = self._read(request, b"LIST")
+        data, cut_short = self._read(request, b"LIST" + argument)
         if data:
             self._learned.setdefault("list_all", False)
         return data, cut_short
@@ -245,56 +330,86 @@ class FtpConnection(OneAtATime):
         Leaves the deadline stopped, as parsing is not the server's time.
         """
         with Spool(request) as spool:
+            has_bytes = False
             try:
                 with self._session.transfer(command) as transfer:
                     self.in_step = False
                     for chunk in transfer.chunks:
+                        has_bytes = True
                         self.deadline.progress(len(chunk))
                         spool.add(chunk, chunk.count(b"\n"))
-            except Refused as refusal:
-                if NO_FILES.search(str(refusal)):
-                    return b"", None
-                raise
-            try:
                 closing = self._end_transfer()
             except Refused as refusal:
-                raise NotAListing(f"the transfer was cut short: {refusal}") from None
+                is_absent = _says_absent(refusal, request)
+                is_empty = NO_FILES.search(_apart_from_path(str(refusal), request))
+                if not self.in_step and (has_bytes or not (is_absent or is_empty)):
+                    raise NotAListing(f"the transfer was cut short: {refusal}") from None
+                self.in_step = True
+                # Some servers run `ls *` in the directory that we have entered, and pass on its complaint.
+                if is_empty or (is_absent and command in (b"LIST", b"LIST -a")):
+                    return b"", None
+                raise
             self.deadline.stop()
             said = f"{transfer.reply}\n{closing}".splitlines()
             cut_short = next((line[:200] for line in said if TRUNCATED.search(_apart_from_path(line, request))), None)
             return spool.rewind().read(), cut_short
 
-    def _enter(self, request: Request, path: bytes) -> None:
+    def _enter(self, path: bytes) -> Refused | None:
         try:
             self._session.ask(b"CWD " + path)
         except Refused as refusal:
-            absent = _says_absent(refusal, request)
-            if absent is None:
-                absent = self._parent_lacks(request, path)
-            raise (Missing(str(refusal)) if absent else _error(refusal)) from None
+            return refusal
+        self._learned["cwd"] = True
+        return None
+
+    def _allows_cwd(self) -> bool:
+        """A server that allows it nowhere may say that there is no such directory."""
+        if "cwd" not in self._learned:
+            self._learned["cwd"] = self._accepts(b"CWD " + self._learned["home"])
+        return bool(self._learned["cwd"])
+
+    def _is_directory(self, request: Request, path: bytes) -> bool:
+        if not self._enter(path):
+            return True
+        return not self._allows_cwd() and "dir" in (self._kinds_in_parent(request, path) or ())
+
+    def _why_no_directory(self, request: Request, path: bytes, refusal: Refused) -> RemoteError:
+        absent = _says_absent(refusal, request)
+        if absent is None or not self._learned.get("cwd", True):
+            absent = self._parent_lacks(request, path)
+        elif absent and self._learned["mlsd"]:  # ProFTPD says the same of one that is closed to CWD
+            absent = not DIRECTORY_FACT.search(self._session.attempt(b"MLST " + path) or "")
+        return Missing(str(refusal)) if absent else _error(refusal)
 
     def _parent_lacks(self, request: Request, path: bytes) -> bool:
         """vsftpd has the same words for a directory that is absent and for one that is closed to us."""
+        return self._kinds_in_parent(request, path) in (set(), {"file"})
+
+    def _kinds_in_parent(self, request: Request, path: bytes) -> set[Kind] | None:
+        """What the parent shows under this name, or None if it does not tell."""
         parent, _, name = path.rpartition(b"/")
         if not name:
-            return False
+            return None
         try:
             found = self._list(request, parent or b"/")
         except RemoteError as error:
             if isinstance(error, Lost | Unavailable):
                 raise
-            return isinstance(error, Missing)
+            return set() if isinstance(error, Missing) else None
         wanted = request.decode(name)
         kinds = {entry.kind for entry in found.entries if entry.name == wanted}
-        return kinds == {"file"} if kinds else not (found.cut_short or found.unreadable)
+        return None if not kinds and (found.cut_short or found.unreadable) else kinds
 
     def _why_no_file(self, request: Request, refusal: Refused) -> RemoteError:
         absent = _says_absent(refusal, request)
         if absent is None:
             path = _trimmed(request.raw_path)
             absent = not self._accepts(b"SIZE " + path) and not self._accepts(b"CWD " + path)
-            if absent:
-                self._enter(request, path.rpartition(b"/")[0] or b"/")
+            parent = path.rpartition(b"/")[0] or b"/"
+            if absent and (closed := self._enter(parent)):
+                if self._allows_cwd():
+                    return self._why_no_directory(request, parent, closed)
+                absent = self._kinds_in_parent(request, path) == set()
         return Missing(str(refusal)) if absent else _error(refusal)
 
     def _accepts(self, command: bytes) -> bool:
@@ -341,11 +456,16 @@ def _apart_from_path(words: str, request: Request) -> str:
 def _says_absent(refusal: Refused, request: Request) -> bool | None:
     """None when the words leave it open."""
     words = _apart_from_path(str(refusal), request)
-    if refusal.code not in ("550", "450") or DENIED.search(words):
+    if refusal.code not in ("550", "551", "450") or DENIED.search(words):
         return False
     if ABSENT.search(words):
         return True
-    return None if refusal.code == "550" else False
+    return None if refusal.code == "550" or "not available" in words else False
+
+
+def _argument(path: bytes) -> bytes:
+    """With a last slash, or a file would be listed as its own content."""
+    return b" " + path.rstrip(b"/") + b"/"
 
 
 def _trimmed(path: bytes) -> bytes:
@@ -356,13 +476,21 @@ def _directory_in(reply: str | None) -> bytes:
     return ftplib.parse257(reply).encode("latin-1") if reply and reply.startswith("257") else b""
 
 
-def _dated(request: Request, reply: str | None) -> Entry:
-    if found := MDTM.match(reply or ""):
+def _size_in(reply: str | None) -> int | None:
+    found = SIZE.match(reply or "")
+    return int(found[1]) if found else None
+
+
+def _described(request: Request, dated: str | None, sized: str | None = None) -> Entry:
+    """From the replies to MDTM and SIZE."""
+    size = _size_in(sized)
+    facts = Entry(request.name, size=size, size_exact=size is not None)
+    if found := MDTM.match(dated or ""):
         year, month, day, hour, minute, second = map(int, found.groups())
         with contextlib.suppress(ValueError):
             moment = datetime(year, month, day, hour, minute, min(second, 59), tzinfo=UTC)
-            return Entry(request.name, mtime=moment.timestamp(), precision=SECOND)
-    return Entry(request.name)
+            return facts._replace(mtime=moment.timestamp(), precision=SECOND)
+    return facts
 
 
 def _with_unix_line_ends(chunks: Iterator[bytes]) -> Iterator[bytes]:

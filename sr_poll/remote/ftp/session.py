@@ -6,8 +6,9 @@ import functools
 import re
 import socket
 import ssl
-from collections.abc import Iterator
-from typing import NamedTuple
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.errors import LoginRefused, RemoteError, Unreachable
@@ -18,6 +19,9 @@ from sr_poll.remote.failures import Busy, Lost, reason
 from sr_poll.remote.tls import Tls, secure
 
 MOST_REPLY_LINES = 2000
+PATIENCE = 5.0  # seconds of silence, after which commands that were sent ahead count as dropped
+PORT_LASTS = 2.0  # seconds for which a server is trusted to keep listening
+NOT_OFFERED = ("500", "502", "504")
 ABOUT_A_PATH = (b"CWD", b"DELE", b"MDTM", b"SIZE")
 LEFT_OVER = ("1", "220", "226", "227", "229", "230")  # replies that none of those can have
 CROWDED = re.compile(r"too many (conn|user|client|session)|maximum number|connection limit|user limit", re.I)
@@ -34,7 +38,7 @@ class Refused(RemoteError):
 class DataTransfer(NamedTuple):
     reply: str
     chunks: Iterator[bytes]
-    meanwhile: str | None
+    meanwhile: list[str | None]
 
 
 def is_implicit(endpoint: Endpoint) -> bool:
@@ -54,14 +58,22 @@ class FtpSession(ftplib.FTP):
 
     sock: socket.socket
 
-    def __init__(self, endpoint: Endpoint, deadline: Deadline) -> None:
+    def __init__(self, endpoint: Endpoint, deadline: Deadline, learned: dict[str, Any]) -> None:
         super().__init__(encoding="latin-1", timeout=None)
         self.endpoint = endpoint
         self.deadline = deadline
         self.tls: Tls | None = None
+        self._learned = learned
+        self.port_is_owed = False  # the next was asked for along with the latest transfer
+        self._port, self._port_until = 0, 0.0  # one that the server listens on, and that no transfer has used
         self._extended = self._logged_in = False
         self._received = bytearray()  # and not yet read as a reply
         self._verb = b""  # of the latest command
+
+    @property
+    def wants_pret(self) -> bool:
+        """To hear of a transfer before PASV, as it picks the machine that has the file. Some only offer that."""
+        return "wants_pret" in self._learned
 
     def greet(self, ca_file: str | None, *, repin: bool = False) -> str:
         """Connect, and return the certificate's fingerprint if there is one."""
@@ -137,36 +149,72 @@ class FtpSession(ftplib.FTP):
         return line
 
     @contextlib.contextmanager
-    def transfer(self, command: bytes, offset: int = 0, meanwhile: bytes | None = None) -> Iterator[DataTransfer]:
-        """The caller then reads the closing reply, unless this raised Refused.
+    def impatience(self) -> Iterator[None]:
+        """For commands that are sent ahead. A server may drop them without a word."""
+        self.sock.settimeout(min(PATIENCE, self.deadline.seconds / 2))
+        try:
+            yield
+        finally:
+            self.sock.settimeout(None)
 
-        The command `meanwhile` costs no time: it is answered while the data connection is being made.
+    def reserve_port(self, command: bytes) -> None:
+        """For the passive data connection of this command."""
+        if time.monotonic() < self._port_until:
+            return
+        if is_announced := self.wants_pret:
+            self._announce(command)
+        try:
+            self._keep_port(self.ask(self._passive_verb))
+        except Refused as refusal:
+            if not is_announced and ("PRET" in str(refusal) or self._learned["offers_pret"]):
+                self._learned["wants_pret"] = True
+            elif refusal.code[0] == "5" and not self._extended:
+                self._extended = True
+            else:
+                raise Lost(f"no passive data connection: {refusal}") from None
+            self.reserve_port(command)
+
+    @contextlib.contextmanager
+    def transfer(
+        self, command: bytes, offset: int = 0, meanwhile: Sequence[bytes] = (), *, ahead: bool = False
+    ) -> Iterator[DataTransfer]:
+        """The caller then reads the closing reply, or calls `end_with_port`, unless this raised Refused.
+
+        The commands `meanwhile` cost no time: they are answered while the data connection is being made.
+        With `ahead`, if the last of them is granted, the next port is asked for at once, which saves a round trip.
         """
         with contextlib.ExitStack() as stack:
-            port = self._passive_port() if self.endpoint.passive else None
-            data = None if port else stack.enter_context(self._listen())
+            if self.endpoint.passive:
+                self.reserve_port(command)
+            data = None if self.endpoint.passive else stack.enter_context(self._listen())
             if meanwhile:
-                self._send(meanwhile)
-            data = data or stack.enter_context(self._connect_data(port or 0))
-            answer = self._reply_unless_refused() if meanwhile else None
+                self._send(*meanwhile)
+            data = data or stack.enter_context(self._connect_data())
+            answers = [self._reply_unless_refused() for _ in meanwhile]
             if offset:
                 self.ask(b"REST %d" % offset)
-            reply = self.ask(command)
-            if reply[0] == "2":  # some servers confirm the data connection first
-                reply = self.reply()
-            if reply[0] != "1":
-                raise Lost(f"the server did not start the transfer: {reply[:200]}")
+            self.port_is_owed = ahead and answers[-1] is not None
+            reply = self._start(command)
+            if ahead:
+                data.settimeout(self.sock.gettimeout())
             if not self.endpoint.passive:
                 data = stack.enter_context(self._accept_data(data))
             if self.tls:
                 data = stack.enter_context(self._secure_data(data, self.tls))
-            yield DataTransfer(reply, iter(functools.partial(data.recv, CHUNK), b""), answer)
+            yield DataTransfer(reply, iter(functools.partial(data.recv, CHUNK), b""), answers)
             self.deadline.check()
             self.deadline.start()
             if isinstance(data, ssl.SSLSocket):
                 data.setblocking(False)  # send our goodbye, and wait for none
                 with contextlib.suppress(OSError):
                     data.unwrap()
+
+    def end_with_port(self) -> bool:
+        """Reads the closing reply and the port that is owed. False if the transfer is confirmed, but not in step."""
+        for is_in_order in (True, False):
+            if (self._reply_unless_refused() or "").startswith(("226", "250")):
+                return is_in_order and self._take_owed_port()
+        raise Lost("the transfer was not confirmed")
 
     def hang_up(self) -> None:
         if self.sock:
@@ -176,14 +224,28 @@ class FtpSession(ftplib.FTP):
         with contextlib.suppress(OSError):
             self.close()
 
-    def _send(self, command: bytes) -> None:
-        if b"\r" in command or b"\n" in command:
+    def _start(self, command: bytes) -> str:
+        self._send(command, *[self._passive_verb] * self.port_is_owed)
+        try:
+            reply = self.reply()
+            if reply[0] == "2" and not reply.startswith(("227", "229")):  # some confirm the data connection first
+                reply = self.reply()
+        except Refused as refusal:
+            if self.port_is_owed and not (refusal.code == "550" and self._take_owed_port()):
+                raise Lost(str(refusal)) from None
+            raise
+        if reply[0] != "1":
+            raise Lost(f"the server did not start the transfer: {reply[:200]}")
+        return reply
+
+    def _send(self, *commands: bytes) -> None:
+        if any(b"\r" in command or b"\n" in command for command in commands):
             raise RemoteError("FTP cannot express a name that holds a line break")
         if self._logged_in:
             self._received.clear()  # what came before a command is not its reply
-        self._verb = command.partition(b" ")[0]
+        self._verb = commands[0].partition(b" ")[0]
         self.deadline.start()
-        self.sock.sendall(command + b"\r\n")
+        self.sock.sendall(b"\r\n".join(commands) + b"\r\n")
 
     def _reply_unless_refused(self) -> str | None:
         try:
@@ -231,22 +293,37 @@ class FtpSession(ftplib.FTP):
         self.deadline.watch(secured)
         return secured
 
-    def _passive_port(self) -> int:
+    @property
+    def _passive_verb(self) -> bytes:
+        return b"EPSV" if self._extended else b"PASV"
+
+    def _announce(self, command: bytes) -> None:
+        """A refusal is that of the command itself, unless it is of PRET."""
         try:
-            reply = self.ask(b"EPSV" if self._extended else b"PASV")
+            self.ask(b"PRET " + command)
         except Refused as refusal:
-            if self._extended or refusal.code[0] != "5":
-                raise Lost(f"no passive data connection: {refusal}") from None
-            self._extended = True
-            return self._passive_port()
+            if refusal.code not in NOT_OFFERED:
+                raise
+
+    def _take_owed_port(self) -> bool:
+        self.port_is_owed = False
+        try:
+            self._keep_port(self.reply())
+        except (RemoteError, OSError, EOFError):
+            return False
+        return True
+
+    def _keep_port(self, reply: str) -> None:
         with contextlib.suppress(ftplib.Error, ValueError):
             _, port = ftplib.parse229(reply, ("", 0)) if self._extended else ftplib.parse227(reply)
             if 0 < port < 65536:
-                return port
+                self._port, self._port_until = port, time.monotonic() + PORT_LASTS
+                return
         raise Lost(f"cannot read the reply {reply[:200]}")
 
-    def _connect_data(self, port: int) -> socket.socket:
+    def _connect_data(self) -> socket.socket:
         """To the control connection's address, whatever the server named: that is often a private one."""
+        port, self._port_until = self._port, 0.0
         try:
             return self.deadline.connect(self.sock.getpeername()[0], port)
         except OSError as error:
