@@ -107,7 +107,7 @@ def test_a_page_hook_gives_lines_or_entries(tmp_path):
     lines = "{'a b': '-rwxr-xr-x 1 101 10 5 Mar 10 14:29 a b', 'd/': 'drwxr-xr-x 1 101 10 - ? d/'}"
     assert on_page(tmp_path, f"parent.entries = {lines}").read_page(page, NOW).entries == [
         entry("a b", mode=0o755),
-        Entry("d", "dir"),
+        Entry("d", "dir", mode=0o755),
     ]
     hooks = on_page(tmp_path, "parent.entries = [Entry(parent.soup.th.text, url=parent.url), Entry('../x')]")
     assert hooks.read_page(page, NOW) == Listing([Entry("Dataset", url=page.url)], ["../x"])

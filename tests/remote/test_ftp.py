@@ -269,6 +269,7 @@ def test_a_surplus_reply_is_not_taken_for_the_next(connect, surplus):
         assert server.connections == (2 if surplus == "late" else 1)
 
 
+AHEAD = "MDTM SIZE RETR PASV"
 FILES = {f"f{number}": bytes([number]) * (300_000 if number % 5 == 4 else 4096) for number in range(20)}
 
 
@@ -304,7 +305,7 @@ def writes(monkeypatch):
         pytest.param(Pyftpdlib, False, id="pyftpdlib"),
     ],
 )
-def test_files_in_a_row_take_two_round_trips_each(connect, writes, make, takes_them):
+def test_files_in_a_row_take_one_write_each(connect, writes, make, takes_them):
     with make() as server:
         write_credentials(server.credentials_line)
         for name, data in FILES.items():
@@ -314,9 +315,9 @@ def test_files_in_a_row_take_two_round_trips_each(connect, writes, make, takes_t
         assert fetch_all(site, server.path) == FILES
         assert isinstance(missing.exception(), Missing)
     if takes_them:
-        assert writes.count("USER") == 1 and " ".join(["MDTM SIZE RETR PASV"] * 19) in " ".join(writes)
+        assert writes.count("USER") == 1 and writes.count(AHEAD) >= len(FILES) - 1
     else:
-        assert writes.count("USER") == 2 and 0 < writes.count("RETR PASV") < 10
+        assert writes.count("USER") == 2 and 0 < writes.count(AHEAD) < 10
 
 
 def test_a_refusal_among_files_in_a_row_keeps_the_connection(connect, writes):
@@ -372,7 +373,7 @@ def test_a_server_that_takes_no_commands_ahead(connect, monkeypatch, writes, qui
     with Scripted(serve, "ftp") as server:
         site = connect(server, max_connections=1)
         assert fetch_all(site) == fetch_all(site) == FILES
-    assert server.connections == 2 and writes.count("MDTM SIZE") == 1
+    assert server.connections == 2 and writes.count(AHEAD) == 1
     assert len(sent) == 2 * len(FILES) + (quirk in ("cuts short", "hangs up"))  # some servers hand a file out once
 
 

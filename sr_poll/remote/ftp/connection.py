@@ -193,19 +193,19 @@ class FtpConnection(OneAtATime):
             download.begin(facts, offset)
             for chunk in transfer.chunks if self.endpoint.binary else _with_unix_line_ends(transfer.chunks):
                 download.write(chunk)
-        if self._session.port_is_owed:
-            self._end_ahead(facts, download.position)
-            return facts
+        if ahead:
+            self._end_ahead(request.size_hint if facts.size is None else facts.size, download.position)
+            return facts._replace(size=download.position)
         try:
             self._end_transfer()
         except Refused as refusal:
             raise _error(refusal, "the transfer was cut short: ") from None
         return facts
 
-    def _end_ahead(self, facts: Entry, received: int) -> None:
+    def _end_ahead(self, size: int | None, received: int) -> None:
         """A server that obeys PASV at once may cut the transfer short, and still call it complete."""
-        if received != facts.size:
-            raise Lost(f"{received} bytes came, and the server stated {facts.size}")
+        if received != size:
+            raise Lost(f"{received} bytes came of {size}")
         if self._session.end_with_port():
             self._ahead.successes += 1
             self.in_step = True

@@ -64,7 +64,6 @@ class FtpSession(ftplib.FTP):
         self.deadline = deadline
         self.tls: Tls | None = None
         self._learned = learned
-        self.port_is_owed = False  # the next was asked for along with the latest transfer
         self._port, self._port_until = 0, 0.0  # one that the server listens on, and that no transfer has used
         self._extended = self._logged_in = False
         self._received = bytearray()  # and not yet read as a reply
@@ -178,25 +177,28 @@ class FtpSession(ftplib.FTP):
     def transfer(
         self, command: bytes, offset: int = 0, meanwhile: Sequence[bytes] = (), *, ahead: bool = False
     ) -> Iterator[DataTransfer]:
-        """The caller then reads the closing reply, or calls `end_with_port`, unless this raised Refused.
+        """The caller then reads the closing reply, unless this raised Refused.
 
         The commands `meanwhile` cost no time: they are answered while the data connection is being made.
-        With `ahead`, if the last of them is granted, the next port is asked for at once, which saves a round trip.
+        With `ahead`, they go in one write with the command and a PASV for the next, and `end_with_port` ends it.
         """
         with contextlib.ExitStack() as stack:
             if self.endpoint.passive:
                 self.reserve_port(command)
             data = None if self.endpoint.passive else stack.enter_context(self._listen())
-            if meanwhile:
+            if meanwhile and not ahead:
                 self._send(*meanwhile)
             data = data or stack.enter_context(self._connect_data())
+            if ahead:  # only now, or the PASV could close the port before we are there
+                data.settimeout(self.sock.gettimeout())
+                self._send(*meanwhile, command, self._passive_verb)
             answers = [self._reply_unless_refused() for _ in meanwhile]
             if offset:
                 self.ask(b"REST %d" % offset)
-            self.port_is_owed = ahead and answers[-1] is not None
-            reply = self._start(command)
-            if ahead:
-                data.settimeout(self.sock.gettimeout())
+            if not ahead:
+                self._send(command)
+            self._verb = command.partition(b" ")[0]
+            reply = self._opening_reply(ahead)
             if not self.endpoint.passive:
                 data = stack.enter_context(self._accept_data(data))
             if self.tls:
@@ -224,14 +226,13 @@ class FtpSession(ftplib.FTP):
         with contextlib.suppress(OSError):
             self.close()
 
-    def _start(self, command: bytes) -> str:
-        self._send(command, *[self._passive_verb] * self.port_is_owed)
+    def _opening_reply(self, port_is_owed: bool) -> str:
         try:
             reply = self.reply()
             if reply[0] == "2" and not reply.startswith(("227", "229")):  # some confirm the data connection first
                 reply = self.reply()
         except Refused as refusal:
-            if self.port_is_owed and not (refusal.code == "550" and self._take_owed_port()):
+            if port_is_owed and not (refusal.code[1] == "5" and self._take_owed_port()):  # x5x is about the file
                 raise Lost(str(refusal)) from None
             raise
         if reply[0] != "1":
@@ -306,7 +307,6 @@ class FtpSession(ftplib.FTP):
                 raise
 
     def _take_owed_port(self) -> bool:
-        self.port_is_owed = False
         try:
             self._keep_port(self.reply())
         except (RemoteError, OSError, EOFError):
