@@ -96,4 +96,6 @@ def _is_the_same(old: Known, new: Known) -> bool:
     if old.details == new.details or not (old.details and new.details):
         return True
     before, now = load_announcement(old.details), load_announcement(new.details)
+    if now.published not in (None, before.published):  # it is given only to what is news each time
+        return False
     return (before.operation, before.other_path) == (now.operation, now.other_path)

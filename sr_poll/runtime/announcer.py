@@ -19,7 +19,7 @@ from sr_poll.config.credentials import Credentials, without_password
 from sr_poll.config.model import Config
 from sr_poll.config.settings import Settings
 from sr_poll.errors import BadMessage, BrokerError, PluginError, Postponed, StateError, Vetoed
-from sr_poll.hooks import Hooks
+from sr_poll.hooks import HookFile, Hooks
 from sr_poll.model import Announcement, Message, printable
 from sr_poll.runtime import arrival
 from sr_poll.runtime.health import Health
@@ -338,6 +338,8 @@ class Announcer:
             return
         now, first, last = time.time(), answered[0][0].file.turn, answered[-1][0].file.turn
         routed = [sent for sent, outcome in answered if outcome is Outcome.ROUTED]
+        if failed := self._after_post(routed):
+            self._set_aside(failed)
         with self._database.transaction():
             for sent, outcome in answered if len(routed) < len(answered) else ():
                 if outcome is not Outcome.ROUTED:
@@ -353,6 +355,15 @@ class Announcer:
             self._give_up_at = time.monotonic() + self._patience
         self.announced += len(routed)
         self._report(answered, routed)
+
+    def _after_post(self, routed: Sequence[_Sent]) -> list[tuple[Pending, Exception]]:
+        """Before they leave the outbox, so that those on which a plugin fails go again."""
+        if not self._hooks.has("after_post"):
+            return []
+        files = [HookFile(sent.announcement) for sent in routed]
+        self._hooks.filter("after_post", files)
+        refusals = ((sent.file, file.refusal) for sent, file in zip(routed, files, strict=True))
+        return [(file, refusal) for file, refusal in refusals if refusal and not isinstance(refusal, Vetoed)]
 
     def _hold(self, sent: _Sent, outcome: Outcome) -> None:
         message = sent.message

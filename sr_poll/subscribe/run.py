@@ -26,7 +26,8 @@ TIDY_EVERY = 5.0
 def run(config: Config, control: Control, offer: Offer | None = None) -> bool:
     def deliverers(context: Context, done: Done) -> list[Deliverer]:
         pool = Pool(context.credentials)
-        first = PassOn(config, done) if config.settings.notify_only else Downloader(context, pool, offer, done)
+        passes_on = config.settings.notify_only
+        first = PassOn(config, context.hooks, done) if passes_on else Downloader(context, pool, offer, done)
         return [first, Deleter(config.settings, pool, done)]  # deletions that are owed are made whatever is set now
 
     return consume(config, control, deliverers)

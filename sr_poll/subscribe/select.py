@@ -35,6 +35,7 @@ class Selector:
     def __init__(self, config: Config, hooks: Hooks) -> None:
         self._config, self._settings, self._hooks = config, config.settings, hooks
         self._dated = any(patterns.is_dated(rule.pattern) for rule in config.rules)
+        self._sundew_colons = 1
         self._matcher, self._minute = Matcher(config.rules, time.time()), 0.0
 
     def select(self, task: Task) -> None:
@@ -51,8 +52,9 @@ class Selector:
         if self._settings.source_from_exchange and task.message.exchange.startswith("xs_"):
             source = task.message.exchange.split("_")[1]
             announcement = announcement._replace(headers={**announcement.headers, "source": source})
-        task.announcement, task.remote_path = announcement, _normal(announcement.path)
-        task.version = version_of(announcement)
+        task.announcement, task.version = announcement, version_of(announcement)
+        task.announcement = announcement = self._hooks.before_rules(announcement)
+        task.remote_path = _normal(announcement.path)
         found = self.rule_for(announcement)
         if not found or not found[0].accept or self._settings.events.isdisjoint(EVENTS[announcement.operation]):
             why = "matched by no rule" if not found else "not in `events`" if found[0].accept else str(found[0])
@@ -84,8 +86,10 @@ class Selector:
             instant = announcement.published or time.time()
             if instant // MINUTE != self._minute:
                 self._matcher, self._minute = Matcher(self._config.rules, instant), instant // MINUTE
-        url = announcement.url
-        return self._matcher.match(url, url.rpartition("/")[2])
+        url, extension = announcement.url, announcement.headers.get("sundew_extension")
+        # Both Sarracenias append it, unless the name seems to have Sundew's fields already.
+        suffix = f":{extension}" if extension and announcement.path.count(":") < self._sundew_colons else ""
+        return self._matcher.match(url + suffix, url.rpartition("/")[2] + suffix)
 
     def version(self, task: Task, now: float) -> tuple[str, str, float] | None:
         """The thing, its version, and until when a second copy of that is dropped."""

@@ -28,7 +28,13 @@ from sr_poll.wire.fields import FLAWS
 
 log = logging.getLogger(__name__)
 
-_OF_ALL = {"on_start": "on_start", "please_stop": "on_stop", "on_stop": "on_stop", "on_housekeeping": "on_heartbeat"}
+_OF_ALL = {
+    "on_start": "on_start",
+    "metricsReport": "on_heartbeat",  # for what it works out, which on_housekeeping may log
+    "on_housekeeping": "on_heartbeat",
+    "please_stop": "on_stop",
+    "on_stop": "on_stop",
+}
 _OF_POLLS = {
     **dict.fromkeys(STAGES[:4], "on_post"),
     "after_post": "after_post",

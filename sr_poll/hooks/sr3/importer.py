@@ -1,7 +1,6 @@
 """Imports for callbacks: `sarracenia` is ours, and the user's own modules get the same answer as the callback."""
 
 import builtins
-import contextlib
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -41,8 +40,7 @@ class Importer:
         module = self._module(name)
         for inner in fromlist or ():
             if inner != "*" and not hasattr(module, inner):
-                with contextlib.suppress(_NoSuchModule):
-                    self._module(f"{name}.{inner}")
+                self._find(f"{name}.{inner}")
         return module if fromlist else self._modules[top]
 
     def _is_loaded_here(self, top: str) -> bool:
@@ -54,6 +52,11 @@ class Importer:
         return top in self._homes
 
     def _module(self, name: str) -> ModuleType:
+        if not (module := self._find(name)):
+            raise ModuleNotFoundError(f"No module named '{name}'", name=name)
+        return module
+
+    def _find(self, name: str) -> ModuleType | None:
         if name in self._modules:
             return self._modules[name]
         homes = self._homes[name.partition(".")[0]]
@@ -64,9 +67,9 @@ class Importer:
         # A stock callback that the user has copied among the plugins, as `filter/mine.py`.
         if name != (short := name.removeprefix("sarracenia.flowcb.")):
             self._homes.setdefault(short.partition(".")[0], self._plugin_homes)
-            with contextlib.suppress(_NoSuchModule):
-                return self._bind(name, self._module(short))
-        raise _NoSuchModule(f"No module named '{name}'", name=name)
+            if module := self._find(short):
+                return self._bind(name, module)
+        return None
 
     def _execute(self, name: str, path: Path, source: bytes) -> ModuleType:
         parent = name.rpartition(".")[0]
@@ -89,10 +92,6 @@ class Importer:
             setattr(self._module(parent), child, module)
         self._modules[name] = module
         return module
-
-
-class _NoSuchModule(ModuleNotFoundError):
-    pass
 
 
 def class_in(module: ModuleType, name: str) -> type:

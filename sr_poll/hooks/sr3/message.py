@@ -67,7 +67,7 @@ class Message(dict[str, Any]):
         if new_file is None:
             new_file = self.get("new_file") or os.path.basename(self["relPath"])
         path, base_dir = f"{directory}/{new_file}", (options.post_baseDir or "").rstrip("/")
-        path = (path[len(base_dir) :] if path.startswith(f"{base_dir}/") else path).removeprefix("/")
+        path = (path[len(base_dir) :] if path.startswith(f"{base_dir}/") else path).lstrip("/")
         base_url = self.get("post_baseUrl") or options.post_baseUrl or self.get("baseUrl") or options.pollUrl
         self.update(new_file=new_file, new_baseUrl=base_url, new_relPath=path, new_subtopic=path.split("/")[:-1])
         for key in ("baseUrl", "relPath", "subtopic"):
@@ -174,4 +174,4 @@ def written_back(file: Announcement, shown: dict[str, Any], message: Mapping[str
     altered: dict[str, Any] = changes(read(shown), after)
     if "path" in altered:
         altered |= {"fetch_path": after.fetch_path, "fetch_query": after.fetch_query, "topic": None}
-    return moved(file, after.base_url, after.path)._replace(**altered)
+    return moved(file, after.base_url, altered.get("path", file.path))._replace(**altered)

@@ -17,8 +17,9 @@ from sr_poll.system import places
 
 # Options of sr3 that have no bearing here, and that callbacks read all the same.
 _DEFAULTS: Mapping[str, Any] = {
-    "batch": 100, "blockSize": 0, "bufSize": 1 << 20, "dry_run": False, "inline": False, "inlineByteMax": 4096,
-    "logFormat": logging.BASIC_FORMAT, "logMessageDump": False, "randomize": False, "sendTo": None,
+    "batch": 100, "blockSize": 0, "bufSize": 1 << 20, "dry_run": False, "fileSizeMax": 0,
+    "inline": False, "inlineByteMax": 4096, "logFormat": logging.BASIC_FORMAT, "logMessageDump": False,
+    "randomize": False, "sendTo": None,
 }  # fmt: skip
 _ZERO_IF_UNSET = ("file_age_max", "expire", "message_ttl")
 _METHODS = {"s": "sha512", "d": "md5", "z,s": "cod,sha512", "z,d": "cod,md5", "n": None}

@@ -1,6 +1,7 @@
 """One file's way through the entry points that take a worklist."""
 
 import copy
+import logging
 import os
 import weakref
 from collections.abc import Sequence
@@ -16,6 +17,8 @@ from sr_poll.hooks.sr3.message import Message, local_path, own_keys, read, sent_
 from sr_poll.hooks.sr3.options import Options
 from sr_poll.model import Announcement
 from sr_poll.wire.topics import topic_of
+
+log = logging.getLogger(__name__)
 
 STAGES = ("after_gather", "after_accept", "after_work", "post", "after_post")
 BEFORE_WORK = STAGES[:2]
@@ -37,11 +40,14 @@ class Worklists:
         self._config, self._options, self._caller = config, options, caller
         self._kept: dict[tuple[str, float | None], dict[str, Any]] = {}  # keys that last from one stage to the next
         self._held: weakref.WeakValueDictionary[int, Message] = weakref.WeakValueDictionary()
+        self._unheeded = {"nodupe_override", "exchangeSplitOverride"}  # and not warned of yet
 
     def show(self, file: HookFile, stage: str) -> tuple[Message, dict[str, Any]]:
         """The message, and a copy of those of its keys that are sent."""
         announcement, message = file.announcement, Message()
-        shown = sent_keys(announcement)
+        shown, is_outgoing = sent_keys(announcement), stage not in BEFORE_WORK or not file.target
+        if is_outgoing:
+            shown["relPath"] = announcement.path.removeprefix("/")
         if stage != "after_gather" and self._options.download:
             shown.pop("rename", None)  # it has gone into new_file
         message.update(
@@ -55,8 +61,8 @@ class Worklists:
             message.updatePaths(
                 self._options, *os.path.split(file.target or f"{base_dir.rstrip('/')}/{announcement.path.lstrip('/')}")
             )
-        if stage not in BEFORE_WORK or not file.target:
-            message.update(new_baseUrl=announcement.base_url, new_relPath=announcement.path)
+        if is_outgoing:
+            message.update(new_baseUrl=announcement.base_url, new_relPath=shown["relPath"])
         if stage == "after_work" and file.origin:
             message.update(old_baseUrl=file.origin.base_url, old_relPath=file.origin.path)
             message.setReport(201, "Download successful")
@@ -102,6 +108,9 @@ class Worklists:
         key = _key(file.announcement)
         self._kept.pop(key, None)
         if kept := {name: message[name] for name in own_keys(message)} | more:
+            for name in self._unheeded.intersection(kept):
+                self._unheeded.remove(name)
+                log.warning("%s: a callback sets %s, which has no effect here", self._config.label, name)
             self._kept[key] = kept
             if len(self._kept) > _REMEMBERED:
                 del self._kept[next(iter(self._kept))]

@@ -22,7 +22,7 @@ class AfterDownload:
         self._settings, self._hooks = config.settings, hooks
         self._receipts, self._offer = receipts, offer
         self._relays = config.relays
-        self.needs_the_file = config.relays or hooks.has("on_file") or hooks.has("on_part")
+        self.needs_the_file = config.relays or any(map(hooks.has, ("on_file", "on_part", "after_work")))
 
     def run(self, transfer: Transfer) -> list[str]:
         """Calls the plugins, and gives the task its reposts. Returns the files that go on to sr_work."""
@@ -33,14 +33,16 @@ class AfterDownload:
         if self.needs_the_file:
             checksum = transfer.checksum or announcement.checksum
             announcement = returned = announcement._replace(size=transfer.size, checksum=checksum)
-        if announcement.operation == "file":
-            try:
+        try:
+            if announcement.operation == "file":
                 returned, transfer.stored = self._hooks.on_file(announcement, transfer.stored)
-            except Vetoed as plugin:
-                task.outcome, transfer.on_record = f"{DOWNLOADED}, and refused by the on_file plugin {plugin}", False
-                return for_work
-        if self._relays:
-            task.reposts = [*task.reposts, self._repost(transfer, announcement, returned)]
+            if self.needs_the_file:
+                repost = self._repost(transfer, announcement, returned)
+                reposts, transfer.stored = self._hooks.after_work(task.announcement, repost, transfer.stored)
+                task.reposts = [*task.reposts, *reposts] if self._relays else ()
+        except Vetoed as plugin:
+            task.outcome, transfer.on_record = f"{DOWNLOADED}, and refused by the on_file plugin {plugin}", False
+            return for_work
         return [*for_work, transfer.stored] if task.state is State.DELIVERED else for_work
 
     def hand_over(self, for_work: Mapping[Task, Sequence[str]]) -> None:
@@ -76,7 +78,7 @@ class AfterDownload:
     def _repost(self, transfer: Transfer, announcement: Announcement, returned: Announcement) -> Announcement:
         """`returned` is the announcement as the on_file plugins left it."""
         is_a_file, other = transfer.task.state is State.DELIVERED, transfer.task.other
-        base_url = self._settings.post_base_url or ""
+        base_url = self._settings.post_base_url or announcement.base_url
         other_path = self._announced(other.target) if other else returned.other_path
         return returned._replace(
             base_url=returned.base_url if returned.base_url != announcement.base_url else base_url,

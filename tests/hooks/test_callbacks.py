@@ -1,0 +1,212 @@
+"""How sr3's callbacks are found, and what their answers mean."""
+
+import re
+import sys
+import textwrap
+
+import pytest
+
+from sr_poll.config.load import load
+from sr_poll.errors import ConfigError, PluginError, Postponed, Vetoed
+from sr_poll.hooks import HookFile
+from sr_poll.model import Listed
+from sr_poll.system.places import config_root
+from tests.rig.commands import poller, put, subscriber, tree
+from tests.rig.plugins import FILE, load_hooks, polled
+from tests.rig.processes import CHECKOUT
+from tests.rig.sources import Source
+
+
+def install(module, body, base="FlowCB", head=""):
+    """Returns its config line."""
+    imports = "import os, sarracenia\nfrom sarracenia.flowcb import FlowCB"
+    methods = textwrap.indent(textwrap.dedent(body), "    ")
+    source = f"{imports}\n{head}\nclass {module.rpartition('.')[2].capitalize()}({base}):\n{methods}\n"
+    put(config_root().with_name("sr3"), f"plugins/{module.replace('.', '/')}.py", source.encode())
+    return f"callback {module}"
+
+
+def on_each(statement, method="after_accept"):
+    which = "incoming" if method == "after_accept" else "ok"
+    return f"def {method}(self, w):\n    for m in list(w.{which}):\n        {statement}\n"
+
+
+def accepted(folder, lines, file=FILE):
+    return load_hooks(folder, lines, "subscribe").on_message(file, "/d/f", False, "/d")
+
+
+@pytest.fixture
+def site(source_server, home):
+    return Source("http", source_server("http"))
+
+
+def test_the_example_in_the_manual(tmp_path):
+    page = (CHECKOUT / "docs/callbacks.md").read_text()
+    put(
+        config_root().with_name("sr3"),
+        "plugins/accept/small.py",
+        re.search("```python(.*?)```", page, re.S)[1].encode(),
+    )
+    assert accepted(tmp_path, "callback accept.small\nsmallMax 64k", FILE._replace(size=64000))
+    with pytest.raises(Vetoed, match="small"):
+        accepted(tmp_path, "callback accept.small\nsmallMax 64k", FILE._replace(size=64001))
+
+
+def test_names_and_order(tmp_path):
+    for name in ("a", "deep.b", "c"):
+        install(name, on_each(f"m['new_file'] += '{name[-1]}'"))
+    lines = "callback a\nflowCallback deep.b.B\ncallback_prepend c.py\ncallback a"
+    assert accepted(tmp_path, lines)[1] == "/d/fcab"
+    assert "sarracenia" not in sys.modules
+
+
+def test_its_neighbours_import_the_same_sarracenia_and_hide_no_module_of_pythons(tmp_path):
+    plugins = config_root().with_name("sr3") / "plugins"
+    put(plugins, "helper.py", b"from sarracenia import timestr2flt\nONE = timestr2flt('19700101T000001')")
+    put(plugins, "mine/beside.py", b"import json\nTWO = json.loads('2')")
+    put(plugins, "json.py", b"raise SystemExit")
+    line = install("mine.x", on_each("m['sum_of'] = helper.ONE + TWO"), head="import helper\nfrom .beside import TWO")
+    assert accepted(tmp_path, line)[0].headers == {"sum_of": 3}
+
+
+@pytest.mark.parametrize(
+    ("body", "lines", "cause"),
+    [
+        ("def __init__(self, o): 1 / 0", "", r"x\.py:5: ZeroDivisionError"),
+        ("def __init__(self, o): o.add_option('most', 'count', 1)", "most many", r"conf:4: most: 'many' is not a num"),
+        ("def __init__(self, o): sarracenia.moth.Moth", "", "internal to sr3"),
+        ("def gather(self, most): pass", "", "only in a poll"),
+        ("pass", "callback x.Y", "no class Y"),
+        ("pass", "set x", "CALLBACK.OPTION"),
+        ("pass", "prefetsh 5", "did you mean 'prefetch'"),
+    ],
+)
+def test_what_cannot_run_is_refused_with_its_cause(tmp_path, body, lines, cause):
+    with pytest.raises(ConfigError, match=cause):
+        load_hooks(tmp_path, f"{install('x', body)}\n{lines}", "subscribe")
+
+
+def test_what_is_not_touched_stays_as_it_was(tmp_path):
+    file = FILE._replace(path="/a b/%20#\udcff", fetch_query="q=1", listed=Listed(5), version="v", mtime=1.23456789)
+    assert accepted(tmp_path, install("x", on_each("m['own'] = 1")), file)[0] == file._replace(headers={"own": 1})
+
+
+@pytest.mark.parametrize(
+    ("statement", "refusal"),
+    [
+        ("w.failed.append(m)", PluginError),
+        ("raise KeyError('k')", PluginError),
+        ("del m['relPath']", PluginError),
+        ("m['size'] = 'big'", PluginError),
+        ("w.incoming.append(dict(m))", PluginError),
+        ("w.incoming = None", PluginError),
+        ("w.rejected.append(m)", Vetoed),
+        ("w.ok, w.incoming = [m], []", Vetoed),
+        ("w.incoming = []", Vetoed),
+        ("self.held, w.incoming = m, []", Postponed),
+    ],
+)
+def test_where_a_message_ends_up(tmp_path, statement, refusal):
+    with pytest.raises(refusal):
+        accepted(tmp_path, install("x", on_each(statement)))
+
+
+def test_a_message_that_was_held_back_goes_on_once(tmp_path):
+    body = """
+        held = None
+        def after_accept(self, w):
+            w.incoming, self.held = ([self.held, *w.incoming], None) if self.held else ([], w.incoming[0])
+    """
+    hooks = load_hooks(tmp_path, install("x", body), "subscribe")
+    with pytest.raises(Postponed):
+        hooks.on_message(FILE, "/d/first", False, "/d")
+    assert hooks.on_message(FILE, "/d/again", True, "/d")[1] == "/d/again"
+
+
+@pytest.mark.parametrize(("result", "refusal"), [(5, type(None)), (0, PluginError), (-1, Vetoed)])
+def test_send(tmp_path, result, refusal):
+    line = install("x", f"def send(self, m): return {result} if m['new_dir'] == '/far' else None")
+    load_hooks(tmp_path, line, "subscribe").filter("do_send", [file := HookFile(FILE, "/far/f")])
+    assert isinstance(file.refusal, refusal)
+
+
+def test_a_poll_posts_what_the_rules_take_despite_one_bad_message(tmp_path):
+    body = """
+        def poll(self):
+            return [{}, *(sarracenia.Message.fromFileInfo(f'/d/{name}', self.o) for name in ('a b.txt', 'b.tmp'))]
+    """
+    hooks, posted = load_hooks(tmp_path, f"{install('x', body)}\ndirectory /d\nreject .*tmp\naccept .*"), []
+    with pytest.raises(PluginError, match="not valid"):
+        hooks.poll(posted.append)
+    assert [file.url for file in posted] == ["ftp://u@127.0.0.1/d/a b.txt"]
+
+
+def test_work_delete_alone_deletes_the_source(tmp_path):
+    for lines, deletes in (("", True), ("delete_source off", False), ("discard on", False)):
+        load_hooks(tmp_path, f"callback work.delete\n{lines}", "subscribe")
+        assert load("subscribe", tmp_path / "test.conf").settings.delete is deletes
+
+
+def test_what_poll_returns_is_announced_once_and_what_is_scheduled_each_time(site, tmp_path):
+    line = install("x", "def poll(self): return [sarracenia.Message.fromFileInfo('a', self.o)]")
+    for name, lines, counts in (("p", [line], [1, 0]), ("s", ["callback scheduled", "directory /a"], [1, 1])):
+        feed = poller(site, None, *lines, name=name)
+        assert [len(feed.run("once").stdout.split()) for _ in counts] == counts
+    assert [file.path for file in polled(load_hooks(tmp_path, "callback scheduled"))] == ["d"]
+
+
+FAILS_ONCE = "os.path.exists('{mark}') or (os.mkdir('{mark}'), {how})"
+
+
+@pytest.mark.parametrize(
+    ("method", "how"),
+    [("after_accept", "w.failed.append(m)"), ("after_work", "w.failed.append(m)"), ("after_work", "1/0")],
+)
+def test_a_failure_means_a_retry(site, local, tmp_path, method, how):
+    put(site.root, "a")
+    line = install("x", on_each(FAILS_ONCE.format(mark=tmp_path / "mark", how=how), method))
+    fetch = subscriber(site, local, tmp_path / "in", line)
+    poller(site, local).run("once")
+    fetch.run("once", expect=1)
+    assert len(fetch.json("jobs")) == 1
+    fetch.run("once")
+    assert tree(tmp_path / "in") == {"a": b"data"}
+
+
+def test_a_poll_renames_in_after_accept_and_announces_again_if_after_post_fails(site, tmp_path):
+    put(site.root, "a")
+    failing = on_each(FAILS_ONCE.format(mark=tmp_path / "mark", how="1/0"), "after_post")
+    feed = poller(site, None, install("x", on_each("m['new_file'] += '.x'") + failing))
+    printed = [feed.run("once", expect=code).stdout.split() for code in (1, 0, 0)]
+    assert printed == [[f"{site.url}{site.path}/a.x"]] * 2 + [[]]
+
+
+def test_download_sees_the_real_name_and_shows_no_half_file(site, local, tmp_path):
+    put(site.root, "a.txt")
+    body = f"""
+        def download(self, m):
+            with open(m['new_file'].upper(), 'w') as file:
+                file.write('mine')
+            m['new_file'] = file.name
+            open(m['new_dir'] + '/note', 'w').close()
+            return all(name.startswith('.') for name in os.listdir('{tmp_path}/in'))
+        def destfn(self, m):
+            return 'named_' + m['new_file']
+    """
+    install("x", body)
+    fetch = subscriber(site, local, tmp_path / "in", "callback x", "accept .* DESTFNSCRIPT=x.X")
+    poller(site, local).run("once")
+    fetch.run("once")
+    assert tree(tmp_path / "in") == {"NAMED_A.TXT": b"mine", "note": b""}
+
+
+def test_rules_see_the_sundew_extension_and_what_after_gather_did(site, local, tmp_path):
+    for name in ("plain", "has:fields:already", "other"):
+        put(site.root, name)
+    other = (
+        "def after_gather(self, w):\n    if 'other' in w.incoming[0]['relPath']: del w.incoming[0]['sundew_extension']"
+    )
+    fetch = subscriber(site, local, tmp_path / "in", install("x", other), "accept .*/[a-z:]*:CMC:GRIB2$")
+    poller(site, local, "header sundew_extension=CMC:GRIB2").run("once")
+    fetch.run("once")
+    assert list(tree(tmp_path / "in")) == ["plain"]

@@ -1,0 +1,114 @@
+"""One callback under real sr3 and under us: what it sees, and what comes of what it does."""
+
+import json
+
+from sr_poll import wire
+from sr_poll.system.places import config_root
+from tests.rig.commands import put, tree
+from tests.rig.sources import Source
+
+WITNESS = """
+import json, os
+import sarracenia
+from sarracenia.flowcb import FlowCB
+
+KEYS = "baseUrl relPath size new_dir new_file new_baseUrl new_relPath subtopic mark secret".split()
+
+
+class Witness(FlowCB):
+    def __init__(self, options):
+        super().__init__(options)
+        for name, kind in dict(diary="str", wait="duration", most="size", tags="list", loud="flag").items():
+            self.o.add_option(name, kind, {"tags": None, "loud": False}.get(name, "1"))
+        self.failed = False
+
+    def note(self, what, facts):
+        with open(self.o.diary, "a") as diary:
+            diary.write(json.dumps([what, facts]) + "\\n")
+
+    def on_start(self):
+        names = "wait most tags loud component download post_baseUrl post_baseDir batch identity_method".split()
+        self.note("options", {name: getattr(self.o, name) for name in names})
+
+    def see(self, stage, m):
+        self.note(f"{stage} {os.path.basename(m['relPath'])}", {key: m.get(key) for key in KEYS})
+
+    def after_accept(self, worklist):
+        incoming, worklist.incoming = worklist.incoming, []
+        for m in incoming:
+            self.see("accept", m)
+            if "unwanted" in m["relPath"]:
+                worklist.rejected.append(m)
+                continue
+            m["new_file"] = m["new_file"].upper()
+            m["mark"], m["secret"] = "sent", "kept"
+            m["_deleteOnPost"] |= {"secret"}
+            worklist.incoming.append(m)
+
+    def after_work(self, worklist):
+        for m in list(worklist.ok):
+            self.see("work", m)
+            path = os.path.join(m["new_dir"], m["new_file"])
+            if "QUIET" in path:
+                worklist.ok.remove(m)
+            if "TWIN" in path:
+                with open(path + ".note", "w") as note:
+                    note.write("a note")
+                worklist.ok.append(sarracenia.Message.fromFileData(note.name, self.o, sarracenia.stat(note.name)))
+
+    def after_post(self, worklist):
+        for m in worklist.ok:
+            if not m["relPath"].endswith(".note"):
+                self.see("post", m)
+"""
+
+
+def test_a_callback_sees_and_does_the_same_as_under_sr3(pump, source_server, tmp_path, monkeypatch):
+    pump.sources = {"http": pump.sources["http"]}
+    pump.put_everywhere(["a.txt", "deep/b.txt", "unwanted.txt", "quiet.txt", "twin.txt"])
+    put(tmp_path, "modules/witness.py", WITNESS.encode())
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "modules"), prepend=":")
+    put(config_root().with_name("sr3"), "credentials.conf", (config_root() / "credentials.conf").read_bytes())
+    shelves = {who: Source("http", source_server("http")) for who in ("sr3", "ours")}
+    exchanges = {who: pump.new_exchange() for who in shelves}
+    taps = {who: pump.tap(exchange) for who, exchange in exchanges.items()}
+
+    def lines(who):
+        return f"""
+            callback witness
+            diary {tmp_path / who}
+            wait 1h30m
+            most 2kb
+            tags one two
+            tags three
+            batch 7
+            set witness.loud on
+            accelThreshold 0
+            post_broker {pump.poster.url}
+            post_exchange {exchanges[who]}
+            post_baseUrl http://127.0.0.1/shelf/
+            post_baseDir {shelves[who].root}
+            mirror True
+            directory {shelves[who].root}
+            accept .*
+        """
+
+    ours = pump.ours("sarra", "relay", "dialect sr3", "topicPrefix v03", lines("ours"))
+    peer = pump.theirs("sr3", "sarra", "v03", lines("sr3"))
+    pump.our_pollers("dialect sr3", "post_topicPrefix v03", "sum z,s")[0].run("once")
+    ours.run("once")
+
+    def diary(who):
+        text = (tmp_path / who).read_text().replace(str(shelves[who].root), "SHELF")
+        return dict(map(json.loads, text.splitlines()))
+
+    def announced(who):
+        files = map(wire.decode, taps[who].messages)
+        return {f.url: (f.topic, f.size, f.checksum, f.headers.get("mark"), f.headers.get("secret")) for f in files}
+
+    peer.wait(lambda: len(taps["sr3"].messages) == 4 and sum(key.startswith("post") for key in diary("sr3")) == 3)
+    taps["ours"].drain()
+    assert len(diary("ours")) == 1 + 5 + 4 + 3
+    assert diary("ours") == diary("sr3")
+    assert tree(shelves["ours"].root) == tree(shelves["sr3"].root)
+    assert announced("ours") == announced("sr3")
