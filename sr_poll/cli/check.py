@@ -33,6 +33,7 @@ def _show(part: dict[str, Any]) -> None:
     if not part["directories"]:
         rows += [_rule(rule, "directory", "mirror", "strip", "rename", "file_option") for rule in part["rules"]]
     rows += [("binding", f"{each['topic']} on {each['exchange']}", "") for each in part["bindings"]]
+    rows += [(each["option"], f"{each['url']}: {each['use']}", "") for each in part["more_brokers"]]
     rows += [("expect", each["text"], each["origin"]) for each in part["expectations"]]
     rows += [(each["hook"], os.path.basename(each["path"] or "none"), each["origin"]) for each in part["plugins"]]
     rows += [(f"step {each['name']}", _text(each["run"] or each["task"]), each["origin"]) for each in part["steps"]]

@@ -8,7 +8,7 @@ from typing import Any
 from sr_poll.config import patterns, values
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config, Directory, Rule, Step
-from sr_poll.config.settings import FIELDS, Setting, declared
+from sr_poll.config.settings import FIELDS, Setting, Settings, declared
 from sr_poll.config.urls import split_url, without_password, without_passwords
 from sr_poll.errors import ConfigError
 
@@ -51,6 +51,10 @@ def _described(config: Config, now: float) -> dict[str, Any]:
         "directories": [_directory(directory, now) for directory in config.directories],
         "rules": [_rule(rule, now) for rule in config.rules],
         "bindings": [binding._asdict() for binding in config.bindings],
+        "more_brokers": [
+            *(_subscription(each) for each in config.subscriptions[1:]),
+            *(_publisher(each.settings) for each in config.publishers[1:]),
+        ],
         "expectations": [
             {"text": each.text, "names": len(each.names), "origin": str(each.origin)} for each in config.expectations
         ],
@@ -62,6 +66,17 @@ def _described(config: Config, now: float) -> dict[str, Any]:
         "environment": {name: _masked(name, text) for name, text in config.environment.items()},
         "steps": [_step(step) for step in config.steps],
     }
+
+
+def _subscription(config: Config) -> dict[str, str]:
+    bindings = ", ".join(f"{binding.topic} on {binding.exchange}" for binding in config.bindings)
+    use = f"{config.settings.queue_name} takes {bindings}"
+    return {"option": "broker", "url": without_password(config.settings.broker[0]), "use": use}
+
+
+def _publisher(settings: Settings) -> dict[str, str]:
+    use = f"{settings.post_format} on {settings.post_exchange}"
+    return {"option": "post_broker", "url": without_password(settings.post_broker[0]), "use": use}
 
 
 def _masked(name: str, text: str) -> str:
@@ -122,7 +137,9 @@ def _step(step: Step) -> dict[str, Any]:
 
 def _findings(config: Config, now: float, credentials: Credentials) -> Iterator[str]:
     settings = config.settings
-    for url in filter(None, (*settings.broker, *settings.post_broker, settings.destination, settings.smtp)):
+    reading = [url for each in config.subscriptions for url in each.settings.broker]
+    posting = [url for each in config.publishers for url in each.settings.post_broker]
+    for url in filter(None, (*reading, *posting, settings.destination, settings.smtp)):
         yield from _login_findings(url, credentials)
     if settings.ca_file and not os.path.exists(settings.ca_file):
         yield f"{config.origins['ca_file']}: there is no file {settings.ca_file}"

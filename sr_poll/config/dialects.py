@@ -25,7 +25,9 @@ class Dialect(NamedTuple):
     rules_see_names: bool = True  # as well as URLs
     rules_follow_directories: bool = True  # or else each holds for all that a poll lists
     takes_paths_literally: bool = False  # in `strip`, `flatten` and ${BUPL}; and `base_dir` is stripped too
+    sundew_colons: int = 1  # rules see the `sundew_extension` after a path that has fewer
     # Brokers
+    has_several_brokers: bool = False  # a second `broker`, `post_broker` or `vip` adds to the first
     has_user_exchanges: bool = False  # one reads xs_USER by default, and MQTT topics always start with the exchange
     posts_as_written: bool = False  # a consumer announces if it has a `post_broker`, and nothing is guessed of that
     headers_replace: bool = False  # `header` beats what a message has
@@ -57,6 +59,8 @@ SR3 = Dialect(
     rules_see_names=False,
     rules_follow_directories=False,
     takes_paths_literally=True,
+    sundew_colons=2,
+    has_several_brokers=True,
     has_user_exchanges=True,
     posts_as_written=True,
     headers_replace=True,

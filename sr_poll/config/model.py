@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -54,6 +54,16 @@ class Directory:
 class Binding(NamedTuple):
     exchange: str
     topic: str
+
+
+@dataclass(frozen=True)
+class Subscription:
+    """What differs between the brokers of one config."""
+
+    settings: Mapping[str, Any]
+    bindings: tuple[Binding, ...]
+    broker_user: str
+    shares_queue: bool = False
 
 
 class Callback(NamedTuple):
@@ -115,6 +125,9 @@ class Config:
     bindings: tuple[Binding, ...] = ()
     broker_user: str = ""  # a subscriber's
     shares_queue: bool = False  # other hosts may read its queue
+    # Where there are several brokers. The config's own settings and bindings are then those of the first.
+    all_subscriptions: tuple[Subscription, ...] = ()
+    all_publishers: tuple[Mapping[str, Any], ...] = ()  # the settings that differ
     expectations: tuple[Expectation, ...] = ()
     steps: tuple[Step, ...] = ()
     plugins: tuple[PluginLine, ...] = ()  # the defaults first
@@ -135,6 +148,19 @@ class Config:
     def members(self) -> tuple["Config", ...]:
         """Each feed, or the config itself."""
         return self.feeds or (self,)
+
+    @property
+    def subscriptions(self) -> tuple["Config", ...]:
+        """The config as it is for each `broker`."""
+        parts: Any = (
+            vars(each) | {"settings": replace(self.settings, **each.settings)} for each in self.all_subscriptions
+        )
+        return tuple(replace(self, **each) for each in parts) or (self,)
+
+    @property
+    def publishers(self) -> tuple["Config", ...]:
+        """The config as it is for each `post_broker`."""
+        return tuple(replace(self, settings=replace(self.settings, **each)) for each in self.all_publishers) or (self,)
 
     @property
     def relays(self) -> bool:

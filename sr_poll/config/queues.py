@@ -112,8 +112,11 @@ def current(config: Config) -> KnownQueue:
 
 def former(config: Config) -> list[KnownQueue]:
     """A queue that a flag names is one run's, and does not make a former one of the config's own."""
-    now = current(config)
-    return [] if is_named_by_flag(config) else [q for q in recall(config.state_dir).queues if not q.is_same(now)]
+    return [] if is_named_by_flag(config) else [q for q in recall(config.state_dir).queues if not is_current(config, q)]
+
+
+def is_current(config: Config, queue: KnownQueue) -> bool:
+    return any(queue.is_same(current(each)) for each in config.subscriptions)
 
 
 def is_named_by_flag(config: Config) -> bool:
@@ -132,9 +135,18 @@ def common_name(user: str, program: str, name: str) -> str:
 def with_queue(config: Config, writing: bool) -> Config:
     """Fill in the default queue. Unless `writing`, a name that is yet to be chosen at random is only shown."""
     if not writing:
-        return _with_queue(config, recall(config.state_dir), NOT_CHOSEN_YET)
+        return _with_queues(config, recall(config.state_dir), NOT_CHOSEN_YET)
     with remembering(config.state_dir) as memory:
-        return _with_queue(config, memory, os.urandom(8).hex())
+        return _with_queues(config, memory, os.urandom(8).hex())
+
+
+def _with_queues(config: Config, memory: Memory, random: str) -> Config:
+    named = [_with_queue(each, memory, random) for each in config.subscriptions]
+    subscriptions = []
+    for each, own in zip(config.all_subscriptions, named, strict=False):
+        settings = {name: getattr(own.settings, name) for name in each.settings}
+        subscriptions.append(replace(each, settings=settings, shares_queue=own.shares_queue))
+    return replace(named[0], all_subscriptions=tuple(subscriptions))
 
 
 def _with_queue(config: Config, memory: Memory, random: str) -> Config:

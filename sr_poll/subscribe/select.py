@@ -35,7 +35,6 @@ class Selector:
     def __init__(self, config: Config, hooks: Hooks) -> None:
         self._config, self._settings, self._hooks = config, config.settings, hooks
         self._dated = any(patterns.is_dated(rule.pattern) for rule in config.rules)
-        self._sundew_colons = 1
         self._matcher, self._minute = Matcher(config.rules, time.time()), 0.0
 
     def select(self, task: Task) -> None:
@@ -88,7 +87,8 @@ class Selector:
                 self._matcher, self._minute = Matcher(self._config.rules, instant), instant // MINUTE
         url, extension = announcement.url, announcement.headers.get("sundew_extension")
         # Both Sarracenias append it, unless the name seems to have Sundew's fields already.
-        suffix = f":{extension}" if extension and announcement.path.count(":") < self._sundew_colons else ""
+        is_extended = extension and announcement.path.count(":") < self._config.dialect.sundew_colons
+        suffix = f":{extension}" if is_extended else ""
         return self._matcher.match(url + suffix, url.rpartition("/")[2] + suffix)
 
     def version(self, task: Task, now: float) -> tuple[str, str, float] | None:

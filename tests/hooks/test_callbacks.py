@@ -14,7 +14,7 @@ from sr_poll.system.places import config_root
 from tests.rig.commands import poller, put, subscriber, tree
 from tests.rig.plugins import FILE, load_hooks, polled
 from tests.rig.processes import CHECKOUT
-from tests.rig.sources import Source
+from tests.rig.sources import Nginx, Source
 
 
 def install(module, body, base="FlowCB", head=""):
@@ -27,7 +27,7 @@ def install(module, body, base="FlowCB", head=""):
 
 
 def on_each(statement, method="after_accept"):
-    which = "incoming" if method == "after_accept" else "ok"
+    which = "incoming" if method in ("after_gather", "after_accept") else "ok"
     return f"def {method}(self, w):\n    for m in list(w.{which}):\n        {statement}\n"
 
 
@@ -203,10 +203,22 @@ def test_download_sees_the_real_name_and_shows_no_half_file(site, local, tmp_pat
 def test_rules_see_the_sundew_extension_and_what_after_gather_did(site, local, tmp_path):
     for name in ("plain", "has:fields:already", "other"):
         put(site.root, name)
-    other = (
-        "def after_gather(self, w):\n    if 'other' in w.incoming[0]['relPath']: del w.incoming[0]['sundew_extension']"
-    )
+    other = on_each("'other' in m['relPath'] and m.pop('sundew_extension')", "after_gather")
     fetch = subscriber(site, local, tmp_path / "in", install("x", other), "accept .*/[a-z:]*:CMC:GRIB2$")
     poller(site, local, "header sundew_extension=CMC:GRIB2").run("once")
     fetch.run("once")
     assert list(tree(tmp_path / "in")) == ["plain"]
+
+
+@pytest.mark.servers
+def test_downloads_use_the_token_that_a_callback_has_fetched(local, tmp_path):
+    head = "from sarracenia.flowcb.authenticate import BearerToken"
+    with Nginx(extra='if ($http_authorization != "Bearer right") { return 401; }') as server:
+        site = Source("http", server)
+        put(site.root, "a")
+        fetch = subscriber(
+            site, local, tmp_path / "in", install("x", "get_token = lambda _: 'right'", "BearerToken", head)
+        )
+        poller(site, local, "callback scheduled", f"directory {site.path}/a").run("once")
+        fetch.run("once")
+    assert tree(tmp_path / "in") == {"a": b"data"}

@@ -1,5 +1,6 @@
 """A config while its lines are being read: what was written, where, and in which order."""
 
+import copy
 import os
 import re
 import zlib
@@ -81,9 +82,21 @@ class Draft:
     def value(self, name: str, otherwise: Any = None) -> Any:
         return self.current[name].value if name in self.current else otherwise
 
+    def lines(self, *names: str) -> list[Written]:
+        return [each for each in self._history if each.name in names]
+
+    def without(self, lines: Iterable[Written]) -> "Draft":
+        """A twin in which those were never written."""
+        twin, left_out = copy.copy(self), {line.position: line.name for line in lines}
+        twin._history = [each for each in self._history if each.position not in left_out]
+        twin.current = {name: each for name, each in self.current.items() if name not in left_out.values()}
+        for each in sorted(twin.lines(*left_out.values()), key=lambda line: line.rank):
+            twin.current[each.name] = each
+        return twin
+
     def every(self, *names: str) -> list[Written]:
         """The lines of a repeated option that count, in order."""
-        found = [each for each in self._history if each.name in names]
+        found = self.lines(*names)
         if names[0] in _ADDED_ACROSS_RANKS:
             return found
         highest = max((each.rank for each in found), default=None)
@@ -99,7 +112,7 @@ class Draft:
         late = [each for name in names if (each := self.current.get(name)) and each.position > position]
         for each in late:
             del self.current[each.name]
-            if earlier := [line for line in reversed(self._history[:position]) if line.name == each.name]:
+            if earlier := [line for line in reversed(self.lines(each.name)) if line.position < position]:
                 self.current[each.name] = max(earlier, key=lambda line: line.rank)
         return late
 

@@ -7,7 +7,7 @@ from typing import Any
 from sr_poll.config import patterns, search, values
 from sr_poll.config.lines import blaming, refuse
 from sr_poll.config.model import Config, Origin, Rule
-from sr_poll.config.read import selection
+from sr_poll.config.read import repeated, selection
 from sr_poll.config.read.draft import Draft, Rank
 from sr_poll.config.read.steps import WrittenStep, build_steps
 from sr_poll.config.settings import FIELDS, OF_THE_QUEUE, SUBTOPICS, Settings
@@ -40,15 +40,23 @@ def resolve(
 ) -> Config:
     """With `has_feeds` the draft is only what its feeds share, so nothing is required of it."""
     file = Origin(f"{path}, feed {feed}" if feed else path)
-    if draft.dialect.is_strictly_ordered and not path.endswith(search.YAML_SUFFIXES):
-        _forget_late_queue_options(draft)
-    found = written_settings(draft)
-    if found["dialect"] != draft.dialect.name:
+    if draft.value("dialect") != draft.dialect.name:
         raise refuse(
             draft.current["dialect"].origin, "dialect: it is chosen too late here; move it to the config itself"
         )
+
+    def resolved(draft: Draft) -> tuple[Values, Values]:
+        if draft.dialect.is_strictly_ordered and not path.endswith(search.YAML_SUFFIXES):
+            _forget_late_queue_options(draft)
+        found = written_settings(draft)
+        return found, _parts(draft, found, steps, file, has_feeds)
+
     try:
-        parts = _parts(draft, found, steps, file, has_feeds)
+        if draft.dialect.has_several_brokers:
+            found, parts = repeated.with_several(draft, resolved)
+        else:
+            repeated.notice_replaced(draft)
+            found, parts = resolved(draft)
     except ConfigError:
         draft.plugins.finish(check_options=not has_feeds)  # a misspelt option explains why one is missing
         raise

@@ -12,12 +12,14 @@ from sr_poll.config import patterns, values
 from sr_poll.config.lines import blaming, refuse
 from sr_poll.config.model import Binding, Directory, Origin, Rule
 from sr_poll.config.read.draft import DEFAULT, Draft, Rank, Written
+from sr_poll.config.search import YAML_SUFFIXES
 from sr_poll.config.settings import CAPTURED_BY_RULES, CAPTURED_BY_SUBTOPICS, SUBTOPICS
 from sr_poll.config.urls import WEB, split_url
 
 Options = dict[str, Written]
 EVERYTHING = ".*"
 EMBEDDED_EXCHANGE = "xs_local"
+_OF_THE_TREE = ("mirror", "strip", "flatten")
 
 
 def polled_directories(draft: Draft) -> tuple[Directory, ...]:
@@ -155,7 +157,17 @@ def _options_of(draft: Draft, lines: list[Written], names: Sequence[str], final_
             used = used or options.get(final.name) is final
         if not used and final.position > lines[-1].position and draft.traits.consumes:
             notice_too_late(draft, final)
+        elif only_below and lines and final.name in _OF_THE_TREE and _is_written_below(final, lines[-1]):
+            draft.notice(
+                final.origin, f"{final.name} holds for the rules above it here, and not in Sarracenia; move it up"
+            )
     return found
+
+
+def _is_written_below(option: Written, line: Written) -> bool:
+    """In YAML the order of options means nothing."""
+    is_ordered = option.rank == line.rank == Rank.FILE and not option.origin.file.endswith(YAML_SUFFIXES)
+    return is_ordered and option.position > line.position
 
 
 def notice_too_late(draft: Draft, option: Written) -> None:
