@@ -245,6 +245,7 @@ def test_the_list_shows_the_end_of_the_output_as_plain_text(stage, tmp_path, pag
 def test_the_report_leads_from_all_feeds_to_the_days_of_one_and_their_csv(page):
     Program("poll", "radar")
     with Database(places.state_file("poll", "radar")) as database:
+        Journal(database).note_arrivals([Arrival("a", kind="repeat")], time.time())  # for a long note
         for hours in (0, 24 * 10):
             Journal(database).note_arrivals([Arrival("a", 2_000_000, 4, size_rounded=True)], time.time() - hours * HOUR)
     page.set_viewport_size({"width": 360, "height": 700})
