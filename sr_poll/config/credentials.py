@@ -29,6 +29,7 @@ _SWITCHES = {
     "prot_p": ("tls", True),
     "implicit_ftps": ("implicit_ftps", True),
     "s3_default_credentials": ("s3_default_credentials", True),
+    "s3_requester_pays": ("s3_requester_pays", True),
 }
 _PATHS = ("ssh_keyfile", "client_cert", "client_key")
 _URLS = ("oauth_token_url", "s3_endpoint")

@@ -34,6 +34,7 @@ class Endpoint:
     s3_secret_key: str | None = field(default=None, repr=False)
     s3_session_token: str | None = field(default=None, repr=False)
     s3_default_credentials: bool = False
+    s3_requester_pays: bool = False
     login_method: str | None = None
     lent_to: tuple[str, ...] = ()  # `for=`: the hosts whose links and redirects may use this login
     withheld: str = ""  # why the entry's login was left out, and how to allow it

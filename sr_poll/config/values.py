@@ -22,9 +22,9 @@ SOURCE_SCHEMES = {
     "sftp": "sftp.connection.SftpConnection",
     "ftp": "ftp.connection.FtpConnection",
     "ftps": "ftp.connection.FtpConnection",
-    "http": "http.web.WebConnection",
-    "https": "http.web.WebConnection",
-    "s3": "http.s3.S3Connection",
+    "http": "http.web.WebAccess",
+    "https": "http.web.WebAccess",
+    "s3": "http.s3.S3Access",
     "file": "file.FileConnection",
 }
 MARKER_FIELDS = ("name", "stem")

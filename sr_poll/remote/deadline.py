@@ -32,11 +32,19 @@ class Deadline:
     def stop(self) -> None:
         self._due = math.inf
 
-    def progress(self, count: int) -> None:
-        """Bytes arrived. Enough of them earn more time; a trickle does not."""
+    def progress(self, count: int) -> bool:
+        """Bytes arrived. Whether they are enough to earn more time, as a trickle is not."""
         self._bytes += count
-        if self._bytes >= SLOWEST_BYTES_PER_SECOND * self.seconds:
+        if earned := self._bytes >= SLOWEST_BYTES_PER_SECOND * self.seconds:
             self.start()
+        return earned
+
+    def allow_from(self, moment: float) -> None:
+        """The time before it was spent waiting for others."""
+        self._due = max(self._due, moment + self.seconds)
+
+    def is_past(self, now: float) -> bool:
+        return now >= self._due
 
     def pause(self) -> None:
         """Our own work, such as writing to disk, is not the server's time."""
@@ -82,7 +90,7 @@ class Deadline:
                 socket.socket.shutdown(sock, socket.SHUT_RDWR)
 
     def enforce(self, now: float) -> None:
-        if now < self._due:
+        if not self.is_past(now):
             return
         if not self.expired:
             self.expire()

@@ -8,7 +8,7 @@ from sr_poll.errors import ChangedMeanwhile, RemoteError
 from sr_poll.model import Entry
 from sr_poll.remote.failures import RequestOnlyError, Requeued
 from sr_poll.remote.request import BIG, Request
-from sr_poll.remote.scheduler import ConnectionThread
+from sr_poll.remote.scheduler import Carrier
 
 CHUNK = 256 << 10
 LARGE = 1 << 20  # from here on, a download is worth resuming and takes long enough for the file to change
@@ -19,12 +19,12 @@ T = TypeVar("T")
 
 
 class Download:
-    def __init__(self, request: Request, thread: ConnectionThread) -> None:
+    def __init__(self, request: Request, carrier: Carrier) -> None:
         assert request.sink is not None
         self.position = 0
         self._request = request
         self._sink = request.sink
-        self._thread = thread
+        self._carrier = carrier
         self._facts = Entry(request.name)
         self.kept = self._call_sink(self._sink.kept)
 
@@ -37,7 +37,7 @@ class Download:
     def begin(self, facts: Entry, offset: int = 0, *, provable: bool | None = None) -> None:
         """`provable` says whether any rewrite would change the stamp. By default its age decides."""
         size = facts.size or 0
-        if size >= BIG and not self._request.big and not self._thread.host.admits_big(self._request, size):
+        if size >= BIG and not self._request.big and not self._carrier.host.admits_big(self._request, size):
             raise Requeued
         if provable is None:
             provable = is_settled(facts, time.time())
@@ -47,17 +47,24 @@ class Download:
 
     def write(self, data: bytes | memoryview) -> None:
         self.position += len(data)
-        self._thread.deadline.progress(len(data))
+        self._carrier.deadline.progress(len(data))
         self._call_sink(self._sink.write, data)
         if rate := self._request.settings.kbytes_ps:
-            self._thread.count_bytes(len(data), rate * 1024)
+            self._carrier.count_bytes(len(data), rate * 1024)
+
+    def write_ahead(self, offset: int, data: bytes) -> None:
+        self._call_sink(self._sink.write_ahead, offset, data)
+
+    def catch_up(self, position: int) -> None:
+        self._call_sink(self._sink.catch_up, position)
+        self.position = position
 
     def finish(self, after: Entry | None = None, *, may_be_longer: bool = False) -> Entry:
         """The result, given what the server says now that the last byte is here.
 
         With `may_be_longer`, more bytes than stated are the file if its facts have held still: the size is out of date.
         """
-        self._thread.deadline.check()
+        self._carrier.deadline.check()
         understated = may_be_longer and after and (after.size, after.mtime) != (None, None)
         before = self._facts
         after = after or before
@@ -75,7 +82,7 @@ class Download:
         return ChangedMeanwhile(f"{self._request.path} changed or was cut short during the download: {how}")
 
     def _call_sink(self, method: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        deadline = self._thread.deadline
+        deadline = self._carrier.deadline
         deadline.check()  # the request may have been given up on, and its sink with it
         deadline.pause()
         try:

@@ -38,6 +38,10 @@ class RequestOnlyError(Exception):
         self.error = error
 
 
+def timed_out(seconds: float) -> str:
+    return f"timed out: no answer, or only a trickle, for {seconds:g} s"
+
+
 def without_queries(text: str) -> str:
     """For words that are not ours, and may repeat an address with its key."""
     return re.sub(r"(/[^\s?]*)\?\S+", r"\1", text)

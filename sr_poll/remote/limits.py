@@ -5,6 +5,7 @@ import time
 
 from sr_poll.config.settings import Settings
 
+USUAL_CONNECTIONS = 4
 REMEMBERED = 300.0  # how long a feed's limits bind the others after its last request
 
 
@@ -34,12 +35,15 @@ class Pace:
 class HostLimits:
     """The strictest limits among the feeds that use a server, and what the server itself has put up with."""
 
-    def __init__(self) -> None:
+    def __init__(self, usual: int = USUAL_CONNECTIONS) -> None:
+        """`usual` is the number of connections where a feed writes none."""
+        self._usual = usual
+        self.is_written = False  # whether any does
         self.requests = Pace()
         self.bytes = Pace()
         self.interval = 0.0  # between requests
         self._configured = 1
-        self._asked: dict[tuple[int, int], float] = {}
+        self._asked: dict[tuple[int | None, int], float] = {}
         self._tolerated = 0
         self._tolerated_until = 0.0
 
@@ -49,14 +53,18 @@ class HostLimits:
         self._asked[limits] = now
         if not unchanged:
             self._asked = {limits: last for limits, last in self._asked.items() if now - last < REMEMBERED}
-            self._configured = max(1, min(connections for connections, _ in self._asked))
+            self._configured = min(connections or self._usual for connections, _ in self._asked)
+            self.is_written = any(connections for connections, _ in self._asked)
             self.interval = max(60 / rate if rate else 0.0 for _, rate in self._asked)
 
     @property
     def connections(self) -> int:
+        return self.tolerated(self._configured)
+
+    def tolerated(self, wanted: int) -> int:
         if self._tolerated and time.monotonic() < self._tolerated_until:
-            return min(self._configured, self._tolerated)
-        return self._configured
+            return min(wanted, self._tolerated)
+        return wanted
 
     def lower(self, connections: int, seconds: float) -> None:
         self._tolerated = connections

@@ -2,7 +2,6 @@
 
 import dataclasses
 import importlib
-import importlib.util
 import threading
 import time
 from collections.abc import Hashable
@@ -17,23 +16,21 @@ from sr_poll.errors import Unsupported
 from sr_poll.model import Entry, Listing
 from sr_poll.remote.lending import host_of, lent
 from sr_poll.remote.request import Request
-from sr_poll.remote.scheduler import Account, Connection, Host, Secrets
+from sr_poll.remote.scheduler import Access, Account, Host, Secrets
 from sr_poll.remote.site import PageReader, Sink, Site
 
 MOST_SITES = 4096
 CLOSING_TIME = 0.5
 
 
-def protocol_for(url: str) -> type[Connection]:
+def protocol_for(url: str) -> type[Access]:
     """Imports the protocol's libraries."""
     scheme, colon, _ = url.partition(":")
     scheme = scheme.lower() if colon else ""
     if scheme not in SOURCE_SCHEMES:
         raise Unsupported(f"cannot read from {scheme[:20]!r} addresses: use one of {', '.join(SOURCE_SCHEMES)}")
-    if scheme == "s3" and not importlib.util.find_spec("boto3"):
-        raise Unsupported("s3 needs boto3. In the checkout, run: pip install '.[s3]'")
     module, name = SOURCE_SCHEMES[scheme].rsplit(".", 1)
-    protocol: type[Connection] = getattr(importlib.import_module(f"sr_poll.remote.{module}"), name)
+    protocol: type[Access] = getattr(importlib.import_module(f"sr_poll.remote.{module}"), name)
     return protocol
 
 
@@ -44,7 +41,7 @@ class Pool:
         self._credentials = credentials
         self._lock = threading.Lock()
         self._sites: dict[Hashable, Site] = {}
-        self._hosts: WeakValueDictionary[tuple[str, int], Host] = WeakValueDictionary()
+        self._hosts: WeakValueDictionary[tuple[type[Access], str, int], Host] = WeakValueDictionary()
         self._closed = False
 
     def site(self, url: str, settings: Settings, via: str | None = None) -> Site:
@@ -62,7 +59,8 @@ class Pool:
         if via:
             endpoint = lent(endpoint, via)
         with self._lock:
-            host = self._hosts.setdefault(protocol.address(endpoint), Host())
+            server = (protocol, *protocol.address(endpoint))
+            host = self._hosts.get(server) or self._hosts.setdefault(server, protocol.new_host())
             if self._closed:
                 host.close()
             login = (endpoint, via, settings.ca_file, settings.encoding)
@@ -76,12 +74,11 @@ class Pool:
         with self._lock:
             self._closed = True
             hosts = list(self._hosts.values())
-        threads = [thread for host in hosts for thread in host.close()]
+        for host in hosts:
+            host.close()
         due = time.monotonic() + CLOSING_TIME
-        for thread in threads:
-            if thread is not threading.current_thread():
-                thread.join(max(0.0, due - time.monotonic()))
-            thread.host.remove_thread(thread, None)
+        for host in hosts:
+            host.join(due)
 
     def __enter__(self) -> "Pool":
         return self

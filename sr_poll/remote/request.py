@@ -29,6 +29,7 @@ class Request:
     started: bool = False
     answered: bool = False  # some of the body has arrived, so the connection was not stale
     retried: bool = False
+    in_one_piece: bool = False  # a range of it could not be had
     waits: int = 0  # times that the server said it was busy
 
     @property

@@ -1,8 +1,8 @@
 """Sharing one server's connections among the requests for it.
 
 A request waits in the queue of its `Account`, which is one login. The `Host` keeps all its accounts within the server's
-limits: it starts and wakes `ConnectionThread`s, hands them requests, and decides what a failure means. Each thread owns
-one `Connection`, the only part that knows the protocol.
+limits, and decides what a failure means. A `ThreadedHost` starts and wakes `ConnectionThread`s and hands them requests.
+Each thread owns one `Connection`, the only part that knows the protocol. HTTP has a host of its own, in `http/host`.
 
 Every request ends: it is in a queue, held by a thread, or answered. Under the host's lock nothing reads a file or a
 socket, and no future is given its result, since its callbacks may submit more.
@@ -25,7 +25,7 @@ from sr_poll.config.endpoint import Endpoint
 from sr_poll.config.settings import Settings
 from sr_poll.errors import Error, LoginRefused, RemoteError, Unavailable, Unreachable, Unsupported, Untrusted
 from sr_poll.remote.deadline import Deadline
-from sr_poll.remote.failures import Busy, Lost, RequestOnlyError, Requeued, reason
+from sr_poll.remote.failures import Busy, Lost, RequestOnlyError, Requeued, reason, timed_out
 from sr_poll.remote.lending import lent
 from sr_poll.remote.limits import HostLimits
 from sr_poll.remote.pins import file_stamps
@@ -53,11 +53,10 @@ class Secrets(Protocol):
         """The URL completed from credentials.conf as it is now."""
 
 
-class Connection(ABC):
-    """What a protocol provides. Most derive from `OneAtATime`. A connection is used by its own thread alone."""
+class Access:
+    """What every protocol tells of itself."""
 
-    pipelined: ClassVar[bool] = False  # carries many requests at once
-    logs_in: ClassVar[bool] = True  # `open` is an attempt to log in
+    logs_in: ClassVar[bool] = True  # connecting is an attempt to log in
     broken: ClassVar[tuple[type[Exception], ...]] = (Lost, OSError, EOFError)  # how a lost connection shows
 
     def __init__(self, endpoint: Endpoint, account: "Account", deadline: Deadline) -> None:
@@ -70,19 +69,43 @@ class Connection(ABC):
         """The server that the limits hold for."""
         return endpoint.host, endpoint.port or DEFAULT_PORTS.get(endpoint.scheme, 0)
 
-    def open(self) -> None:  # noqa: B027 - not every protocol has this step
-        """Connect and log in. A socket from `deadline.connect` is shut when the server is late."""
+    @classmethod
+    def new_host(cls) -> "Host":
+        return ThreadedHost()
 
     def identify(self) -> str:
-        """In place of `open`: check the server's key or certificate, and return its fingerprint. May be Unpinned."""
+        """Check the server's key or certificate without logging in, and return its fingerprint. May be Unpinned."""
         raise Unsupported(f"{self.endpoint.scheme}: has no key or certificate to pin")
+
+    def close(self) -> None:
+        """Never waits for the server, and never raises."""
+
+
+class Connection(Access, ABC):
+    """A protocol whose connection is used by its own thread alone. Most derive from `OneAtATime`."""
+
+    pipelined: ClassVar[bool] = False  # carries many requests at once
+
+    def open(self) -> None:
+        """Connect and log in. A socket from `deadline.connect` is shut when the server is late."""
 
     @abstractmethod
     def serve(self, thread: "ConnectionThread") -> None:
         """Answer the thread's requests until it has no more. What is raised ends the connection."""
 
-    def close(self) -> None:  # noqa: B027 - as `open`
-        """Never waits for the server, and never raises."""
+
+class Carrier(Protocol):
+    """What a request is with while it is under way."""
+
+    account: "Account"
+    deadline: Deadline
+    identity: object  # the account's, when its secrets were read
+
+    @property
+    def host(self) -> "Host": ...
+
+    def count_bytes(self, count: int, per_second: float) -> None:
+        """Keep the host's downloads together down to this rate."""
 
 
 @dataclass(slots=True)
@@ -96,7 +119,7 @@ class Account:
     """One login at a server: its waiting requests and its back-off, which its host's lock guards."""
 
     def __init__(
-        self, url: str, settings: Settings, credentials: Secrets, protocol: type[Connection], via: str | None = None
+        self, url: str, settings: Settings, credentials: Secrets, protocol: type[Access], via: str | None = None
     ) -> None:
         self.url = url
         self.via = via  # the other host whose link led here
@@ -188,8 +211,10 @@ class Account:
 class ConnectionThread(threading.Thread):
     """Opens one connection, and is its way to the host: for requests, for their results, and for the pace."""
 
-    def __init__(self, host: "Host", account: Account) -> None:
+    def __init__(self, host: "ThreadedHost", account: Account) -> None:
         super().__init__(name="remote", daemon=True)
+        assert issubclass(account.protocol, Connection)
+        self._protocol = account.protocol
         self.host = host
         self.account = account
         self.pipelined = account.protocol.pipelined
@@ -257,7 +282,6 @@ class ConnectionThread(threading.Thread):
             self._sleep(self.host.limits.requests.book(interval))
 
     def count_bytes(self, count: int, per_second: float) -> None:
-        """Wait until the host's downloads together are down to this rate."""
         seconds = count / per_second
         self._sleep(self.host.limits.bytes.book(seconds) + seconds)
 
@@ -268,10 +292,8 @@ class ConnectionThread(threading.Thread):
     def fail(self, request: Request, error: Exception) -> None:
         """Fail this request alone."""
         self._release(request, again=isinstance(error, Requeued))
-        if isinstance(error, RequestOnlyError):
-            request.fail(error.error)
-        elif not isinstance(error, Requeued):
-            request.fail(error if isinstance(error, Error) else _unexpected(request.path, error))
+        if not isinstance(error, Requeued):
+            request.fail(for_caller(request, error))
 
     def was_stale(self, request: Request) -> bool:
         """Whether the loss is likely that of a kept connection, and no fault of this request."""
@@ -291,7 +313,7 @@ class ConnectionThread(threading.Thread):
         self.identity = self.account.identity()
         endpoint = self.account.endpoint()
         self._origin = endpoint.origin
-        with contextlib.closing(self.account.protocol(endpoint, self.account, self.deadline)) as connection:
+        with contextlib.closing(self._protocol(endpoint, self.account, self.deadline)) as connection:
             self.deadline.start()
             connection.open()
             self.deadline.check()
@@ -309,7 +331,7 @@ class ConnectionThread(threading.Thread):
         culprit = self.culprit or next(iter(self.held), None)
         where = self._origin + (culprit.path if culprit else "")
         if self.deadline.expired or isinstance(error, TimeoutError):
-            text = f"{where}: timed out: no answer, or only a trickle, for {self.deadline.seconds:g} s"
+            text = f"{where}: {timed_out(self.deadline.seconds)}"
         elif isinstance(error, (Error, *self.account.protocol.broken)):
             text = f"{where}: {reason(error)}"
         else:
@@ -322,17 +344,15 @@ class ConnectionThread(threading.Thread):
         self.host.remove_thread(self, self._as_remote_error(TimeoutError()), stuck=True)
 
 
-class Host:
+class Host(ABC):
     """One server, by name and port."""
 
-    def __init__(self) -> None:
-        self.limits = HostLimits()
+    def __init__(self, limits: HostLimits) -> None:
+        self.limits = limits
         self.closing = threading.Event()
         self.accounts: WeakValueDictionary[Hashable, Account] = WeakValueDictionary()
         self._lock = threading.Lock()
         self._waiting: set[Account] = set()
-        self._threads: list[ConnectionThread] = []
-        self._stuck: list[ConnectionThread] = []
         self._failures_in_a_row = 0
         self._has_answered = False
         self._retry_after: tuple[float, Unreachable] | None = None
@@ -349,13 +369,134 @@ class Host:
                 return
         request.fail(refusal)
 
+    def admits_big(self, request: Request, size: int) -> bool:
+        """A download under way has turned out to be big. Whether it may keep its connection."""
+        with self._lock:
+            admitted = self._free_big_slots() > 0
+            request.size_hint = size
+            return admitted
+
+    def close(self) -> None:
+        """Fail what waits and interrupt the rest."""
+        with self._lock:
+            self.closing.set()
+            waiting = [request for account in self._waiting for request in account.drain()]
+            self._waiting.clear()
+            self._interrupt()
+        for request in waiting:
+            request.fail(Unreachable(CLOSED))
+
+    @abstractmethod
+    def join(self, due: float) -> None:
+        """After `close`: wait until then for what was interrupted to end, and fail what has not."""
+
+    # The rest is called with the lock.
+
+    @abstractmethod
+    def _assign(self) -> None:
+        """See to it that the waiting requests are taken up."""
+
+    @abstractmethod
+    def _interrupt(self) -> None: ...
+
+    @abstractmethod
+    def _free_big_slots(self) -> int: ...
+
+    def _refusal(self, account: Account, now: float) -> Unreachable | None:
+        if self.closing.is_set():
+            return Unreachable(CLOSED)
+        if self._retry_after and now < self._retry_after[0]:
+            return _copy_of(self._retry_after[1], self._retry_after[0] - now)
+        return account.refusal()
+
+    def _enqueue(self, account: Account, request: Request, *, first: bool = False) -> None:
+        account.enqueue(request, first=first)
+        self._waiting.add(account)
+
+    def _dequeue(self, account: Account) -> Request | None:
+        while account in self._waiting and not self.limits.requests.delay():
+            # With a connection to spare, big ones go first: a stream of small ones would starve them.
+            big = account.big and self._free_big_slots() > 0 and (self.limits.connections > 1 or not account.small)
+            queue = account.big if big else account.small
+            if not queue or not self._has_room_for(queue[0]):
+                break
+            request = queue.popleft()
+            if not account.small and not account.big:
+                self._waiting.discard(account)
+            if request.start():
+                if self.limits.interval:
+                    self.limits.requests.book(self.limits.interval)
+                return request
+        return None
+
+    def _has_room_for(self, request: Request) -> bool:
+        return True
+
+    def _note_answer(self, account: Account) -> None:
+        self._failures_in_a_row, self._has_answered = 0, True
+        account.note_answer()
+
+    def _fail_if_refused(self, account: Account) -> Failures:
+        refusal = self._refusal(account, time.monotonic()) if account in self._waiting else None
+        return self._fail_waiting(account, refusal) if refusal else []
+
+    def _classify_busy(self, carrier: Carrier, culprit: Request | None, error: Busy) -> Failures:
+        waits = culprit.waits if culprit else self._failures_in_a_row
+        wait = backoff.RECONNECT.delay(1) if error.retry_after is None else error.retry_after
+        patience = 1 if error.retry_after is None else MOST_WAITS
+        if waits < patience and wait <= min(SHORT_WAIT, carrier.account.settings.timeout):
+            if culprit:
+                culprit.waits += 1
+            self._failures_in_a_row += 1
+            self.limits.requests.hold(wait)
+            return []
+        if error.retry_after is None:
+            self.limits.restore()
+            return self._count_failure(carrier, culprit, error) if culprit else self._back_off(carrier, error)
+        failures = self._back_off(carrier, error)
+        if refusal := carrier.account.refusal():
+            self._retry_after = (time.monotonic() + (refusal.retry_after or 0), error)
+        return failures + [failure for other in list(self._waiting) for failure in self._fail_waiting(other, error)]
+
+    def _count_failure(self, carrier: Carrier, culprit: Request | None, error: RemoteError) -> Failures:
+        self._failures_in_a_row += 1
+        if self._failures_in_a_row >= MOST_FAILURES:
+            return self._back_off(carrier, error if isinstance(error, Unreachable) else Unreachable(str(error)))
+        if not culprit:
+            return []
+        account = carrier.account
+        (account.big if culprit.big else account.small).remove(culprit)
+        if not account.small and not account.big:
+            self._waiting.discard(account)
+        # One hang may be the file's doing. Losses in a row, or a server that has only ever hung up, are an outage.
+        is_outage = self._failures_in_a_row > 1 or not (self._has_answered or carrier.deadline.expired)
+        return [(culprit, Unavailable(str(error)) if is_outage or isinstance(error, Busy) else error)]
+
+    def _back_off(self, carrier: Carrier, error: Unreachable) -> Failures:
+        self.limits.restore()
+        carrier.account.back_off(error, carrier.identity)
+        return self._fail_waiting(carrier.account, error)
+
+    def _fail_waiting(self, account: Account, error: Unreachable) -> Failures:
+        self._waiting.discard(account)
+        return [(request, _copy_of(error, error.retry_after)) for request in account.drain()]
+
+
+class ThreadedHost(Host):
+    def __init__(self) -> None:
+        super().__init__(HostLimits())
+        self._threads: list[ConnectionThread] = []
+        self._stuck: list[ConnectionThread] = []
+
     def hand_out(self, thread: ConnectionThread) -> Request | None:
         """The thread's next request. With None it will be woken when there is one."""
         with self._lock:
             allowed = self.limits.connections
             if len(self._threads) > allowed and len(self._connected_threads()) > allowed:
                 thread.retiring = True
-            request = None if thread.retiring else self._dequeue(thread)
+            request = None if thread.retiring else self._dequeue(thread.account)
+            if request:
+                thread.held[request] = None
             thread.wants_waking = not request and not thread.retiring
             thread.will_ask = bool(request) and thread.pipelined
             if self._waiting and (request or len(self._waiting) > 1 or thread.account not in self._waiting):
@@ -368,13 +509,6 @@ class Host:
             with self._lock:
                 thread.will_ask = thread.wants_waking = False
                 self._assign()
-
-    def admits_big(self, request: Request, size: int) -> bool:
-        """A download under way has turned out to be big. Whether it may keep its connection."""
-        with self._lock:
-            admitted = self._free_big_slots() > 0
-            request.size_hint = size
-            return admitted
 
     def mark_connected(self, thread: ConnectionThread) -> None:
         with self._lock:
@@ -389,8 +523,7 @@ class Host:
                 return
             del thread.held[request]
             thread.will_ask = thread.will_ask or not thread.pipelined
-            self._failures_in_a_row, self._has_answered = 0, True
-            thread.account.note_answer()
+            self._note_answer(thread.account)
             if again:
                 self._enqueue(thread.account, request, first=True)
 
@@ -411,59 +544,29 @@ class Host:
             for request in reversed(held):
                 self._enqueue(thread.account, request, first=True)
             failures = self._classify_failure(thread, culprit, error) if error else []
-            if thread.account in self._waiting and (refusal := self._refusal(thread.account, time.monotonic())):
-                failures += self._fail_waiting(thread.account, refusal)
+            failures += self._fail_if_refused(thread.account)
             self._assign()
         for request, failure in failures:
             request.fail(failure)
 
-    def close(self) -> list[ConnectionThread]:
-        """Fail what waits and interrupt the rest. Returns the threads, which are now ending."""
-        with self._lock:
-            self.closing.set()
-            waiting = [request for account in self._waiting for request in account.drain()]
-            self._waiting.clear()
-            threads = list(self._threads)
-            for thread in threads:
-                thread.retire()
-                if thread.held or not thread.connected:
-                    thread.deadline.expire()
-        for request in waiting:
-            request.fail(Unreachable(CLOSED))
-        return threads
+    def join(self, due: float) -> None:
+        for thread in list(self._threads):
+            if thread is not threading.current_thread():
+                thread.join(max(0.0, due - time.monotonic()))
+            self.remove_thread(thread, None)
+
+    def _interrupt(self) -> None:
+        for thread in self._threads:
+            thread.retire()
+            if thread.held or not thread.connected:
+                thread.deadline.expire()
 
     def _refusal(self, account: Account, now: float) -> Unreachable | None:
-        if self.closing.is_set():
-            return Unreachable(CLOSED)
-        if self._retry_after and now < self._retry_after[0]:
-            return _copy_of(self._retry_after[1], self._retry_after[0] - now)
-        if self._stuck:
+        if self._stuck and not self.closing.is_set():
             self._stuck = [thread for thread in self._stuck if thread.is_alive()]
             if len(self._stuck) >= MOST_STUCK:
                 return Unreachable(f"{len(self._stuck)} earlier requests still hang in the operating system")
-        return account.refusal()
-
-    def _enqueue(self, account: Account, request: Request, *, first: bool = False) -> None:
-        account.enqueue(request, first=first)
-        self._waiting.add(account)
-
-    def _dequeue(self, thread: ConnectionThread) -> Request | None:
-        account = thread.account
-        while account in self._waiting and not self.limits.requests.delay():
-            # With a connection to spare, big ones go first: a stream of small ones would starve them.
-            big = account.big and self._free_big_slots() > 0 and (self.limits.connections > 1 or not account.small)
-            queue = account.big if big else account.small
-            if not queue:
-                break
-            request = queue.popleft()
-            if not account.small and not account.big:
-                self._waiting.discard(account)
-            if request.start():
-                thread.held[request] = None
-                if self.limits.interval:
-                    self.limits.requests.book(self.limits.interval)
-                return request
-        return None
+        return super()._refusal(account, now)
 
     def _free_big_slots(self) -> int:
         taken = sum(request.big for thread in self._threads for request in thread.held)
@@ -476,7 +579,7 @@ class Host:
             accounts.sort(key=lambda account: (len(self._threads_of(account)), account.waiting_since))
         for account in accounts:
             wanted = len(account.small) + (min(len(account.big), self._free_big_slots()) if account.big else 0)
-            if account.protocol.pipelined or self.limits.interval:
+            if self.limits.interval or (issubclass(account.protocol, Connection) and account.protocol.pipelined):
                 wanted = min(wanted, 1)
             own = self._threads_of(account)
             wanted -= sum(thread.will_ask for thread in own)
@@ -553,46 +656,12 @@ class Host:
         """Whether our other connections explain the refusal. Another account's may only show that ours is broken."""
         return any(isinstance(error, Busy) or other.account is thread.account for other in others)
 
-    def _classify_busy(self, thread: ConnectionThread, culprit: Request | None, error: Busy) -> Failures:
-        waits = culprit.waits if culprit else self._failures_in_a_row
-        wait = backoff.RECONNECT.delay(1) if error.retry_after is None else error.retry_after
-        patience = 1 if error.retry_after is None else MOST_WAITS
-        if waits < patience and wait <= min(SHORT_WAIT, thread.account.settings.timeout):
-            if culprit:
-                culprit.waits += 1
-            self._failures_in_a_row += 1
-            self.limits.requests.hold(wait)
-            return []
-        if error.retry_after is None:
-            self.limits.restore()
-            return self._count_failure(thread, culprit, error) if culprit else self._back_off(thread, error)
-        failures = self._back_off(thread, error)
-        if refusal := thread.account.refusal():
-            self._retry_after = (time.monotonic() + (refusal.retry_after or 0), error)
-        return failures + [failure for other in list(self._waiting) for failure in self._fail_waiting(other, error)]
 
-    def _count_failure(self, thread: ConnectionThread, culprit: Request | None, error: RemoteError) -> Failures:
-        self._failures_in_a_row += 1
-        if self._failures_in_a_row >= MOST_FAILURES:
-            return self._back_off(thread, error if isinstance(error, Unreachable) else Unreachable(str(error)))
-        if not culprit:
-            return []
-        account = thread.account
-        (account.big if culprit.big else account.small).remove(culprit)
-        if not account.small and not account.big:
-            self._waiting.discard(account)
-        # One hang may be the file's doing. Losses in a row, or a server that has only ever hung up, are an outage.
-        is_outage = self._failures_in_a_row > 1 or not (self._has_answered or thread.deadline.expired)
-        return [(culprit, Unavailable(str(error)) if is_outage or isinstance(error, Busy) else error)]
-
-    def _back_off(self, thread: ConnectionThread, error: Unreachable) -> Failures:
-        self.limits.restore()
-        thread.account.back_off(error, thread.identity)
-        return self._fail_waiting(thread.account, error)
-
-    def _fail_waiting(self, account: Account, error: Unreachable) -> Failures:
-        self._waiting.discard(account)
-        return [(request, _copy_of(error, error.retry_after)) for request in account.drain()]
+def for_caller(request: Request, error: Exception) -> Exception:
+    """What a request that fails alone is failed with."""
+    if isinstance(error, RequestOnlyError):
+        return error.error
+    return error if isinstance(error, Error) else _unexpected(request.path, error)
 
 
 def _copy_of(error: Unreachable, retry_after: float | None) -> Unreachable:

@@ -10,7 +10,7 @@ PageReader = Callable[[Page], Listing]
 
 
 class Sink(Protocol):
-    """Where a download goes. Called on the connection's thread; what it raises fails that download alone."""
+    """Where a download goes. Called on the pool's threads, one call at a time; what it raises fails it alone."""
 
     def kept(self) -> tuple[str, int] | None:
         """The stamp and length of an earlier, partial download."""
@@ -23,6 +23,12 @@ class Sink(Protocol):
 
     def write(self, data: bytes | memoryview) -> None:
         """The next bytes, in order."""
+
+    def write_ahead(self, offset: int, data: bytes) -> None:
+        """Bytes from further on. They count for nothing until `catch_up`."""
+
+    def catch_up(self, length: int) -> None:
+        """All up to here has been written ahead. Take it as if `write` had brought it."""
 
 
 class Site(Protocol):

@@ -13,6 +13,7 @@ def client_context(
     passphrase: str | None = None,
     *,
     verify: bool = True,
+    system: bool = True,
 ) -> ssl.SSLContext:
     """Trusts the system's authorities and those of `ca_file`. Without `verify`, the caller must check a pin.
 
@@ -23,7 +24,8 @@ def client_context(
     loading = [ca_file]
     try:
         if verify:
-            context.load_default_certs()
+            if system:
+                context.load_default_certs()
             if ca_file:
                 context.load_verify_locations(os.path.expanduser(ca_file))
         else:

@@ -2,7 +2,7 @@
 
 import time
 
-from sr_poll.config.settings import Settings
+from sr_poll.remote.limits import USUAL_CONNECTIONS
 from sr_poll.system.places import config_root
 from tests.faults import meddler
 from tests.faults.kills import await_download
@@ -89,7 +89,7 @@ def wrong_password(chain):
     time.sleep(1)
     tried = refusals()
     time.sleep(2)
-    assert 2 <= tried == refusals() <= 1 + Settings().max_connections
+    assert 2 <= tried == refusals() <= 1 + USUAL_CONNECTIONS
     file.write_text(right)
 
 

@@ -1,15 +1,12 @@
-"""We override private parts of paramiko and urllib3. A release that no longer calls one must fail here, not in use."""
+"""We override private parts of paramiko. A release that no longer calls one must fail here, not in use."""
 
 from unittest.mock import patch
 
 import pytest
 
 from sr_poll.errors import LoginRefused, Unreachable
-from sr_poll.remote.deadline import Deadline
-from sr_poll.remote.http.client import Reply
 from sr_poll.remote.sftp.known_hosts import KnownHost
 from sr_poll.remote.sftp.ssh import Packets
-from sr_poll.remote.tls import Tls
 from tests.rig.faulty_sources import Scripted
 from tests.rig.processes import wait_until
 from tests.rig.sites import fetched
@@ -55,14 +52,3 @@ def test_paramiko_logs_why_a_server_hung_up(connect):
         server.authorized_keys.write_text("")
         error = connect(server).home().exception()
     assert isinstance(error, LoginRefused) and "Too many authentication failures" in str(error)
-
-
-@pytest.mark.parametrize("source", ["http", "https"], indirect=True)
-def test_urllib3_uses_our_socket_certificate_check_and_reply(source, connect):
-    """By way of `ConnectionCls`, `_new_conn` and `response_class`."""
-    source.put("a", b"data")
-    with spy(Deadline, "connect") as dial, spy(Tls, "check") as check, spy(Reply, "begin") as begin:
-        assert fetched(connect(source), f"{source.path}/a") == b"data"
-    assert [call.args[1:] for call in dial.call_args_list] == [("127.0.0.1", source.port)]
-    assert check.call_count == (source.kind == "https")
-    assert begin.call_count == 1

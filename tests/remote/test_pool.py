@@ -1,7 +1,6 @@
 """Sharing a server: limits, fairness, back-off and stopping."""
 
 import copy
-import importlib.util
 import random
 import subprocess
 import sys
@@ -10,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
+from psutil import Process
 
 from sr_poll import backoff
 from sr_poll.config.credentials import Credentials
@@ -18,7 +18,7 @@ from sr_poll.remote import deadline, scheduler
 from tests.rig.faulty_sources import Scripted, Web, hang, trickle
 from tests.rig.processes import free_port, wait_until
 from tests.rig.proxy import Proxy
-from tests.rig.sites import Memory, age, fetched, names
+from tests.rig.sites import Memory, age, fetched, names, write_credentials
 from tests.rig.sources import Nginx, OpenSsh, Vsftpd, introduce
 
 
@@ -39,13 +39,13 @@ class Gate:
 def test_an_unknown_scheme_and_a_missing_extra_say_what_to_do(connect, monkeypatch):
     with pytest.raises(Unsupported, match=r"gopher.*sftp"):
         connect("gopher://host")
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(Unsupported, match=r"pip install '\.\[s3\]'"):
-        connect("s3://bucket")
+    monkeypatch.setitem(sys.modules, "boto3", None)
+    write_credentials(f"s3://bucket s3_endpoint=http://127.0.0.1:{free_port()},s3_default_credentials")
+    assert "pip install '.[s3]'" in str(connect("s3://bucket").list("/").exception())
 
 
 def test_libraries_are_imported_only_when_used():
-    code = "import sys, sr_poll.remote.trust; print({'paramiko', 'requests', 'boto3', 'ftplib'} & set(sys.modules))"
+    code = "import sys, sr_poll.remote.trust; print({'paramiko', 'pycurl', 'boto3', 'ftplib'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
@@ -56,7 +56,9 @@ def test_one_connection_serves_requests_in_turn_and_is_closed_when_idle(connect,
         assert server.connections == 1
         monkeypatch.setattr(scheduler, "IDLE", 0.05)
         fetched(connect(server), "/a")
-        wait_until(lambda: not any(thread.name == "remote" for thread in threading.enumerate()))
+        wait_until(
+            lambda: not any(each.raddr and each.raddr.port == server.port for each in Process().net_connections())
+        )
         fetched(connect(server), "/a")
         assert server.connections == 2
 

@@ -193,7 +193,11 @@ def test_interim_replies_are_passed_over(connect, interim):
     ids=["surplus", "206", "part-as-200", "101", "204", "304", "coding"],
 )
 def test_a_reply_that_is_not_the_whole_file_fails_alone(connect, reply):
-    with raw(lambda _, path: reply if path == b"/odd" else reply_with(path)) as server:
+    def answer(exchange):
+        exchange.wfile.write(reply if exchange.path == "/odd" else reply_with(exchange.path.encode()))
+        exchange.close_connection = exchange.path == "/odd" and b" 101 " in reply  # else it is waited for
+
+    with Web(answer) as server:
         site = connect(server, max_connections=1)
         assert fetched(site, "/a") == b"/a"
         assert isinstance(site.fetch("/odd", Memory()).exception(), RemoteError)

@@ -21,6 +21,7 @@ class Memory:
         self.data = bytearray()
         self.stamp = None
         self.offsets = []
+        self.ahead = {}
         self.on_write = on_write
 
     def kept(self):
@@ -28,12 +29,20 @@ class Memory:
 
     def begin(self, stamp, offset):
         del self.data[offset:]
+        self.ahead.clear()
         self.stamp = stamp
         self.offsets.append(offset)
 
     def write(self, data):
         self.data += data
         self.on_write(self)
+
+    def write_ahead(self, offset, data):
+        self.ahead[offset] = data
+
+    def catch_up(self, length):
+        while len(self.data) < length:
+            self.write(self.ahead.pop(len(self.data)))
 
 
 def fetched(site, path, **options):

@@ -1,301 +1,383 @@
-"""Single HTTP exchanges on requests, under our deadline and our certificate checks. Follows no redirect."""
+"""Single HTTP exchanges on libcurl, many at once, under our deadlines and certificate checks. Follows no redirect."""
 
+import asyncio
 import contextlib
 import functools
-import http.client
-import io
-import logging
 import re
 import socket
-import ssl
+import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, cast
-from urllib.parse import urlsplit
+from typing import NamedTuple
 
-import requests
-import urllib3
-from requests.adapters import HTTPAdapter
-from urllib3.connection import HTTPConnection, HTTPSConnection
+import pycurl
 
+from sr_poll import __version__
 from sr_poll.config.endpoint import Endpoint
+from sr_poll.config.settings import Settings
 from sr_poll.errors import RemoteError, Unreachable
-from sr_poll.remote.deadline import Deadline
+from sr_poll.model import NOTHING
+from sr_poll.remote import scheduler
+from sr_poll.remote.deadline import TICK
 from sr_poll.remote.download import CHUNK
-from sr_poll.remote.failures import Lost, reason, without_queries
-from sr_poll.remote.tls import Tls, secure
+from sr_poll.remote.failures import Lost, timed_out, without_queries
+from sr_poll.remote.http.address import WebAddress, WebOrigin
+from sr_poll.remote.http.loop import aside, hand_off, within
+from sr_poll.remote.http.response import Late, OutOfStep, Response, Stale
+from sr_poll.remote.http.route import NO_CONNECTION, UNTRUSTED, Options, Route, configure, find_route
+from sr_poll.remote.limits import HostLimits
 
-MOST_INTERIM = 100
-SWITCHING_PROTOCOLS = 101
-MOST_ORIGINS = 8
-WORTH_DRAINING = 64 << 10
-BROKEN = (OSError, http.client.HTTPException, urllib3.exceptions.HTTPError)
-logging.getLogger("urllib3").setLevel(logging.ERROR)  # it logs queries and headers, which may hold tokens
-Response = urllib3.BaseHTTPResponse
-
-
-class Reply(http.client.HTTPResponse):
-    """http.client takes any 1xx but 100 for the final reply, and overlooks what follows a body."""
-
-    def __init__(self, sock: socket.socket, *args: Any, on_surplus: Callable[[bytes], None], **options: Any) -> None:
-        super().__init__(sock, *args, **options)
-        self.fp = _Reader(self.fp.detach(), sock, on_surplus)
-
-    def begin(self) -> None:
-        for _ in range(MOST_INTERIM):
-            super().begin()
-            if self.status >= 200 or self.status == SWITCHING_PROTOCOLS:
-                break
-            self.headers = None  # type: ignore[assignment]  # or it would not read on
-        if self.status < 200:
-            raise http.client.HTTPException(f"{self.status} {self.reason}, and no final reply")
-        codings = {word.strip().lower() for word in (self.getheader("Transfer-Encoding") or "identity").split(",")}
-        if self.length != 0 and codings != {"chunked" if self.chunked else "identity"}:
-            raise http.client.HTTPException("the reply has a Transfer-Encoding that was not asked for")
-        if self.status in (204, 304) and (self.chunked or self.getheader("Content-Length", "0") != "0"):
-            self.will_close = True  # a body may follow, although none is allowed
+USER_AGENT = f"sr_poll/{__version__}"
+ROUTE_LASTS = 5.0  # before pins and certificates are read again
+BULK_LINGERS = 2.0
+MOST_ROUTES = 64
+MOST_ORIGINS = 8  # whose connections are kept
+NO_SIGNATURE: Options = {}
+FORBIDDEN = re.compile(r"[\0\r\n\u0100-\U0010ffff]")
+# A cache would answer with the version before. `max-age=0` lets it, if the rewrite kept the file's time.
+NO_CACHE = {"Cache-Control": "no-cache", "Pragma": "no-cache"}
+ALWAYS: Options = {
+    pycurl.USERAGENT: USER_AGENT,
+    pycurl.ACCEPT_ENCODING: "identity",
+    pycurl.HTTP_CONTENT_DECODING: 0,
+    pycurl.PATH_AS_IS: 1,
+    pycurl.BUFFERSIZE: CHUNK,
+    pycurl.MAXAGE_CONN: int(scheduler.IDLE),
+}
 
 
-class _Reader(io.BufferedReader):
-    """When it is closed, tells of the bytes that have come and were not read."""
-
-    def __init__(self, raw: Any, sock: socket.socket, on_surplus: Callable[[bytes], None]) -> None:
-        super().__init__(raw)
-        self._sock, self._on_surplus = sock, on_surplus
-
-    def close(self) -> None:
-        if not self.closed:
-            with contextlib.suppress(OSError, ValueError):
-                timeout = self._sock.gettimeout()
-                self._sock.settimeout(0)
-                try:
-                    self._on_surplus(self.peek(1))
-                finally:
-                    self._sock.settimeout(timeout)
-        super().close()
+class Doubted(Unreachable):
+    """libcurl's words for a certificate that it refused."""
 
 
-class WebOrigin(NamedTuple):
-    scheme: str
-    host: str
-    port: int
+class _Setup(NamedTuple):
+    """All that a handle keeps from one exchange to the next."""
 
-    @classmethod
-    def of(cls, scheme: str, host: str, port: int | None) -> "WebOrigin":
-        return cls(scheme, host.lower(), port or (443 if scheme == "https" else 80))
-
-    def __str__(self) -> str:
-        usual = self == self.of(self.scheme, self.host, None)
-        return Endpoint(self.scheme, self.host, None if usual else self.port).origin
+    route: Route
+    signing: Options
+    method: str
+    offers_http2: bool
+    is_traced: bool
+    is_alone: bool  # on a connection that serves no other
 
 
-class WebAddress(NamedTuple):
-    origin: WebOrigin
-    path: str  # escaped
-    query: str | None = None
+class _Channel:
+    """Exchanges that share connections: a multi handle, driven by the loop."""
 
-    @classmethod
-    def parse(cls, url: str) -> "WebAddress":
-        """Drops any user and password."""
-        try:
-            parts = urlsplit(url)
-            if parts.scheme in ("http", "https") and parts.hostname:
-                return cls(
-                    WebOrigin.of(parts.scheme, parts.hostname, parts.port), parts.path or "/", parts.query or None
-                )
-        except ValueError:
-            pass
-        raise RemoteError(f"an address beginning with {re.split('[:?]', url)[0][:20]!r} is not a valid web address")
+    def __init__(self, on_end: Callable[[Response, _Setup, "_Channel", int, str], None]) -> None:
+        self.exchanges: dict[pycurl.Curl, tuple[Response, _Setup]] = {}  # oldest first
+        self.used_at = time.monotonic()
+        self._connections = 0
+        self._on_end = on_end
+        self._loop = asyncio.get_running_loop()
+        self._watched: dict[int, int] = {}
+        self._timer: asyncio.Handle | None = None
+        self._is_due = False
+        self._multi = pycurl.CurlMulti()
+        self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
+        self._multi.setopt(pycurl.M_TIMERFUNCTION, self._set_timer)
 
-    @property
-    def target(self) -> str:
-        return f"{self.path}?{self.query}" if self.query else self.path
+    def add(self, response: Response, setup: _Setup, connections: int) -> None:
+        if connections != self._connections:
+            self._connections = connections
+            self._multi.setopt(pycurl.M_MAX_HOST_CONNECTIONS, connections)
+            self._multi.setopt(pycurl.M_MAXCONNECTS, connections * MOST_ORIGINS)
+            self._multi.setopt(pycurl.M_MAX_CONCURRENT_STREAMS, 1000)  # so, as many as the server allows
+        self._multi.add_handle(response.handle)
+        self.exchanges[response.handle] = response, setup
 
-    @property
-    def url(self) -> str:
-        return f"{self.origin}{self.target}"
+    def remove(self, handle: pycurl.Curl) -> None:
+        del self.exchanges[handle]
+        self._multi.remove_handle(handle)
 
-    def __str__(self) -> str:
-        """Without the query, which may hold a token."""
-        return f"{self.origin}{self.path}"
+    def is_waiting_on(self, descriptor: int) -> bool:
+        return descriptor in self._watched
 
-
-class _KeptConnection:
-    """The one kept connection to an origin."""
-
-    def __init__(self, origin: WebOrigin, endpoint: Endpoint, client: "WebClient") -> None:
-        self.client = client
-        self.origin = origin
-        self.endpoint = endpoint
-        self.replies = 0  # on the present socket
-        self.surplus = b""  # what followed the latest one
-        url = str(origin)
-        proxy = endpoint.proxy or requests.utils.select_proxy(url, requests.utils.get_environ_proxies(url))
-        self._adapter = HTTPAdapter(pool_connections=1, pool_maxsize=1)
-        manager = self._adapter.poolmanager
-        if proxy:
-            proxy = requests.utils.prepend_scheme_if_needed(proxy, "http")  # type: ignore[no-untyped-call]
-            if not proxy.startswith(("http://", "https://")):
-                raise Unreachable(f"the proxy for {origin} must be an http:// or https:// address")
-            manager = self._adapter.proxy_manager_for(proxy)
-        self.pool = manager.connection_from_host(origin.host, origin.port, origin.scheme)
-        secure_class = origin.scheme == "https"
-        self.pool.ConnectionCls = functools.partial(_Secure if secure_class else _Plain, kept=self)
-        if proxy and not secure_class and self.pool.scheme == "https":
-            raise Unreachable(f"{origin} cannot be reached through an https:// proxy: give the proxy's http:// address")
-        self.prefix = url if proxy and not secure_class else ""  # a proxy is told the whole address
-        self.headers = {"Host": url.partition("//")[2]} if self.prefix else {}
-
-    def note_surplus(self, data: bytes) -> None:
-        self.surplus = data
+    def late(self, now: float) -> Iterator[tuple[Response, _Setup]]:
+        """One that waits for a connection, or for its turn on one, is not late while those before it move."""
+        heard_at = 0.0
+        for response, setup in list(self.exchanges.values()):
+            if not response.times_sent or setup.offers_http2:
+                response.deadline.allow_from(heard_at)
+            if response.deadline.is_past(now):
+                yield response, setup
+            heard_at = max(heard_at, response.heard_at)
 
     def close(self) -> None:
-        self.pool.close()
-        self._adapter.close()
+        for response, _ in list(self.exchanges.values()):
+            response.close()
+        for descriptor in list(self._watched):
+            self._watch(pycurl.POLL_REMOVE, descriptor)
+        self._set_timer(-1)
+        for callback in (pycurl.M_SOCKETFUNCTION, pycurl.M_TIMERFUNCTION):
+            self._multi.setopt(callback, lambda *_: None)
+        hand_off(self._multi.close)  # which waits for any lookup of a name
 
+    def _watch(self, wanted: int, descriptor: int, *_: object) -> None:
+        wanted &= pycurl.POLL_INOUT
+        changed = wanted ^ self._watched.pop(descriptor, 0)
+        if wanted:
+            self._watched[descriptor] = wanted
+        if changed & wanted & pycurl.POLL_IN:
+            self._loop.add_reader(descriptor, self._act, descriptor, pycurl.CSELECT_IN)
+        if changed & wanted & pycurl.POLL_OUT:
+            self._loop.add_writer(descriptor, self._act, descriptor, pycurl.CSELECT_OUT)
+        if changed & ~wanted & pycurl.POLL_IN:
+            self._loop.remove_reader(descriptor)
+        if changed & ~wanted & pycurl.POLL_OUT:
+            self._loop.remove_writer(descriptor)
 
-class _Plain(HTTPConnection):
-    def __init__(self, *args: Any, kept: _KeptConnection, **options: Any) -> None:
-        super().__init__(*args, **options)
-        self.kept = kept
-        self.response_class = functools.partial(Reply, on_surplus=kept.note_surplus)  # type: ignore[assignment]
+    def _set_timer(self, milliseconds: int) -> None:
+        if self._is_due and not milliseconds:
+            return
+        if self._timer:
+            self._timer.cancel()
+        self._is_due = not milliseconds
+        if milliseconds > 0:
+            self._timer = self._loop.call_later(milliseconds / 1000, self._on_timer)
+        elif not milliseconds:
+            self._timer = self._loop.call_soon(self._on_timer)
 
-    def _new_conn(self) -> socket.socket:
-        self.kept.replies = 0
-        try:
-            sock = self.kept.client.deadline.connect(self._dns_host, self.port)
-        except (OSError, UnicodeError) as error:
-            through = f" (through the proxy {self.host}:{self.port})" if self.proxy else ""
-            raise Unreachable(f"{self.kept.origin}{through}: {reason(error)}") from error
-        sock.settimeout(self.kept.client.deadline.seconds)  # covers a TLS handshake, when the socket is out of reach
-        return sock
+    def _on_timer(self) -> None:
+        self._is_due = False
+        self._act(pycurl.SOCKET_TIMEOUT, 0)
 
-
-class _Secure(_Plain, HTTPSConnection):
-    def connect(self) -> None:
-        kept, client = self.kept, self.kept.client
-        try:
-            client.fingerprint = secure(
-                kept.endpoint, kept.origin.port, client.ca_file, self._shake, repin=client.repin
-            )
-        except BROKEN as error:
-            self.close()
-            raise Unreachable(f"{kept.origin}: no TLS connection: {_cause(error)}") from error
-        except RemoteError:
-            self.close()
-            raise
-        self.is_verified = True
-
-    def _shake(self, tls: Tls) -> str:
-        if self.sock:
-            self.sock.close()
-        self.ssl_context, self.cert_reqs = tls.context, tls.context.verify_mode
-        super().connect()
-        sock = cast(ssl.SSLSocket, self.sock)
-        self.kept.client.deadline.watch(getattr(sock, "socket", sock))  # TLS within a proxy's TLS has a wrapper
-        return tls.check(sock)
+    def _act(self, descriptor: int, events: int) -> None:
+        if self._multi.socket_action(descriptor, events)[1] < len(self.exchanges):
+            _, good, bad = self._multi.info_read()
+            for handle, code, text in (*((handle, 0, "") for handle in good), *bad):
+                self._on_end(*self.exchanges[handle], self, code, text)
 
 
 class WebClient:
-    """Skips `requests.Session`, which costs more than the exchange itself and would read .netrc."""
+    """The connections for one host, and for those that it redirects to. It lives on the loop."""
 
-    _latest: _KeptConnection
+    def __init__(self, limits: HostLimits, *, offers_http2: bool) -> None:
+        self.multiplexes: dict[WebOrigin, bool] = {}  # of those that were offered HTTP/2
+        self._limits = limits
+        self._offers_http2 = offers_http2
+        self._erratic: set[WebOrigin] = set()  # they have sent replies unasked, so no connection is used twice
+        self._routes: dict[tuple[object, ...], tuple[float, asyncio.Future[Route]]] = {}
+        self._channels: list[_Channel] = []
+        self._in_use: dict[bool, _Channel] = {}  # by whether it is for bulk; the others only finish what they have
+        self._spare: list[tuple[pycurl.Curl, _Setup]] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._is_ticking = False
 
-    def __init__(self, deadline: Deadline, ca_file: str | None, erratic: set[WebOrigin] | None = None) -> None:
-        """`erratic` gathers the origins that have sent replies unasked. No connection to one is used twice."""
-        self._erratic = set() if erratic is None else erratic
-        self.deadline = deadline
-        self.ca_file = ca_file
-        self.repin = False
-        self.fingerprint = ""  # of the latest certificate
-        self._kept: dict[tuple[WebOrigin, str | None], _KeptConnection] = {}
-
-    def send(
+    async def send(
         self,
         method: str,
         address: WebAddress,
         endpoint: Endpoint,
-        headers: Mapping[str, str],
-        body: bytes | None = None,
+        settings: Settings,
+        headers: Mapping[str, str] = NOTHING,
+        *,
+        signing: Options = NO_SIGNATURE,
+        bulk: bool = False,
     ) -> Response:
-        """`endpoint` gives the proxy and the client certificate. The caller must `release` the response."""
-        kept = self._latest = self._kept_for(address.origin, endpoint)
-        self.deadline.start()
+        """`endpoint` gives the proxy and the client certificate.
+
+        A `bulk` reply is kept off the connection that others share: they would wait behind it, and many links limit
+        the speed of each connection.
+        """
+        fields = [f"{name}: {value}" if value else f"{name};" for name, value in {**NO_CACHE, **headers}.items()]
+        if FORBIDDEN.search("".join(fields) + address.target):
+            raise RemoteError(f"{address}: a header or the address holds a character that HTTP forbids")
+        origin = address.origin
+        login = (endpoint.client_cert, endpoint.client_key, endpoint.passphrase)
+        key = (origin, endpoint.proxy, login, settings.ca_file, settings.timeout)
         try:
-            response: Response = kept.pool.urlopen(
-                method, kept.prefix + address.target, body, {**headers, **kept.headers}, retries=False, redirect=False,
-                assert_same_host=False, timeout=_NO_TIMEOUT, preload_content=False, decode_content=False,
-            )  # fmt: skip
-        except BROKEN as error:
-            raise Lost(_cause(error)) from error
-        except ValueError:  # whose text would show the header
-            raise RemoteError(f"{address}: a header or the address holds a character that HTTP forbids") from None
-        self.deadline.check()  # headers that were cut off look complete
-        kept.replies += 1
-        response.reason = without_queries(response.reason or "")
-        if response.status == 408 and kept.replies > 1:  # its farewell to an idle connection crossed our request
-            release(response)
-            raise Lost(f"408 {response.reason}")
+            route = await within(2 * settings.timeout, self._route(key, origin, endpoint, settings), str(origin))
+            response = self._start(method, address, route, fields, signing, bulk)
+            try:
+                await response.begin()
+            except BaseException:
+                response.close()
+                raise
+        except Unreachable as error:
+            self._routes.pop(key, None)
+            if isinstance(error, Doubted):
+                raise await within(2 * settings.timeout, aside(route.distrust, str(error)), str(origin)) from None
+            raise
+        if response.status == 408 and isinstance(response.error, Stale):
+            raise response.error
         return response
 
-    def chunks(self, response: Response) -> Iterator[bytes]:
-        """The body as it was sent, never unpacked."""
-        try:
-            while chunk := response.read1(CHUNK, decode_content=False):
-                yield chunk
-        except BROKEN as error:
-            raise Lost(f"the reply was cut short: {_cause(error)}") from error
-        self.deadline.check()
-        self._check_in_step()
-        surplus = self._latest.surplus.removeprefix(b"\r\n")  # which some old servers add
-        if surplus and not surplus.startswith(b"HTTP/") and "Transfer-Encoding" not in response.headers:
-            raise RemoteError(f"{self._latest.origin} sent more bytes than its Content-Length states")
-
-    def head_of(self, response: Response, most: int = WORTH_DRAINING) -> bytes:
-        """The start of a body that ought to be short. Releases the response."""
-        start = b""
-        try:
-            with contextlib.suppress(*BROKEN):
-                start = response.read(most, decode_content=False)
-        finally:
-            release(response)
-        self._check_in_step()
-        return start
-
     def close(self) -> None:
-        while self._kept:
-            self._kept.popitem()[1].close()
+        """It can be used again."""
+        while self._channels:
+            self._channels.pop().close()
+        while self._spare:
+            self._spare.pop()[0].close()
+        self._in_use.clear()
+        self._routes.clear()
+        self.multiplexes.clear()
+        if self._timer:
+            self._timer.cancel()
+        self._is_ticking = False
 
-    def _check_in_step(self) -> None:
-        """Of two replies to one request, only the first on its connection is surely the right one."""
-        kept = self._latest
-        if kept.surplus.startswith(b"HTTP/"):
-            self._erratic.add(kept.origin)
-            if kept.replies > 1:
-                raise Lost("the server sent a reply that was not asked for")
+    def _route(
+        self, key: tuple[object, ...], origin: WebOrigin, endpoint: Endpoint, settings: Settings
+    ) -> "asyncio.Future[Route]":
+        found_at, route = self._routes.get(key, (0.0, None))
+        if route is None or (time.monotonic() - found_at > ROUTE_LASTS and route.done()):
+            if len(self._routes) >= MOST_ROUTES:
+                del self._routes[next(iter(self._routes))]
+            known = route.result() if route and not route.exception() else None
+            route = aside(find_route, origin, endpoint, settings.ca_file, settings.timeout, known)
+            self._routes[key] = time.monotonic(), route
+        return route
 
-    def _kept_for(self, origin: WebOrigin, endpoint: Endpoint) -> _KeptConnection:
-        key = (origin, endpoint.client_cert)  # a connection that has shown a certificate is logged in for good
-        if kept := self._kept.get(key):
-            if not kept.surplus and origin not in self._erratic:
-                return kept
-            self._kept.pop(key).close()
-        if len(self._kept) >= MOST_ORIGINS:
-            self._kept.popitem()[1].close()
-        self._kept[key] = kept = _KeptConnection(origin, endpoint, self)
-        return kept
+    def _start(
+        self, method: str, address: WebAddress, route: Route, fields: list[str], signing: Options, bulk: bool
+    ) -> Response:
+        origin, connections = address.origin, self._limits.connections
+        multiplexes = self.multiplexes.get(origin)
+        http2 = self._offers_http2 and origin.scheme == "https" and multiplexes is not False
+        in_bulk = len(self._in_use[True].exchanges) if True in self._in_use else 0
+        bulk = bulk and http2 and in_bulk < connections - 1
+        http2 = http2 and not bulk
+        setup = _Setup(route, signing, method, http2, not (http2 and multiplexes), origin in self._erratic)
+        if bulk not in self._in_use:
+            self._channels.append(self._in_use.setdefault(bulk, _Channel(self._on_end)))
+        channel, handle = self._in_use[bulk], self._handle(setup)
+        response = Response(handle, route.timeout, functools.partial(self._abort, channel))
+        handle.setopt(pycurl.URL, origin.ascii + address.target.encode("latin-1"))
+        handle.setopt(pycurl.HTTPHEADER, [field.encode("latin-1") for field in fields])
+        handle.setopt(pycurl.PREREQFUNCTION, response.on_connection)
+        handle.setopt(pycurl.HEADERFUNCTION, response.lines.append)
+        handle.setopt(pycurl.WRITEFUNCTION, response.on_body)
+        if setup.is_traced:
+            handle.setopt(pycurl.DEBUGFUNCTION, response.on_trace)
+        channel.add(response, setup, connections if bulk else max(1, connections - in_bulk))
+        if not self._is_ticking:
+            self._tick_in(TICK)
+        return response
+
+    def _handle(self, setup: _Setup) -> pycurl.Curl:
+        if self._spare:
+            handle, former = self._spare.pop()
+            if former == setup:
+                return handle
+            handle.close()
+        handle = pycurl.Curl()
+        own = {
+            pycurl.NOBODY: setup.method == "HEAD",
+            pycurl.CUSTOMREQUEST: None if setup.method in ("GET", "HEAD") else setup.method,
+            pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_2TLS if setup.offers_http2 else pycurl.CURL_HTTP_VERSION_1_1,
+            pycurl.PIPEWAIT: setup.offers_http2,
+            pycurl.VERBOSE: setup.is_traced,
+            pycurl.FRESH_CONNECT: setup.is_alone,
+            pycurl.FORBID_REUSE: setup.is_alone,
+        }
+        configure(handle, {**ALWAYS, **setup.route.options, **setup.signing, **own})
+        return handle
+
+    @staticmethod
+    def _abort(channel: _Channel, response: Response) -> None:
+        channel.remove(response.handle)
+        response.handle.close()
+
+    def _on_end(self, response: Response, setup: _Setup, channel: _Channel, code: int, text: str) -> None:
+        if code or not response.read_headers():
+            error: Exception | None = _failure(response, setup.route, code, text or "the connection was closed")
+        else:
+            if setup.offers_http2:
+                self.multiplexes[setup.route.origin] = response.is_http2
+            error = None if response.is_http2 else self._check_connection(response, setup, channel)
+        channel.remove(response.handle)
+        channel.used_at = time.monotonic()
+        self._spare.append((response.handle, setup))
+        response.end(error)
+
+    def _check_connection(self, response: Response, setup: _Setup, channel: _Channel) -> Exception | None:
+        """HTTP/1 has nothing but their order to match replies with requests. Hangs up where that is in doubt."""
+        origin, headers, handle = setup.route.origin, response.headers, response.handle
+        chunked = "transfer-encoding" in headers
+        surplus = b""
+        if not chunked and (count := response.bytes_read - response.received) > 0:
+            surplus = response.latest_read[-count:]
+        states_a_body = chunked or headers.get("content-length", "0") != "0"
+        unfit = response.status in (408, 429, 503) or (response.status in (204, 304) and states_a_body)
+        if unfit or not (surplus or origin.scheme == "https"):
+            descriptor = handle.getinfo(pycurl.ACTIVESOCKET)
+            if unfit or not channel.is_waiting_on(descriptor):  # else the next exchange has it already
+                surplus += _look_at(descriptor, hang_up=unfit)
+        surplus = surplus.removeprefix(b"\r\n")  # which some old servers add
+        if surplus.startswith(b"HTTP/"):
+            self._erratic.add(origin)
+            # Of two replies to one request, only the first on its connection is surely the right one.
+            return OutOfStep("the server sent a reply that was not asked for") if _is_on_kept(response) else None
+        if response.status == 408 and _is_on_kept(response):  # its farewell to an idle connection crossed our request
+            return Stale(f"408 {response.reason}")
+        if surplus and not chunked and setup.method != "HEAD":
+            return RemoteError(f"{origin} sent more bytes than its Content-Length states")
+        return None
+
+    def _tick_in(self, seconds: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._is_ticking = seconds <= TICK
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._tick)
+
+    def _tick(self) -> None:
+        now = time.monotonic()
+        for channel in list(self._channels):
+            for response, setup in channel.late(now):
+                self._time_out(response, setup, channel)
+            is_shared = channel is self._in_use.get(False)
+            lingers = scheduler.IDLE if is_shared else BULK_LINGERS if channel is self._in_use.get(True) else 0
+            if not channel.exchanges and now - channel.used_at >= lingers:
+                self._retire(channel)
+                self._channels.remove(channel)
+                channel.close()
+        if not self._channels:
+            return self.close()
+        shared = self._in_use.get(False)
+        if self._channels != [shared] or not shared or shared.exchanges or now - shared.used_at < BULK_LINGERS:
+            return self._tick_in(TICK)
+        while self._spare:
+            self._spare.pop()[0].close()
+        return self._tick_in(shared.used_at + scheduler.IDLE - now)
+
+    def _time_out(self, response: Response, setup: _Setup, channel: _Channel) -> None:
+        error: Exception = Late(timed_out(setup.route.timeout))
+        if not response.times_sent:
+            error = setup.route.unreachable(response.handle, pycurl.E_OPERATION_TIMEDOUT, "")
+        elif not response.lines and response.began_at - channel.used_at > scheduler.LONG_IDLE:
+            error = Stale(*error.args)
+        self._abort(channel, response)
+        self._retire(channel)  # libcurl would go on using a connection that has died in silence
+        response.end(error)
+
+    def _retire(self, channel: _Channel) -> None:
+        self._in_use = {bulk: other for bulk, other in self._in_use.items() if other is not channel}
 
 
-_NO_TIMEOUT = urllib3.Timeout(connect=None, read=None)
+def _failure(response: Response, route: Route, code: int, text: str) -> Exception:
+    if code in UNTRUSTED:
+        return Doubted(text)
+    if code in NO_CONNECTION or not response.times_sent:
+        return route.unreachable(response.handle, code, text)
+    text = without_queries(text)[:300]
+    if response.read_headers():
+        return Lost(f"the reply was cut short: {text}")
+    return Stale(text) if _is_on_kept(response) else Lost(text)
 
 
-def release(response: Response) -> None:
-    """A connection whose body was read to its end is back in the pool already. Any other is closed."""
-    response.close()
-    response.release_conn()
+def _is_on_kept(response: Response) -> bool:
+    return not response.handle.getinfo(pycurl.NUM_CONNECTS)
 
 
-def _cause(error: BaseException) -> str:
-    """urllib3 wraps the error that says something in others that name its own objects."""
-    while inner := next((arg for arg in error.args if isinstance(arg, BaseException)), None):
-        error = inner
-    return without_queries(reason(error))[:300]
+def _look_at(descriptor: int, *, hang_up: bool) -> bytes:
+    """The first bytes that wait on a socket of libcurl's."""
+    if descriptor < 0:
+        return b""
+    sock = socket.socket(socket.AF_INET, socket.SOCK_STREAM, 0, descriptor)
+    try:
+        with contextlib.suppress(OSError):
+            if not hang_up:
+                return sock.recv(7, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+            sock.shutdown(socket.SHUT_RDWR)
+        return b""
+    finally:
+        sock.detach()

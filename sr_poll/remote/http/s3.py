@@ -1,125 +1,156 @@
-"""S3. boto3 signs and finds keys; the requests go the way of all our HTTP, so that deadlines and pins hold."""
+"""S3. libcurl signs, and boto3 only finds the default keys."""
 
+import asyncio
 import contextlib
+import functools
 import logging
 import re
+import time
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote_to_bytes
 
+import pycurl
 from lxml import etree
 
+from sr_poll import backoff
 from sr_poll.config.endpoint import Endpoint
-from sr_poll.errors import LoginRefused, Missing, NoKeys, NotAListing, RemoteError, Unavailable, Unreachable
-from sr_poll.model import NOTHING, SECOND, Entry, Listing
+from sr_poll.errors import (
+    LoginRefused,
+    Missing,
+    NoKeys,
+    NotAListing,
+    RemoteError,
+    Unavailable,
+    Unreachable,
+)
+from sr_poll.model import NOTHING, SECOND, Entry, Listing, to_bytes
 from sr_poll.remote.deadline import Deadline
-from sr_poll.remote.http.browser import HEADERS, failure
-from sr_poll.remote.http.client import Response, WebAddress, WebOrigin
-from sr_poll.remote.http.connection import HttpConnection, facts_of
+from sr_poll.remote.failures import Busy, Lost
+from sr_poll.remote.http.access import HttpAccess, facts_of
+from sr_poll.remote.http.address import WebAddress, WebOrigin
+from sr_poll.remote.http.browser import failure
+from sr_poll.remote.http.loop import aside, within
+from sr_poll.remote.http.response import Response
+from sr_poll.remote.http.route import Options
 from sr_poll.remote.request import Request
-from sr_poll.remote.scheduler import Account
+from sr_poll.remote.scheduler import SHORT_WAIT, Account
 from sr_poll.remote.spool import Spool
 
 FITS_IN_A_HOST_NAME = re.compile(r"[a-z0-9][a-z0-9-]*")
 REGION = re.compile(r"[a-z0-9-]{1,40}")
 PAGE_KEYS = 1000
+PAGE_TRIES = 4
+KEYS_LAST = 60.0  # before boto3 is asked again; it renews them 15 minutes before they expire
 BAD_KEYS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken", "TokenRefreshRequired")
 
 logging.getLogger("botocore").setLevel(logging.WARNING)  # at debug level it logs session tokens
 
 
-class S3Connection(HttpConnection):
-    _keys: Any = None
+class Keys(NamedTuple):
+    access: str
+    secret: str
+    token: str | None
+
+
+class _Page(NamedTuple):
+    listing: Listing
+    keys: int  # the directory's own marker included
+    has_more: bool
+    next_query: str | None  # the part of a query that asks for the next page
+
+
+class S3Access(HttpAccess):
+    usual_connections = 128
+    offers_http2 = False  # Amazon has none, and every store is built for many connections
 
     def __init__(self, endpoint: Endpoint, account: Account, deadline: Deadline) -> None:
         super().__init__(endpoint, account, deadline)
-        self._parser = etree.XMLParser(resolve_entities=False)
         self._move_to(account.learned.get("region") or endpoint.s3_region or "us-east-1")
 
     @staticmethod
     def address(endpoint: Endpoint) -> tuple[str, int]:
         return bucket_address(endpoint, "us-east-1").origin[1:]
 
-    def open(self) -> None:
-        endpoint = self.endpoint
-        if endpoint.s3_access_key:
-            from botocore.credentials import Credentials
-
-            self._keys = Credentials(endpoint.s3_access_key, endpoint.s3_secret_key or "", endpoint.s3_session_token)
-        elif endpoint.s3_default_credentials:
-            self._keys = _default_keys()
-
     def locate(self, request: Request) -> WebAddress:
+        if {".", ".."} & set(request.path.split("/")):  # libcurl would resolve it, perhaps to another bucket
+            raise RemoteError(f"{request.path}: a key with a . or .. part cannot be read")
         return self._bucket._replace(path=self._bucket.path + quote(request.raw_path))
 
-    def ask(
+    async def ask(
         self, method: str, address: WebAddress, headers: Mapping[str, str] = NOTHING
     ) -> tuple[WebAddress, Response]:
-        response = self._send(method, address, headers)
+        address = address._replace(origin=self.origin)
+        response = await self._send(method, address, headers)
         region = response.headers.get("x-amz-bucket-region", "")
         if response.status >= 300 and region != self._region and REGION.fullmatch(region):
-            self.client.head_of(response)
-            self.thread.count_request()
+            await response.head()
+            await self.job.count_request()
             self._move_to(region)
             self.account.learned["region"] = region
             address = address._replace(origin=self.origin)
-            response = self._send(method, address, headers)
+            response = await self._send(method, address, headers)
         return address, response
 
-    def list(self, request: Request) -> Listing:
+    async def list(self, request: Request) -> Listing:
         prefix = _prefix(request)
         entries: list[Entry] = []
         unreadable: list[str] = []
-        token, keys, cut_short = None, 0, None
-        tokens: set[str] = set()
+        following, keys, cut_short = None, 0, None
+        asked: set[str] = set()
         with Spool(request) as limits:
             while True:
-                page = self._page(request, prefix, token)
-                limits.count(0, len(page))
-                keys += (count := _read_page(page, request, prefix, entries, unreadable))
-                if not _has_more(page, count):
+                page = await self._page_with_patience(request, prefix, following)
+                limits.count(0, page.keys)
+                keys += page.keys
+                entries += page.listing.entries
+                unreadable += page.listing.unreadable
+                if not page.has_more:
                     break
-                token = page.findtext("{*}NextContinuationToken")
-                if not token or token in tokens:
+                following = page.next_query
+                if not following or following in asked:
                     cut_short = "it has more keys, and gives no way to go on"
                     break
-                tokens.add(token)
-                self.thread.count_request()
+                asked.add(following)
+                await self.job.count_request()
         if cut_short and not entries:
             raise NotAListing(f"the listing of {request.path} is cut short: {cut_short}")
-        if cut_short:  # its pages may have repeated
+        if cut_short or (following or "").startswith("marker="):  # its pages may overlap
             return Listing([*{entry[:2]: entry for entry in entries}.values()], unreadable, cut_short)
         if prefix and not keys:
             raise NoKeys(f"{request.path}: no key begins with this")
         return Listing(entries, unreadable)
 
-    def stat(self, request: Request) -> Entry:
+    async def stat(self, request: Request) -> Entry:
         if prefix := _prefix(request):
             with contextlib.suppress(Missing):
                 if not request.path.endswith("/"):
-                    return self.mtime(request)
-            self.thread.count_request()
-        page = self._page(request, prefix, None, most=1)
-        is_empty = page.find("{*}Contents") is None and page.find("{*}CommonPrefixes") is None
-        if prefix and is_empty and not _has_more(page, 0):  # deleted keys can fill a page
+                    return await self.mtime(request)
+            await self.job.count_request()
+        page = await self._page(request, prefix, None, most=1)
+        if prefix and not page.keys and not page.has_more:  # deleted keys can fill a page
             raise Missing(f"{request.path}: no such key")
         return Entry(request.name, "dir")
 
-    def mtime(self, request: Request) -> Entry:
-        return facts_of(request.name, self._expect_success("HEAD", request))
+    async def mtime(self, request: Request) -> Entry:
+        return facts_of(request.name, await self._expect_success("HEAD", request))
 
-    def remove(self, request: Request) -> None:
-        self._expect_success("DELETE", request)
+    async def real_path(self, request: Request) -> str:
+        await self.stat(request)
+        return "/" + request.path.strip("/")
 
-    def fetch(self, request: Request) -> Entry:
+    async def remove(self, request: Request) -> None:
+        await self._expect_success("DELETE", request)
+
+    async def fetch(self, request: Request) -> Entry:
         self._require_key(request)
-        return super().fetch(request)
+        return await super().fetch(request)
 
-    def failure(self, address: WebAddress, response: Response) -> Exception:
+    async def failure(self, address: WebAddress, response: Response) -> Exception:
         code = message = ""
         with contextlib.suppress(etree.XMLSyntaxError):
-            root = etree.fromstring(self.client.head_of(response), self._parser)
+            root = _parse(await response.head())
             code, message = root.findtext("{*}Code") or "", root.findtext("{*}Message") or ""
         error = failure(address, response, f"{code} {message}".strip()[:300])
         if response.status == 403 and self.endpoint.withheld:
@@ -132,7 +163,7 @@ class S3Connection(HttpConnection):
         return Unavailable(str(error)) if is_outage and not isinstance(error, Unreachable) else error
 
     def check_is_the_file(self, asked: WebAddress, reached: WebAddress, response: Response) -> None:
-        if response.headers.get("ETag") == '""' and response.headers.get("Content-Length") == "0":  # SeaweedFS
+        if response.headers.get("etag") == '""' and response.headers.get("content-length") == "0":  # SeaweedFS
             raise RemoteError(f"{asked} is a directory")
 
     def is_provable(self, facts: Entry, response: Response) -> bool:
@@ -146,37 +177,62 @@ class S3Connection(HttpConnection):
         self._bucket = bucket_address(self.endpoint, region)
         self.origin = self._bucket.origin
 
-    def _send(self, method: str, address: WebAddress, headers: Mapping[str, str]) -> Response:
-        signature = _signature(self._keys, self._region, method, address) if self._keys else {}
-        return self.client.send(method, address, self.endpoint, {**HEADERS, **headers, **signature})
+    async def _send(self, method: str, address: WebAddress, headers: Mapping[str, str]) -> Response:
+        if not (keys := await self._keys()):
+            return await self.job.send(method, address, self.endpoint, headers)
+        if keys.token:
+            headers = {**headers, "x-amz-security-token": keys.token}
+        if self.endpoint.s3_requester_pays:
+            headers = {**headers, "x-amz-request-payer": "requester"}
+        return await self.job.send(method, address, self.endpoint, headers, _signing(keys, self._region))
+
+    async def _keys(self) -> Keys | None:
+        endpoint, learned = self.endpoint, self.account.learned
+        if endpoint.s3_access_key:
+            return Keys(endpoint.s3_access_key, endpoint.s3_secret_key or "", endpoint.s3_session_token)
+        if not endpoint.s3_default_credentials:
+            return None
+        until, read_for, finding = learned.get("keys", (0.0, None, None))
+        if read_for is not endpoint or time.monotonic() > until:
+            # After trouble, `endpoint` has been read anew, and so is ~/.aws.
+            finding = aside(_default_keys, learned, read_for is not endpoint)
+            learned["keys"] = time.monotonic() + KEYS_LAST, endpoint, finding
+        keys: Keys = await within(self.deadline.seconds, finding, "finding the default AWS credentials")
+        return keys
 
     @staticmethod
     def _require_key(request: Request) -> None:
         if not _prefix(request):  # the same request would read or delete the bucket itself
             raise RemoteError(f"{request.path} is a directory")
 
-    def _expect_success(self, method: str, request: Request) -> Response:
+    async def _expect_success(self, method: str, request: Request) -> Response:
         self._require_key(request)
-        address, response = self.ask(method, self.locate(request))
+        address, response = await self.ask(method, self.locate(request))
         if response.status >= 300:
-            raise self.failure(address, response)
-        self.client.head_of(response)
+            raise await self.failure(address, response)
+        await response.head()
         return response
 
-    def _page(self, request: Request, prefix: bytes, token: str | None, most: int = PAGE_KEYS) -> etree._Element:
-        query = f"delimiter=%2F&encoding-type=url&list-type=2&max-keys={most}&prefix={quote(prefix, safe='')}"
-        if token:
-            query = f"continuation-token={quote(token, safe='')}&{query}"
-        address, response = self.ask("GET", WebAddress(self.origin, self._bucket.path or "/", query))
+    async def _page_with_patience(self, request: Request, prefix: bytes, following: str | None) -> _Page:
+        """A failure would throw away the pages before. Of the first, the host deals with all but a store's hiccup."""
+        for failures in range(1, PAGE_TRIES if following else 2):
+            try:
+                return await self._page(request, prefix, following)
+            except (Unavailable, Busy, Lost) as error:
+                wait = getattr(error, "retry_after", None) or backoff.RECONNECT.delay(failures)
+                if wait > SHORT_WAIT or not (following or isinstance(error, Unavailable)):
+                    raise
+            await asyncio.sleep(wait)
+            await self.job.count_request()
+        return await self._page(request, prefix, following)
+
+    async def _page(self, request: Request, prefix: bytes, following: str | None, most: int = PAGE_KEYS) -> _Page:
+        query = f"delimiter=%2F&encoding-type=url&max-keys={most}&prefix={quote(prefix, safe='')}"
+        query += f"&{following or 'list-type=2'}"
+        address, response = await self.ask("GET", WebAddress(self.origin, self._bucket.path or "/", query))
         if response.status != 200:
-            raise self.failure(address, response)
-        try:
-            page = etree.fromstring(self.read_body(request, response), self._parser)
-        except etree.XMLSyntaxError as error:
-            raise NotAListing(f"{address} did not answer with a listing: {error}") from error
-        if not page.tag.endswith("ListBucketResult"):
-            raise NotAListing(f"{address} did not answer with a listing")
-        return page
+            raise await self.failure(address, response)
+        return await aside(_read_page, await self.read_body(request, response), address, request, prefix)
 
 
 def bucket_address(endpoint: Endpoint, region: str) -> WebAddress:
@@ -196,16 +252,20 @@ def _prefix(request: Request) -> bytes:
     return inner + b"/" if inner else b""
 
 
-def _has_more(page: etree._Element, keys: int) -> bool:
-    if said := (page.findtext("{*}IsTruncated") or "").strip().lower():
-        return said != "false"
-    return keys >= PAGE_KEYS or bool(page.findtext("{*}NextContinuationToken"))
+def _parse(body: bytes) -> etree._Element:
+    return etree.fromstring(body, etree.XMLParser(resolve_entities=False))
 
 
-def _read_page(
-    page: etree._Element, request: Request, prefix: bytes, entries: list[Entry], unreadable: list[str]
-) -> int:
-    """Returns the number of keys, the directory's own marker included."""
+def _read_page(body: bytes, address: WebAddress, request: Request, prefix: bytes) -> _Page:
+    try:
+        page = _parse(body)
+    except etree.XMLSyntaxError as error:
+        raise NotAListing(f"{address} did not answer with a listing: {error}") from error
+    if not page.tag.endswith("ListBucketResult"):
+        raise NotAListing(f"{address} did not answer with a listing")
+    entries: list[Entry] = []
+    unreadable: list[str] = []
+    last = b""
     escaped = page.findtext("{*}EncodingType") == "url"
     space = page.tag.removesuffix("ListBucketResult")
     key_tag, prefix_tag, size_tag, time_tag, etag_tag = (
@@ -215,7 +275,8 @@ def _read_page(
     for item in items:
         fields = {field.tag: field.text or "" for field in item}
         text = fields.get(key_tag) or fields.get(prefix_tag, "")
-        key = unquote_to_bytes(text.replace("+", " ")) if escaped else text.encode()
+        key = _key(text, escaped)
+        last = max(last, key)
         name = request.decode(key[len(prefix) :].removesuffix(b"/"))
         if key == prefix:
             continue
@@ -230,30 +291,42 @@ def _read_page(
             entries.append(Entry(name, "file", int(fields[size_tag]), True, mtime, SECOND, None, tag))
         except (KeyError, ValueError):
             unreadable.append(request.decode(key))
-    return len(items)
+    token, said = page.findtext("{*}NextContinuationToken"), (page.findtext("{*}IsTruncated") or "").strip().lower()
+    has_more = said != "false" if said else len(items) >= PAGE_KEYS or bool(token)
+    # A store that knows only the first form of listing ignores `list-type`, and goes on after a key.
+    marker = _key(page.findtext("{*}NextMarker") or "", escaped) or last
+    following = f"marker={quote(marker, safe='')}" if marker else None
+    if token:
+        following = f"list-type=2&continuation-token={quote(token, safe='')}"
+    return _Page(Listing(entries, unreadable), len(items), has_more, following)
 
 
-def _default_keys() -> Any:
-    import boto3
-    from botocore.exceptions import BotoCoreError, ClientError
+def _key(text: str, escaped: bool) -> bytes:
+    return unquote_to_bytes(text.replace("+", " ")) if escaped else text.encode()
 
+
+def _default_keys(learned: dict[str, Any], afresh: bool) -> Keys:
+    """Blocks."""
     try:
-        keys = boto3.Session().get_credentials()
+        import boto3
+        from botocore.exceptions import BotoCoreError, ClientError
+    except ImportError:
+        raise Unreachable("s3_default_credentials needs boto3. In the checkout, run: pip install '.[s3]'") from None
+    try:
+        if afresh or not learned.get("provider"):
+            learned["provider"] = boto3.Session().get_credentials()
+        if learned["provider"]:
+            return Keys(*learned["provider"].get_frozen_credentials()[:3])
     except (BotoCoreError, ClientError) as error:
         raise LoginRefused(f"the default AWS credentials cannot be had: {error}") from error
-    if not keys:
-        raise LoginRefused("s3_default_credentials is set, but the environment, ~/.aws and the instance give no keys")
-    return keys
+    raise LoginRefused("s3_default_credentials is set, but the environment, ~/.aws and the instance give no keys")
 
 
-def _signature(keys: Any, region: str, method: str, address: WebAddress) -> dict[str, str]:
-    from botocore.auth import S3SigV4Auth
-    from botocore.awsrequest import AWSRequest
-    from botocore.exceptions import BotoCoreError, ClientError
-
-    request = AWSRequest(method, address.url)
-    try:
-        S3SigV4Auth(keys.get_frozen_credentials(), "s3", region).add_auth(request)
-    except (BotoCoreError, ClientError) as error:
-        raise LoginRefused(f"the AWS credentials cannot be renewed: {error}") from error
-    return dict(request.headers)
+@functools.lru_cache(maxsize=64)
+def _signing(keys: Keys, region: str) -> Options:
+    return {
+        pycurl.PATH_AS_IS: 0,  # or it will not sign
+        pycurl.AWS_SIGV4: to_bytes(f"aws:amz:{region}:s3"),
+        pycurl.USERNAME: to_bytes(keys.access),
+        pycurl.PASSWORD: to_bytes(keys.secret),
+    }

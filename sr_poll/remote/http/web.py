@@ -11,12 +11,14 @@ from sr_poll.errors import Error, NotAListing, RemoteError
 from sr_poll.model import NOTHING, Entry, Listing, Page, to_bytes
 from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.failures import RequestOnlyError, without_queries
+from sr_poll.remote.http.access import HttpAccess, facts_of
+from sr_poll.remote.http.address import WebAddress, WebOrigin
 from sr_poll.remote.http.browser import URL_CHARACTERS, Browser
-from sr_poll.remote.http.client import Response, WebAddress, WebOrigin, release
-from sr_poll.remote.http.connection import HttpConnection, facts_of
+from sr_poll.remote.http.loop import aside
+from sr_poll.remote.http.response import Response
 from sr_poll.remote.lending import login_words
 from sr_poll.remote.request import Request
-from sr_poll.remote.scheduler import Account, ConnectionThread
+from sr_poll.remote.scheduler import Account
 
 PACKED = {"Accept-Encoding": "gzip"}
 THE_FILE = (200, 203, 206)  # a 202 or a 204 tells nothing about it
@@ -27,9 +29,7 @@ SCRIPT = re.compile(
 )
 
 
-class WebConnection(HttpConnection):
-    _browser: Browser
-
+class WebAccess(HttpAccess):
     def __init__(self, endpoint: Endpoint, account: Account, deadline: Deadline) -> None:
         super().__init__(endpoint, account, deadline)
         self.origin = WebOrigin.of(endpoint.scheme, endpoint.host, endpoint.port)
@@ -38,58 +38,48 @@ class WebConnection(HttpConnection):
     def address(endpoint: Endpoint) -> tuple[str, int]:
         return WebOrigin.of(endpoint.scheme, endpoint.host, endpoint.port)[1:]
 
-    def serve(self, thread: ConnectionThread) -> None:
-        self._browser = Browser(self.endpoint, self.account, self.client, thread)
-        super().serve(thread)
-
     def locate(self, request: Request) -> WebAddress:
         query = request.query and quote(to_bytes(request.query), URL_CHARACTERS.replace("#", ""))
         return WebAddress(self.origin, quote(request.raw_path), query)
 
-    def ask(
+    async def ask(
         self, method: str, address: WebAddress, headers: Mapping[str, str] = NOTHING
     ) -> tuple[WebAddress, Response]:
-        return self._browser.open(method, address, headers)
+        return await Browser(self.origin, self.job).open(method, address, headers)
 
-    def list(self, request: Request) -> Listing:
-        page = self._page(request)
-        self.deadline.stop()
-        settings = request.settings
-        try:
-            if request.read_page:
-                return request.read_page(page)
-            return listing.parse_page(page, time.time(), timezone=settings.timezone, encoding=settings.encoding)
-        except Error as error:
-            error.args = (without_queries(str(error)),)
-            raise RequestOnlyError(error) from error
-        except Exception as error:
-            if not request.read_page:
-                raise
-            raise RequestOnlyError(error) from error
+    async def list(self, request: Request) -> Listing:
+        page = await self._page(request)
+        self.job.host.free_slot(self.job)
+        return await aside(_read_page, request, page)
 
-    def stat(self, request: Request) -> Entry:
+    async def stat(self, request: Request) -> Entry:
         asked = self.locate(request)
-        reached, response = self._look(asked)
+        reached, response = await self._look(asked)
         if _is_directory(asked, reached):
             return Entry(request.name, "dir")
         self.check_is_the_file(asked, reached, response)
         return facts_of(request.name, response)
 
-    def real_path(self, request: Request) -> str:
+    async def mtime(self, request: Request) -> Entry:
+        return await self.stat(request)
+
+    async def real_path(self, request: Request) -> str:
         asked = _with_slash(self.locate(request))
-        reached, _ = self._look(asked)
+        reached, _ = await self._look(asked)
         moved = reached.origin.host == asked.origin.host and reached.path.endswith("/")
         return request.decode(unquote_to_bytes((reached if moved else asked).path)).rstrip("/") or "/"
 
-    def remove(self, request: Request) -> None:
-        reached, response = self.ask("DELETE", self.locate(request))
+    async def remove(self, request: Request) -> None:
+        reached, response = await self.ask("DELETE", self.locate(request))
         if response.status >= 300:
-            raise self.failure(reached, response)
-        self.client.head_of(response)
+            raise await self.failure(reached, response)
+        await response.head()
 
-    def failure(self, address: WebAddress, response: Response) -> Exception:
-        error = super().failure(address, response)
-        if response.status in LOGIN_WANTED and (advice := self._browser.withheld(address.origin)):
+    async def failure(self, address: WebAddress, response: Response) -> Exception:
+        error = await super().failure(address, response)
+        if response.status in LOGIN_WANTED and (
+            advice := await Browser(self.origin, self.job).withheld(address.origin)
+        ):
             return RemoteError(f"{error}. {advice}")
         return error
 
@@ -98,56 +88,72 @@ class WebConnection(HttpConnection):
             return
         if _is_directory(asked, reached):
             raise RemoteError(f"{asked} is a directory")
-        is_page = "html" in response.headers.get("Content-Type", "") and "Content-Disposition" not in response.headers
+        is_page = "html" in response.headers.get("content-type", "") and "content-disposition" not in response.headers
         wanted_a_page = asked.path.lower().endswith((".html", ".htm")) and not _asks_for_login(asked, reached)
         if is_page and not wanted_a_page and _last_name(asked) != _last_name(reached):
             raise RemoteError(f"{asked} redirects to the web page {reached}, perhaps to log in")
 
-    def _page(self, request: Request) -> Page:
+    async def _page(self, request: Request) -> Page:
         asked = page = written = self.locate(request)
         if not (written.query and SCRIPT.search(written.path)):
             asked = _with_slash(written)
             page = asked._replace(path=asked.path + quote(request.settings.index_page or ""))
-        reached, response = self.ask("GET", page, PACKED)
+        reached, response = await self.ask("GET", page, PACKED)
         if response.status == 404 and written.query and asked != written:  # a script after all, as in /browse?dir=x
-            self.client.head_of(response)
-            self.thread.count_request()
+            await response.head()
+            await self.job.count_request()
             asked = written
-            reached, response = self.ask("GET", asked, PACKED)
+            reached, response = await self.ask("GET", asked, PACKED)
         failed = response.status not in (200, 203)
         if _asks_for_login(asked, reached) or not (failed or _is_same_listing(asked, reached)):
-            release(response)
+            response.close()
             raise NotAListing(f"{asked} redirects to {reached}, which is not that directory: perhaps a login page")
         if failed:
-            raise self.failure(reached, response)
+            raise await self.failure(reached, response)
         folder = None if reached.path in (page.path, asked.path) else request.decode(unquote_to_bytes(asked.path))
-        return Page(reached.url, response.headers.get("Content-Type", ""), self.read_body(request, response), folder)
+        body = await self.read_body(request, response)
+        return Page(reached.url, response.headers.get("content-type", ""), body, folder)
 
-    def _look(self, asked: WebAddress) -> tuple[WebAddress, Response]:
+    async def _look(self, asked: WebAddress) -> tuple[WebAddress, Response]:
         """The headers of a successful reply."""
         learned = self.account.learned
         if not learned.get("refuses_head"):
-            reached, response = self.ask("HEAD", asked)
+            reached, response = await self.ask("HEAD", asked)
             if response.status in HEAD_REFUSED:
-                self.client.head_of(response)
-                self.thread.count_request()
+                await response.head()
+                await self.job.count_request()
                 if response.status in (405, 501):
                     learned["refuses_head"] = True
             elif response.status not in THE_FILE:
-                raise self.failure(reached, response)
+                raise await self.failure(reached, response)
             else:
-                self.client.head_of(response)
+                await response.head()
                 return reached, response
-        reached, response = self.ask("GET", asked, {"Range": "bytes=0-0"})
+        reached, response = await self.ask("GET", asked, {"Range": "bytes=0-0"})
         if response.status == 416:  # an empty file has no first byte
-            self.client.head_of(response)
-            self.thread.count_request()
-            reached, response = self.ask("GET", asked)
+            await response.head()
+            await self.job.count_request()
+            reached, response = await self.ask("GET", asked)
         # A directory whose index is closed to us is a directory all the same.
         if response.status not in THE_FILE and not (response.status == 403 and reached.path == asked.path + "/"):
-            raise self.failure(reached, response)
-        self.client.head_of(response, 2)
+            raise await self.failure(reached, response)
+        await response.head(2)
         return reached, response
+
+
+def _read_page(request: Request, page: Page) -> Listing:
+    settings = request.settings
+    try:
+        if request.read_page:
+            return request.read_page(page)
+        return listing.parse_page(page, time.time(), timezone=settings.timezone, encoding=settings.encoding)
+    except Error as error:
+        error.args = (without_queries(str(error)),)
+        raise RequestOnlyError(error) from error
+    except Exception as error:
+        if not request.read_page:
+            raise
+        raise RequestOnlyError(error) from error
 
 
 def _with_slash(address: WebAddress) -> WebAddress:

@@ -45,7 +45,7 @@ class Partial:
         self.began: float | None = None
         self._hashes = {method: hashlib.new(method) for method in methods}
         self._stamp: str | None = None
-        self._flushed, self._checkpoint_at = 0, 0.0
+        self._flushed, self._unflushed_ahead, self._checkpoint_at = 0, 0, 0.0
         while True:
             self.descriptor, writable = _open(path)
             try:
@@ -80,15 +80,18 @@ class Partial:
     def write(self, data: bytes | memoryview) -> None:
         for each in self._hashes.values():
             each.update(data)
-        rest = memoryview(data)
-        while rest:
-            written = os.pwrite(self.descriptor, rest, self.size)
-            rest = rest[written:]
-            self._on_disk = self.size = self.size + written
-        if self.size - self._flushed >= WRITE_BEHIND:
+        self._put(self.size, data)
+        self._grow_to(self.size + len(data))
+
+    def write_ahead(self, offset: int, data: bytes) -> None:
+        self._put(offset, data)
+        self._unflushed_ahead += len(data)
+        if self._unflushed_ahead >= WRITE_BEHIND:
             self.start_flush()
-        if self.size >= WORTH_KEEPING and time.monotonic() >= self._checkpoint_at:
-            self._checkpoint()
+
+    def catch_up(self, length: int) -> None:
+        self._hash(self.size, length)
+        self._grow_to(length)
 
     def adopt(self) -> None:
         """Take the file as a plugin left it, which may be another one under the same name."""
@@ -108,7 +111,7 @@ class Partial:
         """Have the disk start on it now, so that the sync has little left to wait for."""
         if hasattr(os, "posix_fadvise"):
             os.posix_fadvise(self.descriptor, self._flushed, 0, os.POSIX_FADV_DONTNEED)
-        self._flushed = self.size
+        self._flushed, self._unflushed_ahead = self.size, 0
 
     def close(self) -> None:
         """After the rename."""
@@ -133,10 +136,27 @@ class Partial:
     def _take_in(self, length: int) -> None:
         self._on_disk = self.size = self._flushed = length
         self._hashes = {method: hashlib.new(method) for method in self._methods}
-        for start in range(0, length if self._hashes else 0, WRITE_BEHIND):
-            block = os.pread(self.descriptor, WRITE_BEHIND, start)
+        self._hash(0, length)
+
+    def _hash(self, start: int, end: int) -> None:
+        for offset in range(start, end if self._hashes else 0, WRITE_BEHIND):
+            block = os.pread(self.descriptor, min(WRITE_BEHIND, end - offset), offset)
             for each in self._hashes.values():
                 each.update(block)
+
+    def _put(self, offset: int, data: bytes | memoryview) -> None:
+        rest = memoryview(data)
+        while rest:
+            written = os.pwrite(self.descriptor, rest, offset)
+            rest, offset = rest[written:], offset + written
+            self._on_disk = max(self._on_disk, offset)
+
+    def _grow_to(self, size: int) -> None:
+        self.size = size
+        if size - self._flushed >= WRITE_BEHIND:
+            self.start_flush()
+        if size >= WORTH_KEEPING and time.monotonic() >= self._checkpoint_at:
+            self._checkpoint()
 
     def _checkpoint(self) -> None:
         """Only what has been synced may be continued from: after a power cut the rest may be anything."""
