@@ -61,18 +61,16 @@ def add_failed(name, count):
 
 @pytest.mark.parametrize("source", ["sftp", "ftp"], indirect=True)
 def test_a_download_that_waits_can_be_tried_now(source, amqp, tmp_path, page, running):  # noqa: F811
-    def write(content):
-        for name in "abcd":
-            os.utime(put(source.root, name, content), (1e9, 1e9))
-
-    write(b"whole")
+    files = [put(source.root, name) for name in "abcd"]
     fetch = subscriber(source, amqp, tmp_path / "in", "accept .*")
     poller(source, amqp, "accept .*").run("once")
-    write(b"cut")
+    for file in files:
+        file.rename(f"{file}.away")
     fetch.run("once", expect=1)
     with Database(places.state_file("subscribe", "fetch")) as database:
         database.execute("UPDATE job SET not_before = ?", time.time() + HOUR)  # as after many tries
-    write(b"whole")
+    for file in files:
+        os.rename(f"{file}.away", file)
     ids = {job["file"][-1]: job["id"] for job in fetch.json("jobs", "--status", "pending")}
     running(fetch.foreground())
 
