@@ -174,7 +174,7 @@ class Settings:
     discard: bool = _setting("off", v.boolean, CONSUMERS, "Remove the local copy after the download.", "d delete_destination download_and_discard")
     delete: bool = _setting("off", v.boolean, CONSUMERS, "Remove the remote file once it is stored here and its writer has finished.", "delete_source")
     delete_after: float = _setting("5m", v.duration, CONSUMERS, "How long the remote file must stay as it was downloaded before `delete` removes it, unless its `done_file` showed it whole.")
-    accept_size_wrong: bool = _setting("off", v.boolean, CONSUMERS, "Store a download that does not fit the announced size or time, or is a web page under another kind of name.")
+    accept_size_wrong: bool = _setting("off", v.boolean, CONSUMERS, "Store a download that does not fit the announced size or time, or is a web page under another kind of name.", for_sites=True)
     preserve_time: bool = _setting("on", v.boolean, CONSUMERS, "Give a file its announced times.", "pt timeCopy")
     preserve_mode: bool = _setting("on", v.boolean, CONSUMERS, "Give a file its announced mode.", "pm permCopy")
     chmod_otherwise: int = _setting("0", v.mode, CONSUMERS, "The mode of a file that is given none by `chmod` or its announcement. It is what `permDefault` means in sr3.")

@@ -63,9 +63,10 @@ class Download:
         """The result, given what the server says now that the last byte is here.
 
         With `may_be_longer`, more bytes than stated are the file if its facts have held still: the size is out of date.
+        So are fewer, with `accept_size_wrong`.
         """
         self._carrier.deadline.check()
-        understated = may_be_longer and after and (after.size, after.mtime) != (None, None)
+        held_still = may_be_longer and after and (after.size, after.mtime) != (None, None)
         before = self._facts
         after = after or before
         for fact in ("size", "mtime", "tag"):
@@ -73,8 +74,10 @@ class Download:
             if old != new and old is not None and new is not None:
                 raise self._changed(f"its {fact} went from {old} to {new}")
         stated = after.size if before.size is None else before.size
-        if stated is not None and stated != self.position and not (understated and stated < self.position):
-            raise self._changed(f"{self.position} bytes came, and the server stated {stated}")
+        may_differ = held_still and (self.position > (stated or 0) or self._request.settings.accept_size_wrong)
+        if stated not in (None, self.position) and not may_differ:
+            advice = "; `accept_size_wrong on` would store it" if held_still else ""
+            raise self._changed(f"{self.position} bytes came, and the server stated {stated}{advice}")
         dated = after if before.mtime is None else before
         return before._replace(size=self.position, size_exact=True, mtime=dated.mtime, precision=dated.precision)
 

@@ -417,7 +417,7 @@ def test_no_such_file_in_a_directory_that_was_entered_means_empty(connect, featu
         pytest.param(lambda: Vsftpd(extra="cmds_denied=CWD"), id="vsftpd"),
     ],
 )
-def test_a_server_that_lets_us_enter_no_directory(connect, writes, make):
+def test_a_server_that_lets_us_enter_no_directory(connect, make):
     with make() as server:
         write_credentials(server.credentials_line)
         for name in ("with blank", "empty", "w*"):
@@ -429,7 +429,6 @@ def test_a_server_that_lets_us_enter_no_directory(connect, writes, make):
             assert names(site, f"{root}/empty", keep_lines=keep_lines) == []
             for path in ("absent", "absent/deeper", "with blank/a"):
                 assert isinstance(site.list(f"{root}/{path}", keep_lines=keep_lines).exception(), Missing)
-        assert writes.count("CWD") == 2
         assert type(site.list(f"{root}/w*").exception()) is RemoteError
         assert site.stat(f"{root}/empty").result().kind == "dir"
         assert fetched(site, f"{root}/with blank/a") == b"data"
@@ -456,3 +455,9 @@ def test_a_silent_control_connection_is_kept_alive_within_a_minute(connect, monk
         connect(server).home().result()
         assert sockets[0].getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
         assert all(sockets[0].getsockopt(socket.IPPROTO_TCP, n) < 60 for n in (KEEPALIVE_IDLE, socket.TCP_KEEPINTVL))
+
+
+def test_accept_size_wrong_lets_in_a_file_whose_size_is_overstated(connect):
+    with Ftp(RETR=lambda session, _: session.send(b"data"), SIZE="213 9") as server:
+        assert "accept_size_wrong" in str(connect(server).fetch("/a", Memory()).exception())
+        assert fetched(connect(server, accept_size_wrong=True), "/a") == b"data"

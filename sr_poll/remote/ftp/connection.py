@@ -230,8 +230,6 @@ class FtpConnection(OneAtATime):
 
     def _list(self, request: Request, path: bytes) -> Listing:
         """It is entered if we may, since LIST expands wildcards in a path, and may list a missing one as empty."""
-        if self._learned.get("cwd") is False and not WILDCARD.search(path):
-            return self._list_by_name(request, path)
         if not (refusal := self._enter(path)):
             return self._listing(request, path, b"")
         may_name_it = refusal.code[0] == "5" and not WILDCARD.search(path)
