@@ -158,7 +158,8 @@ class Session(ABC):
 
 def tls_context(endpoint: Endpoint, settings: Settings) -> ssl.SSLContext:
     try:
-        return client_context(settings.ca_file, endpoint.client_cert, endpoint.client_key, endpoint.passphrase)
+        files = (settings.ca_file, endpoint.client_cert, endpoint.client_key)
+        return client_context(*files, endpoint.passphrase, legacy=endpoint.legacy_crypto)
     except Unreachable as error:
         raise BrokerError(f"{endpoint.origin}: {error}") from error
 

@@ -28,6 +28,7 @@ _SWITCHES = {
     "ssl": ("tls", True),
     "prot_p": ("tls", True),
     "implicit_ftps": ("implicit_ftps", True),
+    "legacy_crypto": ("legacy_crypto", True),
     "s3_default_credentials": ("s3_default_credentials", True),
     "s3_requester_pays": ("s3_requester_pays", True),
 }

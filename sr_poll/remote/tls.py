@@ -1,16 +1,22 @@
 """Checking a server's certificate, against the authorities or against its pin."""
 
 import functools
+import re
 import ssl
 from collections.abc import Callable
 from typing import NamedTuple
 
 from sr_poll.config.endpoint import Endpoint
+from sr_poll.errors import Unreachable
 from sr_poll.remote.failures import Unpinned
 from sr_poll.remote.pins import file_stamps, fingerprint, pin_name, read_pin, write_pin
-from sr_poll.system.tls import client_context
+from sr_poll.system.tls import LEGACY_ADVICE, client_context
 
 CHANGED = "it is NOT the one that was pinned"
+TOO_OLD = re.compile(  # in the words of OpenSSL
+    "handshake failure|protocol version|unsupported protocol|insufficient security|dh key too small|unsafe legacy"
+    "|wrong signature type|legacy sigalg"
+)
 
 
 class Tls(NamedTuple):
@@ -40,8 +46,13 @@ def secure(endpoint: Endpoint, port: int, ca_file: str | None, connect: Callable
 
     def attempt(pin: str | None, doubt: str = CHANGED) -> str:
         files = (ca_file, endpoint.client_cert, endpoint.client_key)
-        context = _context(pin is None, *files, endpoint.passphrase, (endpoint.scheme, file_stamps(*files)))
-        return connect(Tls(context, endpoint.origin, name, pin, doubt))
+        context = _context(pin is None, endpoint.legacy_crypto, *files, endpoint.passphrase, file_stamps(*files))
+        try:
+            return connect(Tls(context, endpoint.origin, name, pin, doubt))
+        except ssl.SSLError as error:
+            if endpoint.legacy_crypto or not TOO_OLD.search(str(error)):
+                raise
+            raise Unreachable(f"{endpoint.origin} shares no TLS with us: {error}. {LEGACY_ADVICE}") from error
 
     if (pin := read_pin(name)) is not None:
         try:
@@ -60,7 +71,12 @@ def secure(endpoint: Endpoint, port: int, ca_file: str | None, connect: Callable
 
 @functools.lru_cache(maxsize=32)
 def _context(
-    verify: bool, ca_file: str | None, cert: str | None, key: str | None, passphrase: str | None, _use: object
+    verify: bool,
+    legacy: bool,
+    ca_file: str | None,
+    cert: str | None,
+    key: str | None,
+    passphrase: str | None,
+    _stamps: object,
 ) -> ssl.SSLContext:
-    """Not shared between schemes: urllib3 marks a context as being for HTTP, which some FTP servers refuse."""
-    return client_context(ca_file, cert, key, passphrase, verify=verify)
+    return client_context(ca_file, cert, key, passphrase, verify=verify, legacy=legacy)

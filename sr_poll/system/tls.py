@@ -5,6 +5,10 @@ import ssl
 
 from sr_poll.errors import Unreachable
 
+LEGACY_CIPHERS = "DEFAULT:@SECLEVEL=0"  # with RSA key exchange, SHA-1 and short keys, but none that is anonymous
+LEGACY_ADVICE = "If the server is old and cannot be updated, add legacy_crypto to its line in credentials.conf"
+_LEGACY_SERVER_CONNECT = 0x4  # to one without secure renegotiation. Python names it from 3.12
+
 
 def client_context(
     ca_file: str | None,
@@ -14,6 +18,7 @@ def client_context(
     *,
     verify: bool = True,
     system: bool = True,
+    legacy: bool = False,
 ) -> ssl.SSLContext:
     """Trusts the system's authorities and those of `ca_file`. Without `verify`, the caller must check a pin.
 
@@ -21,6 +26,10 @@ def client_context(
     """
     # Not create_default_context, whose rules change with Python's version: 3.13 refuses many private authorities.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if legacy:
+        context.minimum_version = ssl.TLSVersion.MINIMUM_SUPPORTED
+        context.set_ciphers(LEGACY_CIPHERS)
+        context.options |= _LEGACY_SERVER_CONNECT
     loading = [ca_file]
     try:
         if verify:

@@ -150,3 +150,19 @@ def test_a_small_download_takes_two_round_trips(source, connect, monkeypatch, si
 
 def test_a_gateway_that_has_lost_its_store(odd):
     assert type(odd().fetch("/away", Memory()).exception()) is Unavailable
+
+
+def test_a_server_that_stalls_on_many_reads_is_asked_for_fewer(odd):
+    site = odd("16-reads", timeout=3, max_connections=1)
+    assert any("timed out" in str(future.exception()) for future in [site.fetch("/a", Memory()) for _ in range(8)])
+    sinks = [Memory() for _ in range(8)]
+    assert all(future.result() for future in [site.fetch("/a", sink) for sink in sinks])
+    assert all(sink.data == odd_sftp.CONTENT for sink in sinks)
+
+
+def test_accept_size_wrong_lets_in_a_file_whose_size_is_overstated(odd):
+    site, whole = odd(accept_size_wrong=True), len(odd_sftp.CONTENT)
+    for stated in (0, whole + 1, 10 * whole, 2**62):
+        assert site.fetch(f"/says/{stated}", sink := Memory()).result().size == whole
+        assert sink.data == odd_sftp.CONTENT
+    assert isinstance(site.fetch("/growing", Memory()).exception(), ChangedMeanwhile)

@@ -9,12 +9,12 @@ import pytest
 
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.settings import Settings
-from sr_poll.errors import LoginRefused, Unreachable, Untrusted
+from sr_poll.errors import LoginRefused, Untrusted
 from sr_poll.remote.trust import pin
 from tests.rig.faulty_sources import Scripted
 from tests.rig.processes import Daemon, program, wait_until
-from tests.rig.sites import write_credentials
-from tests.rig.source_servers import ssh_keygen
+from tests.rig.sites import fetched, write_credentials
+from tests.rig.source_servers import ProftpdSftp, RcloneSftp, ssh_keygen
 from tests.rig.sources import OpenSsh, introduce
 
 RELAY = """
@@ -175,8 +175,28 @@ def test_a_certificate_authority(connect, home, signer, options, trusted):
         assert isinstance(connect(server).home().exception(), type(None) if trusted else Untrusted)
 
 
-def test_a_server_that_is_too_old_is_called_so(connect):
-    with OpenSsh(extra="KexAlgorithms diffie-hellman-group14-sha1") as server:
+def test_a_server_written_in_go_is_offered_a_second_key(connect, home):
+    with RcloneSftp() as server:
         introduce(server)
-        error = connect(server).home().exception()
-    assert type(error) is Unreachable and "too old" in str(error) and "OpenSSH" in str(error)
+        ssh_keygen(home / "wrong")
+        (home / ".ssh/config").write_text(f"IdentityFile {home}/wrong\nIdentityFile {server.key_file}\n")
+        (server.root / "a").write_bytes(b"data")
+        assert fetched(connect(server), "/a") == b"data"
+
+
+@pytest.mark.parametrize("methods", ["password+publickey", "publickey+password"])
+def test_a_server_that_wants_both_password_and_key(connect, home, methods):
+    with ProftpdSftp(extra=f"SFTPAuthMethods {methods}") as server:
+        introduce(server)
+        assert isinstance(connect(server).home().exception(), LoginRefused)
+        write_credentials(f"{server.credentials_line.strip()} ssh_keyfile={server.key_file}")
+        assert works(connect(server))
+        write_credentials(server.credentials_line)
+        shutil.copy(server.key_file, home / ".ssh/id_ed25519")
+        assert works(connect(server))
+
+
+def test_a_hardened_server(connect):
+    with OpenSsh(extra="KexAlgorithms curve25519-sha256") as server:
+        introduce(server)
+        assert works(connect(server))

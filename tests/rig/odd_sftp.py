@@ -1,7 +1,10 @@
 """An SFTP subsystem with the quirks named in its arguments. Every file holds CONTENT."""
 
+import fcntl
 import struct
 import sys
+import termios
+import time
 
 CONTENT = bytes(range(251)) * 2000
 
@@ -67,11 +70,21 @@ class Server:
         return 104, struct.pack(">I", len(rows)) + b"".join(string(a) + string(b) + c for a, b, c in rows)
 
 
+def stall_if_over_16_reads_wait(source, length):
+    """It takes its time over each read, so that they pile up."""
+    time.sleep(0.002)
+    if struct.unpack("i", fcntl.ioctl(source, termios.FIONREAD, bytes(4)))[0] >= 16 * (length + 4):
+        source.readall()
+        sys.exit()
+
+
 def main():
-    server, source, out = Server(sys.argv[1:]), sys.stdin.buffer, sys.stdout.buffer
+    server, source, out = Server(sys.argv[1:]), sys.stdin.buffer.raw, sys.stdout.buffer
     while head := source.read(9):
         length, kind, number = struct.unpack(">IBI", head)
         body = source.read(length - 5)
+        if kind == 5 and "16-reads" in server.quirks:
+            stall_if_over_16_reads_wait(source, length)
         if reply := (2, b"") if kind == 1 else server.answer(kind, body):
             out.write(struct.pack(">IBI", len(reply[1]) + 5, reply[0], number) + reply[1])
             out.flush()

@@ -1,7 +1,9 @@
 """SFTP: many conversations at once on one channel, so that a round trip is shared by all of them."""
 
+import logging
 import struct
 import time
+from collections import deque
 from dataclasses import dataclass, field
 
 import paramiko
@@ -16,12 +18,16 @@ from sr_poll.remote.sftp import packets as wire
 from sr_poll.remote.sftp.conversations import ACTIONS, Steps
 from sr_poll.remote.sftp.packets import HEADER, U32, Reply
 from sr_poll.remote.sftp.ssh import Packets, Ssh
+from sr_poll.remote.shortcut import Shortcut
+
+log = logging.getLogger(__name__)
 
 LIMITS = b"limits@openssh.com"
 LONGEST_PACKET = 4 << 20
 SAFE_READ, LARGEST_READ = 32 << 10, 255 << 10
 TAKEN_AT_ONCE = 512 << 10  # small enough to stay in the processor's cache
 SAFE_WIDTH, WIDEST = 32, 256  # conversations at once
+WINDOWS = (16, 4, 1)  # requests at once, for a server that has stalled on more
 STALLED = 2.0  # seconds without a reply, after which new requests are better off on another connection
 
 
@@ -48,7 +54,10 @@ class SftpConnection(Connection):
         self._tasks: set[_Task] = set()
         self._running: _Task | None = None
         self._weight = 0  # bytes that the downloads under way are expected to bring
-        self._unanswered: dict[int, tuple[_Task | None, float]] = {}  # oldest first
+        self._unanswered: dict[int, tuple[_Task | None, float, int]] = {}  # when made, and its type; oldest first
+        self._any_number: Shortcut = account.learned.setdefault("any_number", Shortcut())
+        self._window = None if self._any_number.is_open else account.learned["window"]
+        self._held_back: deque[bytes] = deque()  # by the window
         self._last_id = self._limits_id = 0
         self._heard_at = 0.0
         self._latest_answered = 0.0  # when that request was made
@@ -87,20 +96,37 @@ class SftpConnection(Connection):
                     self._receive()
                 if not self._tasks:
                     self._flush()
+        except (Lost, TimeoutError) as error:
+            if (self.deadline.expired or isinstance(error, TimeoutError)) and not thread.retiring:
+                self._narrow_window()
+            raise
         finally:
             # Servers answer in order, so it is the oldest request that this one hung or died on.
-            thread.culprit = next((task.request for task, _ in self._unanswered.values() if task in self._tasks), None)
+            thread.culprit = next((task.request for task, *_ in self._unanswered.values() if task in self._tasks), None)
 
     def ask(self, kind: int, body: bytes) -> int:
         self._last_id = number = self._last_id % 0xFFFFFFFF + 1
-        self._outgoing += HEADER.pack(len(body) + 5, kind, number) + body
-        self._unanswered[number] = (self._running, time.monotonic())
+        packet = HEADER.pack(len(body) + 5, kind, number) + body
+        if self._window and len(self._unanswered) - len(self._held_back) >= self._window:
+            self._held_back.append(packet)
+        else:
+            self._outgoing += packet
+        self._unanswered[number] = (self._running, time.monotonic(), kind)
         return number
 
     def refused_a_handle(self) -> None:
         if len(self._tasks) > 1 and not self._limits_id:
             self._width = max(1, min(self._width, len(self._tasks) // 2))
             raise Requeued
+
+    def _narrow_window(self) -> None:
+        """After a stall, for the connections to come. One at an OPEN is the doing of its file."""
+        sent = [kind for *_, kind in self._unanswered.values()][: self._window]
+        window = next((window for window in WINDOWS if window < sent.count(wire.READ)), None)
+        if window and sent[0] != wire.OPEN:
+            log.info("%s stalled on many reads, and is now asked for %d at a time", self.endpoint.origin, window)
+            self.account.learned["window"] = window
+            self._any_number.close()
 
     def _read_version(self) -> bytes:
         with self._channel.makefile("rb") as file:
@@ -146,6 +172,7 @@ class SftpConnection(Connection):
     def _receive(self) -> None:
         chunk = self._channel.recv(TAKEN_AT_ONCE)
         self._heard_at = time.monotonic()
+        self._any_number.successes += not self._window and len(self._unanswered) > WINDOWS[0]
         self._incoming.append(chunk)
         self._lacking -= len(chunk)
         if self._lacking > 0:
@@ -169,7 +196,9 @@ class SftpConnection(Connection):
     def _deliver(self, number: int, reply: Reply) -> None:
         if number not in self._unanswered:
             raise Lost("the server answered a request that was not made")
-        task, self._latest_answered = self._unanswered.pop(number)
+        task, self._latest_answered, _ = self._unanswered.pop(number)
+        if self._held_back:
+            self._outgoing += self._held_back.popleft()
         kind, body = reply
         if kind == wire.DATA and len(body) >= 4 and U32.unpack_from(body)[0] != len(body) - 4:
             reply = (kind, body[: 4 + U32.unpack_from(body)[0]])
@@ -186,7 +215,7 @@ class SftpConnection(Connection):
 
     def _check_passed_over(self) -> None:
         """A server that works out of order can leave one request hanging while it answers the later ones."""
-        for number, (task, asked_at) in self._unanswered.items():
+        for number, (task, asked_at, _) in self._unanswered.items():
             if self._latest_answered - asked_at > self.deadline.seconds:
                 if task in self._tasks:
                     raise TimeoutError

@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import paramiko
+from paramiko.common import cMSG_SERVICE_REQUEST
+from paramiko.kex_curve25519 import KexCurve25519
 
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.errors import LoginRefused, Unreachable
@@ -19,8 +21,10 @@ from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.failures import reason
 from sr_poll.remote.pins import file_stamps
 from sr_poll.remote.scheduler import Secrets
+from sr_poll.remote.sftp import legacy
 from sr_poll.remote.sftp.known_hosts import KnownHost
 from sr_poll.remote.sftp.route import Hop, route_to
+from sr_poll.system.tls import LEGACY_ADVICE
 
 WINDOW = 16 << 20
 LARGEST_PACKET = 256 << 10
@@ -60,7 +64,11 @@ class Packets:
 
 
 class _Transport(paramiko.Transport):
+    # paramiko knows it only by the name that it had before RFC 8731, which hardened servers leave out.
+    _kex_info = paramiko.Transport._kex_info | {"curve25519-sha256": KexCurve25519}  # type: ignore[attr-defined]
+
     def __init__(self, sock: Any, known: KnownHost, seconds: float) -> None:
+        self._may_log_in = False
         self.words = ""  # the server's own, from before the greeting or from a disconnect
         self._known = known
         super().__init__(sock, default_window_size=WINDOW, default_max_packet_size=LARGEST_PACKET)
@@ -68,10 +76,23 @@ class _Transport(paramiko.Transport):
         self.banner_timeout = self.handshake_timeout = self.auth_timeout = self.channel_timeout = seconds + 1
         options = self.get_security_options()
         options.ciphers = sorted(options.ciphers, key=lambda name: "gcm" not in name)
+        options.kex = sorted([*options.kex, "curve25519-sha256"], key=lambda name: "25519" not in name)
 
     @property
     def preferred_keys(self) -> tuple[str, ...]:
         return self._known.preferred(super().preferred_keys)
+
+    def _send_message(self, data: paramiko.Message) -> None:
+        """paramiko asks for the login service before each attempt, and servers written in Go hang up at the second.
+
+        Its ServiceRequestingTransport asks once, but polls for the answer, and for ever if the connection ends.
+        """
+        if not self.authenticated and data.asbytes()[:1] == cMSG_SERVICE_REQUEST:
+            if self._may_log_in:
+                self.auth_handler._parse_service_accept(paramiko.Message(data.asbytes()[1:]))  # type: ignore[union-attr]
+                return
+            self._may_log_in = True
+        super()._send_message(data)  # type: ignore[misc]
 
     def _log(self, level: int, message: object, *args: object) -> None:
         """paramiko logs the server's words and drops them, and logs a traceback for each lost connection."""
@@ -119,12 +140,13 @@ class Ssh:
         try:
             transport = _Transport(self._reach(hop), known, self._deadline.seconds)
             self._transports.append(transport)
+            if hop.endpoint.legacy_crypto:
+                legacy.allow(transport)
             transport.start_client()
         except paramiko.ssh_exception.IncompatiblePeer as error:
-            raise Unreachable(
-                f"{hop.endpoint.origin} ({self._transports[-1].remote_version}) is too old: it offers only algorithms"
-                f" that paramiko has dropped as unsafe, such as SHA-1 or DSA. The server needs an update. {error}"
-            ) from error
+            server = f"{hop.endpoint.origin} ({self._transports[-1].remote_version})"
+            advice = "" if hop.endpoint.legacy_crypto else f". {LEGACY_ADVICE}"
+            raise Unreachable(f"{server} shares no algorithm with us: {error}{advice}") from error
         except (paramiko.SSHException, OSError, EOFError) as error:
             raise Unreachable(f"{hop.endpoint.origin}: {self._words(error)}") from error
         return known.check(transport.get_remote_server_key(), self._endpoint.origin)
@@ -146,12 +168,18 @@ class Ssh:
 
     def _log_in(self, hop: Hop, transport: _Transport) -> None:
         notes: list[str] = []
-        for how, secret in self._ways_in(hop, notes):
+        accepted: list[paramiko.PKey | str] = []
+        ways = self._ways_in(hop, notes, own_keys=False)
+        while way := next(ways, None):
+            how, secret = way
+            if secret in accepted:
+                continue
             try:
                 if isinstance(secret, str):
-                    transport.auth_password(hop.user, secret)
+                    wanted = transport.auth_password(hop.user, secret)
                 else:
-                    transport.auth_publickey(hop.user, secret)
+                    key = legacy.ready_to_sign(transport, secret) if hop.endpoint.legacy_crypto else secret
+                    wanted = transport.auth_publickey(hop.user, key)
             except (paramiko.SSHException, EOFError, OSError) as error:
                 notes.append(f"{how}: {self._words(error).rstrip('.')}")
                 if not transport.is_active():
@@ -161,18 +189,23 @@ class Ssh:
             else:
                 if transport.is_authenticated():
                     return
-                notes.append(f"{how}: accepted, but the server wants more")
-        tried = "; ".join(notes) or "no password or ssh_keyfile in credentials.conf, no agent, and no key in ~/.ssh"
+                notes.append(f"{how}: accepted, but the server wants more: {' or '.join(wanted)}")
+                accepted.append(secret)
+                ways = self._ways_in(hop, notes, own_keys="publickey" in wanted)  # one that came too early may do now
+        tried = (
+            "; ".join(dict.fromkeys(notes))
+            or "no password or ssh_keyfile in credentials.conf, no agent, and no key in ~/.ssh"
+        )
         raise LoginRefused(f"{hop.endpoint.origin} refused the login of {hop.user} ({tried})")
 
-    def _ways_in(self, hop: Hop, notes: list[str]) -> Iterator[tuple[str, paramiko.PKey | str]]:
-        """Only what credentials.conf gives, if it gives anything: stray keys use up the server's attempts."""
+    def _ways_in(self, hop: Hop, notes: list[str], *, own_keys: bool) -> Iterator[tuple[str, paramiko.PKey | str]]:
+        """What credentials.conf gives. Stray keys use up attempts, so they follow it only with `own_keys`."""
         endpoint = hop.endpoint
         if endpoint.ssh_keyfile:
             yield from _keys([endpoint.ssh_keyfile], endpoint.passphrase or endpoint.password, notes)
         if endpoint.password:
             yield "password", endpoint.password
-        if endpoint.ssh_keyfile or endpoint.password:
+        if (endpoint.ssh_keyfile or endpoint.password) and not own_keys:
             return
         named = list(hop.options.get("identityfile", ()))
         yield from _keys(named, endpoint.passphrase, notes)
