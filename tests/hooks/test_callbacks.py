@@ -181,7 +181,8 @@ def test_a_poll_renames_in_after_accept_and_announces_again_if_after_post_fails(
     assert printed == [[f"{site.url}{site.path}/a.x"]] * 2 + [[]]
 
 
-def test_download_sees_the_real_name_and_shows_no_half_file(site, local, tmp_path):
+@pytest.mark.parametrize("inflight", [".tmp", "none"])
+def test_download_sees_the_real_name_and_shows_no_half_file(site, local, tmp_path, inflight):
     put(site.root, "a.txt")
     body = f"""
         def download(self, m):
@@ -194,7 +195,7 @@ def test_download_sees_the_real_name_and_shows_no_half_file(site, local, tmp_pat
             return 'named_' + m['new_file']
     """
     install("x", body)
-    fetch = subscriber(site, local, tmp_path / "in", "callback x", "accept .* DESTFNSCRIPT=x.X")
+    fetch = subscriber(site, local, tmp_path / "in", "callback x", f"inflight {inflight}", "accept .* DESTFNSCRIPT=x.X")
     poller(site, local).run("once")
     fetch.run("once")
     assert tree(tmp_path / "in") == {"NAMED_A.TXT": b"mine", "note": b""}

@@ -142,7 +142,7 @@ class Adapter:
             file.target = file.target.replace(folder, directory, 1)
             self._worklists.keep(file, message, {})
             for other in os.listdir(folder):  # it meant them to be beside the file
-                os.replace(f"{folder}/{other}", f"{directory}/{other}")
+                shutil.move(f"{folder}/{other}", f"{directory}/{other}")
             return True, temporary
         finally:
             shutil.rmtree(folder, ignore_errors=True)

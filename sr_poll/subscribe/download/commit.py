@@ -61,7 +61,7 @@ class Committer:
 
         def rename(transfer: Transfer) -> None:
             assert transfer.partial
-            os.replace(transfer.partial.path, destinations[transfer])
+            transfer.partial.store_as(destinations[transfer])
             transfer.stored = destinations[transfer]
 
         for step in (self._set_attributes, _sync, make_room, rename):

@@ -180,7 +180,7 @@ def _is_a_mirrors_copy(transfer: Transfer, holder: Receipt) -> bool:
     ):
         return False
     filecmp.clear_cache()
-    return filecmp.cmp(transfer.partial.path, holder.target, shallow=False)
+    return filecmp.cmp(transfer.partial.content_path, holder.target, shallow=False)
 
 
 def _is_older(transfer: Transfer, holder: Receipt) -> bool:

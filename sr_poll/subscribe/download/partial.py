@@ -4,6 +4,7 @@ Its name follows from the target's, and it is locked from before the download un
 workers never fetch one path at once, the later one leaves the later content, and a leftover is used again.
 """
 
+import errno
 import fcntl
 import hashlib
 import os
@@ -18,12 +19,14 @@ from sr_poll.errors import StateError
 from sr_poll.model import to_bytes, to_text
 from sr_poll.store.receipts import Receipts
 from sr_poll.subscribe.download import directories
+from sr_poll.system import places
 from sr_poll.system.files import TEMPORARY, sync
 
 LONGEST_STEM = 200
 WRITE_BEHIND = 8 << 20
 CHECKPOINT_EVERY = 5.0
 WORTH_KEEPING = 1 << 20
+_NO_NAME = getattr(os, "O_TMPFILE", 0)
 
 
 def temporary_path(target: str, inflight: str) -> str:
@@ -113,6 +116,13 @@ class Partial:
             os.posix_fadvise(self.descriptor, self._flushed, 0, os.POSIX_FADV_DONTNEED)
         self._flushed, self._unflushed_ahead = self.size, 0
 
+    @property
+    def content_path(self) -> str:
+        return self.path
+
+    def store_as(self, destination: str) -> None:
+        os.replace(self.path, destination)
+
     def close(self) -> None:
         """After the rename."""
         with suppress(OSError):  # it has been synced, so there is nothing left to go wrong
@@ -172,10 +182,72 @@ class Partial:
             self._on_record = False
 
 
+class Unnamed(Partial):
+    """For `inflight none`: a watcher of the directory sees a whole file created, and no other name and no rename.
+
+    The bytes are in a file with no name. `path` is outside the tree, and serves as the lock and for plugins.
+    """
+
+    def __init__(self, target: str, methods: Collection[str], receipts: Receipts) -> None:
+        places.make_private_dir(folder := places.state_root() / ".inflight")
+        unnamed = os.open(os.path.dirname(target), os.O_RDWR | _NO_NAME, 0o666)
+        try:
+            super().__init__(f"{folder}/{hashlib.sha256(to_bytes(target)).hexdigest()[:32]}", methods, receipts)
+        except OSError:
+            os.close(unnamed)
+            raise
+        self._lock, self.descriptor = self.descriptor, unnamed
+        os.ftruncate(self._lock, 0)
+        self._on_disk, self._on_record = 0, False
+
+    @property
+    def content_path(self) -> str:
+        return f"/proc/self/fd/{self.descriptor}"
+
+    def begin(self, stamp: str | None, offset: int) -> None:
+        super().begin(None, offset)  # it does not outlast us, so there is nothing to continue from
+
+    def adopt(self) -> None:
+        with open(self.path, "rb") as written:
+            while block := written.read(WRITE_BEHIND):
+                self.write(block)
+
+    def store_as(self, destination: str) -> None:
+        with suppress(FileExistsError):
+            return self._link(destination)
+        # A rename from outside the tree is a creation too. From another file system there is none.
+        outside = f"{self.path}.whole"
+        with suppress(FileNotFoundError):
+            os.unlink(outside)
+        try:
+            self._link(outside)
+        except OSError:
+            os.unlink(destination)
+            return self._link(destination)
+        return os.replace(outside, destination)
+
+    def close(self) -> None:
+        self.abandon(keep=False)
+
+    def abandon(self, keep: bool) -> None:
+        super().abandon(keep=False)
+        os.close(self._lock)
+
+    def _link(self, path: str) -> None:
+        # Only with a directory's descriptor does Python follow the link in /proc. An absolute path ignores it.
+        os.link(self.content_path, path, src_dir_fd=self._lock, follow_symlinks=True)
+
+
 def open_partial(
     target: str, root: str, settings: Settings, receipts: Receipts, methods: Collection[str] = ()
 ) -> Partial:
     """The target's directory must exist."""
+    if settings.inflight == "none" and _NO_NAME:
+        try:
+            return Unnamed(target, methods, receipts)
+        except OSError as error:
+            if error.errno not in (errno.EOPNOTSUPP, errno.EISDIR):  # as on NFS
+                raise
     path = temporary_path(target, settings.inflight)
     if settings.inflight.endswith("/"):
         directories.make_directory(os.path.dirname(path), settings.chmod_dir)
