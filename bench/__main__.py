@@ -16,7 +16,7 @@ import psutil
 from bench import announcing, downloading, footprint, listing, processing, reporting, table
 from bench.lab import Lab
 from tests.rig.peers import SR3, peer_program
-from tests.rig.processes import program
+from tests.rig.processes import TOOLS, program
 
 FAMILIES = (announcing, listing, downloading, footprint, processing, reporting)
 ROWS = {name: row for family in FAMILIES for name, row in family.ROWS.items()}
@@ -69,13 +69,17 @@ def parse_arguments():
 def describe(options):
     memory = psutil.virtual_memory().total / 2**30
     yield f"- Machine: {platform.platform()}, {os.cpu_count()} cores, {memory:.0f} GiB"
-    packages = ", ".join(f"{name} {version(name)}" for name in ("sr-poll", "pika", "paramiko", "requests"))
+    packages = ", ".join(f"{name} {version(name)}" for name in ("sr-poll", "pika", "paramiko", "pycurl"))
     yield f"- Ours: {packages}, Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
     if options.peers:
         ask = "from importlib.metadata import version; print(version('metpx-sr3'))"
         sr3, rclone = first_line(peer_program(SR3, "python"), "-c", ask), first_line(program("rclone"), "version")
         lftp = first_line(program("lftp"), "--version").split(" | ")[1].removeprefix("Version ")
-        yield f"- Peers: sr3 {sr3}, {rclone}, lftp {lftp}"
+        conda = (TOOLS / "conda/conda-meta").glob("*.json")  # s5cmd does not know its own version
+        others = sorted(
+            " ".join(path.name.split("-")[:2]) for path in conda if path.name.startswith(("aria2", "s5cmd"))
+        )
+        yield f"- Peers: sr3 {sr3}, {rclone}, lftp {lftp}, {', '.join(others)}"
     yield f"- Scale {options.scale:g}, median of {options.repeat}. Memory is the sampled RSS of all our processes"
 
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from bench.peers import start_lftp, start_rclone, start_sr3
+from bench.peers import start_aria2, start_lftp, start_rclone, start_s5cmd, start_sr3
 from bench.process import Failed, verify
 from bench.queues import AmqpQueue
 from bench.table import Timing, speed, under
@@ -20,6 +20,7 @@ from sr_poll.config.settings import Settings
 
 SMALL = 4096
 MIB = 2**20
+CAP = 5
 
 
 @contextmanager
@@ -33,9 +34,9 @@ def announced(lab, source):
         yield user, queue, user.home / "got"
 
 
-def subscribe(lab, source):
+def subscribe(lab, source, *lines):
     with announced(lab, source) as (user, queue, target):
-        user.configure_reader("subscribe", queue, target)
+        user.configure_reader("subscribe", queue, target, source.server.config_lines, *lines)
         timing = user.run("sr_subscribe", "once", "bench", count=source.files)
         verify("whole files, and messages left", (_whole(source, target), queue.count()), (source.files, 0))
         return timing
@@ -59,18 +60,33 @@ def sr3(lab, source):
             return _until_done_or_cut_off(lab, process, source, target)
 
 
-def rclone(lab, source):
+def copy_small(start, lab, source):
     with lab.user() as user:
         (target := user.home / "got").mkdir()
-        with start_rclone(user, "copy", source, target) as process:
+        with start(user, source, target) as process:
             return _until_done_or_cut_off(lab, process, source, target)
 
 
-def lftp(lab, source):
+def copy_large(start, lab, source):
+    """To its exit, since the file has its name and its length before it is whole."""
     with lab.user() as user:
         (target := user.home / "got").mkdir()
-        with start_lftp(user, source, target) as process:
-            return _until_done_or_cut_off(lab, process, source, target)
+        with start(user, source, target) as process:
+            timing = process.finish()
+        verify("whole files of the peer", _whole(source, target), source.files)
+        return timing
+
+
+def _rclone_copy(user, source, target):
+    return start_rclone(user, "copy", source, target)
+
+
+SMALL_FILE_PEERS = {
+    "sr3": sr3,
+    "rclone": partial(copy_small, _rclone_copy),
+    "lftp": partial(copy_small, start_lftp),
+    "s5cmd": partial(copy_small, start_s5cmd),
+}
 
 
 def _until_done_or_cut_off(lab, process, source, target):
@@ -101,19 +117,41 @@ def small_files(kind, lab, far=False, files=2000, **targets):
     work = f"Download {source.files:,} files of 4 KiB, {'far' if far else 'near'} {kind.upper()}"
     ours = lab.median(subscribe, lab, source)
     for name, at_least in targets.items():
-        yield speed(work, ours, name, lab.peer({"sr3": sr3, "rclone": rclone, "lftp": lftp}[name], source), at_least)
+        yield speed(work, ours, name, lab.peer(SMALL_FILE_PEERS[name], source), at_least)
 
 
 def big_file(lab):
     size = lab.scaled(400)
     source, tenth = (lab.source("sftp", Tree(1, size=size * MIB // part)) for part in (1, 10))
-    ours, peer = (
-        timing and timing._replace(count=size, unit=" MiB")
-        for timing in (lab.median(subscribe, lab, source), lab.peer(rclone, source))
-    )
+    ours = _in_mib(lab.median(subscribe, lab, source), size)
+    peer = _in_mib(lab.peer(partial(copy_large, _rclone_copy), source), size)
     yield speed(f"Download one file of {size} MiB, near SFTP", ours, "rclone", peer, at_least=1)
     growth = ours.memory - lab.median(subscribe, lab, tenth).memory
     yield under("Memory beyond that for a tenth of the size", max(0, growth), 20, "MB")
+
+
+def capped(kind, lab):
+    size = lab.scaled(200)
+    source = lab.source(kind, Tree(1, size=size * MIB), far=True, rate=CAP * MIB)
+    work = f"Download one file of {size} MiB, far {kind.upper()}, {CAP} MiB/s for each connection"
+
+    def ours(*lines):
+        return _in_mib(lab.median(subscribe, lab, source, *lines), size)
+
+    def peer(start, **options):
+        return _in_mib(lab.peer(partial(copy_large, partial(start, **options)), source), size)
+
+    if kind == "s3":
+        yield speed(work, ours(), "s5cmd", peer(start_s5cmd), at_least=1)
+        return
+    usual, widest = ours(), peer(start_aria2, connections=16)
+    yield speed(work, usual, "aria2 on 16", widest, at_least=1)
+    yield speed(work, usual, "aria2 on 4", peer(start_aria2, connections=4))
+    yield speed(f"{work}, `max_connections 16`", ours("max_connections 16"), "aria2 on 16", widest)
+
+
+def _in_mib(timing, size):
+    return timing and timing._replace(count=size, unit=" MiB")
 
 
 def added_sarra(lab):
@@ -170,12 +208,16 @@ def _drop_and_await(subscriber, root, target, names):
 ROWS = {
     "download-far-sftp": partial(small_files, "sftp", far=True, rclone=5),
     "download-far-ftp": partial(small_files, "ftp", far=True, files=300, lftp=1.25, rclone=1),
-    "download-far-http": partial(small_files, "http", far=True, rclone=1),
-    "download-near-http": partial(small_files, "http", sr3=4, rclone=None),
+    "download-far-https": partial(small_files, "https", far=True, rclone=1),
+    "download-far-plain-http": partial(small_files, "http", far=True, rclone=None),
+    "download-far-s3": partial(small_files, "s3", far=True, s5cmd=0.5),
+    "download-near-http": partial(small_files, "http", sr3=4, rclone=0.4),
     "download-near-ftp": partial(small_files, "ftp", sr3=4),
     "download-near-sftp": partial(small_files, "sftp", rclone=1, sr3=None),
     "download-big": big_file,
-    "download-s3": partial(small_files, "s3", rclone=None),
+    "download-capped-https": partial(capped, "https"),
+    "download-capped-s3": partial(capped, "s3"),
+    "download-s3": partial(small_files, "s3", s5cmd=None),
     "added-sarra": added_sarra,
     "fresh-file": fresh_file,
 }

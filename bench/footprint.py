@@ -12,7 +12,7 @@ from bench.table import Line, Timing, duration, under, verdict
 from bench.trees import Tree
 
 IDLE = 15
-NETWORK_LIBRARIES = {"paramiko", "pika", "requests", "urllib3", "ftplib", "ssl", "boto3", "botocore", "paho", "flask"}
+NETWORK_LIBRARIES = {"paramiko", "pika", "pycurl", "requests", "ftplib", "ssl", "boto3", "botocore", "paho", "flask"}
 
 
 def million(shape, per_directory, most_memory, lab):

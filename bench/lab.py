@@ -14,6 +14,7 @@ from tests.rig.broker_servers import Mosquitto, RabbitMQ
 from tests.rig.processes import CHECKOUT, Daemon, wait_until
 from tests.rig.source_base import Server
 from tests.rig.source_servers import Nginx, OpenSsh, Seaweed, Vsftpd
+from tests.rig.web_servers import Http2
 
 ROUND_TRIP = 0.03
 QUIET_FTP = "xferlog_enable=NO log_ftp_protocol=NO"
@@ -22,6 +23,7 @@ SERVERS = {
     "ftp": lambda root: Vsftpd(root, extra=QUIET_FTP),
     "ftps": lambda root: Vsftpd(root, extra=QUIET_FTP, tls="explicit"),
     "http": lambda root: Nginx(root, extra="access_log off;"),
+    "https": lambda root: Http2(root, extra="access_log off;"),
     "s3": lambda _: Seaweed(),
 }
 
@@ -82,20 +84,21 @@ class Lab(ExitStack):
     def mosquitto(self):
         return self.once("mosquitto", lambda: self.enter_context(Mosquitto(self._scratch / "mosquitto")))
 
-    def source(self, kind, tree, far=False, root=None):
+    def source(self, kind, tree, far=False, root=None, rate=0):
+        """`rate` caps each connection of a far one, in bytes a second."""
         root = tree.build(root or self.served / tree.name)
         server = self.once(kind, lambda: self.enter_context(SERVERS[kind](self.served)))
         path = f"{server.path}/{root.relative_to(self.served)}"
         if kind == "s3":
             self.once((kind, tree), lambda: _upload(server, root, path, tree))
         if far:
-            server = self.once((kind, "far"), lambda: self._far_from(server))
+            server = self.once((kind, "far", rate), lambda: self._far_from(server, rate))
         return Source(server, path, root, tree.files)
 
-    def _far_from(self, server):
-        argv = [sys.executable, "-m", "tests.rig.proxy", server.port, "--delay", ROUND_TRIP]
+    def _far_from(self, server, rate):
+        argv = [sys.executable, "-m", "tests.rig.proxy", server.port, "--delay", ROUND_TRIP, "--rate", rate]
         argv += ["--ftp"] if server.scheme == "ftp" else []
-        proxy = self.enter_context(Daemon(argv, self._scratch / f"proxy{server.port}.log", cwd=CHECKOUT))
+        proxy = self.enter_context(Daemon(argv, self._scratch / f"proxy{server.port}-{rate}.log", cwd=CHECKOUT))
         far = copy.copy(server)
         far.port = int(wait_until(proxy.output))
         return far

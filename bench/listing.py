@@ -72,6 +72,22 @@ def far_tree(lab):
     yield speed(work, lab.median(announce, lab, source), "rclone lsl", lab.peer(rclone_lsl, source), at_least=2)
 
 
+def baseline(lab, source):
+    with lab.user(source) as user, AmqpQueue(lab, user) as queue:
+        user.configure_poll(source, queue)
+        timing = user.run("sr_poll", "baseline", "bench", count=source.files)
+        with user.state("poll") as state:
+            verify("files on record", state.query("SELECT count(*) FROM files"), [(source.files,)])
+        return timing
+
+
+def far_web_tree(kind, lab, at_least=None):
+    parents = lab.scaled(20)
+    source = lab.source(kind, Tree(parents * 30 * 4, per_directory=4, per_parent=30), far=True)
+    work = f"`baseline`, {parents * 31:,} directories on two levels, far {kind.upper()}"
+    yield speed(work, lab.median(baseline, lab, source), "rclone lsl", lab.peer(rclone_lsl, source), at_least)
+
+
 def one_directory(kind, files, lab, far=False, at_least=None):
     source = lab.source(kind, Tree(lab.scaled(files)), far)
     work = f"`ls`, {source.files:,} files, {'far ' * far}{kind.upper()}"
@@ -82,5 +98,7 @@ ROWS = {
     "nothing-new": nothing_new,
     "list-far-tree": far_tree,
     "list-far-directory": partial(one_directory, "sftp", 20_000, far=True, at_least=2),
+    "list-far-https": partial(far_web_tree, "https", at_least=1),
+    "list-far-s3": partial(far_web_tree, "s3"),
     "list-s3": partial(one_directory, "s3", 10_000),
 }

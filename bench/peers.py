@@ -1,7 +1,9 @@
-"""How Sarracenia, rclone and lftp are started."""
+"""How each peer is started: at its best, and not on its defaults."""
 
 from tests.rig.peers import SR3, peer_program
 from tests.rig.processes import program
+
+WEB = ("http", "https")
 
 
 def start_sr3(user, component, *lines):
@@ -11,7 +13,7 @@ def start_sr3(user, component, *lines):
 
 
 def start_rclone(user, action, source, *words):
-    """It gets four transfers, as we do. It is spared checksums and requests for times, as we make none."""
+    """With 64 at once, but four on FTP, where each is a login. It is spared all checks and temporary names."""
     server = source.server
     login = {"host": "127.0.0.1", "port": server.port, "user": server.user}
     if server.scheme == "sftp":
@@ -19,16 +21,36 @@ def start_rclone(user, action, source, *words):
     elif server.scheme == "ftp":
         user.run("rclone", "obscure", server.password)
         options = login | {"pass": user.output.strip()}
-    elif server.scheme == "http":
+    elif server.scheme in WEB:
         options = {"url": server.url, "no_head": "true"}
     else:
         keys = {"access_key_id": server.access_key, "secret_access_key": server.secret_key}
         options = {"provider": "SeaweedFS", "endpoint": server.endpoint, **keys}
     settings = (f"{name} = {value}" for name, value in options.items())
-    user.write(".config/rclone/rclone.conf", "[source]", f"type = {server.scheme}", *settings)
+    user.write(".config/rclone/rclone.conf", "[source]", f"type = {server.scheme.replace('https', 'http')}", *settings)
     path = server.bucket + source.path if server.scheme == "s3" else source.path
-    flags = ("--transfers=4", "--ignore-checksum", "--use-server-modtime", "--quiet")
+    width = 4 if server.scheme == "ftp" else 64
+    flags = [f"--transfers={width}", f"--checkers={width}", "--ignore-checksum", "--use-server-modtime", "--quiet"]
+    flags += ["--no-check-dest", "--inplace", "--local-no-preallocate"] if action == "copy" else []
+    flags += ["--fast-list"] if server.scheme == "s3" else []
+    flags += [f"--ca-cert={server.ca_file}"] if server.tls else []
     return user.start("rclone", action, *flags, f"source:{path}/", *words)
+
+
+def start_s5cmd(user, source, target):
+    """With its 256 workers, and 64 parts of a large file at once."""
+    server = source.server
+    user.environment |= {"AWS_ACCESS_KEY_ID": server.access_key, "AWS_SECRET_ACCESS_KEY": server.secret_key}
+    user.environment |= {"AWS_REGION": "us-east-1", "AWS_EC2_METADATA_DISABLED": "true"}
+    general = ("--log=error", f"--endpoint-url={server.endpoint}")
+    return user.start("s5cmd", *general, "cp", "--concurrency=64", "--part-size=5", f"{source.url}*", f"{target}/")
+
+
+def start_aria2(user, source, target, connections):
+    """It allows at most 16 connections."""
+    flags = [f"--max-connection-per-server={connections}", f"--split={connections}", "--min-split-size=1M"]
+    flags += ["--no-conf", "--quiet", "--file-allocation=none", f"--ca-certificate={source.server.ca_file}"]
+    return user.start("aria2c", *flags, f"--dir={target}", *(source.url + path.name for path in source.root.iterdir()))
 
 
 def start_lftp(user, source, target):

@@ -15,14 +15,16 @@ class Tree(NamedTuple):
     files: int
     per_directory: int = 0  # 0 for one directory
     size: int = 0  # if given, each file has bytes of its own; otherwise they are links, which are quick to make
+    per_parent: int = 0  # if given, the directories lie one level deeper, so many in each
 
     @property
     def name(self):
-        return f"{self.files:07}-{self.per_directory:04}-{self.size:09}"
+        return f"{self.files:07}-{self.per_directory:04}-{self.size:09}-{self.per_parent:03}"
 
     def path(self, number):
         directory = f"d{number // self.per_directory:04}/" if self.per_directory else ""
-        return f"{directory}obs_{number:07}.grib2"
+        parent = f"p{number // self.per_directory // self.per_parent:04}/" if self.per_parent else ""
+        return f"{parent}{directory}obs_{number:07}.grib2"
 
     def paths(self):
         return map(self.path, range(self.files))

@@ -1,6 +1,6 @@
 """A loopback TCP proxy that adds distance, and that can be cut or made silent.
 
-As a process of its own, `python -m tests.rig.proxy TARGET_PORT [--delay SECONDS] [--ftp]` prints its port and serves.
+As a process of its own, `python -m tests.rig.proxy TARGET_PORT [OPTIONS]` prints its port and serves.
 """
 
 import argparse
@@ -13,15 +13,19 @@ import threading
 HOST = "127.0.0.1"
 CHUNK = 2**18
 CHUNKS_IN_FLIGHT = 4096  # a bound on memory, far above what a round trip holds
+SLACK = 0.02  # the time that a capped connection may make up for, since a sleep ends late
 PASV = re.compile(rb"^(227 .*?\d+,\d+,\d+,\d+,)(\d+),(\d+)", re.MULTILINE)
 EPSV = re.compile(rb"^(229 .*?\|\|\|)(\d+)", re.MULTILINE)
 
 
 class Proxy:
-    """`delay` is the round trip. With `ftp`, the passive data connections of plain FTP go through it too."""
+    """`delay` is the round trip, and opening a connection costs one. `rate` caps each connection, in bytes a second.
 
-    def __init__(self, target_port, delay=0.0, ftp=False):
-        self._delay = delay
+    With `ftp`, the passive data connections of plain FTP go through it too.
+    """
+
+    def __init__(self, target_port, delay=0.0, ftp=False, rate=0):
+        self._delay, self._rate = delay, rate
         self._refusing = False
         self._flowing = asyncio.Event()
         self._flowing.set()
@@ -108,12 +112,15 @@ class Proxy:
                 server.transport.abort()
 
     async def _read(self, reader, queue, ftp=False):
-        data = True
+        data, free_at = True, 0.0
         while data:
             try:
-                data = await reader.read(CHUNK)
+                data = await reader.read(min(CHUNK, self._rate // 20 or CHUNK))
             except OSError:
                 data = None
+            if self._rate and data:
+                free_at = max(free_at, self._loop.time() - SLACK) + len(data) / self._rate
+                await asyncio.sleep(free_at - self._loop.time())
             due = self._loop.time() + self._delay / 2
             await queue.put((due, await self._redirect(data) if ftp and data else data))
 
@@ -146,6 +153,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("target_port", type=int)
     parser.add_argument("--delay", type=float, default=0.0, help="the round trip, in seconds")
+    parser.add_argument("--rate", type=int, default=0, help="most bytes a second on each connection")
     parser.add_argument("--ftp", action="store_true", help="also carry passive data connections")
     print(Proxy(**vars(parser.parse_args())).port, flush=True)
     signal.pause()
