@@ -95,7 +95,7 @@ def written_lines(text: str, file: str) -> Iterator[tuple[str, Origin]]:
 
 def read_conf(path: Path) -> Iterator[Line]:
     for text, origin in written_lines(read_text(path), str(path)):
-        found = _LINE.fullmatch(text)
+        found = _LINE.fullmatch(re.sub("^sum=", "sum ", text))  # as Sarracenia's manual prints it
         if not found or re.match(r"[=:](\s|$)", found[2] or ""):
             raise refuse(origin, "this is not an option; write a name, a blank and the value, with no = or : between")
         yield Line(found[1], found[2] or "", origin)

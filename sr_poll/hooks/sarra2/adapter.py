@@ -1,11 +1,14 @@
 """The dialect itself: each hook is handed `parent`, and files go through `parent.msg` one at a time."""
 
 import contextlib
+import os
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config, PluginLine
+from sr_poll.config.rules import Matcher
 from sr_poll.errors import BadMessage, PluginError, Postponed, Vetoed
 from sr_poll.hooks.dialect import Caller, Hook, HookFile, Post, Report, Screened
 from sr_poll.hooks.files import absolute, beside
@@ -27,6 +30,8 @@ class Adapter:
         self._parent = Parent(config, credentials, instance, report)
         self._loader = Loader(self, self._parent, config.plugins)
         self._showing = _Showing(self._parent)
+        has_several_directories = len({rule.directory for rule in config.rules}) > 1
+        self._rules = Matcher(config.rules, time.time()) if config.traits.consumes and has_several_directories else None
 
     def load(self, line: PluginLine) -> list[Hook]:
         return self._loader.load(line)
@@ -87,6 +92,10 @@ class Adapter:
 
     def _on_file(self, hooks: Sequence[Hook], file: HookFile, msg: Msg) -> None:
         assert file.target
+        if self._rules and (
+            found := self._rules.match(file.announcement.url, os.path.basename(file.announcement.path))
+        ):
+            self._parent.currentDir = found[0].directory
         with contextlib.nullcontext() if self._loader.old_style.isdisjoint(hooks) else beside(file.target):
             self._run(hooks)
             file.announcement, file.target = msg.as_reposted(), absolute(msg.local_file)
