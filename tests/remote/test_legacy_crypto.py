@@ -9,7 +9,7 @@ from sr_poll.config.settings import Settings
 from sr_poll.errors import LoginRefused, Unreachable, Untrusted
 from sr_poll.remote.trust import pin
 from tests.rig.sites import fetched, write_credentials
-from tests.rig.source_servers import Dropbear, Proftpd, ssh_keygen
+from tests.rig.source_servers import Dropbear, Nginx, Proftpd, ssh_keygen
 from tests.rig.sources import OpenSsh, introduce
 
 
@@ -41,20 +41,32 @@ def test_a_dsa_host_key_is_checked(connect, monkeypatch):
             pin(server.url, Settings(), Credentials())
 
 
+def old_proftpd(version, ciphers):
+    server = Proftpd(extra=f"TLSProtocol {version}\nTLSCipherSuite {ciphers}", tls=True)
+    server.directives = server.directives.replace("TLSEC", "TLSRSA")
+    return server
+
+
+def old_nginx(version, ciphers):
+    return Nginx(extra=f"ssl_protocols {version}; ssl_ciphers {ciphers};", tls=True)
+
+
 @pytest.mark.parametrize(
-    "old",
-    ["TLSProtocol TLSv1.2\nTLSCipherSuite AES128-GCM-SHA256", "TLSProtocol TLSv1\nTLSCipherSuite DEFAULT:@SECLEVEL=0"],
-    ids=["RSA key exchange", "TLS 1.0"],
+    ("make", "version", "ciphers"),
+    [
+        (old_proftpd, "TLSv1.2", "AES128-GCM-SHA256"),  # RSA key exchange, which libcurl takes as it is
+        (old_proftpd, "TLSv1", "DEFAULT:@SECLEVEL=0"),
+        (old_nginx, "TLSv1", "DEFAULT:@SECLEVEL=0"),
+    ],
 )
-def test_old_tls_needs_legacy_crypto(connect, old):
-    server = Proftpd(extra=old, tls=True)
+def test_old_tls_needs_legacy_crypto(connect, make, version, ciphers):
+    server = make(version, ciphers)
     rsa = server.authority.issue_cert("127.0.0.1", key_type=trustme.KeyType.RSA)
     rsa.private_key_and_cert_chain_pem.write_to_path(server.certificate)
-    server.directives = server.directives.replace("TLSEC", "TLSRSA")
     (server.root / "a").write_bytes(b"data")
     with server:
         write_credentials(server.credentials_line)
-        assert "add legacy_crypto" in str(connect(server).home().exception())
+        assert "add legacy_crypto" in str(connect(server).stat(f"{server.path}/a").exception())
         write_credentials(f"{server.credentials_line.strip()} legacy_crypto")
-        assert isinstance(connect(server, ca_file=None).home().exception(), Untrusted)
+        assert isinstance(connect(server, ca_file=None).stat(f"{server.path}/a").exception(), Untrusted)
         assert fetched(connect(server), f"{server.path}/a") == b"data"

@@ -81,7 +81,7 @@ def _post(
     tls: dict[str, object] = {}
     if origin.scheme == "https":
         login = (endpoint.client_cert, endpoint.client_key, endpoint.passphrase)
-        context = client_context(ca_file, *login, verify=not route.pin)
+        context = client_context(ca_file, *login, verify=not route.pin, legacy=endpoint.legacy_crypto)
         pin = route.pin and base64.b64decode(route.pin.removeprefix("SHA256:") + "=").hex()
         tls = {"ssl_context": context, "cert_reqs": context.verify_mode, "assert_fingerprint": pin}
     headers = {"User-Agent": USER_AGENT, "Accept-Encoding": "identity", **headers}

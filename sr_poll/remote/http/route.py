@@ -21,12 +21,13 @@ from sr_poll.errors import Unreachable
 from sr_poll.remote.failures import Unpinned, timed_out, without_queries
 from sr_poll.remote.http.address import WebOrigin
 from sr_poll.remote.pins import file_stamps, fingerprint, pin_name, read_pin, write_pin
-from sr_poll.remote.tls import CHANGED
-from sr_poll.system.tls import client_context
+from sr_poll.remote.tls import CHANGED, TOO_OLD
+from sr_poll.system.tls import LEGACY_ADVICE, LEGACY_CIPHERS, client_context
 
 PROXY_SCHEMES = ("http", "https", "socks4", "socks4a", "socks5", "socks5h")
 UNTRUSTED = (pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_PINNEDPUBKEYNOTMATCH)
 NO_CONNECTION = (pycurl.E_COULDNT_RESOLVE_HOST, pycurl.E_COULDNT_RESOLVE_PROXY, pycurl.E_COULDNT_CONNECT)
+LEGACY = {pycurl.SSL_CIPHER_LIST: LEGACY_CIPHERS, pycurl.SSLVERSION: pycurl.SSLVERSION_TLSv1_0}
 UNVERIFIED = {pycurl.SSL_VERIFYPEER: 0, pycurl.SSL_VERIFYHOST: 0}
 HASHED_NAME = re.compile(r"[0-9a-f]{8}\.\d+")
 Options = Mapping[int, object]
@@ -50,7 +51,8 @@ class Route(NamedTuple):
         elif code == pycurl.E_COULDNT_CONNECT and (number := handle.getinfo(pycurl.OS_ERRNO)):
             text = os.strerror(number)
         elif code not in NO_CONNECTION and self.origin.scheme == "https":
-            text = f"no TLS connection: {text}"
+            may_be_old = TOO_OLD.search(text) and pycurl.SSL_CIPHER_LIST not in self.options
+            text = f"no TLS connection: {text}" + (f". {LEGACY_ADVICE}" if may_be_old else "")
         through = f" (through the proxy {urlsplit(self.proxy).netloc.rpartition('@')[2]})" if self.proxy else ""
         return NotConnected(f"{self.origin}{through}: {without_queries(text)}")
 
@@ -104,7 +106,7 @@ def _unpinned_route(origin: WebOrigin, endpoint: Endpoint, ca_file: str | None, 
     if origin.scheme == "https" or (proxy or "").startswith("https://"):
         files = (ca_file, endpoint.client_cert, endpoint.client_key)
         options |= _tls_options(*files, endpoint.passphrase, file_stamps(*files))
-    return Route(origin, options, proxy, timeout)
+    return Route(origin, options | LEGACY if endpoint.legacy_crypto else options, proxy, timeout)
 
 
 def _proxy(origin: WebOrigin, endpoint: Endpoint) -> str | None:
