@@ -9,6 +9,7 @@ from functools import partial
 
 from sr_poll.cli.call import Call
 from sr_poll.cli.output import progress, say
+from sr_poll.cli.targets import ConfigRef
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
 from sr_poll.config.programs import PROGRAMS
@@ -33,7 +34,19 @@ def once(call: Call) -> int:
         return call.for_each(_once)
     # A run takes over its process: signals, lock and plugins. And a process that has had threads should not fork.
     _in_a_child(lambda: _bind_queues(call))
-    return max(_in_a_child(partial(call._replace(targets=[target]).for_each, _once)) for target in call.targets)
+    return max(_in_a_child(partial(call._replace(targets=[target]).for_each, _once)) for target in _in_order(call))
+
+
+def _in_order(call: Call) -> list[ConfigRef]:
+    """Those that cannot be read come first, to say so."""
+    from sr_poll.operations.flow import in_order_of_flow
+
+    readable = {}
+    for target, each in zip(call.targets, call.each(), strict=True):
+        with suppress(Error):
+            readable[target] = each.config()
+    ordered = in_order_of_flow(list(readable.values()))
+    return sorted(call.targets, key=lambda target: ordered.index(readable[target]) if target in readable else -1)
 
 
 def _in_a_child(act: Callable[[], int | None]) -> int:

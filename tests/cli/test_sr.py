@@ -1,6 +1,7 @@
 """`sr`, the one command over all programs."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -78,6 +79,16 @@ def test_once_takes_several_in_the_order_of_a_file(chain, tmp_path):
     Program("poll", "absent", "outlet url", f"destination file:{tmp_path}/absent")
     run("sr", "once", "work", "subscribe/radar", "poll", "-sleep", "1", expect=1)
     assert tree(tmp_path / "copies") == {"a.gif": b"picture"}
+
+
+def test_once_follows_a_chain_of_stages_whatever_their_names(tmp_path):
+    os.utime(put(tmp_path, "1/a.gif", b"picture"), (0, 0))
+    for name, stage in (("z", 1), ("m", 2), ("a", 3)):
+        (tmp_path / str(stage + 1)).mkdir()
+        config = {"watch": [f"{tmp_path}/{stage}"], "move_to": f"{tmp_path}/{stage + 1}", "settle": 0}
+        Program("work", name, json.dumps(config), suffix=".yaml")
+    run("sr", "once", "work")
+    assert tree(tmp_path / "4") == {"a.gif": b"picture"}
 
 
 def test_the_ways_to_name_configs(chain, sr, tmp_path, monkeypatch):
