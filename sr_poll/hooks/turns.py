@@ -52,7 +52,7 @@ class Turns:
         self._lock.acquire()
 
 
-class _Stopped(BaseException):
+class Stopped(BaseException):
     """Ends a do_poll from within a post, past the plugin's `except Exception`."""
 
 
@@ -72,7 +72,7 @@ class PollRun:
                 if not self._must_stop:
                     self._hook.dialect.poll(self._hook, self._take_post)
             self._ended.set_result(not self._must_stop)
-        except _Stopped:
+        except Stopped:
             self._ended.set_result(False)
         except BaseException as error:
             self._ended.set_exception(error)
@@ -110,7 +110,7 @@ class PollRun:
             if has_turn:
                 self._turns.take_back()
         if self._must_stop:
-            raise _Stopped
+            raise Stopped
         return is_new
 
 

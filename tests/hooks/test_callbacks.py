@@ -12,7 +12,7 @@ from sr_poll.hooks import HookFile
 from sr_poll.model import Listed
 from sr_poll.system.places import config_root
 from tests.rig.commands import poller, put, subscriber, tree
-from tests.rig.plugins import FILE, load_hooks, polled
+from tests.rig.plugins import FILE, entry, load_hooks, polled, screen
 from tests.rig.processes import CHECKOUT
 from tests.rig.sources import Nginx, Source
 
@@ -223,3 +223,26 @@ def test_downloads_use_the_token_that_a_callback_has_fetched(local, tmp_path):
         poller(site, local, "callback scheduled", f"directory {site.path}/a").run("once")
         fetch.run("once")
     assert tree(tmp_path / "in") == {"a": b"data"}
+
+
+def test_a_subclass_of_poll_sees_each_line(tmp_path):
+    body = """
+        def on_line(self, line):
+            facts = super().on_line(line.replace(' 5 ', ' 7 ') if isinstance(line, str) else line)
+            return facts if 1 / facts.st_size < 1 else None
+    """
+    hooks = load_hooks(tmp_path, install("x", body, "sarracenia.flowcb.poll.Poll"))
+    listed = entry("ftp", line="-rw-r--r-- 1 u g 5 Jan 02 2020 ftp")
+    kept, vetoed, failed, _ = screen(hooks, entry("sftp"), listed, entry("small", 1), entry("empty", 0))
+    assert (kept[0], kept[1].size, list(vetoed), list(failed)) == (entry("sftp"), 7, ["small"], ["empty"])
+
+
+def test_a_stop_loses_nothing_that_poll_has_returned(tmp_path):
+    body = """
+        def poll(self):
+            time.sleep(0.15)
+            return [sarracenia.Message.fromFileInfo(name, self.o) for name in 'abc']
+    """
+    hooks, posted = load_hooks(tmp_path, install("x", body, head="import time")), []
+    hooks.poll(posted.append, keep_waiting=lambda: False)
+    assert len(posted) in (0, 3)  # none only if it was left behind, on a slow machine

@@ -21,8 +21,9 @@ from sr_poll.hooks.sr3.message import read, to_send
 from sr_poll.hooks.sr3.options import Options
 from sr_poll.hooks.sr3.package import offered_modules
 from sr_poll.hooks.sr3.worklists import STAGES, Worklists
+from sr_poll.hooks.turns import Stopped
 from sr_poll.listing.entries import collect
-from sr_poll.model import Announcement, Listing, Page
+from sr_poll.model import Announcement, Entry, Listing, Page
 from sr_poll.wire.checksums import DIGESTS
 from sr_poll.wire.fields import FLAWS
 
@@ -51,7 +52,7 @@ _OF_CONSUMERS = {
     "post": "on_post",
     "after_post": "after_post",
 }
-_WITH_AN_ARGUMENT = (*STAGES, "gather", "destfn", "download", "send")
+_WITH_AN_ARGUMENT = (*STAGES, "gather", "destfn", "download", "send", "on_html_page", "on_line")
 _NEVER_CALLED = ("ack", "report", "send", "on_declare", "on_cleanup")
 
 
@@ -83,14 +84,27 @@ class Adapter:
         if "after_accept" in calls:  # which may have said where the file is to be announced
             calls.setdefault("after_work", _nothing)
         if isinstance(owner, bases.Poll) and "poll" not in calls and self._config.traits.polls:
-            calls["on_html_page"] = partial(self._entries_on, owner)
+            if _overrides(owner, *bases.PAGE_METHODS):
+                calls["on_html_page"] = partial(self._entries_on, owner)
+            if _overrides(owner, "on_line"):
+                calls["on_line"] = partial(_entry_after_on_line, owner)
         return [self._hook(name, call, line.path, line.callback.class_name) for name, call in calls.items()]
 
     def finish_loading(self) -> None:
         """Each callback had all its options when it was made."""
 
     def screen(self, hooks: Sequence[Hook], listing: Listing, directory_url: str, now: float) -> Screened:
-        raise AssertionError("no callback is an on_line hook")
+        result = Screened([], {}, {}, list(listing.unreadable))
+        for entry in listing.entries:
+            try:
+                for hook in hooks:
+                    if not isinstance(given := self._caller.call(hook, entry), Entry):
+                        raise Vetoed(hook.plugin)
+                    entry = given
+                result.entries.append(entry)
+            except (Vetoed, PluginError) as error:
+                (result.vetoed if isinstance(error, Vetoed) else result.failed)[entry.name] = str(error)
+        return result
 
     def read_page(self, hooks: Sequence[Hook], page: Page, found: Listing, now: float) -> Listing | None:
         given = self._caller.call(hooks[-1], (page, found))
@@ -160,7 +174,7 @@ class Adapter:
             raise PluginError(f"plugin {hook.plugin} failed in send: it returned {sent}")
 
     def _hook(self, name: str, call: Callable[..., object], path: str, class_name: str) -> Hook:
-        with_argument = call if name in (*_WITH_AN_ARGUMENT, "on_html_page") else lambda _: call()
+        with_argument = call if name in _WITH_AN_ARGUMENT else lambda _: call()
         hook = Hook(self._moments.get(name, name), path, with_argument, self, (EVERY_SCHEME,), class_name=class_name)
         self._entry_points[hook] = name
         return hook
@@ -173,30 +187,28 @@ class Adapter:
 
     def _entries_on(self, owner: bases.Poll, given: tuple[Page, Listing]) -> Listing:
         page, found = given
-        if all(getattr(type(owner), name) is getattr(bases.Poll, name) for name in bases.PAGE_METHODS):
-            return found
         owner.found = {entry.name: entry for entry in found.entries}
         entries = owner.on_html_page(page.body.decode(self._config.settings.encoding, "surrogateescape"))
         return collect([bases.entry_of(*item) for item in entries.items()])
 
     def _post_all(self, hook: Hook, messages: Any, post: Post, is_gathered: bool) -> None:
-        """One bad message fails the pass, but only after the others are posted."""
-        now, failure = time.time(), None
+        """A bad message or a stop keeps no other back, as the callback may have taken them from their source."""
+        now = time.time()
         rules = PostRules(self._config.rules, now)
+        failure: BaseException | None = None
         with self._blaming(hook):
             messages = [message for message in messages or () if message is not None]
         for message in messages:
             try:
                 with self._blaming(hook):
                     file = read(to_send(message) | {"baseUrl": message.get("post_baseUrl") or message["baseUrl"]})
-            except PluginError as error:
+                # A gather says that something has happened. With no fact to tell versions apart, each time is news.
+                has_facts = file.mtime or file.size or (file.checksum and file.checksum.method in DIGESTS)
+                file = file._replace(published=file.published if is_gathered and not has_facts else None)
+                if self._is_of_age(file, now) and (chosen := rules.chosen(file)):
+                    post(chosen)
+            except (PluginError, Stopped) as error:
                 failure = error
-                continue
-            # A gather says that something has happened. With no fact to tell versions apart, each time is news.
-            has_facts = file.mtime or file.size or (file.checksum and file.checksum.method in DIGESTS)
-            file = file._replace(published=file.published if is_gathered and not has_facts else None)
-            if self._is_of_age(file, now) and (chosen := rules.chosen(file)):
-                post(chosen)
         if failure:
             raise failure
 
@@ -214,6 +226,16 @@ class Adapter:
         except FLAWS as flaw:
             problem = ValueError(f"it left a message that is not valid: {type(flaw).__name__}: {flaw}")
             raise self._caller.failure(hook, problem) from None
+
+
+def _overrides(owner: bases.Poll, *methods: str) -> bool:
+    return any(getattr(type(owner), name) is not getattr(bases.Poll, name) for name in methods)
+
+
+def _entry_after_on_line(owner: bases.Poll, entry: Entry) -> Entry | None:
+    owner.entry = entry
+    facts = owner.on_line(entry.line or bases.facts_of(entry))
+    return bases.entry_of(entry.name, facts) if facts else None
 
 
 def _nothing(_worklist: object) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import stat
+import time
 from collections.abc import Mapping
 from html.parser import HTMLParser
 from types import SimpleNamespace
@@ -9,10 +10,12 @@ from typing import Any
 
 from sr_poll.hooks.sr3.message import Message
 from sr_poll.hooks.sr3.options import Credential
+from sr_poll.listing import parse_line
 from sr_poll.model import SECOND, Entry
 
 PAGE_METHODS = ("on_html_page", "on_html_parser_init", "handle_starttag", "handle_data")
-LISTING_METHODS = ("on_line", "lsdir", "cd", "filedate", "poll_directory", "poll_file_post", "poll_list_post")
+LISTING_METHODS = ("lsdir", "cd", "filedate", "poll_directory", "poll_file_post", "poll_list_post")
+_KINDS = {"file": stat.S_IFREG, "dir": stat.S_IFDIR, "link": stat.S_IFLNK}
 
 
 class FmdStat(SimpleNamespace):
@@ -59,8 +62,9 @@ class BearerToken(FlowCB):
 
 
 class Poll(FlowCB):
-    """A subclass has its own `poll`, or else changes how the built-in one reads a web page."""
+    """A subclass has its own `poll`, or else changes how the built-in one reads a web page or a line."""
 
+    entry = Entry("")  # the one whose line is in hand
     found: Mapping[str, Entry] = {}  # by the built-in reader, on the page in hand
 
     def __init__(self, options: Any, class_logger: logging.Logger | None = None) -> None:
@@ -92,12 +96,23 @@ class Poll(FlowCB):
         from urllib.parse import unquote
 
         if self.myfname and (entry := self.found.get(unquote(self.myfname).rstrip("/").rpartition("/")[2])):
-            mode = 0o755 | (stat.S_IFDIR if entry.kind == "dir" else 0)
-            self.entries[entry.name] = FmdStat(st_mode=mode, st_size=entry.size, st_mtime=entry.mtime, entry=entry)
+            self.entries[entry.name] = facts_of(entry)
+
+    def on_line(self, line: Any) -> Any:
+        if not isinstance(line, str):
+            return line
+        entry = self.entry if line == self.entry.line else parse_line(line, time.time(), timezone=self.o.timezone)
+        return entry and facts_of(entry)
+
+
+def facts_of(entry: Entry) -> FmdStat:
+    mode = _KINDS[entry.kind] | (0o755 if entry.mode is None else entry.mode)
+    facts = {"st_mode": mode, "st_size": entry.size, "st_mtime": entry.mtime, "st_atime": entry.mtime}
+    return FmdStat(**facts, filename=entry.name, longname=entry.line or entry.name, entry=entry)
 
 
 def entry_of(key: str, facts: Any) -> Entry:
-    """Of one item of what `on_html_page` returns."""
+    """Of what `on_line` returns, or one item of what `on_html_page` does."""
     mode, size, mtime = (getattr(facts, f"st_{name}") for name in ("mode", "size", "mtime"))
     name, known = key.rstrip("/"), getattr(facts, "entry", None)
     if isinstance(known, Entry) and (known.size, known.mtime) == (size, mtime):

@@ -68,7 +68,8 @@ class Message(dict[str, Any]):
             new_file = self.get("new_file") or os.path.basename(self["relPath"])
         path, base_dir = f"{directory}/{new_file}", (options.post_baseDir or "").rstrip("/")
         path = (path[len(base_dir) :] if path.startswith(f"{base_dir}/") else path).lstrip("/")
-        base_url = self.get("post_baseUrl") or options.post_baseUrl or self.get("baseUrl") or options.pollUrl
+        configured = options.variableExpansion(options.post_baseUrl or "", self)
+        base_url = self.get("post_baseUrl") or configured or self.get("baseUrl") or options.pollUrl
         self.update(new_file=new_file, new_baseUrl=base_url, new_relPath=path, new_subtopic=path.split("/")[:-1])
         for key in ("baseUrl", "relPath", "subtopic"):
             self.setdefault(key, self[f"new_{key}"])

@@ -96,7 +96,8 @@ class Worklists:
             self._take_topic(file, first, local["subtopic"])
         if messages[1:] and not (stage == "after_work" and file.origin):
             raise self._caller.failure(hook, TypeError("only a subscriber's after_work can add to the worklist"))
-        file.added = [*file.added, *(read(to_send(each)) for each in messages[1:])]
+        if self._config.relays:
+            file.added = [*file.added, *(read(to_send(each)) for each in messages[1:])]
         self.keep(file, first, addressed if stage == "after_accept" and file.target else {})
 
     def take(self, file: HookFile, shown: dict[str, Any], message: Any) -> None:
