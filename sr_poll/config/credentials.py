@@ -5,11 +5,14 @@ import logging
 import os
 import re
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from sr_poll.config import values, vocabulary
+from sr_poll.config.dialects import SR3
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.config.lines import read_text, refuse, written_lines
 from sr_poll.config.model import Origin
@@ -68,6 +71,9 @@ class Login:
     options: dict[str, Any] = field(repr=False)  # by the name of Endpoint's field
 
 
+ByServer = dict[tuple[str, str], list[Login]]
+
+
 def read_logins(text: str, file: str) -> list[Login]:
     logins = []
     for line, origin in written_lines(text, file):
@@ -78,7 +84,20 @@ def read_logins(text: str, file: str) -> list[Login]:
     return logins
 
 
-def _login(line: str, origin: Origin) -> Login:
+def read_sr3_logins(text: str, file: str) -> tuple[list[Login], list[str]]:
+    """With the problems. As in sr3, a bad line or an unknown option spoils nothing else."""
+    logins, problems = [], list[str]()
+    for line, origin in written_lines(text, file):
+        try:
+            logins.append(login := _login(line, origin, problems))
+            if isinstance(token := login.options.get("s3_session_token"), str):
+                login.options["s3_session_token"] = unquote(token)
+        except ValueError as error:
+            problems.append(f"{refuse(origin, str(error))}; the line is ignored")
+    return logins, problems
+
+
+def _login(line: str, origin: Origin, tolerated: list[str] | None = None) -> Login:
     first = _URL.match(line)
     assert first  # the line starts with a word
     url = split_url(first[2] or first[3].rstrip(","), strict=True)
@@ -93,7 +112,9 @@ def _login(line: str, origin: Origin) -> Login:
         found = _OPTION.match(line, position)
         if not found:
             raise ValueError(f"the option at column {position + 2} cannot be read; {_QUOTE_ADVICE}")
-        if found[1]:
+        if found[1] and tolerated is not None and _option_name(found) not in (*OPTIONS, *_WITHOUT_BEARING):
+            tolerated.append(f"{origin}: the option at column {found.start(1) + 1} is unknown, and is ignored")
+        elif found[1]:
             _add_option(options, found, origin)
         position = found.end()
     if bool(options.get("s3_access_key")) != bool(options.get("s3_secret_key")):
@@ -101,9 +122,13 @@ def _login(line: str, origin: Origin) -> Login:
     return Login(url, options)
 
 
+def _option_name(found: re.Match[str]) -> str:
+    written = found[1].lower().replace("-", "_")
+    return _SYNONYMS.get(written, written)
+
+
 def _add_option(options: dict[str, Any], found: re.Match[str], origin: Origin) -> None:
-    written, value = found[1].lower().replace("-", "_"), found[3] or found[4]
-    name = _SYNONYMS.get(written, written)
+    name, value = _option_name(found), found[3] or found[4]
     if name in _WITHOUT_BEARING:
         return
     if name not in OPTIONS:
@@ -157,13 +182,18 @@ def _path(text: str, origin: Origin) -> str:
 
 
 class Credentials:
-    """Follows the file, and the files of secrets, as they change. A broken edit leaves the last good content in use."""
+    """Follows the file, and the files of secrets, as they change. A broken edit leaves the last good content in use.
+
+    sr3's file serves the URLs for which ours has no line.
+    """
 
     def __init__(self, path: str | Path | None = None) -> None:
         self.path = Path(path) if path else places.config_root() / "credentials.conf"
+        self.sr3_path = None if path else SR3.root / self.path.name
         self._lock = threading.Lock()
+        self._sr3_text, self._sr3_by_server = "", _by_server(())
         self._text: str | None = None
-        self._by_server: dict[tuple[str, str], list[Login]] | None = None
+        self._by_server: ByServer | None = None
         self._problem = ""
         self._last_secrets: dict[str, str] = {}
         self._tokens: dict[tuple[str, str, int | None], str] = {}
@@ -174,7 +204,18 @@ class Credentials:
 
     def check(self) -> None:
         """Raise ConfigError if the file, as it is now, has a bad line."""
-        read_logins(self._read(), str(self.path))
+        read_logins(_read(self.path), str(self.path))
+
+    def sr3_problems(self) -> list[str]:
+        try:
+            return read_sr3_logins(_read(self.sr3_path), str(self.sr3_path))[1]
+        except ConfigError as error:
+            return [str(error)]
+
+    def hides_sr3s(self, url: str) -> bool:
+        """Whether each file has a login for it, and they differ."""
+        ours, theirs = (_closest(logins, _split(url)) for logins in (self._current(), self._sr3s()))
+        return bool(ours and theirs and (ours.url.password, ours.options) != (theirs.url.password, theirs.options))
 
     def endpoint(self, url: str) -> Endpoint:
         """A URL that has no entry stands alone."""
@@ -202,18 +243,20 @@ class Credentials:
     def _login(self, asked: Url) -> Login | None:
         if not asked.host:
             return None
-        logins = self._current().get((asked.scheme, asked.host.lower()), ())
-        fitting = [login for login in logins if _fits(login, asked)]
-        return max(fitting, key=lambda login: _closeness(login, asked), default=None)
+        return _closest(self._current(), asked) or _closest(self._sr3s(), asked)
 
-    def _read(self) -> str:
-        return read_text(self.path) if os.path.lexists(self.path) else ""
+    def _sr3s(self) -> ByServer:
+        with self._lock:
+            with contextlib.suppress(ConfigError):
+                if (text := _read(self.sr3_path)) != self._sr3_text:
+                    self._sr3_text, self._sr3_by_server = text, _by_server(read_sr3_logins(text, str(self.sr3_path))[0])
+            return self._sr3_by_server
 
-    def _current(self) -> dict[tuple[str, str], list[Login]]:
+    def _current(self) -> ByServer:
         with self._lock:
             try:
                 # Reading costs little more than a stat, and sees an edit that a coarse timestamp would hide.
-                self._take(self._read())
+                self._take(_read(self.path))
             except ConfigError as error:
                 if self._by_server is None:
                     raise
@@ -224,10 +267,7 @@ class Credentials:
 
     def _take(self, text: str) -> None:
         if text != self._text:
-            by_server: dict[tuple[str, str], list[Login]] = {}
-            for login in read_logins(text, str(self.path)):
-                by_server.setdefault((login.url.scheme, login.url.host.lower()), []).append(login)
-            self._text, self._by_server, self._problem = text, by_server, ""
+            self._text, self._by_server, self._problem = text, _by_server(read_logins(text, str(self.path))), ""
 
     def _revealed(self, value: object) -> object:
         if isinstance(value, Secret):
@@ -251,6 +291,22 @@ class Credentials:
             cause = f"{secret.name} has several lines" if content else problem
             raise refuse(secret.origin, f"{cause}; it must hold the secret alone")
         return self._last_secrets[secret.name]
+
+
+def _read(path: Path | None) -> str:
+    return read_text(path) if path and os.path.lexists(path) else ""
+
+
+def _by_server(logins: Iterable[Login]) -> ByServer:
+    found: ByServer = {}
+    for login in logins:
+        found.setdefault((login.url.scheme, login.url.host.lower()), []).append(login)
+    return found
+
+
+def _closest(logins: ByServer, asked: Url) -> Login | None:
+    fitting = [login for login in logins.get((asked.scheme, asked.host.lower()), ()) if _fits(login, asked)]
+    return max(fitting, key=lambda login: _closeness(login, asked), default=None)
 
 
 def _split(url: str) -> Url:

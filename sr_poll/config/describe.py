@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from sr_poll.config import patterns, values
@@ -140,7 +141,11 @@ def _findings(config: Config, now: float, credentials: Credentials) -> Iterator[
     reading = [url for each in config.subscriptions for url in each.settings.broker]
     posting = [url for each in config.publishers for url in each.settings.post_broker]
     for url in filter(None, (*reading, *posting, settings.destination, settings.smtp)):
-        yield from _login_findings(url, credentials)
+        yield from _login_findings(url, credentials, config.dialect.root / credentials.path.name)
+        if config.dialect.follows_sr3 and credentials.hides_sr3s(url):
+            yield f"{credentials.path} has another login for {without_password(url)} than sr3's file, and comes first"
+    if config.dialect.follows_sr3:
+        yield from credentials.sr3_problems()
     if settings.ca_file and not os.path.exists(settings.ca_file):
         yield f"{config.origins['ca_file']}: there is no file {settings.ca_file}"
     for directory in config.directories:
@@ -158,7 +163,7 @@ def _folder_url(destination: str, directory: str, credentials: Credentials) -> s
     return f"{credentials.server(destination).origin}{path.rstrip('/')}/"
 
 
-def _login_findings(url: str, credentials: Credentials) -> Iterator[str]:
+def _login_findings(url: str, credentials: Credentials, file: Path) -> Iterator[str]:
     try:
         endpoint = credentials.endpoint(url)
     except ConfigError as error:
@@ -166,10 +171,10 @@ def _login_findings(url: str, credentials: Credentials) -> Iterator[str]:
         return
     needs_password = endpoint.user not in (None, "anonymous", "ftp", "guest") and endpoint.scheme not in ("sftp", "s3")
     if needs_password and not (endpoint.password or endpoint.bearer_token or endpoint.headers or endpoint.client_cert):
-        yield f"{credentials.path} has no password for {endpoint.origin}; add a line with that URL and its password"
+        yield f"{file} has no password for {endpoint.origin}; add a line with that URL and its password"
     for path in filter(None, (endpoint.ssh_keyfile, endpoint.client_cert, endpoint.client_key)):
         if not os.path.exists(path):
-            yield f"{credentials.path} names {path} for {endpoint.origin}, and there is no such file"
+            yield f"{file} names {path} for {endpoint.origin}, and there is no such file"
 
 
 def _matches_by_the_fixed_part(rule: Rule, folder: str, now: float) -> bool:

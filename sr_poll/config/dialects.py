@@ -24,13 +24,17 @@ class Dialect(NamedTuple):
     # Rules
     rules_see_names: bool = True  # as well as URLs
     rules_follow_directories: bool = True  # or else each holds for all that a poll lists
-    takes_paths_literally: bool = False  # in `strip`, `flatten` and ${BUPL}; and `base_dir` is stripped too
+    takes_paths_literally: bool = (
+        False  # in `strip`, `flatten`, ${BUPL} and from a login directory; `base_dir` is stripped
+    )
     sundew_colons: int = 1  # rules see the `sundew_extension` after a path that has fewer
+    has_whole_sundew_names: bool = False  # file options see the `sundew_extension`, and TIME is when it was announced
     # Brokers
     has_several_brokers: bool = False  # a second `broker`, `post_broker` or `vip` adds to the first
     has_user_exchanges: bool = False  # one reads xs_USER by default, and MQTT topics always start with the exchange
     posts_as_written: bool = False  # a consumer announces if it has a `post_broker`, and nothing is guessed of that
     headers_replace: bool = False  # `header` beats what a message has
+    follows_sr3: bool = False  # sr3 may have run the config, and left a queue and retries
     # Plugins
     has_callbacks: bool = False  # a DESTFNSCRIPT names one, and so may the name of a plugin that is not there
 
@@ -60,10 +64,12 @@ SR3 = Dialect(
     rules_follow_directories=False,
     takes_paths_literally=True,
     sundew_colons=2,
+    has_whole_sundew_names=True,
     has_several_brokers=True,
     has_user_exchanges=True,
     posts_as_written=True,
     headers_replace=True,
+    follows_sr3=True,
     has_callbacks=True,
 )
 DIALECTS = {dialect.name: dialect for dialect in (V2, SR3)}

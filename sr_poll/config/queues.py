@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 
-from sr_poll.config import owner, values
+from sr_poll.config import owner, sr3_state, values
 from sr_poll.config.lines import COMMAND_LINE, blaming
 from sr_poll.config.model import Binding, Config, Origin
 from sr_poll.config.settings import CAPTURED_BY_SUBTOPICS
@@ -51,7 +51,7 @@ class KnownQueue:
 
 @dataclass
 class Memory:
-    defaults: dict[str, str] = field(default_factory=dict)  # the default queue, for each broker user
+    defaults: dict[str, str] = field(default_factory=dict)  # the default queue, by broker user; sr3's, by broker URL
     queues: list[KnownQueue] = field(default_factory=list)
 
     def find(self, queue: KnownQueue) -> KnownQueue | None:
@@ -156,11 +156,16 @@ def _with_queue(config: Config, memory: Memory, random: str) -> Config:
         _inherit(config, memory, common_name(user, config.program, owner.name_at_last_run(config.state_dir)))
     if settings.queue_name:
         return replace(config, shares_queue=True)
-    if user not in memory.defaults:
+    broker = without_password(settings.broker[0])
+    is_first_use = config.dialect.follows_sr3 and not (_is_mqtt(config) or os.path.exists(config.state_dir / FILE))
+    if is_first_use and (theirs := sr3_state.queue_name(config.program, config.name, broker, user)):
+        memory.defaults[broker] = theirs
+    key = broker if broker in memory.defaults else user
+    if key not in memory.defaults:
         with blaming(Origin(config.path), "queue_name"):
             memory.defaults[user] = values.broker_name(f"{common}.{random if public else _place(config.state_dir)}")
     expire = DAY if public and "expire" not in config.origins else settings.expire
-    settings = replace(settings, queue_name=memory.defaults[user], expire=expire)
+    settings = replace(settings, queue_name=memory.defaults[key], expire=expire)
     return replace(config, settings=settings, shares_queue=not settings.queue_name.startswith(f"{common}."))
 
 

@@ -220,6 +220,11 @@ def file_option(text: str) -> str:
     return ":".join(name.upper() + equals + value for name, equals, value in parts)
 
 
+def cased_file_option(text: str) -> str | None:
+    """`None` is no option, where `NONE` is Sundew's."""
+    return None if text == "None" else file_option(text)
+
+
 def temporary_name(text: str) -> str:
     if text.lower() in ("none", "off", "false"):
         return "none"
@@ -355,5 +360,16 @@ OF_SEVERAL_WORDS = frozenset(
 )
 OF_TEXT = frozenset({word, path, template, dated_text})  # where a lenient dialect takes the rest of the line
 WITH_PATTERNS = frozenset(
-    {regex, count_or_regex, template, dated_text, marker_name, file_option, url, url_template, queue_template}
+    {
+        regex,
+        count_or_regex,
+        template,
+        dated_text,
+        marker_name,
+        file_option,
+        cased_file_option,
+        url,
+        url_template,
+        queue_template,
+    }
 )

@@ -23,6 +23,7 @@ from sr_poll.hooks import HookFile, Hooks
 from sr_poll.model import Announcement, Message, printable
 from sr_poll.runtime import arrival
 from sr_poll.runtime.health import Health
+from sr_poll.runtime.quota import Quota
 from sr_poll.runtime.relay import announced, ready_made
 from sr_poll.store.database import Database
 from sr_poll.store.history import History
@@ -32,6 +33,7 @@ from sr_poll.wire import Encoder, decode, dump_announcement, load_announcement
 log = logging.getLogger(__name__)
 
 IDLE_WAIT = 2.0
+PACED_WAIT = 0.5
 PROBE_EVERY = 2.0
 PROBES_A_SECOND = 200
 ERROR_BACKOFF = backoff.Backoff(1, 60)
@@ -145,11 +147,14 @@ class Announcer:
         health: Health,
         describe: Callable[[Pending], Announcement] | None = None,
         gate: Gate | None = None,
+        quota: Quota | None = None,
+        on_spent: Callable[[], None] = lambda: None,
     ) -> None:
         """`describe` makes the announcement of a row that does not carry its own."""
         settings = self._settings = config.settings
         self._label, self._database, self._hooks, self._health = config.label, database, hooks, health
         self._describe, self._gate = describe, gate
+        self._quota, self._on_spent = quota or Quota(Settings()), on_spent
         self._outbox = Outbox(database)
         host = urlsplit(without_password(settings.post_broker[0])).hostname if settings.post_broker else None
         self._encoder = Encoder(settings, host or "localhost")
@@ -203,13 +208,13 @@ class Announcer:
         self.wake()
 
     def _may_send(self) -> bool:
-        return not self._halted and (self._gate is None or self._gate.may_announce())
+        return not (self._halted or self._quota.is_spent) and (self._gate is None or self._gate.may_announce())
 
     def _run(self) -> None:
         failures = 0
         while True:
             self._woken.clear()
-            finishing, wait = self._give_up_at is not None, IDLE_WAIT
+            finishing, wait = self._give_up_at is not None, PACED_WAIT if self._quota.is_limited else IDLE_WAIT
             try:
                 self._step(finishing)
                 failures = 0
@@ -255,11 +260,13 @@ class Announcer:
         elif review_due:
             return
         while self._may_send() and self._room() >= BATCH:
-            if not (files := self._outbox.ready(self._cursor, BATCH)):
+            if not (files := self._outbox.ready(self._cursor, self._quota.room(BATCH))):
                 break
             self._send(broker, files)
             self._record_confirms()
-        if not self._in_flight and self._holds.lifted:
+        if self._quota.is_spent and not self._in_flight:
+            self._on_spent()
+        elif not self._in_flight and self._holds.lifted:
             self._step(finishing)
 
     def _room(self) -> int:
@@ -299,6 +306,7 @@ class Announcer:
         if unsent:
             self._set_aside(unsent)
         if sent:
+            self._quota.spend(len(sent))
             messages = [each.message for each in sent]
             outcomes = broker.publish(messages) if broker else print_messages(self._settings.outlet, messages)
             self._in_flight.append(_SentBatch(sent, outcomes))

@@ -27,6 +27,7 @@ from sr_poll.runtime.control import Control
 from sr_poll.runtime.health import STATE, Health
 from sr_poll.runtime.log_writer import LogWriter
 from sr_poll.runtime.notifier import Alert
+from sr_poll.runtime.quota import Quota
 from sr_poll.store.database import Database
 from sr_poll.store.history import History
 from sr_poll.store.outbox import Pending
@@ -79,7 +80,12 @@ class Context:
         """For a program that fills the outbox, before `start`. The first instance announces for all."""
         if self.control.is_first:
             parts = self.config, self.database, self.credentials, self.hooks, self.health
-            self._announcer = Announcer(*parts, describe, gate)
+            quota = Quota(self.config.settings) if self.config.traits.polls else None  # a relay's is on what it takes
+            self._announcer = Announcer(*parts, describe, gate, quota, self._complete)
+
+    def _complete(self) -> None:
+        self.control.completed = True
+        self.control.stop()
 
     @property
     def announced(self) -> int:

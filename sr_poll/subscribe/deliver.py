@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from sr_poll.config.model import Config
 from sr_poll.errors import Vetoed
 from sr_poll.hooks import Hooks
+from sr_poll.subscribe.relayed import relayed
 from sr_poll.subscribe.task import State, Task
 
 log = logging.getLogger(__name__)
@@ -69,14 +70,14 @@ class PassOn(Deliverer):
     step = DOWNLOAD  # so that jobs outlast a change of that setting
 
     def __init__(self, config: Config, hooks: Hooks, done: Done) -> None:
-        self._hooks = hooks
+        self._hooks, self._settings = hooks, config.settings
         self._label, self._relays, self._done = config.label, config.relays, done
 
     def start(self, task: Task) -> None:
         log.info("%s: announced: %s", self._label, task.announcement.url)
         task.end(State.PASSED_ON, "not downloaded, because of notify_only")
         with suppress(Vetoed):
-            file = task.announcement
-            reposts, _ = self._hooks.after_work(file, file._replace(topic=None), task.placement.target)
+            file, target = task.announcement, task.placement.target
+            reposts, _ = self._hooks.after_work(file, relayed(file, target, self._settings), target)
             task.reposts = reposts if self._relays else []
         self._done([task])

@@ -45,7 +45,7 @@ def place(
         if rule.flatten != "/":
             directories, name = [], rule.flatten.join([*directories, name])
     if rule.file_option:
-        name = "/".join(_pieces(_named(name, rule.file_option, announcement, now, namer))) or name
+        name = "/".join(_pieces(_named(name, rule.file_option, announcement, settings, now, namer))) or name
     root, directory = _directory(announcement, rule, match, settings, now)
     target = "/".join([directory, *(directories if rule.mirror else ()), name])
     overwrites = rule.mirror is False or settings.overwrite or settings.replace
@@ -107,9 +107,14 @@ def _reshaped_literally(path: str, rule: Rule, base_dir: str | None) -> list[str
     return _pieces("/".join([*directories, name]))
 
 
-def _named(name: str, option: str, announcement: Announcement, now: float, namer: Namer) -> str:
+def _named(name: str, option: str, announcement: Announcement, settings: Settings, now: float, namer: Namer) -> str:
     """The file options that Sarracenia keeps from Sundew, whose names have fields separated by colons."""
-    fields, suffix = name.split(":"), ""
+    fields, suffix, stamp = name.split(":"), "", time.strftime("%Y%m%d%H%M%S", time.gmtime(now))
+    if is_whole := DIALECTS[settings.dialect].has_whole_sundew_names:
+        if extension := announcement.headers.get("sundew_extension"):
+            fields = [fields[0], *str(extension).split(":")]
+        name, stamp = ":".join(fields), time.strftime("%Y%m%d%H%M%S", time.gmtime(announcement.published or now))
+        stamp = fields[-1] if re.fullmatch("2.{13}", fields[-1]) else stamp
     for word in option.split(":"):
         kind, _, value = word.partition("=")
         if kind == "WHATFN":
@@ -118,6 +123,8 @@ def _named(name: str, option: str, announcement: Announcement, now: float, namer
             name = "_".join(fields[0].split("_")[:2])
         elif kind == "SENDER":
             name = next((field[7:] for field in fields if field.startswith("SENDER=")), name)
+        elif is_whole and kind in ("NONE", "NONESENDER"):
+            name = _sundew_name(fields, with_sender=kind == "NONESENDER")
         elif kind == "NONESENDER":
             name = ":".join(field for field in fields if not field.startswith("SENDER="))
         elif kind == "DESTFN":
@@ -127,8 +134,16 @@ def _named(name: str, option: str, announcement: Announcement, now: float, namer
         elif kind == "SATNET":
             suffix += f":{word}"
         elif kind == "TIME":
-            suffix += time.strftime(":%Y%m%d%H%M%S", time.gmtime(now))
+            suffix += f":{stamp}"
     return name + suffix
+
+
+def _sundew_name(fields: list[str], with_sender: bool) -> str:
+    """Up to its sender, or else without its time. The fifth field is a priority, of one digit, or the time already."""
+    sender = next((index for index, field in enumerate(fields) if field.startswith("SENDER=")), None)
+    if sender is not None:
+        return ":".join(fields[: sender + with_sender])
+    return ":".join(fields[: 6 if len(fields) < 6 or len(fields[4]) == 1 else 5]).removesuffix(":")
 
 
 def _directory(

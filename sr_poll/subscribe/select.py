@@ -5,11 +5,12 @@ import os
 import posixpath
 import re
 import time
+from operator import attrgetter
 
 from sr_poll.config import patterns
 from sr_poll.config.model import Config, Rule
 from sr_poll.config.rules import Matcher
-from sr_poll.errors import Vetoed
+from sr_poll.errors import Postponed, Vetoed
 from sr_poll.hooks import Hooks
 from sr_poll.identity import identity_of, query_mark, version_of
 from sr_poll.model import DAY, MINUTE, Announcement
@@ -34,6 +35,11 @@ EVENTS = {
 class Selector:
     def __init__(self, config: Config, hooks: Hooks) -> None:
         self._config, self._settings, self._hooks = config, config.settings, hooks
+        replacing = dict(config.settings.header) if config.dialect.headers_replace else {}
+        replacing = ({} if config.settings.source_from_message else {"source": config.settings.source}) | replacing
+        self._own_headers = {name: value for name, value in replacing.items() if value}
+        limits = attrgetter("message_age_max", "file_age_max", "file_age_min", "file_size_max")
+        self._has_limits = any(limits(config.settings))
         self._dated = any(patterns.is_dated(rule.pattern) for rule in config.rules)
         self._matcher, self._minute = Matcher(config.rules, time.time()), 0.0
 
@@ -51,6 +57,8 @@ class Selector:
         if self._settings.source_from_exchange and task.message.exchange.startswith("xs_"):
             source = task.message.exchange.split("_")[1]
             announcement = announcement._replace(headers={**announcement.headers, "source": source})
+        if self._own_headers:
+            announcement = announcement._replace(headers={**announcement.headers, **self._own_headers})
         task.announcement, task.version = announcement, version_of(announcement)
         task.announcement = announcement = self._hooks.before_rules(announcement)
         task.remote_path = _normal(announcement.path)
@@ -60,6 +68,10 @@ class Selector:
             task.outcome = f"rejected: {why}" if found else why
             if self._settings.log_reject:
                 log.info("%s: not taken: %s: %s", self._config.label, announcement.url, why)
+            return False
+        if self._has_limits and (beyond := self._beyond_limits(announcement, task.received)):
+            task.outcome = f"rejected: {beyond}"
+            log.info("%s: not taken: %s: %s", self._config.label, announcement.url, beyond)
             return False
         placement = self._place(announcement, *found, task.received)
         if announcement.operation in ("rename", "hardlink") and announcement.other_path:
@@ -99,14 +111,29 @@ class Selector:
         if not lifetime:
             return None
         # Without a real checksum, nothing but being the same announcement shows that it is the same content.
-        checksum = announcement.checksum
+        checksum, basis = announcement.checksum, self._settings.suppress_duplicates_basis
+        name = posixpath.basename(task.remote_path)
+        thing = (
+            name if basis.startswith("name") else "" if basis == "data" else task.remote_path + query_mark(announcement)
+        )
+        if basis.endswith("_only"):
+            return thing, announcement.operation, now + lifetime
         proof = checksum if task.has_digest else (checksum, announcement.published)
         facts = (announcement.operation, announcement.other_path, announcement.rename, announcement.size, proof)
-        return (
-            task.remote_path + query_mark(announcement) if task.has_digest else task.source,
-            ascii(facts),
-            now + lifetime,
-        )
+        return (thing or ascii(checksum)) if task.has_digest else task.source, ascii(facts), now + lifetime
+
+    def _beyond_limits(self, file: Announcement, received: float) -> str | None:
+        """Ages are as at its first coming, so that a retry is not dropped for our own delay."""
+        settings, is_a_file = self._settings, file.operation == "file"
+        if settings.message_age_max and file.published and received - file.published > settings.message_age_max:
+            return "announced longer ago than `message_age_max`"
+        if settings.file_age_max and file.mtime and received - file.mtime > settings.file_age_max:
+            return "older than `file_age_max`"
+        if is_a_file and not settings.notify_only and 0 < settings.file_size_max < (file.size or 0):
+            return "larger than `file_size_max`"
+        if file.mtime and (wait := min(file.mtime, received) + settings.file_age_min - time.time()) > 0:
+            raise Postponed("`file_age_min`", wait)
+        return None
 
     def _place(self, announcement: Announcement, rule: Rule, match: re.Match[str], now: float) -> Placement:
         return place(announcement, rule, match, self._settings, now, self._hooks.file_name)

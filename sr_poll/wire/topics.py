@@ -12,7 +12,7 @@ _LONGEST = 255
 def topic_of(prefix: str, directory: str) -> str:
     if "/" in prefix:
         return "/".join([prefix, *filter(None, names.escaped(directory).replace("+", "%2B").split("/"))])
-    return sendable_topic(".".join([prefix, *filter(None, re.split("[./]", names.escaped(directory)))]))
+    return sendable_topic(".".join(filter(None, [prefix, *re.split("[./]", names.escaped(directory))])))
 
 
 @lru_cache(maxsize=4096)

@@ -1,8 +1,13 @@
 """Where sr3's files are found, and how a config gets its dialect."""
 
+import json
+import shutil
+
 import pytest
 
 from sr_poll.config import search
+from sr_poll.config.credentials import Credentials
+from sr_poll.config.describe import describe
 from sr_poll.config.load import load
 from sr_poll.system import places
 from sr_poll.system.pidfile import Pidfile
@@ -51,3 +56,75 @@ def test_an_sr3_config_is_one_of_all_only_once_we_have_run_it(write):
     assert search.config_names("subscribe") == []
     Pidfile(places.state_dir("subscribe", "t")).write_notes({"config": config.path})
     assert search.config_names("subscribe") == ["t"]
+
+
+def test_sr3s_logins_serve_where_ours_has_none_and_a_bad_one_spoils_no_other(write):
+    write("credentials.conf", "amqp://reader:ours@localhost/")
+    write(
+        "../sr3/credentials.conf",
+        """\
+        amqp://reader:theirs@localhost/
+        not a URL
+        ftp://me:pw@server/ active, from_a_later_sr3=1
+        s3://id:key@bucket s3_session_token=a%2Bb
+        """,
+    )
+    credentials = Credentials()
+    assert credentials.endpoint("amqp://reader@localhost/").password == "ours"
+    assert (credentials.endpoint("ftp://server").password, credentials.endpoint("ftp://server").passive) == (
+        "pw",
+        False,
+    )
+    assert credentials.endpoint("s3://bucket").s3_session_token == "a+b"
+    for folder, count in (("sarra", 0), ("sr3", 3)):
+        write(f"../{folder}/subscribe/{folder}.conf", START)
+        notices = describe(load("subscribe", folder), 0)["notices"]
+        assert len(notices) == count
+    assert (
+        "another login" in notices[0] and "conf:2: " in notices[1] and "conf:3: the option at column 29" in notices[2]
+    )
+
+
+@pytest.fixture
+def sr3_cache(home):
+    folder = home / ".cache/sr3/subscribe/t"
+    folder.mkdir(parents=True)
+    known = [{"broker": f"amqp://reader@{host}/", "queue": {"name": f"q_reader.{host}"}} for host in ("localhost", "b")]
+    (folder / "subscriptions.json").write_text(json.dumps(known))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("lines", "queues"),
+    [
+        ("", ["q_reader.localhost"]),
+        ("queueName q_${BROKER_USER}.${RAND8}", ["q_reader.localhost"]),
+        ("queueShare ${RANDID}", ["q_reader.localhost"]),
+        ("queueName q_reader.mine", ["q_reader.mine"]),
+        ("queueShare all", ["q_reader.subscribe.t.all"]),
+        ("subtopic #\nbroker amqp://reader@b/\nsubtopic #", ["q_reader.localhost", "q_reader.b"]),
+    ],
+)
+def test_sr3s_queue_is_taken_over_and_remembered(write, sr3_cache, lines, queues):
+    write("../sr3/subscribe/t.conf", START + lines)
+    for _ in range(2):
+        assert [each.settings.queue_name for each in load("subscribe", "t", writing=True).subscriptions] == queues
+        shutil.rmtree(sr3_cache, ignore_errors=True)
+
+
+@pytest.mark.parametrize("stored", ["", "{}", "[1]", '[{"broker": 1}]', '[{"broker": "amqp://reader@elsewhere/"}]'])
+def test_with_no_queue_of_sr3_to_be_found_we_make_our_own(write, sr3_cache, stored):
+    (sr3_cache / "subscriptions.json").write_text(stored)
+    write("../sr3/subscribe/t.conf", START)
+    assert load("subscribe", "t").settings.queue_name.startswith("q_reader.sr_subscribe.t.")
+
+
+def test_an_early_sr3s_queue_and_retries_are_found(write, sr3_cache):
+    (sr3_cache / "subscriptions.json").unlink()
+    (sr3_cache / "subscribe.t.reader.qname").write_text("q_reader.early")
+    (sr3_cache / "diskqueue_work_retry_01").write_text("{}\n")
+    (sr3_cache / "diskqueue_post_retry_001").touch()
+    write("../sr3/subscribe/t.conf", START)
+    config = load("subscribe", "t")
+    (notice,) = config.notices
+    assert config.settings.queue_name == "q_reader.early" and "work_retry_01: sr3 has retries here" in notice

@@ -1,10 +1,14 @@
 """Limits on how many files are taken, how fast, and which."""
 
+import hashlib
+import time
+
 import pytest
 
 from sr_poll.config.settings import Settings
+from sr_poll.model import Checksum
 from sr_poll.runtime.quota import Quota
-from tests.rig.commands import put, subscriber, tree
+from tests.rig.commands import poller, put, subscriber, tree
 
 pytestmark = pytest.mark.parametrize("source", ["file"], indirect=True)
 
@@ -64,3 +68,47 @@ def test_a_download_is_set_aside_after_its_last_retry(source, local, announce, t
     for failed in (0, 1):
         fetch.run("once", expect=1)
         assert fetch.status()["failed"] == failed
+
+
+def test_what_is_too_old_or_too_large_is_left_and_what_is_too_young_waits(source, local, offer, tmp_path):
+    limits = "messageAgeMax 1h", "fileAgeMax 1d", "fileAgeMin 10m", "fileSizeMax 1k"
+    fetch, now = subscriber(source, local, tmp_path, "dialect sr3", "topicPrefix v02.post", *limits), time.time()
+    checksum = Checksum("md5", hashlib.md5(b"data").hexdigest())
+    offer("fits", mtime=now - 3600, size=4, checksum=checksum)
+    offer("announced long ago", published=now - 7200)
+    offer("old", mtime=now - 2 * 86400, checksum=checksum)
+    offer("young", mtime=now, checksum=checksum)
+    offer("large", size=1001)
+    fetch.run("once")
+    assert (list(tree(tmp_path)), fetch.status()["backlog"]) == (["fits"], 1)
+
+
+@pytest.mark.parametrize(
+    ("basis", "taken"),
+    [
+        ("path", ["a/f", "a/g", "b/f", "c/f"]),
+        ("name", ["a/f", "a/g", "c/f"]),
+        ("data", ["a/f", "c/f"]),
+        ("name_only", ["a/f", "a/g"]),
+    ],
+)
+def test_the_basis_of_duplicates(source, local, announce, tmp_path, basis, taken):
+    fetch = subscriber(source, local, tmp_path, "mirror on", "nodupe_ttl 1h", f"nodupe_basis {basis}")
+    for files in ({"a/f": b"same"}, {"a/g": b"same", "b/f": b"same", "c/f": b"else"}):
+        for name, data in files.items():
+            put(source.root, name, data)
+            announce(name, checksum=Checksum("md5", hashlib.md5(data).hexdigest()))
+        fetch.run("once")
+    assert [name[-3:] for name in tree(tmp_path)] == taken
+
+
+def test_a_poll_keeps_to_its_rate_and_count_and_the_rest_waits(source):
+    for name in "abcde":
+        put(source.root, name)
+    poll = poller(source, None, "messageCountMax 2", "messageRateMax 1")
+    started = time.monotonic()
+    outputs = [poll.run("foreground").stdout]
+    assert time.monotonic() - started >= 1
+    outputs += [poll.run("foreground", "--message_rate_max", "0").stdout, poll.run("once").stdout]
+    assert [len(output.split()) for output in outputs] == [2, 2, 1]
+    assert sorted(url[-1] for output in outputs for url in output.split()) == list("abcde")

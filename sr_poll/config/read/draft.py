@@ -211,7 +211,8 @@ class Draft:
         elif setting.name == "expect":
             self._write("expect", parse_expectation(words if words[1:] else words[0].split(), origin), "", origin)
         elif setting.name == "accept" and len(words) == 2:
-            option = Written("filename", values.file_option(words[1]), words[1], origin, self._rank, -1, {})
+            value = self._settings["filename"].parse(words[1])
+            option = Written("filename", value, words[1], origin, self._rank, -1, {})
             self._write("accept", values.regex(words[0]), words[0], origin, filename=option)
         elif words[1:] and setting.parse not in values.OF_SEVERAL_WORDS:
             raise ValueError("too many words; put a value that holds a blank in quotes, and start a comment with #")

@@ -94,6 +94,9 @@ def _parts(draft: Draft, found: Values, steps: Sequence[WrittenStep], file: Orig
     parts: Values = {}
     if found.get("file_age_max") and found.get("file_age_min", 0) >= found["file_age_max"]:
         raise refuse(draft.current["file_age_max"].origin, "no file would be taken; make file_age_min the shorter")
+    needs_source = draft.dialect.posts_as_written or found.get("source_from_message") is False
+    if needs_source and draft.traits.uses_a_broker and not (found.get("source") or found.get("source_from_exchange")):
+        found["source"] = draft.broker_user(posting=True)
     if draft.traits.polls:
         _announcing(draft, found, file, required=not has_feeds)
         parts |= {} if has_feeds else _polling(draft, found, file)
@@ -166,8 +169,7 @@ def _subscribing(draft: Draft, found: Values, file: Origin) -> Values:
     user = draft.broker_user(posting=False)
     if named := draft.first_of("queue_name") or draft.first_of("queue_suffix"):
         with blaming(named.origin, "queue_name"):
-            found["queue_name"] = values.broker_name(draft.substitute(found.get("queue_name") or _SHARED_QUEUE))
-            patterns.refuse_any(found["queue_name"])
+            found["queue_name"] = _queue_name(draft, found.get("queue_name") or _SHARED_QUEUE)
     if rate := found.get("message_rate_max"):
         found["prefetch"] = max(1, min(found.get("prefetch", Settings.prefetch), int(rate * _LONGEST_HOLD)))
     found.setdefault("report_exchange", f"xs_{user}")
@@ -179,8 +181,6 @@ def _subscribing(draft: Draft, found: Values, file: Origin) -> Values:
     bindings = selection.bindings(draft, default_exchange, file)
     if found["broker"][0].startswith("amqp") and any("/" in binding.topic for binding in bindings):
         draft.notice(file, "a topic holds a slash, but on AMQP the words of a topic are joined by dots")
-    if not (found.get("source_from_message", True) or found.get("source") or found.get("source_from_exchange")):
-        found["source"] = draft.broker_user(posting=True)
     if _is_told_to_announce(draft):
         _announcing(draft, found, file, required=True)
         _relaying(draft, found, rules, file)
@@ -188,6 +188,14 @@ def _subscribing(draft: Draft, found: Values, file: Origin) -> Values:
         found["post_broker"] = ()
         found.setdefault("post_exchange", f"xs_{user}")
     return {"rules": rules, "bindings": bindings, "broker_user": user}
+
+
+def _queue_name(draft: Draft, template: str) -> str:
+    """A name with a random part asks for a queue of the host's own, as the default is. That may be sr3's."""
+    is_random = "${RAND" in template.replace("${QUEUESHARE}", draft.value("queue_suffix") or "${RAND8}")
+    name = values.broker_name(draft.substitute(template))
+    patterns.refuse_any(name)
+    return "" if is_random and draft.dialect.follows_sr3 else name
 
 
 def _is_told_to_announce(draft: Draft) -> bool:

@@ -13,8 +13,8 @@ from sr_poll.model import Announcement, Checksum, Listed, to_bytes
 from sr_poll.runtime.control import Offer
 from sr_poll.store.receipts import DOWNLOADED, Receipts
 from sr_poll.subscribe.download.transfer import Transfer
+from sr_poll.subscribe.relayed import relayed, served_path
 from sr_poll.subscribe.task import State, Task
-from sr_poll.system.files import is_inside
 
 
 class AfterDownload:
@@ -63,35 +63,27 @@ class AfterDownload:
         kept = self._receipts.at(path)
         if not kept or kept.outcome != DOWNLOADED or not os.path.isfile(kept.target):
             return []
-        if self._relays:
+        if self._relays and self._settings.post_base_url:
             checksum = Checksum(*kept.checksum.split(",", 1)) if kept.checksum else None
             facts: Any = {"mtime": kept.mtime, "checksum": checksum, "published": kept.published}
             facts["version"] = kept.version or hashed(to_bytes(kept.url))
-            base_url = self._settings.post_base_url or ""
-            task.reposts = [Announcement(base_url, self._announced(kept.target), kept.size, **facts)]
+            here = relayed(task.announcement, kept.target, self._settings)
+            task.reposts = [Announcement(here.base_url, here.path, kept.size, **facts)]
         return [kept.target]
-
-    def _announced(self, path: str) -> str:
-        base_dir = (self._settings.post_base_dir or "").rstrip("/")
-        return path[len(base_dir) :] if is_inside(path, base_dir or "/") else path
 
     def _repost(self, transfer: Transfer, announcement: Announcement, returned: Announcement) -> Announcement:
         """`returned` is the announcement as the on_file plugins left it."""
         is_a_file, other = transfer.task.state is State.DELIVERED, transfer.task.other
-        base_url = self._settings.post_base_url or announcement.base_url
-        other_path = self._announced(other.target) if other else returned.other_path
-        return returned._replace(
-            base_url=returned.base_url if returned.base_url != announcement.base_url else base_url,
-            path=returned.path if returned.path != announcement.path else self._announced(transfer.stored or ""),
+        settings, here = self._settings, relayed(returned, transfer.stored or "", self._settings)
+        is_served = bool(settings.post_base_url)
+        other_path = served_path(other.target, here.base_url, settings) if other and is_served else returned.other_path
+        return here._replace(
+            base_url=returned.base_url if returned.base_url != announcement.base_url else here.base_url,
+            path=returned.path if returned.path != announcement.path else here.path,
             operation="file" if is_a_file else returned.operation,
             other_path=None if is_a_file else other_path,
             mtime=returned.mtime or (transfer.fetched and transfer.fetched.mtime),
             changed=returned.changed or transfer.replaced,
-            rename=None,
-            fetch_path=None,
-            fetch_query=None,
             content=None,
-            topic=None,
-            headers={name: value for name, value in returned.headers.items() if name != "linked_from"},
             listed=Listed(transfer.size, size_exact=True) if is_a_file else None,
         )
