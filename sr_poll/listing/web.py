@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 from sr_poll.errors import NotAListing
 from sr_poll.listing.dates import Calendar
 from sr_poll.listing.entries import UnknownPage, collect, make_entry, understood
-from sr_poll.listing.html.plain_rows import lift_rows
+from sr_poll.listing.html.plain_rows import frame_of, lift_rows
 from sr_poll.listing.sizes import read_size
 from sr_poll.model import Entry, Kind, Listing, Page, printable
 
@@ -18,6 +18,8 @@ XML_START = re.compile(rb"\s*+(?:<\?xml[^>]*+>\s*+)*+<list\s*+(/?)>")
 _XML_ITEM = re.compile(r"<(file|directory|other)\b([^<>]*+)>([^<]*+)</\1>|(\S[^<]*+)")
 _XML_ATTRIBUTE = re.compile(r"""\b(mtime|size)=["']([^"']*+)""")
 _NO_BYTES = re.compile("[\ud800-\udc7f\udd00-\udfff]")
+_MOST_FRAMES = 256
+_empty_frames: set[bytes] = set()  # the general reader found nothing in them, at a cost above that of many rows
 
 
 def read_json(body: bytes, calendar: Calendar, encoding: str) -> Listing:
@@ -70,8 +72,10 @@ def read_xml(body: bytes, start: re.Match[bytes], calendar: Calendar, encoding: 
 def parse_page(page: Page, now: float, *, timezone: str = "UTC", encoding: str = "utf-8") -> Listing:
     calendar = Calendar(now, timezone)
     listing = understood(calendar.in_likelier_order(_read(page, calendar, encoding)))
+    if page.folder is None:
+        return listing
     folder = urljoin(page.url, ".")
-    if page.folder is None or _path(page.folder) == _path(unquote(urlsplit(folder).path, encoding, "surrogateescape")):
+    if _path(page.folder) == _path(unquote(urlsplit(folder).path, encoding, "surrogateescape")):
         return listing
     return listing._replace(entries=[_with_url(entry, folder, encoding) for entry in listing.entries])
 
@@ -94,10 +98,17 @@ def _read(page: Page, calendar: Calendar, encoding: str) -> Listing:
     from sr_poll.listing.html.index import read_index
 
     plain, rest = lift_rows(page.body, calendar, encoding)
+    frame = frame_of(rest, page.url) if plain else None
+    if frame in _empty_frames:
+        return collect(plain, [])
     listing = read_index(rest, page.url, calendar, encoding, is_stock=bool(plain))
     if not plain:
         return listing
     if plain[0] not in listing.entries:
         return read_index(page.body, page.url, calendar, encoding)
+    if frame and listing == Listing(plain[:1], []):
+        if len(_empty_frames) >= _MOST_FRAMES:
+            _empty_frames.clear()
+        _empty_frames.add(frame)
     plain += listing.entries
     return collect(plain, listing.unreadable)._replace(cut_short=listing.cut_short)

@@ -1,8 +1,11 @@
 """The short cut for stock indexes must give what the general reader gives."""
 
 import html
+import re
+from unittest.mock import patch
 from urllib.parse import quote
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -15,6 +18,7 @@ from sr_poll.model import Page
 from tests.rig.listings import Sample, instant
 
 NOW = instant("2026-03-10T14:30")
+DAY = Calendar(NOW, "UTC")
 URL = "http://data.example.org/obs/"
 ICON = '<img src="/icons/unknown.gif" alt="[   ]">'
 LAYOUTS = [
@@ -64,6 +68,26 @@ def test_short_cut_agrees_with_the_general_reader(layout, content, wrapper):
     body = index(layout, content, wrapper)
     general = outcome(lambda: read_index(body, URL, Calendar(NOW, "America/Toronto"), "utf-8"))
     assert outcome(lambda: parse_page(Page(URL, "text/html", body), NOW, timezone="America/Toronto")) == general
+
+
+@pytest.mark.parametrize("name", ["nginx-html", "apache-fancy", "apache-table"])
+def test_the_frame_of_a_servers_pages_is_read_once(name):
+    sample = Sample(f"http/{name}")
+    row = next(
+        line for line in sample.data.splitlines(True) if lift_rows(b"\n" + line + b"</pre></table>", DAY, "utf-8")[0]
+    )
+    rows = [line for line in sample.data.splitlines(True) if b"href" in line and re.search(rb"\d\d:\d\d", line)]
+    lines = [line for line in sample.data.splitlines(True) if line == row or line not in rows]
+    path = re.search(rb"Index of (.*?)/?<", sample.data)[1]
+
+    def listed(folder, extra=b""):
+        body = b"".join(lines).replace(b"Index of " + path, b"Index of " + path + folder).replace(row, row + extra)
+        return parse_page(Page(f"http://host{(path + folder).decode()}/", "text/html", body), NOW)
+
+    first = listed(b"1")
+    with patch("sr_poll.listing.html.index.read_index", side_effect=AssertionError):
+        assert listed(b"2") == first and len(first.entries) == 1
+    assert listed(b"3", b"Listing truncated\n").cut_short
 
 
 def test_short_cut_takes_the_rows_of_real_servers():

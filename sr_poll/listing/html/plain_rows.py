@@ -4,7 +4,7 @@ It only ever gives what the general reader would, and leaves every other line of
 """
 
 import re
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from sr_poll.listing.dates import Calendar
 from sr_poll.listing.entries import chunks
@@ -24,6 +24,25 @@ _LAYOUTS = {
 }
 _HEAD = 1 << 20  # where the first row is looked for
 _CHANGES_MEANING = re.compile(rb"<(?:!--|script|style|template|textarea|svg|select|base)", re.IGNORECASE)
+_LONGEST_FRAME = 4096
+_ANY_ROW = re.compile("|".join(_LAYOUTS.values()).encode())
+_ANY_TARGET = re.compile(rb"""(?i)href\s*+=\s*+("[^"]*+"|.)""")
+
+
+def frame_of(rest: bytes, url: str) -> bytes | None:
+    """What `lift_rows` has left, less its one row and the directory's path, so that a server's pages have it in common.
+
+    None unless it would mean the same in any directory: its links may only sort the page or lead to its parent.
+    """
+    parts = urlsplit(url)
+    path = parts.path.removesuffix("/").encode(errors="replace")
+    if len(rest) > _LONGEST_FRAME or parts.query or not path or not parts.path.endswith("/"):
+        return None
+    frame, rows = _ANY_ROW.subn(b"", rest)
+    frame = frame.replace(b'"%s/"' % path.rpartition(b"/")[0], b'"../"')
+    if rows != 1 or any(target != b'"../"' and target[:4] != b'"?C=' for target in _ANY_TARGET.findall(frame)):
+        return None
+    return frame.replace(b"Index of " + path, b"Index of /\0")
 
 
 def lift_rows(body: bytes, calendar: Calendar, encoding: str) -> tuple[list[Entry], bytes]:

@@ -16,7 +16,7 @@ from sr_poll.remote.failures import RequestOnlyError, Requeued
 from sr_poll.remote.http import route
 from sr_poll.remote.http.address import WebAddress, WebOrigin
 from sr_poll.remote.http.browser import failure, http_time
-from sr_poll.remote.http.host import Job, WebHost
+from sr_poll.remote.http.host import Job, Rest, WebHost
 from sr_poll.remote.http.loop import aside
 from sr_poll.remote.http.ranges import Ranges
 from sr_poll.remote.http.response import Response
@@ -69,7 +69,7 @@ class HttpAccess(Access, ABC):
     async def home(self, request: Request) -> str:
         return "/"
 
-    async def fetch(self, request: Request) -> Entry:
+    async def fetch(self, request: Request) -> Entry | Rest:
         job, asked = self.job, self.locate(request)
         download = Download(request, job)
         resumed = await self._resume(download, asked) if download.kept else None
@@ -78,14 +78,9 @@ class HttpAccess(Access, ABC):
             raise await self.failure(address, response)
         self.check_is_the_file(asked, address, response)
         facts, request.answered = facts_of(request.name, response), True
-        if response.is_here and response.received < LARGE and _is_framed(response) and not offset:
-            body = await response.read()
-            if not request.settings.kbytes_ps:
-                job.host.free_slot(job)
-            await aside(_write_whole, download, facts, body)
-            await job.keep_pace()
-            await response.read()
-            return download.finish()
+        is_small = max(response.received, facts.size or 0) < LARGE
+        if response.is_here and is_small and _is_framed(response) and not (offset or request.settings.kbytes_ps):
+            return Rest(_write_whole, download, facts, await response.read())
         job.host.note_size(job, facts.size or 0)
         provable = (facts.size or 0) >= LARGE and self.is_provable(facts, response)
         await aside(functools.partial(download.begin, facts, offset, provable=provable))
@@ -223,10 +218,11 @@ class _Unpacker:
             chunk = self._member.unconsumed_tail or self._member.unused_data
 
 
-def _write_whole(download: Download, facts: Entry, body: bytes) -> None:
+def _write_whole(download: Download, facts: Entry, body: bytes) -> Entry:
     download.begin(facts, provable=False)
     if body:
         download.write(body)
+    return download.finish()
 
 
 def _is_framed(response: Response) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import os
 import re
 import socket
 import time
@@ -186,7 +187,8 @@ class WebClient:
         login = (endpoint.client_cert, endpoint.client_key, endpoint.passphrase)
         key = (origin, endpoint.proxy, login, settings.ca_file, settings.timeout)
         try:
-            route = await within(2 * settings.timeout, self._route(key, origin, endpoint, settings), str(origin))
+            finding = self._route(key, origin, endpoint, settings)
+            route = finding.result() if finding.done() else await within(2 * settings.timeout, finding, str(origin))
             response = self._start(method, address, route, fields, signing, bulk)
             try:
                 await response.begin()
@@ -298,10 +300,11 @@ class WebClient:
             surplus = response.latest_read[-count:]
         states_a_body = chunked or headers.get("content-length", "0") != "0"
         unfit = response.status in (408, 429, 503) or (response.status in (204, 304) and states_a_body)
-        if unfit or not (surplus or origin.scheme == "https"):
-            descriptor = handle.getinfo(pycurl.ACTIVESOCKET)
-            if unfit or not channel.is_waiting_on(descriptor):  # else the next exchange has it already
-                surplus += _look_at(descriptor, hang_up=unfit)
+        descriptor = handle.getinfo(pycurl.ACTIVESOCKET)
+        if descriptor >= 0 and origin.scheme == "http" and not channel.is_waiting_on(descriptor):  # for the next reply
+            surplus += _left_over(descriptor)
+        if descriptor >= 0 and (unfit or surplus):
+            _hang_up(descriptor)
         surplus = surplus.removeprefix(b"\r\n")  # which some old servers add
         if surplus.startswith(b"HTTP/"):
             self._erratic.add(origin)
@@ -368,16 +371,13 @@ def _is_on_kept(response: Response) -> bool:
     return not response.handle.getinfo(pycurl.NUM_CONNECTS)
 
 
-def _look_at(descriptor: int, *, hang_up: bool) -> bytes:
-    """The first bytes that wait on a socket of libcurl's."""
-    if descriptor < 0:
-        return b""
-    sock = socket.socket(socket.AF_INET, socket.SOCK_STREAM, 0, descriptor)
+def _left_over(descriptor: int) -> bytes:
     try:
-        with contextlib.suppress(OSError):
-            if not hang_up:
-                return sock.recv(7, socket.MSG_PEEK | socket.MSG_DONTWAIT)
-            sock.shutdown(socket.SHUT_RDWR)
+        return os.read(descriptor, 7)  # libcurl's sockets do not block
+    except OSError:
         return b""
-    finally:
-        sock.detach()
+
+
+def _hang_up(descriptor: int) -> None:
+    with contextlib.suppress(OSError), socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM) as copy:
+        copy.shutdown(socket.SHUT_RDWR)

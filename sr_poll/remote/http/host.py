@@ -5,6 +5,7 @@ Each request under way is a `Job`, which is a task on the loop. Only the queues 
 
 import asyncio
 import contextlib
+import functools
 import threading
 import time
 from collections import Counter
@@ -38,18 +39,21 @@ from sr_poll.remote.scheduler import (
 
 MOST_STREAMS = 400
 MOST_BIG = 32  # downloads and their ranges, where there are more connections than that
-MOST_FINISHING = 256  # jobs that have their reply, and wait for the disk or the parser
+MOST_FINISHING = 512  # jobs that have their reply, and wait for the disk or the parser
 T = TypeVar("T")
 Answer = Callable[["Job"], Coroutine[Any, Any, object]]
 
 
+class Rest(functools.partial[object]):
+    """What remains of an answer once the server has done its part. It may block, and fails its request alone."""
+
+
 class Job:
-    """A Carrier. From its start it has one of the host's slots, which is the right to one request in flight."""
+    """A Carrier. It has one of the host's slots, which is the right to one request in flight."""
 
     endpoint: Endpoint
     task: "asyncio.Task[None]"
     identity: object = None
-    has_slot = True
     is_large = False
 
     def __init__(self, host: "WebHost", account: Account, request: Request, halvings: int, beside: int) -> None:
@@ -109,6 +113,7 @@ class WebHost(Host):
         self._loop = the_loop()
         self._width = Width()
         self._jobs: set[Job] = set()
+        self._finishing: set[Job] = set()  # with their `Rest`
         self._slots: Counter[Account] = Counter()
         self._in_flight = self._large = 0
         self._will_start = False
@@ -118,8 +123,10 @@ class WebHost(Host):
 
     def join(self, due: float) -> None:
         self._closed.wait(max(0.0, due - time.monotonic()))
+        while self._finishing and time.monotonic() < due:
+            time.sleep(0.005)
         with self._lock:
-            jobs = list(self._jobs)
+            jobs = [*self._jobs, *self._finishing]
         for job in jobs:
             job.request.fail(Unreachable(CLOSED))
 
@@ -135,20 +142,9 @@ class WebHost(Host):
             self._width.note_reply(response.answered_at - response.began_at, self._in_flight, self._most_in_flight())
 
     def note_size(self, job: Job, size: int) -> None:
-        if size >= LARGE and job.has_slot and not job.is_large:
+        if size >= LARGE and not job.is_large:
             job.is_large = True
             self._large += 1
-
-    def free_slot(self, job: Job) -> None:
-        """It will make no more requests."""
-        if job.has_slot:
-            job.has_slot = False
-            self._in_flight -= 1
-            self._large -= job.is_large
-            self._slots[job.account] -= 1
-            if not self._slots[job.account]:
-                del self._slots[job.account]
-            self._start_soon()
 
     @property
     def most_large(self) -> int:
@@ -196,7 +192,7 @@ class WebHost(Host):
             if not self._jobs and time.monotonic() - self._heard_at > LONG_IDLE:
                 self._width.start_over()
             allowed = self._allowed_in_flight()
-            while self._in_flight < allowed and len(self._jobs) < allowed + MOST_FINISHING and self._start_job():
+            while self._in_flight < allowed and len(self._finishing) < MOST_FINISHING and self._start_job():
                 pass
             if self._waiting and (delay := self.limits.requests.delay()):
                 if self._pace_timer:
@@ -241,7 +237,7 @@ class WebHost(Host):
     # Ending.
 
     def _interrupt(self) -> None:
-        for job in self._jobs:
+        for job in (*self._jobs, *self._finishing):
             job.deadline.expire()
         self._loop.call_soon_threadsafe(self._cancel_jobs)
 
@@ -267,17 +263,31 @@ class WebHost(Host):
         if error and (isinstance(error, Lost) or stops_everything(error)):
             return await self._end_in_doubt(job, error)
         with self._lock:
-            self._remove(job)
             self._note_answer(job.account)
             if isinstance(error, Requeued):
                 self._enqueue(job.account, job.request, first=True)
+            elif isinstance(result, Rest):
+                self._finishing.add(job)
             failures = self._fail_if_refused(job.account) if error else []
-        self._start_soon()
-        if not error:
+            self._remove(job)
+        if isinstance(result, Rest):
+            hand_off(self._finish, job, result)
+        elif not error:
             hand_off(job.request.succeed, result)
         elif not isinstance(error, Requeued):
             failures.append((job.request, for_caller(job.request, error)))
         return _fail(failures)
+
+    def _finish(self, job: Job, rest: Rest) -> None:
+        """On a worker's thread."""
+        try:
+            job.request.succeed(rest())
+        except Exception as error:
+            job.request.fail(Unreachable(CLOSED) if job.deadline.expired else for_caller(job.request, error))
+        with self._lock:
+            self._finishing.discard(job)
+            if len(self._finishing) == MOST_FINISHING - 1:
+                self._assign()
 
     async def _read_secrets(self, job: Job) -> None:
         """Once for many jobs, and again after trouble or a rest."""
@@ -304,12 +314,16 @@ class WebHost(Host):
             failures = [] if is_mended else self._classify_failure(job, error)
             failures += self._fail_if_refused(account)
             self._remove(job)
-        self._start_soon()
         _fail(failures)
 
     def _remove(self, job: Job) -> None:
-        self.free_slot(job)
         self._jobs.discard(job)
+        self._in_flight -= 1
+        self._large -= job.is_large
+        self._slots[job.account] -= 1
+        if not self._slots[job.account]:
+            del self._slots[job.account]
+        self._start_soon()
 
     def _classify_failure(self, job: Job, error: Exception) -> Failures:
         """The request is back in the queue, and stays there unless it is returned."""

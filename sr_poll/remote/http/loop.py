@@ -14,7 +14,9 @@ from sr_poll.remote.failures import timed_out
 
 log = logging.getLogger(__name__)
 
-PATIENCE = 0.02  # for each thread that there is, before a waiting call gets another
+PATIENCE = 0.02  # for each thread that there is, before calls that wait behind slow ones get another
+LONG_QUEUE = 10  # times that, for calls that wait behind many quick ones
+GATHER = 0.003  # between wakes for calls that nobody awaits, since a wake costs more than most calls
 LINGER = 5.0
 
 T = TypeVar("T")
@@ -35,38 +37,50 @@ class _Workers:
         self._outcomes: deque[tuple[_Outcome[Any], object, BaseException | None]] = deque()
         self._changed = threading.Condition(threading.Lock())
         self._threads = 0
-        self._one_is_idle = self._will_wake = self._will_check = self._will_deliver = False
+        self._one_is_idle = self._will_check = self._will_deliver = False
+        self._waking: asyncio.Handle | None = None
+        self._is_urgent = False
+        self._woken_at = self._call_began_at = 0.0
 
     def add(self, outcome: _Outcome[Any] | None, call: Callable[..., object], args: tuple[object, ...]) -> None:
-        self._calls.append((time.monotonic(), outcome, call, args))
-        if not self._will_wake:
-            self._will_wake = True
-            self._loop.call_soon(self._wake)  # once for all the calls of this turn
+        now = time.monotonic()
+        self._calls.append((now, outcome, call, args))
+        if self._waking and (outcome is None or self._is_urgent):
+            return
+        if self._waking:
+            self._waking.cancel()
+        self._is_urgent = outcome is not None or now - self._woken_at >= GATHER
+        self._waking = (
+            self._loop.call_soon(self._wake) if self._is_urgent else self._loop.call_later(GATHER, self._wake)
+        )
 
     def _wake(self) -> None:
-        self._will_wake = False
+        self._waking, self._woken_at = None, time.monotonic()
         with self._changed:
             self._changed.notify()
             if not self._threads:
                 self._start_thread()
         if not self._will_check:
-            self._check()
+            self._will_check = True
+            self._loop.call_later(PATIENCE, self._check)
 
     def _check(self) -> None:
+        now = time.monotonic()
         with self._changed:
             try:
-                waited = time.monotonic() - self._calls[0][0]
+                waited = now - self._calls[0][0]
             except IndexError:
                 self._will_check = False
                 return
-            self._will_check = True
-            self._loop.call_later(PATIENCE * self._threads, self._check)
-            if waited >= PATIENCE * self._threads and not self._one_is_idle:
+            patience = PATIENCE * self._threads
+            self._loop.call_later(PATIENCE, self._check)
+            if not self._one_is_idle and max(min(waited, now - self._call_began_at), waited / LONG_QUEUE) >= patience:
                 self._start_thread()
 
     def _start_thread(self) -> None:
         threading.Thread(target=self._work, name="http worker", daemon=True).start()
         self._threads += 1
+        self._call_began_at = time.monotonic()
 
     def _work(self) -> None:
         while True:
@@ -90,7 +104,7 @@ class _Workers:
             return False
 
     def _run(self, outcome: _Outcome[Any] | None, call: Callable[..., object], args: tuple[object, ...]) -> None:
-        result, failure = None, None
+        result, failure, self._call_began_at = None, None, time.monotonic()
         try:
             result = call(*args)
         except BaseException as error:

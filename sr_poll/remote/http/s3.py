@@ -31,6 +31,7 @@ from sr_poll.remote.failures import Busy, Lost
 from sr_poll.remote.http.access import HttpAccess, facts_of
 from sr_poll.remote.http.address import WebAddress, WebOrigin
 from sr_poll.remote.http.browser import failure
+from sr_poll.remote.http.host import Rest
 from sr_poll.remote.http.loop import aside, within
 from sr_poll.remote.http.response import Response
 from sr_poll.remote.http.route import Options
@@ -143,7 +144,7 @@ class S3Access(HttpAccess):
     async def remove(self, request: Request) -> None:
         await self._expect_success("DELETE", request)
 
-    async def fetch(self, request: Request) -> Entry:
+    async def fetch(self, request: Request) -> Entry | Rest:
         self._require_key(request)
         return await super().fetch(request)
 

@@ -14,7 +14,7 @@ from sr_poll.remote.failures import RequestOnlyError, without_queries
 from sr_poll.remote.http.access import HttpAccess, facts_of
 from sr_poll.remote.http.address import WebAddress, WebOrigin
 from sr_poll.remote.http.browser import URL_CHARACTERS, Browser
-from sr_poll.remote.http.loop import aside
+from sr_poll.remote.http.host import Rest
 from sr_poll.remote.http.response import Response
 from sr_poll.remote.lending import login_words
 from sr_poll.remote.request import Request
@@ -47,10 +47,8 @@ class WebAccess(HttpAccess):
     ) -> tuple[WebAddress, Response]:
         return await Browser(self.origin, self.job).open(method, address, headers)
 
-    async def list(self, request: Request) -> Listing:
-        page = await self._page(request)
-        self.job.host.free_slot(self.job)
-        return await aside(_read_page, request, page)
+    async def list(self, request: Request) -> Rest:
+        return Rest(_read_page, request, await self._page(request))
 
     async def stat(self, request: Request) -> Entry:
         asked = self.locate(request)
@@ -105,7 +103,8 @@ class WebAccess(HttpAccess):
             asked = written
             reached, response = await self.ask("GET", asked, PACKED)
         failed = response.status not in (200, 203)
-        if _asks_for_login(asked, reached) or not (failed or _is_same_listing(asked, reached)):
+        is_moved = reached is not page
+        if is_moved and (_asks_for_login(asked, reached) or not (failed or _is_same_listing(asked, reached))):
             response.close()
             raise NotAListing(f"{asked} redirects to {reached}, which is not that directory: perhaps a login page")
         if failed:
