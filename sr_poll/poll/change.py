@@ -1,5 +1,6 @@
 """Has a file changed, and could it change unseen? Pure decisions."""
 
+import math
 from enum import Enum
 
 from sr_poll.model import DAY, HOUR, MINUTE, PAGE_ENDINGS, PAGE_TYPES, SECOND, WIDEST_ZONE, ZONE_STEP, Entry, rounding
@@ -16,6 +17,7 @@ class Change(Enum):
     SURE = "sure"
     # The same size at a time that is off by whole zone steps: an hourly product, or only a clock change.
     MAYBE = "maybe"
+    AGAIN = "again"  # as an earlier version was listed: see `back_ends`
 
 
 def compare(known: Version, entry: Entry) -> Change:
@@ -70,11 +72,20 @@ def only_shown_otherwise(known: Known, answer: Entry) -> bool:
     """Settles a MAYBE with the server's own answer about the file, whose time is in UTC."""
     if known.stamp is not None:
         return known.stamp == answer.stamp
+    if known.written_before is not None and (answer.mtime or math.inf) >= known.written_before:
+        return False
     return (
         known.mtime is not None
         and answer.mtime is not None
         and _overlap(known.mtime - known.shift, known.precision, answer)
     )
+
+
+def shows_a_rewrite(known: Known, answer: Entry) -> bool:
+    """Of a file that is listed as it was."""
+    if known.stamp is None and known.written_before is not None:
+        return not (same_size(known, answer) and only_shown_otherwise(known, answer))
+    return known.stamp != answer.stamp
 
 
 def zone_shift(entry: Entry, answer: Entry) -> int | None:
@@ -103,8 +114,8 @@ def looks_live(entry: Entry, server_now: float, ago: float = 0) -> bool:
 def next_recheck(entry: Entry, watch_from: float, clock: float, doubted: bool = False) -> float | None:
     """When to ask again after asking at `clock`; None once a rewrite would show in the listing.
 
-    The longer a file has been still, the less often it is asked about. An answer that is `doubted` proves nothing,
-    so the question stays open, for up to a day.
+    A file that is listed by the minute is asked about when that is surely over, and any other less often the longer it
+    has been still. An answer that is `doubted` proves nothing, so the question stays open, for up to a day.
     """
     still = clock - watch_from
     if entry.mtime is None:
@@ -115,7 +126,7 @@ def next_recheck(entry: Entry, watch_from: float, clock: float, doubted: bool = 
         return None
     closes_in = _length(entry.precision) + SECOND - still
     if closes_in > 0:
-        return clock + min(still / 4, closes_in, LONGEST_RECHECK)
+        return clock + (closes_in if entry.precision == MINUTE else min(still / 4, closes_in, LONGEST_RECHECK))
     # When the clocks go back, the same minute comes again an hour later: just when an hourly product is rewritten.
     return clock + closes_in + HOUR if entry.precision == MINUTE and closes_in + HOUR > 0 else None
 

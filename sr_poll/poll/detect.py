@@ -1,25 +1,38 @@
 """Compares a directory with the record, and decides what is to be announced."""
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from itertools import chain
+from operator import itemgetter
 from typing import NamedTuple
 
 from sr_poll.config.model import Rule
 from sr_poll.config.settings import Settings
-from sr_poll.model import DAY, SECOND, Entry, Listed
-from sr_poll.poll import change
+from sr_poll.model import DAY, MINUTE, SECOND, Entry, Listed
+from sr_poll.poll import back_ends, change
 from sr_poll.poll.ages import Ages
 from sr_poll.poll.change import Change
 from sr_poll.poll.clock import Clock
 from sr_poll.poll.markers import Markers, Ruling
-from sr_poll.poll.questions import NO_TIME, NOT_ASKED, Questions, Time, WeighedAnswer, Worth, answered_time, listed_time
+from sr_poll.poll.questions import (
+    NO_TIME,
+    NOT_ASKED,
+    Questions,
+    Subject,
+    Time,
+    WeighedAnswer,
+    Worth,
+    answered_time,
+    listed_time,
+)
 from sr_poll.poll.reader import DirectoryView, Reader
-from sr_poll.poll.rechecks import RecheckPolicy
+from sr_poll.poll.rechecks import DueChecks, RecheckPolicy
 from sr_poll.poll.settle import Settling, Still
 from sr_poll.poll.targets import Choice
 from sr_poll.poll.unannounced import Unannounced
+from sr_poll.poll.witnesses import Voucher, may_grow_unseen, vouch_for
 from sr_poll.store.database import Database
 from sr_poll.store.record import Known, Record
 from sr_poll.store.sightings import Sighting, Sightings
@@ -27,6 +40,7 @@ from sr_poll.system.files import is_inside
 from sr_poll.wire import dump_announcement
 
 CHUNK = 2000
+FEW = 3  # files of a directory that cost little to ask about twice
 FEWEST_ROTATED = 20
 ROTATION = 60  # passes in which every file of a listing with no times comes up
 CAME_OLD = "it came while we watched, but with an old time, as when a copy keeps its original's"
@@ -61,6 +75,7 @@ class Findings:
     sightings: Mapping[str, Sighting | None] = field(default_factory=dict)
     rejected: Mapping[str, Sequence[str]] = field(default_factory=dict)  # all such names in it, by the reason
     unanswered: dict[str, str] = field(default_factory=dict)  # why it cannot be told whether these have changed
+    has_arrivals: bool = False  # versions that were not there at the last look, announced or not
 
 
 class _Candidate(NamedTuple):
@@ -87,9 +102,16 @@ class ChangeDetector:
         self._reader, self._settings, self._clock, self._ages = reader, settings, clock, ages
         self._record, self._sightings = Record(database), Sightings(database)
         self._markers = Markers(settings.done_file, settings.settle_max) if settings.done_file else None
-        self.rechecks, self.settling = rechecks, settling
+        self.rechecks, self.settling, self.due_checks = rechecks, settling, DueChecks()
         self.observer: Observer | None = None
         self.polled_before: Collection[str] = ()  # directories, while a first pass sorts out earlier periods
+
+    def check(self, most: int) -> Iterator[Findings]:
+        """A few of the `due_checks`. Their listing may be old, so it counts only where the record still agrees."""
+        view, names = self.due_checks.take(most)
+        known, settling = self._record.look_up(view.visit.path, names), self.settling.names(view.visit.path)
+        as_listed = [name for name, old in known.items() if change.compare(old, view.files[name]) is Change.NONE]
+        return self.examine(view, [name for name in as_listed if name not in settling])
 
     def examine(self, view: DirectoryView, only: Collection[str] | None = None) -> Iterator[Findings]:
         """A little at a time, so that announcing starts at once. `only` limits it to some names."""
@@ -112,7 +134,7 @@ class ChangeDetector:
             names = [name for name in names if not self._ages.is_still_too_old(files[name], unannounced, now)]
             yield Findings(path, sightings=unannounced.take_changes())
         names.sort()
-        settling_before = self.settling.take(path)
+        settling_before = self.settling.take(path, only)
         chosen, refused = self._choose(view, names, settling_before)
         if only is None and (refused or view.vetoed):
             yield Findings(path, rejected=_by_reason(refused, view.vetoed))
@@ -125,7 +147,7 @@ class ChangeDetector:
             chunk = chosen[start : start + CHUNK]
             known = self._record.look_up(path, [entry.name for entry, _ in chunk])
             candidates = [
-                _Candidate(entry, choice, old, change.compare(old, entry) if old else Change.SURE, still)
+                _Candidate(entry, choice, old, _compare(old, entry) if old else Change.SURE, still)
                 for entry, choice in chunk
                 for old, still in [(known.get(entry.name), settling_before.get(entry.name))]
             ]
@@ -135,12 +157,12 @@ class ChangeDetector:
             yield self._judge(view, candidates, due, newest, questions, unannounced)
 
     def _sort_out(self, view: DirectoryView) -> tuple[list[str], set[str], list[str]]:
-        """The names that need a closer look, those of them that are only due for a recheck, and those that went.
+        """The names that need a closer look, those of them that are only due for a question, and those that went.
 
         This is all that an unchanged file costs.
         """
         files, strange = view.files, dict(view.files)
-        vanished, due, timeless, take = [], set(), [], strange.pop
+        vanished, timeless, checks, take = [], list[str](), list[str](), strange.pop
         pages = self._record.summary_rows(view.visit.path, view.asked)
         for raw_name, size, mtime, tag, is_due in chain.from_iterable(pages):
             name = raw_name.decode("utf-8", "surrogateescape")
@@ -151,11 +173,12 @@ class ChangeDetector:
             elif entry.mtime != mtime or entry.size != size or entry.tag != tag:
                 strange[name] = entry
             elif is_due:
-                timeless.append(name) if mtime is None else due.add(name)
+                (timeless if mtime is None else checks).append(name)
         rotated = self.rechecks.rotate(view.visit.path, timeless, max(FEWEST_ROTATED, len(files) // ROTATION))
-        due.update(rotated, self.settling.names(view.visit.path) & files.keys())
+        due = {*rotated, *(self.settling.names(view.visit.path) & files.keys())}
+        self.due_checks.put(view, checks, with_neighbours=bool(self._markers))
         if self.observer:
-            for name in files.keys() - strange.keys() - due:
+            for name in files.keys() - strange.keys() - due - set(checks):
                 self._tell(view, name, Verdict.UNCHANGED)
         return [*strange, *(name for name in due if name not in strange)], due, vanished
 
@@ -198,8 +221,7 @@ class ChangeDetector:
             candidates = self._ours(view, candidates, findings, now)
         if settings.file_age_min or settings.file_age_max:
             candidates = self._of_age(view, candidates, questions, unannounced, now)
-        questions.ask((each.entry, each.known) for each in candidates if each.entry.name in newest)
-        questions.ask((each.entry, each.known) for each in candidates if self._needs_asking(each, due, now))
+        vouchers = self._ask(candidates, due, newest, questions, now)
         news = []
         for candidate in candidates:
             entry, known = candidate.entry, candidate.known
@@ -209,6 +231,8 @@ class ChangeDetector:
             if reply.trouble and entry.mtime is None and known.stamp is not None:
                 findings.unanswered[entry.name] = reply.trouble
             is_unanswered_link = entry.kind == "link" and entry.mtime is None and known.mtime is not None
+            if candidate.change is Change.AGAIN and reply.answer:
+                known = back_ends.proven(known)
             if not is_unanswered_link:
                 findings.refreshed.append(self._refreshed(known, entry, reply, view.asked))
             unannounced.forget(entry.name)
@@ -217,21 +241,28 @@ class ChangeDetector:
         if self._markers:
             backlog_before = None if self.rechecks.watching else now + self.rechecks.shift - settings.settle_max
             subjects = [(each.entry, each.known) for each in news]
-            rulings = self._markers.rule_on(view, subjects, questions, unannounced, now, backlog_before)
+            rulings = self._markers.rule_on(view, subjects, questions, unannounced, now, backlog_before, vouchers)
         seen, replies = self._clock.steady(), questions.replies
+        findings.has_arrivals = any(not each.still for each in news)
+        marked_by = now + self.rechecks.shift + SECOND  # a marker that is dated ahead would release any version
         for candidate in news:
             entry, choice = candidate.entry, candidate.choice
             ruling, reply = rulings.get(entry.name, NO_MARKER), replies.get(entry.name, NOT_ASKED)
             if ruling.held:
                 self._tell(view, entry.name, Verdict.NOT_DONE, ruling.held)
                 continue
-            still, answer = None, reply.answer
-            if settings.settle and (candidate.still or self.rechecks.is_fresh(entry, answer, now)):
-                still = self.settling.see(view, entry, choice, answer, candidate.still, seen)
-                if still is None:
+            still = None
+            if settings.settle and (candidate.still or self.rechecks.is_fresh(entry, reply.answer, now)):
+                still = Still(entry, choice, reply, vouchers.get(entry.name), seen, seen)
+                still = candidate.still.then(still) if candidate.still else still
+                is_marked = ruling.marked_at <= marked_by and not (candidate.still or reply.is_doubted)
+                if not (is_marked or self.settling.see(view, still)):
                     self._tell(view, entry.name, Verdict.SETTLING, str(choice.rule))
                     continue
-            findings.news.append(self._version(view, candidate, reply, ruling, still, seen, now))
+            version = self._version(view, candidate, reply, ruling, still, seen, now)
+            if len(news) <= FEW and reply.agreed and version.recheck_at is not None and entry.precision == MINUTE:
+                version = version._replace(recheck_at=seen)  # so that a quick correction does not wait for the minute
+            findings.news.append(back_ends.with_times_of(candidate.known, version) if candidate.known else version)
             if unannounced.sightings:
                 unannounced.forget(entry.name)
             if self.observer:
@@ -264,7 +295,7 @@ class ChangeDetector:
         unannounced: Unannounced,
         now: float,
     ) -> list[_Candidate]:
-        subjects = [(each.entry, each.known) for each in candidates if each.change is not Change.NONE]
+        subjects = [(each.entry, each.known) for each in candidates if each.change in (Change.SURE, Change.MAYBE)]
         left_out = set()
         for name, arrived in self._ages.too_old(view, subjects, questions, unannounced, now).items():
             left_out.add(name)
@@ -275,8 +306,36 @@ class ChangeDetector:
                 self._tell(view, entry.name, Verdict.TOO_YOUNG)
         return [each for each in candidates if each.entry.name not in left_out]
 
-    def _needs_asking(self, candidate: _Candidate, due: Collection[str], now: float) -> bool:
+    def _ask(
+        self,
+        candidates: Sequence[_Candidate],
+        due: Collection[str],
+        newest: Collection[str],
+        questions: Questions,
+        now: float,
+    ) -> dict[str, Voucher]:
+        """Put the questions that cannot wait. Returns what stands in for the others."""
+        vouchers = _recall(candidates, questions)
+        if self.rechecks.seen_shift is None:  # which files look live depends on it
+            questions.ask([(each.entry, each.known) for each in candidates if each.entry.name in newest][-1:])
+        wanted = [each for each in candidates if self._needs_asking(each, due, newest, now)]
+        batches: dict[float | None, list[Subject]] = {}
+        for entry, _, known, kind, still in wanted:
+            is_in_a_new_minute = kind is Change.SURE and not still and not (known and known.mtime == entry.mtime)
+            if is_in_a_new_minute and entry.precision == MINUTE and not may_grow_unseen(entry):
+                batches.setdefault(entry.mtime, []).append((entry, known))
+        for batch in batches.values():
+            if voucher := vouch_for(batch, questions, self._settings.settle, self._clock):
+                vouchers.update((entry.name, voucher) for entry, _ in batch)
+        questions.ask((each.entry, each.known) for each in wanted if each.entry.name not in vouchers)
+        return vouchers
+
+    def _needs_asking(self, candidate: _Candidate, due: Collection[str], newest: Collection[str], now: float) -> bool:
         entry, _, known, kind, still = candidate
+        if known and kind is Change.AGAIN:
+            return change.is_imprecise(entry) and not back_ends.are_proven(known)
+        if entry.name in newest:
+            return True
         if not change.is_imprecise(entry):
             return kind is Change.MAYBE and self._reader.address.on_the_web  # the download must know the zone
         if kind is Change.MAYBE or (still and still.stamp):
@@ -290,16 +349,20 @@ class ChangeDetector:
         assert known
         if candidate.change is Change.MAYBE:
             return not (reply.agreed and change.only_shown_otherwise(known, reply.agreed))
-        if candidate.change is Change.NONE:
-            return answer is not None and known.watch_from is not None and answer.stamp != known.stamp
-        return True
+        if candidate.change is Change.SURE:
+            return True
+        if answer is None or back_ends.was_answered_so(known, answer):
+            return False
+        return candidate.change is Change.AGAIN or (
+            known.watch_from is not None and change.shows_a_rewrite(known, answer)
+        )
 
     def _refreshed(self, known: Known, entry: Entry, reply: WeighedAnswer, asked: float) -> Known:
         watch_from, recheck_at, answer = known.watch_from, known.recheck_at, reply.answer
         if watch_from is not None and (reply is not NOT_ASKED or not change.is_imprecise(entry)):
             recheck_at = self._recheck_at(entry, reply, watch_from, asked)
             # A question that failed leaves the stamp open, unless the server has never answered one.
-            if answer is None and known.stamp is not None and change.is_imprecise(entry):
+            if answer is None and (known.stamp or known.written_before) and change.is_imprecise(entry):
                 recheck_at = asked + self._settings.sleep
         return known._replace(
             size=entry.size,
@@ -309,7 +372,7 @@ class ChangeDetector:
             tag=entry.tag,
             other_mtime=entry.other_mtime,
             shift=self.rechecks.shift if reply.agreed else known.shift,
-            stamp=answer.stamp if answer else known.stamp,
+            stamp=reply.stamp or known.stamp,
             watch_from=None if recheck_at is None else watch_from,
             recheck_at=recheck_at,
         )
@@ -333,7 +396,16 @@ class ChangeDetector:
         changed, restless = candidate.known is not None, still is not None and still.changes > 0
         agreed = None if reply is NOT_ASKED else reply.agreed
         size = entry.size if entry.size_exact else agreed.size if agreed and agreed.size_exact else None
-        mtime, precision, zone_known = answered_time(agreed) if agreed else self._listed_time(view, candidate, reply)
+        voucher, written_before = still.voucher if still and not reply.answer else None, None
+        if voucher:
+            shift = voucher.shift
+            mtime, precision, zone_known = listed_time(entry, shift, zone_known=True)
+            # A marker that proves it whole is from a later minute.
+            written_before = ruling.marked_at - shift if ruling.whole else math.floor(voucher.lead + seen)
+        elif agreed:
+            mtime, precision, zone_known = answered_time(agreed)
+        else:
+            mtime, precision, zone_known = self._listed_time(view, candidate, reply)
         is_etag = entry.tag and (self._reader.address.scheme == "s3" or entry.media_type)
         tag = agreed.tag if agreed else entry.tag if is_etag else None
         whole = ruling.whole and not reply.is_doubted
@@ -346,8 +418,9 @@ class ChangeDetector:
             path = f"{view.visit.path}/{entry.name}"
             linked = self._reader.address.linked_announcement(path, entry.url, listed, rename)
             details = dump_announcement(linked._replace(changed=changed))
-        since = still.since if still else seen
-        recheck_at = None if reply is NOT_ASKED else self._recheck_at(entry, reply, since, max(view.asked, since))
+        since, recheck_at = still.since if still else seen, None
+        if voucher or reply is not NOT_ASKED:
+            recheck_at = self._recheck_at(entry, reply, since, max(view.asked, since))
         return Known(  # by position, as keywords would slow a first pass by a tenth
             entry.name,
             entry.size,
@@ -361,7 +434,7 @@ class ChangeDetector:
             details,
             changed,
             shift,
-            reply.answer.stamp if reply.answer else None,
+            reply.stamp,
             None if recheck_at is None else since,
             recheck_at,
             mtime,
@@ -372,6 +445,7 @@ class ChangeDetector:
             whole,
             ruling.marker,
             entry.other_mtime,
+            written_before,
         )
 
     def _listed_time(self, view: DirectoryView, candidate: _Candidate, reply: WeighedAnswer) -> Time:
@@ -390,6 +464,29 @@ class ChangeDetector:
     def _tell(self, view: DirectoryView, name: str, verdict: Verdict, reason: str = "") -> None:
         if self.observer:
             self.observer(f"{view.visit.path}/{name}", verdict, reason)
+
+
+def _compare(known: Known, entry: Entry) -> Change:
+    found = change.compare(known, entry)
+    return Change.AGAIN if found is not Change.NONE and back_ends.was_listed_so(known, entry) else found
+
+
+def _recall(candidates: Sequence[_Candidate], questions: Questions) -> dict[str, Voucher]:
+    """What was learned of settling files stands while they are listed alike, if the last to be written hold still."""
+    alike = [(each, each.still) for each in candidates if each.still and each.still.is_listed_as(each.entry)]
+    answered = [
+        (answer.mtime, each, still)
+        for each, still in alike
+        if (answer := still.reply.agreed) and answer.mtime and change.is_imprecise(each.entry)
+    ]
+    last = sorted(answered, key=itemgetter(0))[-FEW:]
+    questions.ask((each.entry, each.known) for _, each, _ in last)
+    if any(questions.reply(each.entry.name).stamp != still.stamp for _, each, still in last):
+        return {}
+    for _, each, still in answered:
+        if not may_grow_unseen(each.entry):
+            questions.replies.setdefault(each.entry.name, still.reply)
+    return {each.entry.name: still.voucher for each, still in alike if still.voucher}
 
 
 def _by_reason(refused: Sequence[tuple[str, Rule | None]], vetoed: Mapping[str, str]) -> dict[str, list[str]]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
-from sr_poll.errors import Missing, RemoteError
+from sr_poll.errors import Missing, RemoteError, stops_everything
 from sr_poll.hooks import Hooks
 from sr_poll.poll import change
 from sr_poll.poll.address import FeedAddress
@@ -16,6 +16,7 @@ from sr_poll.poll.ages import zone_stands
 from sr_poll.poll.clock import Clock
 from sr_poll.poll.detect import Findings, Observer, Verdict
 from sr_poll.poll.posts import Posts
+from sr_poll.poll.reader import DirectoryView, Reader, Visit
 from sr_poll.poll.result import PassResult, cut_short
 from sr_poll.poll.scan import Scan
 from sr_poll.remote.pool import Pool
@@ -49,9 +50,14 @@ class Inspection:
 
             return Posts(self._config, self._database, self._hooks, Clock(), posted).make_pass(lambda: False, dry=True)
         self._scan.detector.observer = observer
-        result = PassResult()
-        for findings in filter(None, self._scan.findings(self._scan.walk(everything=True), result)):
-            take(findings)
+        result, failures = PassResult(), dict[str, RemoteError]()
+        for event in self._scan.findings(self._scan.walk(everything=True), result):
+            if isinstance(event, Findings):
+                take(event)
+        while self._scan.detector.due_checks:
+            for findings in self._scan.check(failures):
+                take(findings)
+        result.note_failures(self.address.origin, failures)
         return result
 
     def look_at(self, path: str, observer: Observer) -> str | None:
@@ -59,30 +65,24 @@ class Inspection:
         if self._scan is None:
             return "this feed's files are found by a do_poll plugin"
         directory, _, name = path.rpartition("/")
-        walk, reader = self._scan.walk(everything=True), self._scan.reader
-        roots = [root.path for root in walk.roots()]
-        if not walk.visit_to(directory).scopes:
-            listed = ", ".join(f"{root}/" for root in roots[:10])
+        reach, reader = self._scan.walk(everything=True).find_reach(), self._scan.reader
+        if not reach.visit_to(directory).scopes:
+            starts = ["/".join([root, *each.rest]) for root in reach.roots for each in reach.starts[root]]
+            listed = ", ".join(f"{start}/" for start in list(dict.fromkeys(starts))[:10])
             return f"{directory}/ is not listed: a pass starts at {listed}, and obeys prune, recursive and max_depth"
-        visit = walk.visit_to(max((root for root in roots if is_inside(directory, root)), key=len))
-        view = None
+        visit = reach.visit_to(max((root for root in reach.roots if is_inside(directory, root)), key=len))
+        must_be_there = not all(each.target.dated for each in reach.starts[visit.path])
         try:
-            view = reader.read(visit, time.monotonic(), reader.ask(visit).result())
             for below in directory[len(visit.path) :].split("/")[1:]:
-                if below in view.vetoed:
-                    return f"the directory {visit.path}/{below} is refused by the plugin {view.vetoed[below]}"
-                if below in view.linked_directories and not self._config.settings.follow_symlinks:
-                    return f"{visit.path}/{below} is a link, and follow_symlinks is off"
-                if view.cut_short and below not in (*view.subdirectories, *view.linked_directories):
-                    return cut_short(visit.path, view.cut_short)
-                visit = walk.into(view, below)
-                if not visit.scopes:
-                    return f"{visit.path}/ leads to another server, or back up"
-                view = reader.read(visit, time.monotonic(), reader.ask(visit).result())
+                view, entered = _view_on_the_way(reader, visit), None
+                if view:
+                    entered = next((each for found, each, _ in reach.subdirectories(view) if found == below), None)
+                    if not entered and (reason := _why_not_entered(view, below)):
+                        return reason
+                visit, must_be_there = entered or reach.below(visit, below), entered is not None
+            view = reader.read(visit, time.monotonic(), reader.ask(visit).result())
         except Missing:
-            # A dated directory may not exist yet. For any other that should be there, a pass fails too.
-            dated = all(target.dated for target, _ in visit.scopes)
-            if (visit.path.rpartition("/")[2] in view.subdirectories) if view else not dated:
+            if must_be_there:  # a pass fails too
                 raise
             return None
         if view.cut_short and not any(name in names for names in (view.files, view.vetoed, view.failed)):
@@ -126,6 +126,31 @@ class Inspection:
             with suppress(RemoteError):
                 return self._scan.reader.site.stat(f"{directory}/{file.name}").result().mtime or math.inf
         return file.post_mtime or math.inf
+
+
+def _view_on_the_way(reader: Reader, visit: Visit) -> DirectoryView | None:
+    """None if a pass would go on without it."""
+    if not visit.must_be_listed:
+        return None
+    try:
+        return reader.read(visit, time.monotonic(), reader.ask(visit).result())
+    except RemoteError as error:
+        if visit.scopes or stops_everything(error) or any("*" in each.rest[0] for each in visit.branches):
+            raise
+        return None
+
+
+def _why_not_entered(view: DirectoryView, name: str) -> str | None:
+    path = f"{view.visit.path}/{name}"
+    if name in view.vetoed:
+        return f"the directory {path} is refused by the plugin {view.vetoed[name]}"
+    if name in view.linked_directories:
+        return f"{path} is a link, and follow_symlinks is off"
+    if name in view.elsewhere:
+        return f"{path}/ leads to another server, or back up"
+    if name in view.subdirectories:
+        return f"{path}/ is not listed, as a directory beside it is called just what the wildcard says"
+    return cut_short(view.visit.path, view.cut_short) if view.cut_short else None
 
 
 @contextmanager

@@ -1,6 +1,9 @@
 """What passes remember of dated directories, so that `once` from cron treats them as a service does."""
 
+from collections.abc import Callable
+
 from sr_poll.config.model import Config
+from sr_poll.config.wildcards import is_wild
 from sr_poll.model import HOUR
 from sr_poll.poll.targets import Past, Target, Timing, dated_texts, targets
 from sr_poll.poll.walk import Walk
@@ -31,20 +34,26 @@ class Lingering:
         return targets(self._config, timing, covered, self._pasts)
 
     @property
+    def has_dates(self) -> bool:
+        return bool(self._dated)
+
+    @property
     def is_sorting_out(self) -> bool:
         return not all(past.sorted_out for past in self._pasts.values())
 
-    def save(self, walk: Walk, started: float, fine: bool) -> None:
+    def save(self, walk: Walk, started: float, fine: bool, had_files: Callable[[str], bool]) -> None:
         """A directory that was missing has not been covered: it is asked for until it is listed, within `history`."""
         if not self._dated:
             return
         missing = {pattern: set(past.missing) for pattern, past in self._pasts.items()}
-        for path, reaching in walk.targets_at.items():
-            for target in (each for each in reaching if each.dated):
-                if path in walk.missing:
-                    missing[target.directory.pattern].update(target.instants[target.is_current :])
-                elif path in walk.listed and path not in walk.unproven:
-                    missing[target.directory.pattern].difference_update(target.instants)
+        # Not every directory that a wildcard matches has every date.
+        wild = {each for each in walk.targets if is_wild(each.expanded)}
+        lost = {each for path, missed in walk.missing.items() for each in missed if each not in wild or had_files(path)}
+        for target in (each for each in walk.targets if each.dated):
+            if target in lost or (target in wild and target.is_due and target not in walk.found):
+                missing[target.directory.pattern].update(target.instants[target.is_current :])
+            elif target in walk.covered and (fine or target not in wild):
+                missing[target.directory.pattern].difference_update(target.instants)
         oldest, pasts = started - self._config.settings.history, {}
         for pattern, past in self._pasts.items():
             owed = sorted(instant for instant in missing[pattern] if instant >= max(oldest, past.ours_from))

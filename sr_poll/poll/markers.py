@@ -1,7 +1,8 @@
 """`done_file`: whether a marker is about this version of its file."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from enum import Enum
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ class Ruling(NamedTuple):
     held: str | None = None  # why
     whole: bool = False
     marker: str | None = None  # its stamp
+    marked_at: float = math.inf  # its listed time, where it proves the file whole
 
 
 class Markers:
@@ -51,11 +53,17 @@ class Markers:
         unannounced: Unannounced,
         now: float,
         backlog_before: float | None,
+        vouched: Container[str],
     ) -> dict[str, Ruling]:
-        """Files from before `backlog_before` are long finished, and are not worth a question each."""
+        """Files from before `backlog_before` are long finished, and are not worth a question each.
+
+        Nor is a batch of new files that is `vouched` for: none has had a last time, and each must still settle.
+        """
         pairs = [(entry, known, self._marker(view, entry.name)) for entry, known in subjects]
         doubtful: list[Subject] = []
         for entry, known, marker in pairs:
+            if entry.name in vouched and not known:
+                continue
             is_backlog = backlog_before is not None and not known and (entry.mtime or now) < backlog_before
             if marker and marker.name != entry.name and _order(entry, marker) is Order.UNKNOWN and not is_backlog:
                 doubtful += [(entry, known), (marker, None)]
@@ -95,7 +103,8 @@ class Markers:
             is_another = known is None or known.marker not in (None, stamp)
             was_spent = known is not None and known.marker == stamp
             if order is Order.LATER and not was_spent:
-                return Ruling(whole=is_another and not self._is_shared, marker=stamp)
+                whole = is_another and not self._is_shared
+                return Ruling(None, whole, stamp, (whole and marker.mtime) or math.inf)
             if order is Order.SAME_SECOND and not was_spent:
                 return Ruling(marker=stamp)  # it may have been made just before the upload began
             if order is Order.UNKNOWN and (is_another or sighting.unmarked):

@@ -47,6 +47,10 @@ class WeighedAnswer(NamedTuple):
         return self.answer if self.worth is Worth.AGREES else None
 
     @property
+    def stamp(self) -> str | None:
+        return self.answer.stamp if self.answer else None
+
+    @property
     def is_doubted(self) -> bool:
         return self.worth in (Worth.AT_ODDS, Worth.STALE)
 

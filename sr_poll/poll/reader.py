@@ -6,6 +6,7 @@ from operator import itemgetter
 from typing import NamedTuple
 from urllib.parse import quote
 
+from sr_poll.config import wildcards
 from sr_poll.config.settings import Settings
 from sr_poll.errors import Missing, RemoteError, Unsupported, stops_everything
 from sr_poll.hooks import Hooks
@@ -22,10 +23,31 @@ _name_of = itemgetter(Entry._fields.index("name"))
 _kind_of = itemgetter(Entry._fields.index("kind"))
 
 
+class Branch(NamedTuple):
+    """A `directory` on its way down."""
+
+    target: Target
+    rest: tuple[str, ...]  # the levels that it has yet to match
+
+
 class Visit(NamedTuple):
     path: str
     scopes: tuple[tuple[Target, int], ...]  # each `directory` that reaches here, and how many levels up it is
     location: Location | None = None  # where it is listed, if that is not at its path
+    branches: tuple[Branch, ...] = ()  # each `directory` with a wildcard that leads through here
+
+    @property
+    def targets(self) -> list[Target]:
+        """Those that name this very directory."""
+        return [target for target, up in self.scopes if not up]
+
+    @property
+    def must_be_listed(self) -> bool:
+        return bool(self.scopes or self.location) or any(wildcards.is_wild(each.rest[0]) for each in self.branches)
+
+    @property
+    def is_due(self) -> bool:
+        return any(up or target.is_due for target, up in self.scopes) or any(t.is_due for t, _ in self.branches)
 
     def choose(self, url: str, name: str) -> Choice | None:
         """The first `directory` that accepts the file decides."""
@@ -52,6 +74,7 @@ class DirectoryView(NamedTuple):
     elsewhere: Mapping[str, str]  # subdirectories that have a link of their own
     resolved: Collection[str]  # links, whose facts are the server's own answer
     own_times: bool
+    directory_times: Mapping[str, float | None]
 
     @property
     def is_whole(self) -> bool:
@@ -69,17 +92,24 @@ class Reader:
         self._hooks, self._clock = hooks, clock
         # On the web a link may be nothing but a directory that was written with no slash.
         self._enters_links = settings.recursive and (settings.follow_symlinks or address.on_the_web)
+        self.before_asking: Callable[[], None] | None = None  # lets a walk take back what it has queued
+        self.questions = 0  # about single files, so far
 
     def location(self, visit: Visit) -> Location:
         return visit.location or Location(visit.path, self.address.query)
 
-    def ask(self, visit: Visit) -> Future[Listing]:
+    def ask(self, visit: Visit, in_turn: bool = False) -> Future[Listing]:
+        if self.before_asking and not in_turn:
+            self.before_asking()
         hooks, (path, query) = self._hooks, self.location(visit)
         read_page = (lambda page: hooks.read_page(page, self._clock.now())) if hooks.has("on_html_page") else None
         return self.site.list(path or "/", query, keep_lines=hooks.wants_lines, read_page=read_page)
 
     def ask_about(self, directory: str, entry: Entry) -> Future[Entry] | None:
         """As its download will ask: with no query but its link's own. None if it is on another server."""
+        if self.before_asking:
+            self.before_asking()
+        self.questions += 1
         if entry.url is None:
             ask = self.site.mtime if entry.size_exact and entry.kind == "file" else self.site.stat
             return ask(f"{directory}/{entry.name}")
@@ -93,6 +123,8 @@ class Reader:
             entries[:] = [each._replace(url=each.url or base + quote(to_bytes(each.name))) for each in entries]
 
         def accepted(name: str) -> bool:
+            if visit.branches and any(wildcards.fits(each.rest[0], name) for each in visit.branches):
+                return True
             return bool((choice := visit.choose(url + name, name)) and choice.rule.accept)
 
         linked, failed = self._resolve_links(visit.path, entries, accepted)
@@ -102,6 +134,8 @@ class Reader:
         below = [] if only_files else sorted((each for each in screened.entries if each.kind == "dir"), key=_name_of)
         for name in failed:
             files.pop(name, None)
+        if visit.branches and not visit.scopes:
+            files = {}
         return DirectoryView(
             visit,
             asked,
@@ -116,6 +150,7 @@ class Reader:
             {entry.name: entry.url for entry in below if entry.url},
             linked,
             self.address.scheme in OWN_TIMES,
+            {entry.name: entry.mtime for entry in below},
         )
 
     def _resolve_links(

@@ -6,11 +6,38 @@ from itertools import islice
 
 from sr_poll.model import MINUTE, SECOND, WIDEST_ZONE, Entry
 from sr_poll.poll import change
+from sr_poll.poll.reader import DirectoryView
 
 # How many of a directory's newest files are asked about although our clock calls them old.
 WATCHED_RECENT, WATCHED_OLD, BACKLOG_RECENT = 200, 8, 3
 BACKLOG_PER_PASS = 9
 TIMEZONE_SAMPLES = 3
+
+
+class DueChecks:
+    """Announced files that are to be asked about, once nothing is more useful. The record has them as due till then."""
+
+    def __init__(self) -> None:
+        self._directories: dict[str, tuple[DirectoryView, list[str]]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._directories)
+
+    def put(self, view: DirectoryView, names: Sequence[str], with_neighbours: bool) -> None:
+        """In place of those of an earlier look."""
+        if not names:
+            self._directories.pop(view.visit.path, None)
+        else:
+            files = view.files if with_neighbours else {name: view.files[name] for name in names}
+            self._directories[view.visit.path] = view._replace(files=files, vetoed={}, failed={}), list(names)
+
+    def take(self, most: int) -> tuple[DirectoryView, list[str]]:
+        view, names = next(iter(self._directories.values()))
+        taken = names[-most:]
+        del names[-most:]
+        if not names:
+            del self._directories[view.visit.path]
+        return view, taken
 
 
 class RecheckPolicy:

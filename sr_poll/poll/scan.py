@@ -1,26 +1,32 @@
 """A pass made by listing: the parts that look at a feed's server, and committing what they find."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+import math
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, suppress
 
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
+from sr_poll.config.wildcards import is_wild
 from sr_poll.errors import Missing, RemoteError
 from sr_poll.hooks import Hooks
+from sr_poll.model import MINUTE
 from sr_poll.poll.address import FeedAddress
 from sr_poll.poll.ages import Ages
+from sr_poll.poll.busy import Busy
 from sr_poll.poll.clock import Clock
 from sr_poll.poll.detect import CHUNK, ChangeDetector, Findings, Verdict
 from sr_poll.poll.lingering import Lingering
-from sr_poll.poll.reader import Reader
-from sr_poll.poll.rechecks import RecheckPolicy
+from sr_poll.poll.reader import Reader, Visit
+from sr_poll.poll.rechecks import DueChecks, RecheckPolicy
 from sr_poll.poll.result import PassResult
 from sr_poll.poll.settle import Settling
+from sr_poll.poll.share import MOST_AT_ONCE, Share
 from sr_poll.poll.targets import memory
 from sr_poll.poll.unannounced import RENEWED_EVERY
-from sr_poll.poll.walk import Walk
+from sr_poll.poll.walk import TICK, Look, Walk
 from sr_poll.remote.site import Site
+from sr_poll.store.activity import Activities
 from sr_poll.store.database import Database
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
@@ -52,25 +58,27 @@ class Scan:
         self.detector.polled_before = self._record.directories() if self.lingering.is_sorting_out else ()
         return Walk(self.reader, self._config.settings, found, self._clock)
 
-    def findings(self, walk: Walk, result: PassResult) -> Iterator[Findings | None]:
-        """None while the server is awaited. Counts and problems go to `result`."""
+    def findings(self, walk: Walk, result: PassResult) -> Generator[Findings | Look | None, None, None]:
+        """Each look comes after its findings, and None while the server is awaited. Problems go to `result`."""
         try:
-            for view in walk.looks():
-                if view is None:
-                    yield None
-                    continue
-                result.note_look(view)
-                try:
-                    for findings in self.detector.examine(view):
-                        result.note_unanswered(view.visit.path, findings.unanswered)
-                        yield findings
-                except RemoteError as error:
-                    walk.fail(view.visit.path, error)
-                yield Findings(view.visit.path)  # so that the caller can stop between directories
+            for look in walk.looks():
+                if look and (view := look.view):
+                    if not look.again:
+                        result.note_look(view)
+                    try:
+                        for findings in self.detector.examine(view):
+                            result.note_unanswered(view.visit.path, findings.unanswered)
+                            yield findings
+                    except RemoteError as error:
+                        walk.fail(view.visit.path, error)
+                yield look
         except RemoteError as error:
             walk.fail("", error)
         self._miss_directories(walk)
         result.note_failures(self.reader.address.origin, walk.failures)
+        for target in () if result.problems else walk.targets:
+            if is_wild(target.expanded) and not target.dated and target not in walk.found:
+                result.problems.append(f"{target.directory.origin}: no directory matches {target.expanded}")
         if self._is_all_hidden(result):
             result.problems.append(
                 f"`chmod {self._config.settings.chmod:03o}` hides everything that the server lists; "
@@ -79,8 +87,8 @@ class Scan:
 
     def _miss_directories(self, walk: Walk) -> None:
         """A dated directory may come late and may be purged, but does not go while it is being filled."""
-        for path in walk.missing:
-            if any(each.is_being_filled for each in walk.targets_at[path]) and self._record.lists_files_under(path):
+        for path, targets in walk.missing.items():
+            if any(each.is_being_filled for each in targets) and self._record.lists_files_under(path):
                 walk.fail(path, Missing("it was there with files in it, and is missing now"))
 
     def _is_all_hidden(self, result: PassResult) -> bool:
@@ -89,10 +97,10 @@ class Scan:
             return False
         return "chmod" not in self._config.origins or (result.hidden_modes == {0} and not self._record.directories())
 
-    def look_again(self, failures: dict[str, RemoteError]) -> Iterator[Findings]:
+    def look_again(self, due: Iterable[Visit], failures: dict[str, RemoteError]) -> Iterator[Findings]:
         """At the files whose time to settle is up. Anything newer waits for the next pass."""
         asked = self._clock.steady()
-        for visit, listing in [(visit, self.reader.ask(visit)) for visit in self.settling.due(asked)]:
+        for visit, listing in [(visit, self.reader.ask(visit)) for visit in due]:
             try:
                 with suppress(Missing):
                     view = self.reader.read(visit, asked, listing.result())
@@ -101,6 +109,14 @@ class Scan:
             except RemoteError as error:
                 failures[visit.path] = error
             self.settling.take(visit.path)
+
+    def check(self, failures: dict[str, RemoteError], most: int = MOST_AT_ONCE) -> Iterator[Findings]:
+        """For rewrites that the listing cannot show, among a few files."""
+        try:
+            yield from self.detector.check(most)
+        except RemoteError as error:
+            failures[""] = error
+            self.detector.due_checks = DueChecks()
 
 
 class Lister:
@@ -113,6 +129,11 @@ class Lister:
         self._sightings, self._sightings_swept_at = Sightings(database), 0.0
         self._unsaved: list[Findings] = []
         self._unsaved_rows = 0
+        self._activities, self._share = Activities(database), Share(config.settings)
+        self._is_long: bool | None = self._facts.get("pass_is_long")  # it outlasts `sleep`; None before the first
+        self._busy = Busy(*self._activities.load(), self._is_long is not None, clock.now())
+        self._questions = 0  # those that `_share` has been told of
+        self._minute = 0.0  # for which the walk has its dates
         scan.reader.address.note_in(database)
         self.thorough = True  # the next pass lists lingering directories whether or not they are due
         if config.settings.log_reject:
@@ -122,30 +143,97 @@ class Lister:
         started, result = self._clock.now(), PassResult()
         self._unsaved, self._unsaved_rows = [], 0
         walk, self.thorough = self._scan.walk(self.thorough), False
-        for findings in self._scan.findings(walk, result):
-            if stopping():
-                result.complete = False
-                break
-            if findings is None:
-                self._save()
-                self._keep(self._scan.look_again(walk.failures), result)
-                self._save()
-            else:
-                self._keep([findings], result)
+        steady, settings = self._clock.steady, self._config.settings
+        long_from = math.inf if settings.schedule else steady() + settings.sleep
+        self._minute, next_tick = started // MINUTE, -math.inf
+        is_behind, has_arrivals = bool(self._scan.detector.due_checks), False
+        with closing(self._scan.findings(walk, result)) as events:
+            for event in events:
+                if stopping():
+                    result.complete = False
+                    break
+                if isinstance(event, Findings):
+                    has_arrivals |= event.has_arrivals
+                    self._keep([event], result)
+                    continue
+                if event:
+                    self._learn(event, has_arrivals)
+                    has_arrivals = False
+                if not event or event.hurried:
+                    self._save()
+                leads_on = event and event.hurried and event.below and not event.again
+                if leads_on or steady() >= next_tick:
+                    is_long = (self._is_long and long_from < math.inf) or steady() >= long_from
+                    self._ask_out_of_turn(walk, result, is_long or is_behind)
+                    if is_long:
+                        self._hurry(walk)
+                    next_tick = steady() + TICK
         self._save()
         if result.complete:
+            if walk.listed:
+                self._is_long = steady() > long_from
             self._finish(walk, started, result)
         return result
 
     def next_look(self) -> float | None:
-        return self._scan.settling.next_due()
+        return self._clock.steady() if self._scan.detector.due_checks else self._scan.settling.next_due()
 
     def look_again(self) -> PassResult:
+        """Between passes. It does only a little, so that the next is not late."""
         result, failures = PassResult(), dict[str, RemoteError]()
-        self._keep(self._scan.look_again(failures), result)
-        self._save()
+        self._look_at_settled(failures, result)
+        if self._scan.detector.due_checks:
+            self._keep(self._scan.check(failures, self._share.at_once), result)
+            self._save()
+        self._questions = self._scan.reader.questions
         result.note_failures(self._scan.reader.address.origin, failures)
         return result
+
+    def _learn(self, look: Look, has_arrivals: bool) -> None:
+        now, view = self._clock.now(), look.view
+        self._count(1, in_turn=not look.hurried)
+        if look.below:
+            self._busy.note_below(view and view.visit.path, look.below, len(view.files) if view else 0, now)
+        if view and has_arrivals:
+            if self._scan.rechecks.watching:
+                self._busy.note_news(view.visit.path, now)
+            elif self._scan.settling.names(view.visit.path):
+                self._busy.note_possible(view.visit.path, now)
+
+    def _count(self, listings: int, in_turn: bool) -> None:
+        """And the questions since the last count."""
+        questions = self._scan.reader.questions
+        self._share.note(listings + questions - self._questions, in_turn)
+        self._questions = questions
+
+    def _look_at_settled(self, failures: dict[str, RemoteError], result: PassResult) -> int:
+        """Returns how many directories that took."""
+        if due := self._scan.settling.due(self._clock.steady()):
+            self._save()
+            self._keep(self._scan.look_again(due, failures), result)
+            self._save()
+        return len(due)
+
+    def _ask_out_of_turn(self, walk: Walk, result: PassResult, with_checks: bool) -> None:
+        listings = self._look_at_settled(walk.failures, result)
+        if with_checks and self._scan.detector.due_checks and self._share.takes_checks():
+            self._save()
+            self._keep(self._scan.check(walk.failures, self._share.at_once), result)
+            self._save()
+        self._count(listings, in_turn=False)
+
+    def _hurry(self, walk: Walk) -> None:
+        """List the directories that are likely to have news, where `sleep` has gone by since the last time."""
+        now, lingering = self._clock.now(), self._scan.lingering
+        if lingering.has_dates and now // MINUTE != self._minute:
+            self._minute = now // MINUTE
+            self._busy.note_below(None, walk.renew(lingering.targets(now, False, False)), 0, now)
+        if likely := self._busy.likely(now):
+            if walk.is_held_up:
+                self._share.note_held_up()
+            for path in self._share.to_hurry(likely, walk.next_toward, walk.hurried, self._clock.steady()):
+                self._save()  # its next listing is compared with the record
+                walk.hurry(path)
 
     def _keep(self, found: Iterable[Findings], result: PassResult) -> None:
         for findings in found:
@@ -163,6 +251,7 @@ class Lister:
         if not unsaved:
             return
         with self._database.transaction():
+            self._activities.save(*self._busy.take_changes())
             for findings in unsaved:
                 if findings.news:
                     self._record.queue(findings.directory, findings.news)
@@ -190,14 +279,18 @@ class Lister:
             self._record.mark_directories([path for path in here if here[path] and not _reached(walk, path)], now)
             covered = self._facts.get(Fact.COVERED, started)
             if not result.problems:
-                unsettled = self._config.settings.settle_max if self.next_look() is not None else 0
+                unsettled = self._config.settings.settle_max if self._scan.settling.next_due() is not None else 0
                 covered = max(min(covered, started), started - unsettled)
             self._facts.set(Fact.COVERED, covered)
             unproven = [
                 path for path in here if path in walk.unproven or (path not in walk.listed and _reached(walk, path))
             ]
             self._record.forget(now - memory(self._config), spare=unproven)
-            self._scan.lingering.save(walk, started, not result.problems)
+            self._scan.lingering.save(walk, started, not result.problems, self._record.lists_files_under)
+            self._facts.set("pass_is_long", self._is_long)
+            if walk.listed:
+                self._busy.end_walk(lambda path: walk.has_found(path) or _reached(walk, path), now)
+            self._activities.save(*self._busy.take_changes())
             self._scan.ages.save(not result.problems)
             if not result.problems and abs(now - self._sightings_swept_at) > RENEWED_EVERY:
                 self._sightings.forget(now - memory(self._config) - RENEWED_EVERY)

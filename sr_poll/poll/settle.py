@@ -1,24 +1,54 @@
 """Fresh files that we are waiting to see hold still."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from sr_poll.model import Entry
+from sr_poll.poll.back_ends import MOST_TIMES
+from sr_poll.poll.questions import NOT_ASKED, WeighedAnswer
 from sr_poll.poll.reader import DirectoryView, Visit
 from sr_poll.poll.targets import Choice
+from sr_poll.poll.witnesses import Voucher
 
 # How many times `settle` a file must hold still, by how often it has been seen to grow: a writer may pause.
 PATIENCE = (1, 5, 10, 20, 30)
 
 
 class Still(NamedTuple):
-    facts: object
-    stamp: str | None  # the server's answer about it, if it was asked
-    since: float  # when it was first seen with these facts
-    first_seen: float
-    changes: int  # how often it was seen to change
+    entry: Entry
     choice: Choice
-    size: int | None
+    reply: WeighedAnswer
+    voucher: Voucher | None
+    since: float  # when it was first seen like this
+    first_seen: float
+    changes: int = 0  # how often it was seen to change
     growths: int = 0
+    earlier: tuple["Still", ...] = ()  # how else it has looked at this size, perhaps on another back end
+
+    def is_listed_as(self, entry: Entry) -> bool:
+        return (self.entry.size, self.entry.mtime, self.entry.tag) == (entry.size, entry.mtime, entry.tag)
+
+    @property
+    def stamp(self) -> str | None:
+        return self.reply.stamp
+
+    @property
+    def size(self) -> int | None:
+        return self.reply.answer.size if self.reply.answer and not self.entry.size_exact else self.entry.size
+
+    def then(self, new: "Still") -> "Still":
+        """How it has been, now that it looks like `new`."""
+        looks = (self._replace(earlier=()), *self.earlier)
+        for look in looks:
+            if look.is_listed_as(new.entry) and (look.stamp == new.stamp or new.reply is NOT_ASKED):
+                return look._replace(earlier=tuple(each for each in looks if each is not look))
+        changed = not self.is_listed_as(new.entry) or None not in (self.stamp, new.stamp)
+        return new._replace(
+            first_seen=self.first_seen,
+            changes=self.changes + changed,
+            growths=self.growths + (self.size is not None and (new.size or 0) > self.size),
+            earlier=looks[:MOST_TIMES] if new.size == self.size and (new.entry.mtime or new.stamp) else (),
+        )
 
 
 class Settling:
@@ -32,35 +62,27 @@ class Settling:
     def names(self, path: str) -> set[str]:
         return set(self._directories[path][1]) if path in self._directories else set()
 
-    def take(self, path: str) -> dict[str, Still]:
+    def take(self, path: str, only: Collection[str] | None = None) -> dict[str, Still]:
         """Forget a directory's files. Those that `see` finds restless come back."""
-        self._due.pop(path, None)
-        return self._directories.pop(path)[1] if path in self._directories else {}
+        files = self._directories[path][1] if path in self._directories else {}
+        taken = {name: files.pop(name) for name in list(files if only is None else only) if name in files}
+        if not files:
+            self._directories.pop(path, None)
+            self._due.pop(path, None)
+        return taken
 
-    def see(
-        self, view: DirectoryView, entry: Entry, choice: Choice, answer: Entry | None, before: Still | None, seen: float
-    ) -> Still | None:
-        """How the file has been, if it may be announced. The facts date from `view.asked` to `seen`."""
-        facts, stamp = (entry.size, entry.mtime, entry.tag), answer.stamp if answer else None
-        size = answer.size if answer and not entry.size_exact else entry.size
-        if before is None:
-            still = Still(facts, stamp, seen, seen, 0, choice, size)
-        elif (before.facts, before.stamp) == (facts, stamp):
-            still = before
-        else:
-            growths = before.growths + ((size or 0) > (before.size or 0) and before.size is not None)
-            changed = before.facts != facts or None not in (before.stamp, stamp)
-            still = Still(facts, stamp, seen, before.first_seen, before.changes + changed, choice, size, growths)
+    def see(self, view: DirectoryView, still: Still) -> bool:
+        """Whether it may be announced. If not, it is kept for another look."""
         wait = self._settle * PATIENCE[min(still.growths, len(PATIENCE) - 1)]
         ready_at = min(still.since + wait, still.first_seen + self._settle_max)
         if view.asked >= ready_at:
-            return still
+            return True
         path = view.visit.path
-        self._directories.setdefault(path, (view.visit, {}))[1][entry.name] = still
+        self._directories.setdefault(path, (view.visit, {}))[1][still.entry.name] = still
         # A big directory's files are seen over a while; they are looked at again together, not chunk by chunk.
         due = self._due.get(path, ready_at)
         self._due[path] = max(due, ready_at) if abs(due - ready_at) < self._settle / 4 else min(due, ready_at)
-        return None
+        return False
 
     def next_due(self) -> float | None:
         return min(self._due.values(), default=None)

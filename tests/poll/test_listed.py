@@ -48,7 +48,7 @@ def test_a_rewrite_says_so_and_so_does_its_replay(source, passes):
     mtime = int(os.stat(put(source.root, "f", b"longer", age=30)).st_mtime)
     facts = listed(feed)["f"]
     assert facts._replace(tag=None) == Listed(6, True, mtime, SECOND, zone_known=True, rewritten=True)
-    Outbox(feed.database).replay([(source.path, "f")])
+    Outbox(feed.database).replay([(source.path, "f")], "again")
     assert listed(feed) == {"f": facts}
 
 

@@ -33,6 +33,8 @@ CREATE TABLE files (
     whole      INTEGER NOT NULL DEFAULT 0,
     marker     TEXT,
     other_mtime REAL,
+    written_before REAL,
+    other_times TEXT,
     -- The outbox.
     turn       INTEGER,  -- its place in the outbox; NULL once it has left
     hold       TEXT,     -- set while it waits: the route that nobody is bound to, or '' after an error

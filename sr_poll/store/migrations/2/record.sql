@@ -25,6 +25,8 @@ CREATE TABLE files (
     whole      INTEGER NOT NULL DEFAULT 0,
     marker     TEXT,
     other_mtime REAL,
+    written_before REAL,
+    other_times TEXT,
     turn       INTEGER,
     hold       TEXT,
     prepared   TEXT,
