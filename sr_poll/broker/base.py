@@ -89,6 +89,9 @@ class Broker(Protocol):
     def backlog(self, queue: str) -> int | None:
         """How many messages wait in the queue, if the broker can tell."""
 
+    def first_waiting(self, queue: str) -> Message | None:
+        """The next message of the queue, if the broker can show it without delivering it."""
+
     def take_lock(self, name: str) -> bool:
         """Try for a lock that one connection holds at a time, until that connection ends."""
 

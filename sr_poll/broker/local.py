@@ -229,6 +229,11 @@ class LocalBroker:
             self._bury_consumers(queue)
             return self._queues.count_waiting(queue) if self._queues.has_queue(queue) else None
 
+    def first_waiting(self, queue: str) -> Message | None:
+        with self._translated():
+            fields = self._queues.first_waiting(queue)
+            return _unpack(*fields) if fields else None
+
     def take_lock(self, name: str) -> bool:
         with self._translated():
             return self._locks.take(self._folder / f"{file_name(name)}.lock")

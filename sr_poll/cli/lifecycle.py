@@ -3,8 +3,8 @@
 import logging
 import os
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from sr_poll.cli.call import Call
@@ -17,15 +17,17 @@ from sr_poll.errors import Error
 from sr_poll.runtime.control import Control
 from sr_poll.service import daemon, logs, worker
 from sr_poll.system import places
+from sr_poll.system.marks import Marks
 from sr_poll.system.pidfile import AlreadyRunning, Pidfile
 
 
 def foreground(call: Call) -> int:
     from sr_poll.service.supervisor import Supervisor
 
-    plan = _plan(call)
-    _clear_queue_if_asked(plan)
-    Supervisor(lambda: daemon.load_plan(call.program, plan.config.path, call.flags), foreground=True).run()
+    with _marking_a_refusal(call):
+        plan = _plan(call)
+        _clear_queue_if_asked(plan)
+        Supervisor(lambda: daemon.load_plan(call.program, plan.config.path, call.flags), foreground=True).run()
     return 0
 
 
@@ -61,7 +63,8 @@ def _once(call: Call) -> int:
     config, control = plan.config, Control(once=True)
     pidfile = Pidfile(config.state_dir)
     pidfile.claim()
-    pidfile.write_notes({"feeds": [feed.feed for feed in config.feeds], "config": config.path})
+    pidfile.write_notes(plan.notes)
+    Marks(config.state_dir).clear()
     logs.set_up(config.settings)
     for notice in config.notices:
         logging.getLogger(__name__).warning("%s", notice)
@@ -77,14 +80,18 @@ def start(call: Call) -> int:
 
 def stop(call: Call) -> int:
     name = call.known_name()
-    was_running = daemon.stop(Pidfile(places.state_dir(call.program, name)))
+    state_dir = places.state_dir(call.program, name)
+    was_running = daemon.stop(Pidfile(state_dir))
+    if Pidfile(state_dir).pid() is None:
+        Marks(state_dir).clear()
     say(call.shown(f"{name}: {'stopped' if was_running else 'was not running'}"))
     return 0
 
 
 def restart(call: Call) -> int:
     def restart_one(call: Call) -> int:
-        _plan(call)  # a broken config must not cost the running service
+        with _marking_a_refusal(call, restarting=True):
+            _plan(call)  # a broken config must not cost the running service
         stop(call)
         return _start(call)
 
@@ -94,7 +101,8 @@ def restart(call: Call) -> int:
 
 def reload(call: Call) -> int:
     name = call.known_name()
-    if daemon.reload(Pidfile(places.state_dir(call.program, name))):
+    if daemon.reload(pidfile := Pidfile(places.state_dir(call.program, name))):
+        _insist_on_up(name, pidfile)
         say(call.shown(f"{name}: reloaded"))
     elif call.named:
         raise Error(f"{name} is not running as a service")
@@ -102,11 +110,14 @@ def reload(call: Call) -> int:
 
 
 def _start(call: Call) -> int:
-    plan = _plan(call)
+    with _marking_a_refusal(call):
+        plan = _plan(call)
     config, pidfile = plan.config, Pidfile(plan.config.state_dir)
     try:
-        _clear_queue_if_asked(plan)
-        daemon.start(call.program, config.path, call.flags)
+        with _marking_a_refusal(call):
+            _clear_queue_if_asked(plan)
+            daemon.start(call.program, config.path, call.flags)
+        _insist_on_up(config.name, pidfile)
         say(call.shown(f"{config.name}: started as pid {pidfile.pid()}; the log is {pidfile.notes().get('log')}"))
     except AlreadyRunning as error:
         other = pidfile.notes().get("config", config.path)
@@ -114,6 +125,30 @@ def _start(call: Call) -> int:
             raise Error(f"{error}, from {other}, which is gone; `restart` runs it from {config.path}") from None
         say(call.shown(str(error)))
     return 0
+
+
+@contextmanager
+def _marking_a_refusal(call: Call, restarting: bool = False) -> Iterator[None]:
+    """For `status`: whoever started it may be a script, or may not have looked."""
+    try:
+        yield
+    except AlreadyRunning:
+        raise
+    except Error as error:
+        with suppress(Error):  # there is no such config, or the state is another's
+            state_dir = places.state_dir(call.program, call._replace(named=True).known_name())
+            if Pidfile(state_dir).pid() is None:
+                Marks(state_dir).refuse(f"its start was refused: {error}")
+            elif restarting:
+                Marks(state_dir).refuse(f"a restart was refused, so it runs on with its old config: {error}")
+        raise
+
+
+def _insist_on_up(name: str, pidfile: Pidfile) -> None:
+    notes = pidfile.notes()
+    if pidfile.pid() is None or notes.get("starting"):
+        why = "; ".join(text for text, _ in notes.get("troubles", ()))
+        raise Error(f"{name} is not up yet: {why}" if why else f"{name} was stopped before it was up")
 
 
 def _bind_queues(call: Call) -> None:

@@ -7,7 +7,7 @@ from sr_poll.cli.call import Call
 from sr_poll.cli.output import print_json, print_table, say
 from sr_poll.errors import ConfigError, Error
 from sr_poll.operations.status import Summary, installed, summaries
-from sr_poll.operations.words import ago, moment
+from sr_poll.operations.words import ago, moment, span
 from sr_poll.system import places
 from sr_poll.system.pidfile import Pidfile
 
@@ -21,7 +21,7 @@ def status(call: Call) -> int:
     if call.json:
         print_json(summary.as_json() for summary in found)
     elif found:
-        header = ("NAME", "HEALTH", "PID", "GOOD PASS", "NEW FILE", "BACKLOG", "HELD", "FAILED", "TROUBLE")
+        header = ("NAME", "HEALTH", "PID", "GOOD PASS", "NEW FILE", "BACKLOG", "OLDEST", "HELD", "FAILED", "TROUBLE")
         print_table(header, (_row(summary, call.over_all, now) for summary in found))
     else:
         root = places.config_root()
@@ -45,7 +45,8 @@ def _row(summary: Summary, with_program: bool, now: float) -> tuple[object, ...]
         health,
         summary.pid,
         *times,
-        summary.backlog,
+        f"{summary.backlog}{'' if summary.queue_counted else '+'}",
+        summary.waiting_since and span(now - summary.waiting_since),
         summary.held,
         summary.failed,
         "; ".join(notes) or None,

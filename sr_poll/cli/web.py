@@ -6,6 +6,7 @@ import re
 import signal
 import stat
 import sys
+import threading
 from pathlib import Path
 
 from waitress.server import create_server
@@ -15,6 +16,7 @@ from sr_poll.cli.output import say
 from sr_poll.config.settings import Settings
 from sr_poll.errors import ConfigError, Error
 from sr_poll.service import logs
+from sr_poll.subscribe.unread_queues import keep_counting
 from sr_poll.web import access
 from sr_poll.web.access import is_loopback
 from sr_poll.web.app import create_app
@@ -22,6 +24,7 @@ from sr_poll.web.app import create_app
 log = logging.getLogger(__name__)
 
 LISTEN = "127.0.0.1:8664"
+COUNT_EVERY = 30.0
 ADDRESS = re.compile(r"(?:\[(?P<v6>[0-9a-fA-F:.]+)\]|(?P<host>[\w.-]+)):(?P<port>[0-9]{1,5})", re.ASCII)
 
 
@@ -53,6 +56,7 @@ def web(call: Call) -> int:
     elif "no-token" in call.options:
         log.warning("with --no-token, every user of this machine can read the page and press its buttons")
     log.info("serving on %s", listen)
+    threading.Thread(target=keep_counting, args=([Settings()], COUNT_EVERY, True), name="count", daemon=True).start()
     server.run()
     return 0
 

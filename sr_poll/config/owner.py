@@ -26,6 +26,11 @@ def is_abandoned(state_dir: Path) -> bool:
     return not owner(state_dir) and state_dir.name not in search.config_names(state_dir.parent.name)
 
 
+def is_orphaned(state_dir: Path) -> bool:
+    """It is known to have had a config, which has been deleted."""
+    return _recorded(state_dir) is not None and is_abandoned(state_dir)
+
+
 def refuse_another(state_dir: Path, path: Path, *others: Path) -> None:
     """`others` are files that the user may have meant instead."""
     first = owner(state_dir)

@@ -38,6 +38,12 @@ class KnownQueue:
     use: Use
     bindings: list[Binding] = field(default_factory=list)  # those that we made
     seen: bool = False  # we have had it, so if it is missing, messages went with it
+    expires: bool = False
+
+    @property
+    def scheme(self) -> str:
+        """Whether or not it has TLS."""
+        return self.brokers[0].partition(":")[0].removesuffix("s")
 
     def is_same(self, other: "KnownQueue") -> bool:
         return self.name == other.name and self.is_beside(other)
@@ -107,7 +113,7 @@ def current(config: Config) -> KnownQueue:
     brokers = [without_password(url) for url in settings.broker]
     # On MQTT, what we empty, unbind or delete is only this host's sessions.
     use = Use.SHARED if config.shares_queue and not _is_mqtt(config) else Use.OWN
-    return KnownQueue(settings.queue_name, brokers, settings.ca_file, use)
+    return KnownQueue(settings.queue_name, brokers, settings.ca_file, use, expires=bool(settings.expire))
 
 
 def former(config: Config) -> list[KnownQueue]:

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from importlib import import_module
@@ -166,21 +166,25 @@ class Hooks:
             hook = self._namer(script_path_or_name)
             return hook.dialect.name_file(hook, announcement, name)
 
-    def notify(self, hook: str, **details: object) -> None:
+    def notify(self, hook: str, only: Collection[str] | None = None, **details: object) -> dict[str, PluginError]:
+        """Returns the plugins that failed, by the names that `only` takes."""
+        failures: dict[str, PluginError] = {}
         if not self._hooks[hook]:
-            return
+            return failures
         with ExitStack() as turn:
             try:
                 turn.enter_context(self._turns)
             except Postponed:  # an on_stop cannot be put off, and these hooks touch no file
                 turn.enter_context(self._beside_a_poll)
-            for each in self._hooks[hook]:
+            for each in (each for each in self._hooks[hook] if only is None or each.path in only):
                 try:
                     if not each.dialect.notify(each, details) and hook in ("on_start", "on_stop"):
                         break
-                except PluginError:
+                except PluginError as error:
                     if hook == "on_start":
                         raise
+                    failures[each.path] = error
+        return failures
 
     def _load(self, line: PluginLine) -> None:
         if line.path is None:

@@ -24,7 +24,7 @@ from sr_poll.errors import BrokerError, ConfigError, Error
 from sr_poll.operations.control import while_stopped
 from sr_poll.poll.failover import node_queue
 from sr_poll.runtime.announcer import post_exchanges
-from sr_poll.runtime.health import Health
+from sr_poll.runtime.health import from_outside
 from sr_poll.store.database import Database
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
@@ -127,14 +127,14 @@ def dismiss(program: str, name: str, config: Config | None) -> Iterator[Resource
             queues.forget(state_dir, queue)
             yield ResourceChange(Effect.QUEUE_FORGOTTEN, str(queue))
     if config:
-        with _health(config) as health:
+        with from_outside(config) as health:
             for topic in sorted({subscription.LOST, former_queues.STRANDED} & {*health.topics()}):
                 health.fine(topic)
                 yield ResourceChange(Effect.TROUBLE_ENDED, topic)
 
 
 def _note_loss(config: Config, text: str) -> None:
-    with _health(config) as health:
+    with from_outside(config) as health:
         health.failing(subscription.LOST, text)
 
 
@@ -202,9 +202,3 @@ def _connected(config: Config, urls: tuple[str, ...]) -> Iterator[Broker]:
     finally:
         for name, value in before.items():
             os.environ.pop(name) if value is None else os.environ.update({name: value})
-
-
-@contextmanager
-def _health(config: Config) -> Iterator[Health]:
-    with Database(config.state_file) as database, closing(Health(config, database, Credentials())) as health:
-        yield health

@@ -7,18 +7,25 @@ from typing import Any, NamedTuple, Protocol
 from sr_poll.config import owner, search
 from sr_poll.config.programs import PROGRAMS, Program
 from sr_poll.errors import StateError
-from sr_poll.model import HOUR
-from sr_poll.operations.words import moment, span
+from sr_poll.model import DAY, HOUR
+from sr_poll.operations.words import moment
+from sr_poll.store import queue_depth
 from sr_poll.store.database import Database
-from sr_poll.store.fact_names import Fact, missing_for
+from sr_poll.store.fact_names import Fact, in_hand, missing_for
 from sr_poll.store.facts import Facts
 from sr_poll.store.jobs import Jobs
-from sr_poll.store.journal import Journal, Trouble, overall, unwritable_mark
+from sr_poll.store.journal import Journal, Trouble, of_service, overall, unwritable_mark
 from sr_poll.store.outbox import Outbox
+from sr_poll.store.queue_depth import Depth
 from sr_poll.system import places
+from sr_poll.system.marks import Marks
 from sr_poll.system.pidfile import Pidfile
 
-LONGEST_PASS = HOUR
+COUNT_HOLDS = 150.0  # seconds for which a count of a queue passes for the present one
+RECOUNT_AFTER = 5.0  # where that needs no network
+BETWEEN_RUNS = DAY + HOUR  # that work may wait for a config that is no service
+OF_PASSES = ("pass", "expect")  # the topics that a pause suspends
+OF_JOBS = ("jobs", "download ", "retrying ", "move")
 
 
 class StateOwner(Protocol):
@@ -45,10 +52,13 @@ class Summary(NamedTuple):
     new_file_at: float | None = None
     new_file: str | None = None
     files_total: int = 0
-    backlog: int = 0  # announcements that wait for the broker, and jobs that wait or run
+    backlog: int = 0  # announcements that wait for the broker, `queued` messages, and jobs that wait or run
     held: int = 0  # announcements that nobody is bound to
     failed: int = 0  # jobs that were set aside, and announcements that a plugin or the broker failed on
     missing: tuple[str, ...] = ()  # the names that make it late
+    queued: int = 0  # messages in its queue, or taken from there and not finished
+    queue_counted: bool = True  # if not, more may wait there
+    waiting_since: float | None = None  # the oldest of the backlog
 
     @property
     def label(self) -> str:
@@ -63,7 +73,10 @@ class Summary(NamedTuple):
         return {"program": f"sr_{self.program}", "name": self.name, "feed": self.feed}
 
     def as_json(self) -> dict[str, Any]:
-        times = {name: moment(getattr(self, name)) for name in ("good_pass_at", "new_file_at", "paused_until")}
+        times = {
+            name: moment(getattr(self, name))
+            for name in ("good_pass_at", "new_file_at", "paused_until", "waiting_since")
+        }
         troubles = [trouble._asdict() | {"since": moment(trouble.since)} for trouble in self.troubles]
         return self._asdict() | times | self.whose | {"troubles": troubles}
 
@@ -82,9 +95,13 @@ def installed(program: str, name: str) -> Installed:
 
 
 def known_names(program: str) -> list[str]:
-    """The user's configs, and any that is running from some other path."""
+    """The user's configs, and any from some other path that is running, or should be."""
     states = (places.state_root() / program).glob("*")
-    return sorted({*search.config_names(program), *(state.name for state in states if Pidfile(state).pid())})
+    return sorted({*search.config_names(program), *(state.name for state in states if _is_a_service(state))})
+
+
+def _is_a_service(state_dir: Path) -> bool:
+    return bool(Pidfile(state_dir).pid()) or (Marks(state_dir).any() and not owner.is_abandoned(state_dir))
 
 
 def abandoned_names(program: str) -> list[str]:
@@ -93,11 +110,12 @@ def abandoned_names(program: str) -> list[str]:
 
 
 def everything() -> list[Summary]:
-    """Of all programs. A config that was run from some other path stays until its state is removed."""
+    """Of all programs. A config that was run from some other path stays until it or its state is removed."""
     found = []
     for program in PROGRAMS:
-        states = (state.parent.name for state in (places.state_root() / program).glob("*/service.json"))
-        for name in sorted({*search.config_names(program), *states, *abandoned_names(program)}):
+        states = (notes.parent for notes in (places.state_root() / program).glob("*/service.json"))
+        kept = (state.name for state in states if not owner.is_orphaned(state))
+        for name in sorted({*known_names(program), *kept, *abandoned_names(program)}):
             found += summaries(program, name)
     return found
 
@@ -109,20 +127,39 @@ def summaries(program: str, name: str) -> list[Summary]:
     pid, notes = pidfile.pid(), pidfile.notes()
     found = []
     for feed in notes.get("feeds") or [""]:
-        troubles = [Trouble("worker", "failing", text, since) for text, since in notes.get("troubles", ()) if pid]
-        if pid and (reason := notes.get("not_started", {}).get(feed)):
-            troubles.append(Trouble("start", "failing", reason, notes["started"]))
-        summary = Summary(program, name, feed, pid, "", troubles)
+        troubles = of_service(state_dir, feed)
+        summary = Summary(program, name, feed, pid, "", list(troubles))
         try:
-            summary = _with_state(summary)
+            summary = _with_state(summary, notes)
         except StateError as error:
             if not troubles:
-                troubles.append(Trouble("state", "failing", str(error), time.time()))
-        health = overall(summary.troubles) if pid else "stopped"
-        if not pid and (left := _left_behind(state_dir)):
+                summary.troubles.append(Trouble("state", "failing", str(error), time.time()))
+        if pid:
+            health = _health_while_running(summary)
+        elif left := _left_behind(state_dir) or _left_waiting(summary, notes):
             summary, health = summary._replace(troubles=[left, *summary.troubles]), "failing"
-        found.append(summary._replace(health="paused" if pid and summary.paused_until else health))
+        else:  # what its last run noted may be long past
+            health = "failing" if troubles else "stopped"
+        found.append(summary._replace(health=health))
     return found
+
+
+def _health_while_running(summary: Summary) -> str:
+    if not summary.paused_until:
+        return overall(summary.troubles)
+    return "paused" if all(trouble.topic.startswith(OF_PASSES) for trouble in summary.troubles) else "failing"
+
+
+def _left_waiting(summary: Summary, notes: dict[str, Any]) -> Trouble | None:
+    """A stop is no trouble, until work has waited through it for too long."""
+    if summary.waiting_since is None:
+        return None
+    since, patience = max(summary.waiting_since, notes.get("ended", 0)), notes.get("stall_after", 0)
+    is_a_service = "reloads" in notes and "stall_after" in notes
+    if time.time() - since <= (patience if is_a_service else max(patience, BETWEEN_RUNS)):
+        return None
+    remedy = "`start` it" + (", or `cleanup --force` to give up its queue" if summary.queued else "")
+    return Trouble("waiting", "failing", f"work waits, and it is not running: {remedy}", since)
 
 
 def _left_behind(state_dir: Path) -> Trouble | None:
@@ -147,7 +184,7 @@ def _left_behind(state_dir: Path) -> Trouble | None:
     return Trouble("config", "failing", text, since)
 
 
-def _with_state(summary: Summary) -> Summary:
+def _with_state(summary: Summary, notes: dict[str, Any]) -> Summary:
     path, now = places.state_file(summary.program, summary.name, summary.feed), time.time()
     if (mark := unwritable_mark(path)).exists():
         summary.troubles.append(
@@ -156,8 +193,16 @@ def _with_state(summary: Summary) -> Summary:
     with Database(path, read_only=True) as database:
         facts, journal, outbox, jobs = Facts(database), Journal(database), Outbox(database), Jobs(database).counts()
         troubles = summary.troubles + journal.troubles()
-        if summary.pid and (started := facts.get(Fact.PASS_STARTED_AT)) and now - started > LONGEST_PASS:
-            troubles.append(Trouble("pass", "failing", f"a pass has been going for over {span(LONGEST_PASS)}", started))
+        if not (summary.pid or jobs["failed"] or jobs["pending"] or jobs["running"]):  # they were dropped since
+            troubles = [trouble for trouble in troubles if not trouble.topic.startswith(OF_JOBS)]
+        depth = _depth(summary)
+        instances = range(1, notes.get("instances", 1) + 1) if summary.pid else ()
+        parts = [facts.get(in_hand(instance), (0, None)) for instance in instances] + ([depth[:2]] if depth else [])
+        queued, unsent = sum(messages for messages, _ in parts), outbox.backlog()
+        times = [Jobs(database).waiting_since(), *(oldest for _, oldest in parts)]
+        if (since := facts.get(Fact.OUTBOX_SINCE)) and (head := outbox.ready(0, 1)):
+            times.append(max(since, head[0].seen_at))
+        missing = (name for trouble in troubles for name in facts.get(missing_for(trouble.topic), ()))
         newest = journal.recent_files(1)
         paused_until = facts.get(Fact.PAUSED_UNTIL, 0)
         return summary._replace(
@@ -168,11 +213,28 @@ def _with_state(summary: Summary) -> Summary:
             new_file_at=newest[0][0] if newest else None,
             new_file=newest[0][1].name if newest else None,
             files_total=facts.get(Fact.FILES_TOTAL, 0),
-            backlog=outbox.backlog() + jobs["pending"] + jobs["running"],
+            backlog=unsent + queued + jobs["pending"] + jobs["running"],
             held=outbox.held(),
             failed=outbox.failed() + jobs["failed"],
-            missing=tuple(name for trouble in troubles for name in facts.get(missing_for(trouble.topic), ())),
+            missing=tuple(dict.fromkeys(missing)),
+            queued=queued,
+            queue_counted=bool(depth and depth.is_younger_than(COUNT_HOLDS)),
+            waiting_since=min(filter(None, times), default=None),
         )
+
+
+def _depth(summary: Summary) -> Depth | None:
+    """The last count of its queue, or a new one if the broker is the embedded one."""
+    state_dir = places.state_dir(summary.program, summary.name)
+    if not summary.traits.consumes or not state_dir.exists():
+        return Depth(0, None, time.time())
+    last = queue_depth.load(state_dir)
+    if summary.pid and last and last.is_younger_than(RECOUNT_AFTER):
+        return last
+    from sr_poll.config.settings import Settings  # `status` should start quickly
+    from sr_poll.subscribe.unread_queues import count
+
+    return count(state_dir, Settings(), lambda queue: queue.scheme == "local") or last
 
 
 def reading(feed: StateOwner) -> Database:

@@ -1,106 +1,200 @@
 """`expect`: is the feed late, and is a batch complete?"""
 
 import logging
+import math
+import time
 from typing import NamedTuple
 
+from sr_poll import backoff
 from sr_poll.config import patterns
-from sr_poll.config.model import Config, Expectation
-from sr_poll.hooks import Hooks
+from sr_poll.config.model import Expectation
+from sr_poll.errors import PluginError
 from sr_poll.model import DAY, HOUR
-from sr_poll.runtime.health import Health
-from sr_poll.store.database import Database
+from sr_poll.runtime.context import Context
+from sr_poll.store.expected import Match, matches
 from sr_poll.store.fact_names import missing_for
 from sr_poll.store.facts import Facts
-from sr_poll.store.record import Record
+from sr_poll.store.journal import Journal
 
 log = logging.getLogger(__name__)
 
 NAMES_SHOWN = 12
 EARLIEST = 6 * HOUR  # a batch that is due soon after midnight may come the evening before
+TOPIC = "expect "  # and the rest of its line
+ON_BATCH = "on_batch"  # the topic, and the fact with the batches that the plugins are yet to be told of
+
+
+class Past(NamedTuple):
+    """What is remembered of one line's batches."""
+
+    complete: dict[float, float]  # when the last file came, for each recent deadline
+    lead: float = 0  # how long before its deadline the last punctual batch began
 
 
 class Batch(NamedTuple):
+    """A name without a date is the same every day, so it counts only if it came between `opens` and `closes`."""
+
     deadline: float
-    opens: float  # a file of the same name that came before this belongs to an earlier batch
-    names: list[str]
+    opens: float
+    closes: float
 
 
-def batches(expectation: Expectation, now: float, watching_since: float) -> list[Batch]:
-    """The one whose deadline passed last, unless that was before our first day, and the one that is open."""
-    passed = (now - expectation.by) // DAY * DAY + expectation.by
-    found = []
-    for deadline in (passed, passed + DAY):
-        opens = min(deadline - expectation.by, deadline - EARLIEST)
-        if opens <= now and deadline >= watching_since // DAY * DAY:
-            names = [patterns.expand(name, deadline) for name in expectation.names]
-            found.append(Batch(deadline, 0 if names != list(expectation.names) else opens, names))
-    return found
+def batch_due(expectation: Expectation, deadline: float, past: Past, first_day: float) -> Batch:
+    """What comes after a missed deadline is that batch's, until it is nearer to the usual time of the next."""
+
+    def earliest(due: float) -> float:
+        return due - max(expectation.by, EARLIEST)
+
+    def halfway_to(due: float) -> float:
+        return max(earliest(due), due - (DAY + past.lead) / 2)
+
+    before = deadline - DAY
+    taken_until = past.complete.get(before, math.inf) if before >= first_day else 0
+    opens = max(earliest(deadline), min(math.nextafter(taken_until, math.inf), halfway_to(deadline)))
+    return Batch(deadline, opens, halfway_to(deadline + DAY))
 
 
 class Expectations:
-    def __init__(self, config: Config, database: Database, health: Health, hooks: Hooks) -> None:
-        self._config, self._health, self._hooks = config, health, hooks
-        self._record, self._facts = Record(database), Facts(database)
-        self._missing: dict[tuple[str, float], list[str]] = {}  # as of the last new file
+    def __init__(self, context: Context) -> None:
+        self._context, self._config, self._health = context, context.config, context.health
+        self._database, self._facts = context.database, Facts(context.database)
+        self._found: dict[tuple[str, Batch], tuple[list[str], list[Match]]] = {}  # as of the last new file
         self._news = False
-        wanted = {_topic(expectation) for expectation in config.expectations}
-        for topic in health.topics():
-            if topic.startswith("expect ") and topic not in wanted:
-                health.fine(topic)
+        self._failures, self._tell_at = 0, 0.0
+        self._end_troubles(but={_topic(expectation) for expectation in self._config.expectations})
 
     def note_news(self, count: int) -> None:
         if count:
             self._news = True
 
-    def check(self, now: float) -> None:
-        if not self._config.expectations:
-            return
-        if self._news:
-            self._facts.set("news_at", now)
-            self._missing, self._news = {}, False
-        since = self._facts.get("expecting_since") or now
-        self._facts.set("expecting_since", since)
-        for expectation in self._config.expectations:
-            if expectation.every is not None:
-                late = self._overdue(expectation, now - self._facts.get("news_at", since))
-            else:
-                late = "; ".join(
-                    filter(
-                        None, (self._incomplete(expectation, batch, now) for batch in batches(expectation, now, since))
-                    )
-                )
-            if late:
-                self._health.late(_topic(expectation), late)
-            else:
-                self._health.fine(_topic(expectation))
+    def stand_by(self) -> None:
+        """Another node watches the source, so lateness is for it to tell, and a quiet time starts anew."""
+        self._end_troubles(but=set())
+        self._news = True
 
-    def _overdue(self, expectation: Expectation, quiet_for: float) -> str:
-        return f"no new file in time for `{_topic(expectation)}`" if quiet_for > (expectation.every or 0) else ""
+    def skip(self, seconds: float) -> None:
+        """The clock has jumped, or the machine has slept. Nobody was looking, so the source was not quiet that long."""
+        if self._config.expectations and (quiet_since := self._quiet_since()):
+            self._facts.set("news_at", quiet_since + seconds)
 
-    def _incomplete(self, expectation: Expectation, batch: Batch, now: float) -> str:
-        key, done = (expectation.text, batch.deadline), f"complete {expectation.text}"
-        if self._facts.get(done, 0) >= batch.deadline:
-            return ""
-        if key not in self._missing:
-            here = self._record.arrived_since(batch.names, batch.opens)
-            self._missing[key] = [name for name in batch.names if name not in here]
-        missing = self._missing[key]
+    def check(self, now: float) -> bool:
+        """False while an on_batch plugin fails."""
+        if self._config.expectations:
+            self._facts.set("expecting_since", self._facts.get("expecting_since") or now)
+            if self._news or self._quiet_since() > now:
+                self._facts.set("news_at", now)
+                self._found, self._news = {}, False
+        troubles = {_topic(each): self._lateness(each, now) for each in self._config.expectations}
+        # Whatever is wrong is noted before anything ends, or it would seem to have recovered in between.
+        for topic, (text, since) in troubles.items():
+            if text:
+                self._health.late(topic, text, since)
+        all_told = self._tell_plugins()
+        for topic, (text, _) in troubles.items():
+            if not text:
+                self._health.fine(topic)
+        return all_told
+
+    def _end_troubles(self, but: set[str]) -> None:
+        for topic in self._health.topics():
+            if topic.startswith(TOPIC) and topic not in but:
+                self._health.fine(topic)
+
+    def _quiet_since(self) -> float:
+        return float(self._facts.get("news_at") or self._facts.get("expecting_since", 0))
+
+    def _lateness(self, expectation: Expectation, now: float) -> tuple[str, float]:
+        """In words, if it is late, and since when."""
+        topic = _topic(expectation)
+        if expectation.every is not None:
+            if now <= (deadline := self._quiet_since() + expectation.every):
+                return "", 0
+            if topic not in self._health.topics():
+                self._note_missed(expectation, deadline)
+            return f"no new file in time for `{topic}`", deadline
+        passed = (now - expectation.by) // DAY * DAY + expectation.by
+        missing, _ = (self._missing(expectation, deadline, now) for deadline in (passed, passed + DAY))
+        is_replaced = passed + DAY in self._past(expectation).complete and not _is_dated(expectation)
+        if not missing or is_replaced:
+            return "", 0
+        self._note_missed(expectation, passed)
+        self._facts.set(missing_for(topic), missing)
+        more = f" and {len(missing) - NAMES_SHOWN} more (see `status --json`)" if missing[NAMES_SHOWN:] else ""
+        return f"{len(missing)} missing for `{topic}`: {', '.join(missing[:NAMES_SHOWN])}{more}", passed
+
+    def _missing(self, expectation: Expectation, deadline: float, now: float) -> list[str]:
+        """If none is, the batch is completed."""
+        past, first_day = self._past(expectation), self._facts.get("expecting_since") // DAY * DAY
+        if deadline in past.complete or deadline < first_day:
+            return []
+        batch = batch_due(expectation, deadline, past, first_day)
+        if now < batch.opens and not _is_dated(expectation):
+            return []
+        if (key := (expectation.text, batch)) not in self._found:
+            self._found[key] = self._look_for(expectation, batch)
+        missing, found = self._found[key]
         if not missing:
-            log.info("%s: batch complete: %s", self._config.label, expectation.text)
-            told = {
-                "expect": expectation.text,
-                "names": batch.names,
-                "deadline": batch.deadline,
-                "late": now > batch.deadline,
-            }
-            self._hooks.notify("on_batch", batch=told)
-            self._facts.set(done, batch.deadline)
-        if not missing or now <= batch.deadline:
-            return ""
-        self._facts.set(missing_for(_topic(expectation)), missing)
-        more = f" and {len(missing) - NAMES_SHOWN} more" if len(missing) > NAMES_SHOWN else ""
-        return f"{len(missing)} missing for `{_topic(expectation)}`: {', '.join(missing[:NAMES_SHOWN])}{more}"
+            self._complete(expectation, deadline, past, found)
+        return missing
+
+    def _look_for(self, expectation: Expectation, batch: Batch) -> tuple[list[str], list[Match]]:
+        """The names that are missing, and the files that have come, in the order of the line."""
+        names = {patterns.expand(name, batch.deadline): patterns.is_dated(name) for name in expectation.names}
+        dated, undated = ([name for name in names if names[name] is kind] for kind in (True, False))
+        found = [match for match in matches(self._database, undated, batch.opens) if match.arrived_at < batch.closes]
+        found += matches(self._database, dated, -math.inf)
+        here, place = {match.wanted for match in found}, {name: index for index, name in enumerate(names)}
+        return [name for name in names if name not in here], sorted(found, key=lambda it: (place[it.wanted], it.name))
+
+    def _complete(self, expectation: Expectation, deadline: float, past: Past, found: list[Match]) -> None:
+        """The plugins' call is owed from the same commit on, so neither a crash nor their failure loses it."""
+        log.info("%s: batch complete: %s", self._config.label, expectation.text)
+        first, last = min(match.arrived_at for match in found), max(match.arrived_at for match in found)
+        names, late = list(dict.fromkeys(match.name for match in found)), last > deadline
+        recent = [(due, at) for due, at in past.complete.items() if abs(due - deadline) <= 2 * DAY]
+        lead = past.lead if late else min(DAY, deadline - first)
+        with self._database.transaction():
+            self._facts.set(f"batches {expectation.text}", [[*recent, (deadline, last)], lead])
+            if late:
+                self._note_missed(expectation, deadline)
+            if self._context.hooks.has(ON_BATCH):
+                told = {"expect": expectation.text, "names": names, "deadline": deadline, "late": late}
+                self._facts.set(ON_BATCH, [*self._facts.get(ON_BATCH, []), told])
+
+    def _past(self, expectation: Expectation) -> Past:
+        if stored := self._facts.get(f"batches {expectation.text}"):
+            return Past(dict(stored[0]), stored[1])
+        latest = self._facts.get(f"complete {expectation.text}")  # all that format 1 has
+        return Past({latest - DAY: 0, latest: 0} if latest else {})
+
+    def _note_missed(self, expectation: Expectation, deadline: float) -> None:
+        if self._facts.get(name := f"missed {expectation.text}") != deadline:
+            with self._database.transaction():
+                self._facts.set(name, deadline)
+                Journal(self._database).note_missed(deadline)
+
+    def _tell_plugins(self) -> bool:
+        """One that keeps failing holds up no later batch."""
+        if time.monotonic() < self._tell_at:
+            return not self._failures
+        owed, problem = self._facts.get(ON_BATCH, []), None
+        for batch in list(owed):
+            try:
+                self._context.tell_plugins(ON_BATCH, batch=batch)
+            except PluginError as error:
+                problem = problem or f"{error}; `{batch['expect']}` is kept for another try"
+            else:
+                owed.remove(batch)
+                self._facts.set(ON_BATCH, owed)
+        self._failures = self._failures + 1 if problem else 0
+        self._tell_at = time.monotonic() + backoff.FILE.delay(self._failures) if problem else 0
+        self._health.tell(ON_BATCH, problem)
+        return not problem
+
+
+def _is_dated(expectation: Expectation) -> bool:
+    return all(map(patterns.is_dated, expectation.names))
 
 
 def _topic(expectation: Expectation) -> str:
-    return f"expect {expectation.text.removeprefix('expect ')}"
+    return TOPIC + expectation.text.removeprefix(TOPIC)

@@ -28,7 +28,7 @@ from sr_poll.errors import BrokerError, Error
 from sr_poll.model import DAY, Message
 from sr_poll.poll.targets import memory
 from sr_poll.runtime.context import Context
-from sr_poll.store.fact_names import Fact
+from sr_poll.store.fact_names import ACTIVE, CUT_OFF, STANDBY, Fact
 from sr_poll.store.facts import Facts
 from sr_poll.store.record import ANNOUNCED_ELSEWHERE, FileHistory, Known, Record
 from sr_poll.system.vip import has_address
@@ -40,7 +40,6 @@ TICK = 0.5
 PAGE = 1000
 TOPIC = "sr_poll.failover"
 NEWCOMER_WAIT = 3.0  # a node with no record lets one that has a record go first
-ACTIVE, STANDBY, CUT_OFF = "active", "standby", "cut off"
 FIRST_FIELDS = 15  # of `Known`, as 0.1.0 has it
 LATER_FIELDS = Known._fields[FIRST_FIELDS:]
 

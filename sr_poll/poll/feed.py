@@ -20,7 +20,8 @@ from sr_poll.poll.scan import Lister, Scan
 from sr_poll.remote.pool import Pool
 from sr_poll.runtime.context import Context
 from sr_poll.runtime.control import Control, Offer
-from sr_poll.store.fact_names import Fact
+from sr_poll.runtime.stalls import OPAQUE_TIMES, Stall, Stillness
+from sr_poll.store.fact_names import STANDBY, Fact
 from sr_poll.store.facts import Facts
 from sr_poll.store.record import Known, Record
 
@@ -55,7 +56,7 @@ class Feed:
         else:
             scan = Scan(config, database, pool.site(settings.destination, settings), credentials, hooks, Clock())
             self._source = Lister(config, database, scan, Clock(), context.wake_announcer)
-        self._expectations = Expectations(config, database, self._health, hooks)
+        self._expectations = Expectations(context)
         self._failover = None
         if settings.failover or settings.vip:
             self._failover = context.resources.enter_context(closing(Failover(context)))
@@ -68,6 +69,10 @@ class Feed:
         self._scheduled_at = self._next_on_schedule()
         self._asked_now = self._facts.get(Fact.PASSES_ASKED, 0)
         self._asked_while_resting = False
+        self._clock_lead = time.time() - time.monotonic()
+        self._steps = 0  # taken in passes
+        self._pass_began: float | None = None
+        self._fruitless = Stillness()
 
     @property
     def announced(self) -> int:
@@ -75,6 +80,8 @@ class Feed:
 
     def run(self) -> bool:
         with self._context as context:
+            context.watchdog.watch("the feed", lambda: self._steps)
+            context.watchdog.checks.append(self._check_pass)
             if self._failover:
                 self._failover.start()
             listed = self._run_once() if self._control.once else self._run_until_stopped()
@@ -92,7 +99,7 @@ class Feed:
                 if self._control.stopping.wait(min(due - time.monotonic(), LONGEST_WAIT)):
                     return False
                 fine &= self._look_again()
-            self._expectations.check(time.time())
+            fine &= self._expectations.check(time.time())
         return fine
 
     def _run_until_stopped(self) -> bool:
@@ -112,6 +119,7 @@ class Feed:
     def _see_to_what_is_due(self) -> float:
         """Returns how long there is nothing to do."""
         asked_now, resting = self._facts.get(Fact.PASSES_ASKED, 0), self._is_resting()
+        self._heed_the_clock()
         if self._scheduled_at and (coming := self._next_on_schedule()):
             self._scheduled_at = min(self._scheduled_at, coming)  # the clock may have been set back
         on_schedule = self._scheduled_at is not None and time.time() >= self._scheduled_at
@@ -121,18 +129,40 @@ class Feed:
             self._asked_now, self._asked_while_resting = asked_now, resting
             self._guarded_pass()
         self._look_again()
-        if not resting:
+        if self._is_standby():
+            self._health.fine("pass")
+            self._expectations.stand_by()
+        elif not (resting or self._heed_the_clock()):
             self._expectations.check(time.time())
         times = [self._next_look()]
         if not resting:
             times += [self._pass_at, self._scheduled_at and self._scheduled_at - time.time() + time.monotonic()]
         return min([1 if resting else LONGEST_WAIT, *(at - time.monotonic() for at in times if at is not None)])
 
+    def _heed_the_clock(self) -> bool:
+        """Whether it has jumped, as after a suspend. Nothing is then called late before a pass has looked."""
+        before, self._clock_lead = self._clock_lead, time.time() - time.monotonic()
+        if has_jumped := abs(self._clock_lead - before) > LONGEST_WAIT:
+            self._expectations.skip(self._clock_lead - before)
+            if self._scheduled_at is None:
+                self._pass_at = time.monotonic()
+        return has_jumped
+
+    def _check_pass(self) -> Stall | None:
+        """A `do_poll` has no deadline. A long pass is fine while it finds files."""
+        patience = OPAQUE_TIMES * self._config.settings.stall_after
+        progress = (self._pass_began, self.announced) if self._pass_began else object()
+        return self._fruitless.stall(progress, patience, "a pass goes on and on, and announces nothing")
+
+    def _is_standby(self) -> bool:
+        return self._failover is not None and self._facts.get(Fact.ROLE) == STANDBY
+
     def _is_resting(self) -> bool:
         standby = self._failover is not None and not self._failover.may_poll()
         return standby or self._facts.get(Fact.PAUSED_UNTIL, 0) > time.time()
 
     def _must_stop(self) -> bool:
+        self._steps += 1
         return self._control.stopping.is_set() or self._is_held_back()
 
     def _is_held_back(self) -> bool:
@@ -147,10 +177,9 @@ class Feed:
     def _guarded_pass(self) -> bool:
         started, result = time.monotonic(), PassResult(unreachable=True)
         try:
-            self._facts.set(Fact.PASS_STARTED_AT, time.time())
+            self._pass_began = started
             with self._polling():
                 result = self._source.make_pass(self._must_stop)
-            self._facts.set(Fact.PASS_STARTED_AT, None)
             self._report(result, time.monotonic() - started)
             self._database.rest()
         except Exception as error:
@@ -159,6 +188,7 @@ class Feed:
                 raise
             self._crashed(error)
         finally:
+            self._pass_began = None
             self._plan_next_pass(started, result)
         return result.complete and not result.problems
 

@@ -169,13 +169,13 @@ class Announcer:
         self._woken = threading.Event()
         self._give_up_at: float | None = None
         self._patience = 0.0
-        self._thread = threading.Thread(target=self._run, name=f"announce {config.label}", daemon=True)
+        self.thread = threading.Thread(target=self._run, name=f"announce {config.label}", daemon=True)
         self._halted = False
         self.announced = 0
 
     def start(self) -> None:
         self._outbox.release_all()
-        self._thread.start()
+        self.thread.start()
 
     def wake(self) -> None:
         self._woken.set()
@@ -187,10 +187,10 @@ class Announcer:
         """
         self._patience, self._give_up_at = patience, time.monotonic() + patience
         self.wake()
-        while self._thread.is_alive():
+        while self.thread.is_alive():
             if stopping.is_set():
                 self._halt()
-            self._thread.join(0.05)
+            self.thread.join(0.05)
         if held := self._outbox.held():
             log.warning(
                 "%s: %d held, as no queue on %s is bound to them", self._label, held, self._settings.post_exchange
@@ -201,7 +201,7 @@ class Announcer:
         """For an end that did not come to `finish`. What is in flight goes again at the next start."""
         self._patience = self._give_up_at = 0
         self._halt()
-        self._thread.join(IDLE_WAIT)
+        self.thread.join(IDLE_WAIT)
 
     def _halt(self) -> None:
         self._halted = True

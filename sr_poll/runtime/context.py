@@ -14,7 +14,7 @@ with Context(config, control) as context:
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Self
 
 from sr_poll.config.credentials import Credentials
@@ -28,7 +28,10 @@ from sr_poll.runtime.health import STATE, Health
 from sr_poll.runtime.log_writer import LogWriter
 from sr_poll.runtime.notifier import Alert
 from sr_poll.runtime.quota import Quota
+from sr_poll.runtime.watchdog import Watchdog
 from sr_poll.store.database import Database
+from sr_poll.store.fact_names import Fact
+from sr_poll.store.facts import Facts
 from sr_poll.store.history import History
 from sr_poll.store.outbox import Pending
 from sr_poll.system import wakeup
@@ -58,9 +61,13 @@ class Context:
             if control.is_first:
                 self.database.verify()
             on_alert = self._call_on_alert if self.hooks.has("on_alert") else None
+            with suppress(StateError):
+                Facts(self.database).set(Fact.HAS_ON_ALERT, bool(on_alert))
+            self._to_tell_again: dict[str, set[str]] = {}
             self.health = opened.enter_context(closing(Health(config, self.database, self.credentials, on_alert)))
             if control.is_first:
                 opened.enter_context(closing(LogWriter(self.database, self.health)))
+            self.watchdog = opened.enter_context(closing(Watchdog(config, control, self.database, self.health)))
             self.resources = opened.pop_all()  # closed last to first, and before the state
         self.history = History(self.database)
         self._announcer: Announcer | None = None
@@ -93,12 +100,15 @@ class Context:
 
     def start(self) -> None:
         """Call the on_start plugins, which may raise, and begin to announce."""
+        starting = self.watchdog.watch("its start")
         self.hooks.notify("on_start")
+        self.watchdog.checks.remove(starting)
         self.resources.callback(self.hooks.notify, "on_stop")
         self.control.listen(self.wake)
         self.health.notifier.resume()
         if self._announcer:
             self._announcer.start()
+            self.watchdog.watch_announcer(self._announcer.thread)
             self.resources.callback(self._announcer.close)
 
     def finish(self) -> bool:
@@ -150,5 +160,12 @@ class Context:
                 self._state_fine_at, self._state_failed = time.monotonic() + STATE_RECOVERED_AFTER, False
                 self.health.fine(STATE)
 
+    def tell_plugins(self, hook: str, **details: object) -> None:
+        """Raises if one does. Told the same again, it calls only those that have failed."""
+        failures = self.hooks.notify(hook, self._to_tell_again.pop(key := repr(details), None), **details)
+        if failures:
+            self._to_tell_again[key] = set(failures)
+            raise next(iter(failures.values()))
+
     def _call_on_alert(self, alert: Alert) -> None:
-        self.hooks.notify("on_alert", alert=alert)
+        self.tell_plugins("on_alert", alert=alert)

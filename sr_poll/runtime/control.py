@@ -21,6 +21,7 @@ class Control:
         self.stopping = threading.Event()
         self.completed = False  # it has come to `message_count_max`, which ends the service too
         self.progress: Callable[[], str] = lambda: ""
+        self.watched: set[Callable[[], None]] = set()  # called every few seconds, by a thread that does no work
         self._on_ready, self._on_not_started = on_ready, on_not_started
         self._listeners: list[Callable[[], None]] = []
 
@@ -28,6 +29,11 @@ class Control:
     def is_first(self) -> bool:
         """The first instance does what is done once for all."""
         return self.instance <= 1
+
+    @property
+    def number(self) -> int:
+        """Counted from 1, also where it runs with no supervisor."""
+        return max(1, self.instance)
 
     def ready(self, progress: Callable[[], str] = lambda: "") -> None:
         """The program has started. `progress` says how far it has come, for a terminal to show."""

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from socket import gethostname
 
@@ -12,11 +12,12 @@ from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
 from sr_poll.errors import StateError
 from sr_poll.model import printable
-from sr_poll.runtime.notifier import Alert, Notifier
+from sr_poll.runtime.notifier import UNDELIVERED_ALERT, Alert, Notifier
 from sr_poll.store.database import Database
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
-from sr_poll.store.journal import Arrival, Journal, overall, unwritable_mark
+from sr_poll.store.journal import Arrival, Journal, of_service, overall, unwritable_mark
+from sr_poll.system.wakeup import wake
 
 log = logging.getLogger(__name__)
 
@@ -36,18 +37,27 @@ class Health:
         on_alert: Callable[[Alert], None] | None = None,
     ) -> None:
         self._config, self._database = config, database
-        self.notifier = Notifier(config, database, credentials, on_alert)
+        self.notifier = Notifier(config, database, credentials, on_alert, self.tell)
         self._journal, self._facts = Journal(database), Facts(database)
         self._said: dict[str, tuple[str, float]] = {}
         self._mark, self._marking = unwritable_mark(database.path), threading.Lock()
-        self._unwritable = self._mark.exists()
+        self._unwritable, self._closed = self._mark.exists(), False
 
-    def failing(self, topic: str, text: str) -> None:
+    def failing(self, topic: str, text: str, since: float | None = None) -> None:
         """Log it, and show it in `status` until `fine(topic)`."""
-        self._trouble(topic, "failing", text)
+        self._trouble(topic, "failing", text, since)
 
-    def late(self, topic: str, text: str) -> None:
-        self._trouble(topic, "late", text)
+    def late(self, topic: str, text: str, since: float | None = None) -> None:
+        self._trouble(topic, "late", text, since)
+
+    def tell(self, topic: str, problem: str | None, since: float | None = None) -> None:
+        """Failing if there is a problem, and else fine."""
+        self.failing(topic, problem, since) if problem else self.fine(topic)
+
+    def review(self) -> None:
+        """Alert if the troubles of the service as a whole have changed how it is doing."""
+        with self._writing(), self._database.transaction():
+            self._alert_on_change()
 
     def fine(self, topic: str) -> None:
         self._said.pop(topic, None)
@@ -81,15 +91,16 @@ class Health:
 
     def close(self) -> None:
         self.notifier.close()
+        self._closed = True
 
-    def _trouble(self, topic: str, kind: str, text: str) -> None:
+    def _trouble(self, topic: str, kind: str, text: str, since: float | None) -> None:
         text = printable(text)[:LONGEST_TEXT]
         said, said_at = self._said.get(topic, ("", 0))
         if text != said or time.monotonic() - said_at > REMIND_AFTER:
             self._said[topic] = text, time.monotonic()
             log.log(logging.ERROR if kind == "failing" else logging.WARNING, "%s: %s", self._config.label, text)
         with self._writing(), self._database.transaction():
-            self._journal.note_trouble(topic, kind, text, time.time())
+            self._journal.note_trouble(topic, kind, text, time.time(), since)
             self._alert_on_change()
 
     @contextmanager
@@ -97,6 +108,8 @@ class Health:
         try:
             yield
         except StateError as error:
+            if self._closed:  # a thread has outlasted the state's connection, which says nothing of the disk
+                return
             with self._marking:
                 is_news, self._unwritable = not self._unwritable, True
             if is_news:
@@ -121,7 +134,9 @@ class Health:
 
     def _queue_alert_if_changed(self) -> None:
         """In the transaction that made the change, so that of several instances only one sees it."""
-        troubles = self._journal.troubles()
+        troubles = of_service(self._config.state_dir, self._config.feed) + self._journal.troubles()
+        # An alert that waits would otherwise cause the next, and hold back the one that ends it.
+        troubles = [trouble for trouble in troubles if not trouble.topic.startswith(UNDELIVERED_ALERT)]
         state = overall(troubles)
         if state != self._facts.get("alerted", "ok"):
             self._facts.set("alerted", state)
@@ -141,3 +156,12 @@ class Health:
             "reasons": reasons,
             "text": "\n".join([title, *reasons]),
         }
+
+
+@contextmanager
+def from_outside(config: Config) -> Iterator[Health]:
+    """For a process that is no worker. A worker, if one runs, takes up the alerts that this leaves."""
+    with Database(config.state_file) as database, closing(Health(config, database, Credentials())) as health:
+        yield health
+        health.notifier.resume()
+    wake(config.state_dir)

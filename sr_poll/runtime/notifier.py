@@ -21,6 +21,8 @@ from sr_poll.config.model import Config
 from sr_poll.errors import Error, LoginRefused, RemoteError, StateError, Unreachable
 from sr_poll.model import HOUR
 from sr_poll.store.database import Database
+from sr_poll.store.fact_names import Fact
+from sr_poll.store.facts import Facts
 from sr_poll.store.notifications import Notification, Notifications
 from sr_poll.system.files import locked
 
@@ -28,9 +30,12 @@ log = logging.getLogger(__name__)
 
 Alert = dict[str, Any]
 SendMail = Callable[[Sequence[str], str, str], None]
+Tell = Callable[[str, str | None], None]  # a topic, and its problem or None
 
 RETRY = backoff.Backoff(1, 300)
-ALERT_LIFE = HOUR  # an older one gets one more try
+ALERT_LIFE = HOUR  # an older one gets one more try, unless it is the latest
+UNDELIVERED_ALERT = "undelivered alert "  # and its channel: the topic of a trouble
+UNDELIVERED_MAIL = "undelivered mail"
 GATHER = 5.0  # seconds that mail waits for the rest of a burst
 QUIET = 60.0  # and that it waits after a digest
 MAIL_PATIENCE = 10.0
@@ -41,28 +46,44 @@ class Notifier:
     """Safe from any thread. Only `close` waits for the network."""
 
     def __init__(
-        self, config: Config, database: Database, credentials: Credentials, on_alert: Callable[[Alert], None] | None
+        self,
+        config: Config,
+        database: Database,
+        credentials: Credentials,
+        on_alert: Callable[[Alert], None] | None,
+        tell: Tell,
     ) -> None:
         settings = self._settings = config.settings
-        self._credentials = credentials
+        self._credentials, self._tell = credentials, tell
         wanted = {
             "on_alert": on_alert,
             "alert_email": self._mail_alert if settings.alert_email else None,
             "alert_url": self._post_alert if settings.alert_url else None,
         }
-        self._alerts = [_Alerts(config, database, name, deliver) for name, deliver in wanted.items() if deliver]
-        self._mail = _Digests(config, database, self._send_mail)
+        self._alerts = [_Alerts(config, database, name, tell, deliver) for name, deliver in wanted.items() if deliver]
+        self._mail = _Digests(config, database, tell, self._send_mail)
+        self._queues = [channel.queue for channel in self._alerts]
+        if not on_alert and Facts(database).get(Fact.HAS_ON_ALERT):  # only a worker has the plugins
+            self._queues.append(Notifications(database, "on_alert"))
+            del wanted["on_alert"]
+        self._unused = [UNDELIVERED_ALERT + name for name, deliver in wanted.items() if not deliver]
+        self._unused += [] if settings.smtp else [UNDELIVERED_MAIL]
 
     def resume(self) -> None:
-        """Send what an earlier run left."""
+        """Send what an earlier run, or another process, left."""
+        for topic in self._unused:
+            self._tell(topic, None)
         for channel in [*self._alerts, self._mail] if self._settings.smtp else self._alerts:
             if channel.queue.waiting():
                 channel.wake()
+            elif not channel.is_sending:
+                self._tell(channel.topic, None)
 
     def alert(self, alert: Alert) -> None:
         """Joins the caller's transaction."""
+        for queue in self._queues:
+            queue.add([""], alert["state"], json.dumps(alert), time.time())
         for channel in self._alerts:
-            channel.queue.add([""], alert["state"], json.dumps(alert), time.time())
             channel.wake()
 
     def alert_from_memory(self, alert: Alert) -> None:
@@ -102,12 +123,21 @@ class Notifier:
 class _Channel(ABC):
     """Has a thread while anything waits, so that a dead mail server delays no webhook, and an idle feed costs none."""
 
-    def __init__(self, config: Config, database: Database, name: str, gather: float = 0, quiet: float = 0) -> None:
+    topic: str  # of the trouble while something cannot be delivered
+
+    def __init__(
+        self, config: Config, database: Database, name: str, tell: Tell, gather: float = 0, quiet: float = 0
+    ) -> None:
+        self._tell = tell
         self.queue, self.closing = Notifications(database, name), threading.Event()
         self._label, self._name, self._gather, self._quiet = config.label, name, gather, quiet
         self._lock_file = Path(f"{database.path}-{name}")  # of several instances, one sends at a time
         self._lock, self._has_news = threading.Lock(), False
         self._thread: threading.Thread | None = None
+
+    @property
+    def is_sending(self) -> bool:
+        return self._thread is not None
 
     def wake(self) -> None:
         with self._lock:
@@ -132,12 +162,14 @@ class _Channel(ABC):
                 self._send_waiting()
                 if failures:
                     log.info("%s: %s: nothing waits any more", self._label, self._name)
+                self._tell(self.topic, None)
                 failures, pause = 0, self._quiet
             except Exception as error:
                 failures += 1
                 pause = (backoff.LOGIN if isinstance(error, LoginRefused) else RETRY).delay(failures)
-                text, is_a_bug = "%s: %s is kept for another try: %s", not isinstance(error, Error | OSError)
-                log.warning(text, self._label, self._name, error, exc_info=is_a_bug)
+                if not isinstance(error, Error | OSError):
+                    log.exception("%s: %s failed", self._label, self._name)
+                self._tell(self.topic, f"{self._name} is kept for another try: {error}")
                 if is_last:
                     return
             self.closing.wait(pause)
@@ -153,8 +185,11 @@ class _Channel(ABC):
 class _Alerts(_Channel):
     """One by one, in their order."""
 
-    def __init__(self, config: Config, database: Database, name: str, deliver: Callable[[Alert], None]) -> None:
-        super().__init__(config, database, name)
+    def __init__(
+        self, config: Config, database: Database, name: str, tell: Tell, deliver: Callable[[Alert], None]
+    ) -> None:
+        super().__init__(config, database, name, tell)
+        self.topic = UNDELIVERED_ALERT + name
         self.unsaved: deque[Notification] = deque()
         self._deliver = deliver
         self._sent_up_to = 0  # on a full disk they stay in the queue, and must not go again and again
@@ -183,16 +218,23 @@ class _Alerts(_Channel):
         try:
             self._deliver(json.loads(alert.body))
         except Error as error:
-            if time.time() - alert.added < ALERT_LIFE:
+            if time.time() - alert.added < ALERT_LIFE or not self._is_outdated(alert):
                 raise
             log.error("%s: %s: the alert `%s` is given up: %s", self._label, self._name, alert.subject, error)
+
+    def _is_outdated(self, alert: Notification) -> bool:
+        if alert.id:
+            return bool(self.unsaved or self.queue.oldest("", 1, alert.id))
+        return True  # it is only in memory, and must not hold up those in the state
 
 
 class _Digests(_Channel):
     """All that waits for a recipient goes as one mail."""
 
-    def __init__(self, config: Config, database: Database, send: SendMail) -> None:
-        super().__init__(config, database, "email", GATHER, QUIET)
+    topic = UNDELIVERED_MAIL
+
+    def __init__(self, config: Config, database: Database, tell: Tell, send: SendMail) -> None:
+        super().__init__(config, database, "email", tell, GATHER, QUIET)
         self._sender, self._send = f"sr_{config.program} {config.name}", send
         self._sent_up_to: dict[str, int] = {}
 

@@ -24,6 +24,7 @@ class Child:
         """`relay` takes each line of its output; without one, it writes where we do."""
         self.instance, self.started = instance, time.monotonic()
         self.ready = self.completed = False
+        self.heard_at = self.started
         self.ended = threading.Event()
         self.error: Error | None = None
         self.not_started: dict[str, str] = {}  # why, for each such feed
@@ -75,6 +76,7 @@ class Child:
     def _listen(self, answers: int) -> None:
         with open(answers) as pipe:
             for news in map(json.loads, pipe):
+                self.heard_at = time.monotonic()
                 self.ready = self.ready or "ready" in news
                 self.completed = news.get("completed", self.completed)
                 if "error" in news:

@@ -39,6 +39,7 @@ def stop(pidfile: Pidfile) -> bool:
     pid = pidfile.pid()
     if not pidfile.signal(signal.SIGTERM):
         return False
+    pidfile.signal(signal.SIGCONT)  # it may have been suspended
     while pidfile.pid() == pid:
         time.sleep(0.02)
     return True

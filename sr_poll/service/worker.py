@@ -8,11 +8,12 @@ import resource
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pkgutil import resolve_name
 from queue import SimpleQueue
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sr_poll.config.model import Config
 from sr_poll.errors import ConfigError, Error
@@ -21,6 +22,7 @@ from sr_poll.service import logs
 from sr_poll.system import collector, wakeup
 
 OPEN_FILES = 10_240  # the most that macOS allows; 200 feeds need over a thousand
+LOOK_EVERY = 5.0
 
 
 class Plan(NamedTuple):
@@ -28,6 +30,13 @@ class Plan(NamedTuple):
 
     config: Config
     work: Config | None = None  # the one that a subscriber's `work` names
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        """What `status` must know of the config, which it does not read."""
+        config, settings = self.config, self.config.settings
+        known = {"feeds": [feed.feed for feed in config.feeds], "config": config.path}
+        return known | {"instances": settings.instances, "stall_after": settings.stall_after}
 
     @contextmanager
     def offering(self) -> Iterator[Offer | None]:
@@ -49,14 +58,42 @@ def prepare_process(config: Config) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-def run(plan: Plan, control: Control) -> bool:
+def look_every(config: Config) -> float:
+    return min(LOOK_EVERY, config.settings.stall_after / 4)
+
+
+def run(plan: Plan, control: Control, pulse: Callable[[], None] = lambda: None) -> bool:
+    from sr_poll.subscribe.unread_queues import count_all, keep_counting  # a supervisor has no use for brokers
+
     config = plan.config
     prepare_process(config)
     _obey_signals(control)
     threading.Thread(target=collector.collect_by_the_clock, name="collect", daemon=True).start()
+    threading.Thread(target=_watch, args=(config, control, pulse), name="watch", daemon=True).start()
     entry_point = resolve_name(f"sr_poll.{config.traits.entry_point}")
+    # Whoever fills the queue of a stopped subscriber can count it, which `status` cannot.
+    brokers = {(each.settings.broker, each.settings.post_broker): each.settings for each in config.members}.values()
+    if config.traits.uses_a_broker and control.is_first and not control.once:
+        counting = (brokers, 3 * look_every(config))
+        threading.Thread(target=keep_counting, args=counting, name="count", daemon=True).start()
     with wakeup.listening(config.state_dir, control.instance, control.wake), plan.offering() as offer:
-        return bool(entry_point(config, control, offer))
+        went_well = bool(entry_point(config, control, offer))
+    if control.once and went_well and config.traits.polls:
+        for settings in brokers:
+            count_all(settings)
+    return went_well
+
+
+def _watch(config: Config, control: Control, pulse: Callable[[], None]) -> None:
+    """If this thread is held up too, the supervisor misses its pulse."""
+    while True:
+        pulse()
+        time.sleep(look_every(config))
+        for look in list(control.watched):
+            try:
+                look()
+            except Exception:
+                logging.getLogger("sr_poll").exception("%s: cannot look at how it is doing", config.label)
 
 
 def _obey_signals(control: Control) -> None:
@@ -79,8 +116,10 @@ def main() -> None:
     for descriptor in (lifeline.fileno(), answers.fileno(), inherited):
         os.set_inheritable(descriptor, False)
 
+    telling = threading.Lock()
+
     def tell(**news: object) -> None:
-        with suppress(OSError):
+        with telling, suppress(OSError):
             answers.write(json.dumps(news) + "\n")
 
     def die_with_the_supervisor() -> None:
@@ -96,7 +135,7 @@ def main() -> None:
     )
     status = 1
     try:
-        status = 0 if run(plan, control) else 1
+        status = 0 if run(plan, control, lambda: tell(pulse=True)) else 1
         tell(completed=control.completed)
     except Error as error:
         tell(error=str(error), bad_config=isinstance(error, ConfigError))

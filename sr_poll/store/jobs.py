@@ -19,6 +19,7 @@ EXCLUSIVE = "EXCLUSIVE"
 STATUSES = ("pending", "running", "done", "failed")
 NOT_TAKEN = "not taken"  # ends the log of a retry that the rules no longer accept
 DROPPED = "dropped by the operator"  # the last line in the log of a download that was given up
+SENT_AGAIN = "jobs that were set aside are being tried again, and have not succeeded yet; see `jobs`"
 LONGEST_TEXT = 8000
 GIST, GIST_LINES = 200, 3
 BATCH = 5000
@@ -300,6 +301,26 @@ class Jobs:
         )
         ((failed,),) = self._database.query("SELECT min(id) FROM job WHERE status = 'failed'")
         return ailing + self.counts()["failed"], self.get(failed or oldest or 0)
+
+    def waiting_since(self) -> float | None:
+        """When the first of those that wait or run was added."""
+        first = (f"(SELECT min(id) FROM job WHERE status = '{status}')" for status in ("pending", "running"))
+        ((added,),) = self._database.query(f"SELECT min(added) FROM job WHERE id IN ({', '.join(first)})")
+        return None if added is None else float(added)
+
+    def any_sent_again(self) -> bool:
+        """Whether a job that was set aside has been sent round again, and has not ended yet."""
+        if self._database.query("SELECT 1 FROM job_resent CROSS JOIN job ON id = job WHERE finished IS NULL LIMIT 1"):
+            return True
+        if self._database.query("SELECT 1 FROM job_resent LIMIT 1"):
+            ended = "NOT EXISTS (SELECT 1 FROM job WHERE id = job_resent.job AND finished IS NULL)"
+            self._database.execute(f"DELETE FROM job_resent WHERE {ended}")
+        return False
+
+    def failure_in(self, step: str) -> str | None:
+        """Why a job of that step failed, which is to be tried again."""
+        sql = "SELECT error FROM job WHERE status IN ('pending', 'running') AND attempts AND step = ? LIMIT 1"
+        return next((error or "it failed" for (error,) in self._database.query(sql, step)), None)
 
     def counts(self) -> dict[str, int]:
         counts: dict[str, int] = dict(self._database.query("SELECT status, jobs FROM job_count"))

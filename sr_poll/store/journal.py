@@ -9,6 +9,7 @@ from sr_poll.store.database import Database
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
 from sr_poll.store.totals import Period, Totals
+from sr_poll.system.marks import Marks
 
 RECENT = 50
 
@@ -36,6 +37,11 @@ def unwritable_mark(state_file: Path) -> Path:
     return state_file.with_suffix(".unwritable")
 
 
+def of_service(state_dir: Path, feed: str) -> list[Trouble]:
+    """Those that are not in the journal."""
+    return [Trouble(topic, "failing", text, since) for topic, text, since in Marks(state_dir).troubles(feed)]
+
+
 def overall(troubles: Sequence[Trouble]) -> str:
     return min((trouble.kind for trouble in troubles), default="ok")  # "failing" sorts before "late"
 
@@ -48,13 +54,13 @@ class Journal:
     def troubles(self) -> list[Trouble]:
         return [Trouble(*row) for row in self._database.query("SELECT * FROM troubles ORDER BY kind, since")]
 
-    def note_trouble(self, topic: str, kind: str, text: str, now: float) -> None:
+    def note_trouble(self, topic: str, kind: str, text: str, now: float, since: float | None = None) -> None:
         changed = self._database.execute(
             "INSERT INTO troubles VALUES (?1, ?2, ?3, ?4) ON CONFLICT (topic) DO UPDATE SET text = ?3 WHERE text != ?3",
             topic,
             kind,
             text,
-            now,
+            since or now,
         )
         if changed:
             self._database.execute("INSERT INTO recent_errors (at, text) VALUES (?, ?)", now, text)

@@ -86,6 +86,11 @@ class LocalQueues:
     def count_waiting(self, queue: str) -> int:
         return int(self._db.query(f"SELECT count(*) {WAITING}", queue)[0][0])
 
+    def first_waiting(self, queue: str) -> list[Any] | None:
+        """Its decoded JSON."""
+        rows = self._db.query(f"SELECT fields {WAITING} ORDER BY id LIMIT 1", queue)
+        return json.loads(rows[0][0]) if rows else None
+
     def claim(self, queue: str, consumer: str, most: int, now: float) -> list[list[Any]]:
         """The oldest that wait: for each, its id, whether it was delivered before, and its decoded JSON."""
         oldest = f"{WAITING} ORDER BY id LIMIT ?"

@@ -44,6 +44,10 @@ class Deliverer(ABC):
     def tick(self, stopping: bool) -> None:  # noqa: B027
         """Called before each wait, and at least five times a second. When `stopping`, fail what has not begun."""
 
+    def progress(self, tasks: Sequence[Task]) -> object:
+        """Something that changes while any of these is getting on, here or in another process. Any thread may ask."""
+        return None
+
     def close(self) -> None:  # noqa: B027
         """Break off what is under way. Those tasks are still handed back and finished. May be called twice."""
 

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
@@ -17,8 +18,10 @@ from sr_poll.config.queues import KnownQueue
 from sr_poll.errors import BrokerError
 from sr_poll.model import MINUTE, Message
 from sr_poll.runtime.health import Health
+from sr_poll.store import queue_depth
 from sr_poll.subscribe import former_queues, subscription
 from sr_poll.subscribe.task import Task
+from sr_poll.subscribe.unread_queues import published_at
 from sr_poll.system.vip import has_address
 
 log = logging.getLogger(__name__)
@@ -56,6 +59,7 @@ class Inbox:
         self._link = BrokerLink(settings.broker, settings, credentials, f"{config.program}.{config.name}.{instance}")
         self._broker: Broker | None = None
         self._unacked: set[Task] = set()
+        self._unread: deque[Message] = deque()  # delivered by the broker's thread, and not received yet
         self._orphans: dict[tuple[str, bytes, str], Task | None] = {}  # None once it is finished
         self._vip_checked_at, self._has_vip = 0.0, True
         self._credentials, self._is_first = credentials, instance <= 1
@@ -71,6 +75,17 @@ class Inbox:
     @property
     def may_have_missed(self) -> bool:
         return not {subscription.LOST, former_queues.STRANDED, SHORTENED}.isdisjoint(self._health.topics())
+
+    @property
+    def is_standby(self) -> bool:
+        return not self._has_vip
+
+    def in_hand(self) -> tuple[int, float | None]:
+        """How many messages are not acknowledged yet, and the time of the oldest. Any thread may ask."""
+        tasks, unread = list(self._unacked), list(self._unread)
+        times = [min(task.received, task.announcement.published or task.received) for task in tasks]
+        times += filter(None, map(published_at, unread[:1]))
+        return len(tasks) + len(unread), min(times, default=None)
 
     def keep_connected(self, patience: float | None = None) -> None:
         """A connection that takes longer than `patience` to open is taken up by a later call."""
@@ -98,6 +113,8 @@ class Inbox:
         """None if there is nothing new to do for it."""
         if broker is not self._broker:
             return None
+        if self._unread:
+            self._unread.popleft()
         if self._emptying:
             self._emptying.received += 1
         task = Task(delivery.message, time.time(), delivery.tag, again=delivery.redelivered)
@@ -139,6 +156,8 @@ class Inbox:
             return False
 
     def close(self) -> None:
+        if self._is_first:  # it is out of date, and might pass for work that was left
+            queue_depth.forget(self._config.state_dir)
         if self._opening:
             self._opening.add_done_callback(lambda _: self._link.close())
         else:
@@ -156,12 +175,14 @@ class Inbox:
     def _consume(self, broker: Broker, former: KnownQueue | None) -> None:
         config, queue = self._config, self._queue
         emptying = self._emptying = Emptying(former) if former else None
+        unread = self._unread = deque[Message]()
 
         def deliver(delivery: Delivery) -> None:
             if emptying:
                 if emptying.reached_end:  # it came after the new queue was bound
                     return
                 emptying.sent += 1
+            unread.append(delivery.message)
             self._on_delivery(broker, delivery)
 
         if former:
@@ -174,6 +195,9 @@ class Inbox:
     def _declare_again(self, broker: Broker) -> None:
         if broker.declare_queue(self._queue):
             self._note_loss(subscription.gone(self._config))
+        if self._is_first and (waiting := broker.backlog(self._queue.name)) is not None:
+            waiting += (self._emptying and broker.backlog(self._emptying.queue.name)) or 0
+            queue_depth.save(self._config.state_dir, queue_depth.Depth(waiting, None, time.time()))
 
     def _heed(self, retention: Retention) -> None:
         if retention == self._retention or self._emptying:
@@ -233,6 +257,7 @@ class Inbox:
             task.tag = None
             self._orphans[_identity(task.message)] = task
         self._unacked.clear()
+        self._unread = deque()
         while len(self._orphans) > MOST_ORPHANS:  # their messages went to other workers
             del self._orphans[next(iter(self._orphans))]
 

@@ -20,6 +20,9 @@ from sr_poll.runtime.announcer import LOGGED_BY_NAME
 from sr_poll.runtime.context import Context
 from sr_poll.runtime.quota import Quota
 from sr_poll.runtime.relay import as_known, directory_of
+from sr_poll.runtime.stalls import Stall, Stillness
+from sr_poll.store.fact_names import STANDBY, Fact, in_hand
+from sr_poll.store.facts import Facts
 from sr_poll.store.jobs import Jobs
 from sr_poll.store.journal import Arrival
 from sr_poll.store.receipts import Receipts
@@ -67,11 +70,16 @@ class Pipeline:
         self._tick_at = 0.0
         self._retries_until = time.time() if control.once else None  # `once` tries each job once
         self.delivered = self._failures = 0
+        self._concluded, self._still = 0, Stillness()
+        self._facts = Facts(context.database)
         control.listen(lambda: events.put([]))
 
     def run(self, housekeeping: Callable[[], None]) -> bool:
         """Until it is stopped, or `once` has nothing left to do. False if `once` failed in any of that."""
         control, inbox = self._control, self._inbox
+        self._context.watchdog.watch("the worker", self._progress)
+        self._context.watchdog.checks.append(self._check_work)
+        self._check_work()  # or what an earlier run had in hand would still be counted
         if control.once:
             self._jobs.recover(time.time())
             self._jobs.hasten(0)
@@ -97,6 +105,18 @@ class Pipeline:
         with suppress(StateError):
             self._retries.review()
         return not (control.once and (self._failures or inbox.may_have_missed))
+
+    def _progress(self) -> object:
+        return self._concluded, self._deliverers[self._step].progress(list(self._open))
+
+    def _check_work(self) -> Stall | None:
+        """On the watchdog's thread, so that what waits is counted while ours is stuck too."""
+        with suppress(StateError):
+            self._facts.set(in_hand(self._control.number), self._inbox.in_hand())
+            self._facts.set(Fact.ROLE, STANDBY if self._inbox.is_standby else None)
+        is_looping = time.monotonic() - self._tick_at < 1  # if not, whether it is stuck is told from its stack
+        progress = self._progress() if self._open and is_looping else object()
+        return self._still.stall(progress, self._settings.stall_after, "files wait, and none of them moves")
 
     def _is_idle(self) -> bool:
         due = self._jobs.next_due() if not self._open else 0
@@ -230,6 +250,7 @@ class Pipeline:
         self._commit(kept, messages, delivered)
         self._inbox.acknowledge(kept)
         ended, self._ended = self._ended, []
+        self._concluded += len(ended)
         self._failures += sum(not isinstance(task.error, Postponed | None) for task in kept)
         self._tell(messages, delivered)
         for task in ended:

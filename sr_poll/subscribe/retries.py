@@ -12,7 +12,7 @@ from sr_poll.errors import BadMessage, Error, Postponed
 from sr_poll.identity import identity_of, whole_url
 from sr_poll.model import DAY, Announcement, Message
 from sr_poll.runtime.health import Health
-from sr_poll.store.jobs import ALARMING_ATTEMPTS, NOT_TAKEN, Job, Jobs
+from sr_poll.store.jobs import ALARMING_ATTEMPTS, NOT_TAKEN, SENT_AGAIN, Job, Jobs
 from sr_poll.subscribe.task import UNREAD, Outage, Task
 from sr_poll.wire import decode, dump_announcement, dump_message, load_announcement, load_message, without_logins
 
@@ -51,16 +51,18 @@ class Retries:
 
     def review(self) -> None:
         """A trouble lasts for as long as the jobs that it is about, whatever else succeeds meanwhile."""
-        for topic in self._health.topics():
-            if topic.startswith(WAITING_FOR) and not self._jobs.any_in_group(topic.removeprefix(WAITING_FOR)):
-                self._health.fine(topic)
+        was_sent_again = self._jobs.any_sent_again()
         count, job = self._jobs.in_trouble()
         if job:
             what = f"set aside {job.headline}" if job.status == "failed" else f"cannot {job.step} {job.file}"
             others = f" ({count - 1} more are failing too)" if count > 1 else ""
             self._health.failing("jobs", f"{what}: {job.error}{others}; see `jobs`, `retry` and `drop`")
         else:
-            self._health.fine("jobs")
+            self._health.tell("jobs", SENT_AGAIN if was_sent_again or self._jobs.any_sent_again() else None)
+        # Last, as a job that has just been set aside leaves its group, and that is no recovery.
+        for topic in self._health.topics():
+            if topic.startswith(WAITING_FOR) and not self._jobs.any_in_group(topic.removeprefix(WAITING_FOR)):
+                self._health.fine(topic)
 
     def _clock_went_back(self, now: float) -> bool:
         before, self._clock_lead = self._clock_lead, time.time() - time.monotonic()

@@ -10,6 +10,7 @@ from sr_poll.config import queues
 from sr_poll.config.model import Config
 from sr_poll.config.queues import KnownQueue, Use
 from sr_poll.errors import BrokerError
+from sr_poll.store import queue_depth
 from sr_poll.system import places
 
 log = logging.getLogger(__name__)
@@ -86,6 +87,7 @@ def delete(program: str, name: str, broker: Broker, queue: KnownQueue, force: bo
     deleted = broker.delete_queue(queue.name, force)
     if deleted:
         queues.forget(places.state_dir(program, name), queue)
+        queue_depth.forget(places.state_dir(program, name))
         if is_common(program, name, queue.name):
             with suppress(BrokerError):
                 broker.delete_exchange(f"{queue.name}.taken", force=True)
@@ -103,5 +105,6 @@ def _remember(config: Config, created: bool) -> KnownQueue:
                 if namesake.name == now.name and not created:  # most likely one broker, by another address
                     known.bindings, namesake.seen = list(namesake.bindings), False
         known.brokers, known.ca_file, known.use, known.seen = now.brokers, now.ca_file, now.use, True
+        known.expires = now.expires
         known.bindings = list(dict.fromkeys([*known.bindings, *queue_of(config).bindings]))
     return known

@@ -1,5 +1,6 @@
 """The summaries as Prometheus metrics."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
@@ -19,7 +20,15 @@ DELAY_BUCKETS = (1.0, 3.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0, 3600.0
 
 STORED: dict[str, tuple[str, Callable[[Summary], float | None]]] = {
     "files_total": ("Files announced, downloaded or processed.", lambda feed: feed.files_total),
-    "backlog": ("Announcements that wait for the broker, and jobs that wait or run.", lambda feed: feed.backlog),
+    "backlog": ("Announcements, queued messages and jobs that are not done.", lambda feed: feed.backlog),
+    "queue_depth": (
+        "Messages in a subscriber's queue, or taken from it and not finished.",
+        lambda feed: feed.queued if feed.traits.consumes and (feed.queue_counted or feed.queued) else None,
+    ),
+    "oldest_waiting_seconds": (
+        "The age of the oldest of the backlog.",
+        lambda feed: max(0, time.time() - feed.waiting_since) if feed.waiting_since else None if feed.backlog else 0,
+    ),
     "held": ("Announcements that no queue is bound to.", lambda feed: feed.held),
     "failed": ("Jobs that were set aside, and announcements that failed.", lambda feed: feed.failed),
     "missing_files": ("Expected files that are overdue.", lambda feed: len(feed.missing)),

@@ -13,11 +13,12 @@ from sr_poll.errors import StateError
 from sr_poll.runtime.health import Health
 from sr_poll.store.database import Database
 from sr_poll.store.items import MOVE, THEN, Deliveries, Item
-from sr_poll.store.jobs import Job, Jobs
+from sr_poll.store.jobs import SENT_AGAIN, Job, Jobs
 from sr_poll.store.journal import Arrival
 from sr_poll.system.files import Stamp
 from sr_poll.watch.settle import SettlingFiles
 from sr_poll.watch.stamps import look
+from sr_poll.work.failing_steps import FailingSteps
 from sr_poll.work.plan import Planner, unchanged
 from sr_poll.work.process import Ending
 from sr_poll.work.provenance import Provenance, version
@@ -78,11 +79,11 @@ class _FailedJobs:
 
     def report(self) -> None:
         count, newest = self._jobs.counts()["failed"], self._jobs.find("failed", limit=1)
-        if self._reported == (count, newest) and bool(newest) == (TOPIC in self._health.topics()):
-            return
-        self._reported = count, newest
+        reported, self._reported = self._reported, (count, newest)
         if not newest:
-            self._health.fine(TOPIC)
+            self._health.tell(TOPIC, SENT_AGAIN if self._jobs.any_sent_again() else None)
+            return
+        if reported == self._reported and TOPIC in self._health.topics():
             return
         job, more = newest[0], f" (and {count - 1} more)" if count > 1 else ""
         reason = (job.error or "").partition("\n")[0]
@@ -112,6 +113,7 @@ class Outcomes:
         self._stage, self._database, self._planner, self._settling = stage, database, planner, settling
         self._health, self._jobs, self._deliveries = health, Jobs(database), Deliveries(database)
         self._failures = _FailedJobs(self._jobs, planner, provenance, health, stage.settings.settle)
+        self._steps = FailingSteps(database, health, stage.settings.stall_after)
         self._restarts: Counter[tuple[str, str]] = Counter()
         self._finished: list[Arrival] = []
         self._succeeded = False
@@ -198,6 +200,7 @@ class Outcomes:
         """Tell `health` what has happened since the last call."""
         self._failures.report()
         topics = self._health.topics()
+        self._steps.report(topics)
         for topic in topics:
             if topic.startswith("step "):  # as format 1 noted a failure
                 self._health.fine(topic)
@@ -212,6 +215,7 @@ class Outcomes:
         log.info("%s: done", job.headline)
         self._jobs.complete(job.id, now, output)
         self._succeeded = True
+        self._steps.succeeded.add(job.step)
         if THEN in job.params:
             self._planner.follow_up(job, now)
         elif item and self._planner.succeeded(item, job.step, now):
@@ -225,6 +229,7 @@ class Outcomes:
         delay = Backoff(step.retry_delay, max(step.retry_delay, LONGEST_RETRY)).delay(job.attempts + 1)
         log.warning("%s: %s; next try in %.0f s", job.headline, ending.failure, delay)
         self._jobs.requeue(job.id, now, now + delay, _account(ending))
+        self._steps.failed(step.name, now)
         self._hold_back(item, step, now)
 
     def _give_up(self, job: Job, step: Step, item: Item | None, ending: Ending, now: float) -> None:

@@ -325,7 +325,9 @@ def test_a_late_batch_is_named_and_each_change_of_state_alerts_once(source, tmp_
         f"smtp {mailbox.url}",
         "alert_email ops@example.org",
     ]
-    feed = poller(source, None, "settle 0", "expect gfs.f{000..006..3} by 00:00", *lines)
+    feed = poller(
+        source, None, "settle 0", f"expect gfs.f{{000..006..3}} by {time.strftime('%H:%M', time.gmtime())}", *lines
+    )
     put(source.root, "gfs.f003", age=None)
     for _ in range(2):
         feed.run("once")

@@ -80,11 +80,12 @@ def test_an_alert_outlasts_a_restart_and_a_dead_channel_delays_no_other(config):
     assert [mail["Subject"].split()[-1] for mail in server.mails] == states(alerts) == ["failing", "recovered"]
 
 
-@pytest.mark.parametrize(("life", "kept"), [(3600, ["failing"]), (0, [])])
-def test_an_alert_that_keeps_failing_is_given_up_in_the_end(config, monkeypatch, life, kept):
+@pytest.mark.parametrize(("life", "kept"), [(3600, ["failing", "recovered"]), (0, ["recovered"])])
+def test_an_alert_that_keeps_failing_is_given_up_in_the_end_unless_it_is_the_latest(config, monkeypatch, life, kept):
     monkeypatch.setattr(notifier, "ALERT_LIFE", life)
     with running(config(), refuse) as (health, _):
         health.failing("pass", "refused")
+        health.fine("pass")
     alerts = []
     with running(config(), alerts.append):
         pass

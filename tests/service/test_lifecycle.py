@@ -131,7 +131,8 @@ def test_a_plugin_that_cannot_start_fails_the_start_and_not_a_reload(feed, tmp_p
     (tmp_path / "bad.py").write_text("def on_start(parent):\n    raise OSError('no licence')\n")
     feed.add(f"plugin {tmp_path}/bad.py")
     assert "no licence" in feed.run("start", expect=1).stderr
-    wait_until(lambda: feed.status()["health"] == "stopped")
+    wait_until(lambda: feed.status()["pid"] is None)
+    assert "no licence" in feed.run("status", expect=1).stdout
     feed.write(good)
     feed.run("start")
     feed.add(f"plugin {tmp_path}/bad.py")

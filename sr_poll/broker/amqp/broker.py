@@ -257,6 +257,9 @@ class AmqpBroker:
         found = self._try(Channel.queue_declare, queue, passive=True, unless=(NOT_FOUND, FORBIDDEN))
         return int(found.message_count) if found else None
 
+    def first_waiting(self, queue: str) -> Message | None:
+        return None
+
     def take_lock(self, name: str) -> bool:
         """The lock is an exclusive queue, so its name must be one that the user may declare."""
         self.check()

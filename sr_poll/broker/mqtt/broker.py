@@ -242,6 +242,9 @@ class MqttBroker:
         self.check()
         return None
 
+    def first_waiting(self, queue: str) -> Message | None:
+        return None
+
     def take_lock(self, name: str) -> bool:
         raise BrokerError(f"{self._endpoint.origin}: MQTT has no locks, so `failover` needs an AMQP broker or `local:`")
 

@@ -27,6 +27,9 @@ def parse_expectation(words: Sequence[str], origin: Origin) -> Expectation:
     if sum(math.prod(map(len, pieces)) for pieces in choices) > MOST_NAMES:
         raise ValueError(f"these are more than {MOST_NAMES} names; check the ranges")
     names = dict.fromkeys("".join(name) for pieces in choices for name in itertools.product(*pieces))
+    for name in names:
+        if {"", ".", ".."} & set(name.removeprefix("/").split("/")):
+            raise ValueError(f"no file can be named '{name}'; write a name or the end of a path, as in 06/f000 or 06/*")
     return Expectation(text, origin, names=tuple(names), by=int(deadline[1]) * HOUR + int(deadline[2]) * MINUTE)
 
 

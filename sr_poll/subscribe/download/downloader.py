@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from sr_poll.config import patterns
 from sr_poll.errors import BadMessage, Missing, Unreachable
@@ -21,7 +22,7 @@ from sr_poll.subscribe.download.commit import Committer
 from sr_poll.subscribe.download.delete import deletion
 from sr_poll.subscribe.download.fetch import Fetcher
 from sr_poll.subscribe.download.local_names import LocalNames, is_untouched
-from sr_poll.subscribe.download.partial import sweep
+from sr_poll.subscribe.download.partial import sweep, temporary_path
 from sr_poll.subscribe.download.transfer import Transfer
 from sr_poll.subscribe.download.verify import WrongContent
 from sr_poll.subscribe.repeats import REPEAT
@@ -108,6 +109,13 @@ class Downloader(Deliverer):
             if self._sweeps and time.monotonic() >= self._sweep_at:
                 self._sweep_at = time.monotonic() + MINUTE
                 self._sweep_daily(time.time())
+
+    def progress(self, tasks: Sequence[Task]) -> object:
+        written = 0
+        for target in {task.placement.target for task in tasks} - {""}:
+            with suppress(OSError, ValueError):
+                written += os.stat(temporary_path(target, self._settings.inflight)).st_size
+        return written
 
     def close(self) -> None:
         self._pool.close()

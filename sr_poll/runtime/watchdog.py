@@ -1,0 +1,81 @@
+"""Makes a trouble of work that waits and does not move. It runs beside the threads that do the work."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from sr_poll.config.model import Config
+from sr_poll.errors import StateError
+from sr_poll.runtime.control import Control
+from sr_poll.runtime.health import Health
+from sr_poll.runtime.stalls import Check, Stall, Stillness, ThreadCheck
+from sr_poll.store.database import Database
+from sr_poll.store.fact_names import STANDBY, Fact
+from sr_poll.store.facts import Facts
+from sr_poll.store.outbox import Outbox
+
+TOPIC = "stalled "  # and the instance
+
+
+class Watchdog:
+    def __init__(self, config: Config, control: Control, database: Database, health: Health) -> None:
+        self._config, self._control, self._health = config, control, health
+        self._facts, self._outbox = Facts(database), Outbox(database)
+        self._topic = f"{TOPIC}{control.number}"
+        self._has_stalled = self._topic in health.topics()  # an earlier run's lasts until this one has had a look
+        self._head, self._unbound = Stillness(), Stillness()
+        self._announces, self._was_woken = False, True
+        self.checks: list[Check] = []
+        control.watched.add(self._look)
+        control.listen(self._wake)
+        for topic in health.topics() if control.is_first else ():
+            if topic.startswith(TOPIC) and (control.once or int(topic.removeprefix(TOPIC)) > config.settings.instances):
+                health.fine(topic)
+
+    def watch(
+        self, what: str, progress: Callable[[], object] = lambda: None, thread: threading.Thread | None = None
+    ) -> Check:
+        """That thread, or else the caller's."""
+        self.checks.append(check := ThreadCheck(self._config, thread or threading.current_thread(), what, progress))
+        return check
+
+    def watch_announcer(self, thread: threading.Thread) -> None:
+        self.watch("the announcer", thread=thread)
+        self.checks += [self._check_outbox, self._check_bindings]
+        self._announces = True
+
+    def close(self) -> None:
+        self._control.watched.discard(self._look)
+        if self._announces:
+            with suppress(StateError):
+                self._check_outbox()
+
+    def _wake(self) -> None:
+        self._was_woken = True
+
+    def _look(self) -> None:
+        with suppress(StateError):  # the program itself tells of that
+            stalls = [stall for check in list(self.checks) if (stall := check())]
+            if stalls:
+                self._health.failing(self._topic, "; ".join(stall.text for stall in stalls), stalls[0].since)
+            elif self._has_stalled:
+                self._health.fine(self._topic)
+            self._has_stalled = bool(stalls)
+            if self._was_woken:  # or just started: another process may have left an alert, or ended a trouble
+                self._was_woken = False
+                self._health.review()
+                self._health.notifier.resume()
+
+    def _check_outbox(self) -> Stall | None:
+        head = self._outbox.ready(0, 1)
+        if bool(head) != bool(self._facts.get(Fact.OUTBOX_SINCE)):
+            self._facts.set(Fact.OUTBOX_SINCE, time.time() if head else None)
+        waiting = head[0].turn if head and self._facts.get(Fact.ROLE) != STANDBY else object()
+        return self._head.stall(waiting, self._config.settings.stall_after, "announcements wait, and none leaves")
+
+    def _check_bindings(self) -> Stall | None:
+        """Some may be held for good, as a subscriber need not want every topic. But not all."""
+        is_unheard = not self._facts.get(Fact.FILES_TOTAL) and self._outbox.held()
+        text = f"all announcements are held until a queue is bound to {self._config.settings.post_exchange}"
+        return self._unbound.stall(True if is_unheard else object(), self._config.settings.stall_after, text)

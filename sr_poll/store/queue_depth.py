@@ -1,0 +1,36 @@
+"""The last count of a subscriber's queue. It is a file of its own, as any process with a connection may write it."""
+
+import json
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from sr_poll.system.files import write_whole
+
+FILE = "queue-depth.json"
+
+
+class Depth(NamedTuple):
+    messages: int
+    oldest: float | None  # since when one has waited, at the least
+    at: float
+
+    def is_younger_than(self, seconds: float) -> bool:
+        return abs(time.time() - self.at) < seconds
+
+
+def load(state_dir: Path) -> Depth | None:
+    with suppress(OSError, ValueError, TypeError):
+        return Depth(*json.loads((state_dir / FILE).read_text()))
+    return None
+
+
+def save(state_dir: Path, depth: Depth) -> None:
+    with suppress(OSError):
+        write_whole(state_dir / FILE, json.dumps(depth).encode(), synced=False)
+
+
+def forget(state_dir: Path) -> None:
+    with suppress(OSError):
+        (state_dir / FILE).unlink()

@@ -1,0 +1,76 @@
+"""Counting the queues of this user's subscribers that cannot do it themselves, as they are stopped or stuck."""
+
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from sr_poll.config import queues
+from sr_poll.config.credentials import Credentials
+from sr_poll.config.queues import KnownQueue
+from sr_poll.config.settings import Settings
+from sr_poll.config.urls import without_password
+from sr_poll.errors import Error
+from sr_poll.model import Message
+from sr_poll.store import queue_depth
+from sr_poll.store.queue_depth import Depth
+from sr_poll.subscribe.former_queues import connected
+from sr_poll.system import places
+from sr_poll.system.pidfile import Pidfile
+
+PATIENCE = 5.0
+NEGLECTED_AFTER = 10.0  # a subscriber that runs counts more often than this
+
+
+def count(state_dir: Path, settings: Settings, may_ask: Callable[[KnownQueue], bool]) -> Depth | None:
+    """None if it cannot be told."""
+    is_stopped, before, now = Pidfile(state_dir).pid() is None, queue_depth.load(state_dir), time.time()
+    messages, times = 0, []
+    with suppress(Error):
+        known = [queue for queue in queues.recall(state_dir).queues if queue.seen]
+        if not all(may_ask(queue) and _can_be_counted(queue, is_stopped) for queue in known):
+            return None
+        for queue in known:
+            with connected(queue, replace(settings, timeout=min(settings.timeout, PATIENCE)), Credentials()) as broker:
+                if (usage := broker.usage(queue.name)) and usage.waiting and not (is_stopped and usage.read):
+                    messages += broker.backlog(queue.name) or 0
+                    head = broker.first_waiting(queue.name)
+                    times.append((head and published_at(head)) or (before and before.oldest) or now)
+        return Depth(messages, min(times, default=None), now)
+    return None
+
+
+def _can_be_counted(queue: KnownQueue, is_stopped: bool) -> bool:
+    """To RabbitMQ a count is a use, which would keep an unwanted queue from expiring."""
+    return queue.scheme == "local" or (queue.scheme == "amqp" and not (is_stopped and queue.expires))
+
+
+def count_all(settings: Settings, anywhere: bool = False) -> None:
+    """Those on the brokers that the settings name, or else `anywhere`. It waits for them."""
+    ours = {without_password(url) for url in (*settings.post_broker, *(() if settings.vip else settings.broker))}
+
+    def may_ask(queue: KnownQueue) -> bool:  # `status` itself counts those of the embedded broker
+        return queue.scheme != "local" and (anywhere or not ours.isdisjoint(queue.brokers))
+
+    for state_dir in (file.parent for file in places.state_root().glob(f"*/*/{queues.FILE}")):
+        last = queue_depth.load(state_dir)
+        counts_itself = Pidfile(state_dir).pid() and (not last or last.is_younger_than(NEGLECTED_AFTER))
+        if not counts_itself and (depth := count(state_dir, settings, may_ask)):
+            queue_depth.save(state_dir, depth)
+
+
+def keep_counting(among: Collection[Settings], every: float, anywhere: bool = False) -> None:
+    while True:
+        time.sleep(every)
+        for settings in among:
+            count_all(settings, anywhere)
+
+
+def published_at(message: Message) -> float | None:
+    from sr_poll.wire import decode  # `status` seldom needs it
+
+    with suppress(Error):
+        if announcement := decode(message):
+            return announcement.published
+    return None
