@@ -44,6 +44,13 @@ groups:
         annotations:
           summary: "{{ $labels.program }} {{ $labels.config }} {{ $labels.feed }} has {{ $value }} waiting, and is not catching up"
 
+      - alert: SrPollFallingBehind
+        expr: sr_poll_oldest_waiting_seconds > 3600 and sr_poll_queue_depth > 0 and sr_poll_running == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.program }} {{ $labels.config }} has work that has waited for over an hour"
+
       - alert: SrPollNobodyBound
         expr: sr_poll_held > 0
         for: 30m

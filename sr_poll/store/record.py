@@ -278,15 +278,6 @@ class Record:
         )
         return _story(rows[0]) if rows else None
 
-    def arrived_since(self, names: Sequence[str], since: float) -> set[str]:
-        rows = self._database.execute_rows(
-            """SELECT name FROM directories CROSS JOIN files ON directory = id
-               WHERE arrived_at >= ?1 AND name IN (VALUES {rows})""",
-            _rows(names),
-            since,
-        )
-        return {to_text(name) for (name,) in rows}
-
     def pages(self, size: int) -> Iterator[list[FileHistory]]:
         """The whole record, a little at a time, so that others can use it meanwhile."""
         after: Row = (0, b"")
