@@ -141,7 +141,7 @@ def _waiting(context: Context, errors: list[Error]) -> Iterator[tuple[Pending, A
     failed = Facts(context.database).get(FAILED_TURN, 0)
     for file in sorted(files, key=lambda file: file.turn <= failed):
         directory, _, name = file.path.rpartition("/")
-        if not file.details and (history := record.story(directory, name)) and history.gone_at:
+        if not file.details and any(each.gone_at for each in record.stories(directory, name)):
             outbox.hold(file.turn, AFTER_ERROR)  # which forgets it, so that it is new if it comes back
             continue
         announcement = ready_made(file) if file.details else address.announcement(file)

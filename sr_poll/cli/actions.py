@@ -47,7 +47,7 @@ ACTIONS = {
                      "since=TIME until=TIME feed=NAME csv json", all_at_once=True, by_state=True),
     "log": Action("status:log", ALL, "CONFIG", "the end of the log", "lines=N follow", only_one=True),
     "check": Action("check:check", ALL, "CONFIG...", "validate with no network, and print the settings", "json"),
-    "why": Action("inspect:why", ALL, "CONFIG NAME-OR-URL", "what became of a file, and why", "json feed=NAME",
+    "why": Action("inspect:why", ALL, "CONFIG NAME-OR-URL", "what became of a file, and why", "json feed=NAME page=N",
                   reads_only=True, without_broker=True, without_config="inspect:trace"),
     "declare": Action("resources:setup", BROKER_USERS, "[CONFIG...]", "the same as setup", "force"),
     "setup": Action("resources:setup", BROKER_USERS, "[CONFIG...]", "create and bind exchanges and queues", "force"),

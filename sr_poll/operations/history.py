@@ -1,217 +1,254 @@
-"""What became of a file: by one program's record, and through every poller, subscriber and worker."""
+"""Finding files by name, and joining what each program knows of each of their versions."""
 
-import posixpath
-import re
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import groupby, islice
+from typing import NamedTuple, TypeVar
 
-from sr_poll.config.programs import ALL, PROGRAMS
 from sr_poll.errors import StateError
+from sr_poll.model import DAY, NOTHING
+from sr_poll.operations.answers import Answer, Line, answers
 from sr_poll.operations.status import Summary, reading
-from sr_poll.operations.words import moment
-from sr_poll.store import items
-from sr_poll.store.database import Database
-from sr_poll.store.jobs import DROPPED, NOT_TAKEN, Job, Jobs
-from sr_poll.store.journal import Journal
-from sr_poll.store.outbox import AFTER_ERROR
-from sr_poll.store.receipts import DOWNLOADED, Receipt, Receipts
-from sr_poll.store.record import ANNOUNCED_ELSEWHERE, FileHistory, Record
+from sr_poll.operations.words import moment, size
+from sr_poll.store.evidence import Evidence, EvidenceReader
+from sr_poll.store.history import Mention
+from sr_poll.store.name_query import NameQuery
 
-MOST = 20
-MOST_NAMES = 10
-ESCAPE = re.compile(r"\\(?:[nrt]|x[0-9a-f]{2}|u(?!d[89a-f])[0-9a-f]{4}|U000[1-9a-f][0-9a-f]{4})")
+T = TypeVar("T")
 
-
-class Event(NamedTuple):
-    at: float
-    text: str
-    hearsay: bool = False  # another program did it, and may have it on record too
+FILES = 20  # on a page of several
+VERSIONS = 50  # on a page of one file
+VERSIONS_OF_SEVERAL = 3
+MOST_PAGES = 100_000
 
 
-class Answer(NamedTuple):
-    file: str
-    state: str  # a word or two, for programs
-    text: str
-    events: tuple[Event, ...] = ()  # oldest first
-
-    def as_json(self) -> dict[str, object]:
-        return self._asdict() | {"events": [{"at": moment(each.at), "text": each.text} for each in self.events]}
-
-
-def path_in(name_or_url: str) -> str:
-    """A URL is taken as it is shown in our logs, not escaped: `#` and `?` are part of the name."""
-    scheme, colon, rest = name_or_url.partition(":")
-    if colon and rest.startswith("//"):
-        return "/" + rest[2:].partition("/")[2]
-    return rest if scheme == "file" and rest.startswith("/") else name_or_url
-
-
-def fits(path: str, wanted: str) -> bool:
-    """`wanted` is a bare name, or the end of a path."""
-    return f"/{path}".endswith("/" + wanted.lstrip("/"))
-
-
-def on_record(program: str, database: Database, name_or_url: str, prefix: bool = False) -> list[Answer]:
-    """`prefix` also finds the names that start with the given one."""
-    wanted = path_in(name_or_url)
-    name = posixpath.basename(wanted)
-    if PROGRAMS[program].processes:
-        return [_processing(file) for file in items.stories(database, name, MOST) if fits(file.path, wanted)]
-    answers = []
-    if PROGRAMS[program].consumes:
-        for receipt in Receipts(database).named(name, 10 * MOST, prefix):
-            if prefix or fits(receipt.url, wanted) or fits(receipt.target, wanted):
-                answers.append(_downloading(receipt))
-        jobs = Jobs(database)
-        answers += [_attempts(jobs, job) for job in jobs.find(name=name, limit=MOST) if fits(job.file or "", wanted)]
-    record = Record(database)
-    exact = record.story(*wanted.rsplit("/", 1)) if wanted.startswith("/") else None
-    files = [exact] if exact else record.stories(name, 10 * MOST, prefix)
-    answers += [_announcing(database, file) for file in files if prefix or fits(f"{file.directory}/{name}", wanted)]
-    return answers[:MOST]
-
-
-def _downloading(receipt: Receipt) -> Answer:
-    stored = receipt.outcome.startswith(DOWNLOADED)
-    text = f"downloaded to {receipt.target}{receipt.outcome.removeprefix(DOWNLOADED)}" if stored else receipt.outcome
-    heard = [Event(receipt.published, "announced", hearsay=True)] if receipt.published else []
-    state = "downloaded" if stored else "not downloaded"
-    return Answer(receipt.url, state, f"{text} at {moment(receipt.at)}", (*heard, Event(receipt.at, text)))
-
-
-def _announcing(database: Database, file: FileHistory) -> Answer:
-    known = file.known
-    events = [Event(known.arrived_at, "arrived" if not known.changed else "changed")]
-    if file.hold == AFTER_ERROR:
-        state, text = "failed", f"not announced yet, and will be tried again: {file.note}"
-    elif file.hold:
-        state, text = "held", f"held, because no queue is bound to {file.hold}; it goes out once one is"
-    elif file.waiting:
-        reasons = [trouble.text for trouble in Journal(database).troubles() if trouble.topic == "post_broker"]
-        state, text = "waiting", ": ".join(["waiting for the broker", *reasons])
-    else:
-        assert file.left_at is not None
-        state = "announced" if not file.note or file.note.startswith(ANNOUNCED_ELSEWHERE) else "not announced"
-        text = f"{file.note or 'announced'} at {moment(file.left_at)}"
-        events.append(Event(file.left_at, file.note or "announced"))
-    if file.gone_at and not known.details and not file.note:
-        text += f"; gone from the server since {moment(file.gone_at)}"
-        events.append(Event(file.gone_at, "no longer listed"))
-    return Answer(f"{file.directory}/{known.name}", state, text, tuple(sorted(events)))
-
-
-def _attempts(jobs: Jobs, job: Job) -> Answer:
-    log, when = jobs.log(job.id), f" at {moment(job.not_before)}" if job.not_before else ""
-    text = {
-        "pending": f"will be tried again{when}: {job.error}",
-        "running": "being downloaded",
-        "failed": f"set aside: {job.error}",
-        "done": "done after a retry",
-    }[job.status]
-    is_dropped = bool(log) and log[-1].text == DROPPED
-    if is_dropped or (job.step == "delete" and job.status == "done"):
-        text = log[-1].text
-    elif log and job.status == "done" and log[-1].text.startswith((NOT_TAKEN, "rejected", "matched by no")):
-        text = "not downloaded: the rules did not take it when it was tried again"
-    elif job.step == "delete":
-        waiting = f"will be deleted from the server{when}, if it stays as it is"
-        text = f"not deleted from the server: {text}" if job.attempts and job.status != "running" else waiting
-    events = tuple(Event(line.at, f"{line.event} {line.text}".strip()) for line in log)
-    return Answer(job.file or "", "dropped" if is_dropped else job.status, f"job {job.id}: {text}", events)
-
-
-def _processing(file: items.ItemHistory) -> Answer:
-    newest = {job.step: job.status for job, _ in sorted(file.jobs)} | dict.fromkeys(file.dropped, "dropped")
-    state = next(
-        (status for status in ("failed", "running", "pending", "dropped") if status in newest.values()), "done"
-    )
-    steps = ", ".join(f"{step} {status}" for step, status in newest.items())
-    events = [Event(line.at, f"{job.step}: {line.event} {line.text}".strip()) for job, log in file.jobs for line in log]
-    return Answer(file.path, state, steps or "no step is left to run on it", tuple(sorted(events, key=lambda e: e.at)))
-
-
-class FileTrace(NamedTuple):
-    name: str
-    stops: list[tuple[Summary, Answer]]  # pollers, then subscribers, then workers
+class Version(NamedTuple):
+    id: str  # empty if it is known only from format 1
+    number: int  # among those of its file that are on record, from 1
+    size: int | None
+    mtime: float | None
+    stops: list[tuple[Summary, Answer]]  # in the order of a file's way
 
     @property
-    def events(self) -> list[tuple[Event, Summary, str]]:
-        """What, where and to which path, oldest first."""
-        polled_here = any(feed.traits.polls for feed, _ in self.stops)
-        events = [
-            (event, feed, answer.file)
+    def state(self) -> str:
+        """A failure anywhere, or else how it stands where it has got to."""
+        states = [answer.state for _, answer in self.stops]
+        return "failed" if "failed" in states else states[-1]
+
+    @property
+    def at(self) -> float | None:
+        """Of its last event."""
+        return max((line.at for _, answer in self.stops for line in answer.events), default=None)
+
+    @property
+    def facts(self) -> str:
+        length = "" if self.size is None else f"{self.size:,} bytes" + f" ({size(self.size)})" * (self.size >= 10**6)
+        return ", ".join(filter(None, [length, "" if self.mtime is None else f"written {moment(self.mtime)}"]))
+
+    @property
+    def lines(self) -> list[tuple[Line, Summary, str]]:
+        """What, where and to which file, oldest first."""
+        announced_here = any(answer.state == "announced" for _, answer in self.stops)
+        lines = [
+            (line, feed, answer.file)
             for feed, answer in self.stops
-            for event in answer.events
-            if not (event.hearsay and polled_here and not feed.traits.relays)
+            for line in answer.events
+            if not (line.hearsay and announced_here)
         ]
-        return sorted(events, key=lambda each: each[0].at)
+        return sorted(lines, key=lambda each: round(each[0].at, 3))
+
+    def as_json(self) -> dict[str, object]:
+        return {"version": self.id or None, "size": self.size, "mtime": moment(self.mtime)}
+
+
+class Story(NamedTuple):
+    url: str  # or the path of a file that began here
+    versions: list[Version]  # newest first
+    total: int  # with those that are not shown
 
     def as_json(self) -> dict[str, object]:
         return {
-            "name": self.name,
-            "stops": [feed.whose | answer.as_json() for feed, answer in self.stops],
+            "name": self.url.rpartition("/")[2],
+            "url": self.url,
+            "versions_total": self.total,
+            "versions": [version.as_json() | {"state": version.state} for version in self.versions],
+            "stops": [
+                feed.whose | answer.as_json() | {"version": version.id or None}
+                for version in self.versions
+                for feed, answer in version.stops
+            ],
             "events": [
-                feed.whose | {"at": moment(event.at), "file": file, "text": event.text}
-                for event, feed, file in self.events
+                feed.whose | line.as_json() | {"file": file, "version": version.id or None}
+                for version in reversed(self.versions)
+                for line, feed, file in version.lines
             ],
         }
 
 
+@dataclass
+class _Wanted:
+    """A version that is to be told, while the states are asked about it."""
+
+    url: str
+    at: float  # when it was first mentioned
+    ids: set[str]  # its own, and the empty one if rows of format 1 are about it
+    names: set[str]  # the URLs and local paths that it has had
+    stops: list[tuple[Summary, Answer]] = field(default_factory=list)
+    facts: list[tuple[int | None, float | None]] = field(default_factory=list)  # sizes and times
+
+    @property
+    def id(self) -> str:
+        return max(self.ids)
+
+    def as_version(self, number: int) -> Version:
+        length = next((length for length, _ in self.facts if length is not None), None)
+        mtime = next((mtime for _, mtime in self.facts if mtime is not None), None)
+        return Version(self.id, number, length, mtime, self.stops)
+
+
 class Search:
-    def __init__(self, feeds: Iterable[Summary], query: str) -> None:
-        """By whole name, path or URL; failing that, by the start of a name."""
-        self._feeds = sorted(feeds, key=lambda feed: ALL.index(feed.program))
+    """By whole name, path or URL; failing that, by a glob or any part. A page is of files, or of one's versions."""
+
+    def __init__(self, feeds: Iterable[Summary], servers: Mapping[str, str] = NOTHING) -> None:
+        """`servers` are those of pollers, by label, for a record that does not name its own yet."""
+        self._feeds, self._servers = sorted(feeds, key=_place_on_the_way), servers
         self.problems: set[str] = set()
-        spellings = {
-            path for path in map(path_in, (query, query.strip(), _unescaped(query))) if posixpath.basename(path)
-        }
-        self.files = self._follow(sorted(spellings))
-        similar = [] if self.files else self._names_starting(spellings)
-        self.files += self._follow(similar[:MOST_NAMES])
-        self.more = len(similar) > MOST_NAMES
+        self.page, self.more = 1, False  # the one that was found, and whether there is another
+        self.is_of_several = False
 
-    def _follow(self, paths: Sequence[str]) -> list[FileTrace]:
-        traces = {path: FileTrace(posixpath.basename(path), []) for path in paths}
-        # A worker knows a file by the name that it was stored under, in a directory of its own.
-        stored_as = {path: {trace.name} for path, trace in traces.items()}
+    def find(self, text: str, page: int = 1, whole: bool | None = None) -> list[Story]:
+        """`whole` has it try only one of the two ways."""
+        self.page = page
+        for is_whole in (True, False) if whole is None else (whole,):
+            if files := self._files(NameQuery(text, is_whole), FILES * page + 1):
+                return self._page(files, page)
+        return []
 
-        def look(feed: Summary, database: Database) -> None:
-            for path, trace in traces.items():
-                for wanted in sorted(stored_as[path]) if feed.traits.processes else [path]:
-                    trace.stops.extend((feed, answer) for answer in on_record(feed.program, database, wanted))
-                receipts = Receipts(database).named(trace.name)
-                stored_as[path].update(posixpath.basename(receipt.target) for receipt in receipts)
+    def story(self, url: str, page: int = 1, version: str | None = None) -> list[Story]:
+        """Of exactly this file. With `version`, the page that has it."""
+        paths = self._files(NameQuery(url, whole=True), 1, only=url).get(url, set())
+        return self._page({url: paths}, page, version)
 
-        if paths:
-            self._in_each_state(look)
-        return [trace for trace in traces.values() if trace.stops]
+    def _page(self, files: dict[str, set[str]], page: int, version: str | None = None) -> list[Story]:
+        self.is_of_several = len(files) > 1
+        if self.is_of_several:
+            self.more = len(files) > FILES * page
+            files = dict(islice(files.items(), FILES * (page - 1), FILES * page))
+        versions, shown = self._versions(files), slice(VERSIONS_OF_SEVERAL)
+        if not self.is_of_several:
+            (of_it,) = versions.values()
+            page = next((place // VERSIONS + 1 for place, each in enumerate(of_it) if version in each.ids), page)
+            shown, self.more = slice(VERSIONS * (page - 1), VERSIONS * page), len(of_it) > VERSIONS * page
+        self.page = page
+        return self._stories(versions, shown)
 
-    def _names_starting(self, starts: set[str]) -> list[str]:
-        names: set[str] = set()
+    def _files(self, query: NameQuery, most: int, only: str | None = None) -> dict[str, set[str]]:
+        """URLs, each with local paths that it had. A file is listed once, by the first program that knows it."""
+        files: dict[str, set[str]] = {}
+        versions: set[str] = set()
+        unnamed: set[str] = set()  # the paths of what format 1 has stored
 
-        def look(feed: Summary, database: Database) -> None:
-            for start in starts:
-                answers = on_record(feed.program, database, start, prefix=True)
-                names.update(posixpath.basename(answer.file) for answer in answers)
+        def look(_feed: Summary, reader: EvidenceReader) -> list[Mention]:
+            found: dict[str, Mention] = {}
+            for mention in reader.mentions(query):
+                is_known = mention.version in earlier if mention.version else mention.url in unnamed
+                versions.add(mention.version)
+                if not mention.version and mention.to != mention.url:
+                    unnamed.add(mention.to)
+                if mention.url and only in (None, mention.url) and not is_known:
+                    found.setdefault(mention.url, mention)
+                    if len(found) >= most:
+                        break
+            return list(found.values())
 
-        if starts:
-            self._in_each_state(look)
-        return sorted(names)
+        for _, feeds in groupby(self._feeds, _place_on_the_way):
+            earlier = versions.copy()
+            # Each state's own order is kept, so that no file changes its page with the number that are asked for.
+            for mention in heapq.merge(*self._ask(feeds, look), key=lambda mention: -mention.at):
+                files.setdefault(mention.url, set()).add(mention.to)
+            if len(files) >= most:
+                break
+        return files
 
-    def _in_each_state(self, look: Callable[[Summary, Database], None]) -> None:
-        for feed in self._feeds:
+    def _versions(self, files: Mapping[str, set[str]]) -> dict[str, list[_Wanted]]:
+        """Of each file, newest first."""
+        found: dict[str, dict[str, _Wanted]] = {url: {} for url in files}
+
+        def note(url: str, mention: Mention) -> None:
+            wanted = found[url].setdefault(mention.version, _Wanted(url, mention.at, {mention.version}, {url}))
+            wanted.names.update(filter(None, (mention.to, mention.relayed_as)))
+            wanted.at = min(wanted.at, mention.at)
+
+        def look(_feed: Summary, reader: EvidenceReader) -> None:
+            for mention in reader.versions(files):
+                note(mention.url, mention)
+            for url, paths in files.items():
+                for mention in reader.items({url, *paths}):
+                    if mention.url == url:
+                        note(url, mention)
+
+        self._ask(self._feeds, look)
+        return {url: _newest_first(versions) for url, versions in found.items()}
+
+    def _stories(self, versions: Mapping[str, list[_Wanted]], shown: slice) -> list[Story]:
+        chosen = [wanted for of_one in versions.values() for wanted in of_one[shown]]
+        ids = [wanted.id for wanted in chosen if wanted.id]
+        since = min((wanted.at for wanted in chosen), default=0) - DAY  # with room for a clock that was set back
+
+        def look(feed: Summary, reader: EvidenceReader) -> None:
+            logged, outage = reader.events(ids, since), reader.outage()
+            for wanted in chosen:
+                evidence = logged[wanted.id] if wanted.id else Evidence()
+                wanted.names.update(name for event in evidence.events for name in (event.to, event.relayed_as) if name)
+                reader.add_rows(evidence, wanted.ids, wanted.names, wanted.at)
+                wanted.stops.extend((feed, each) for each in answers(evidence, wanted.url, feed.traits, outage))
+                wanted.facts.extend(_facts(evidence))
+
+        self._ask(self._feeds if chosen else (), look)
+        stories = []
+        for url, of_one in versions.items():
+            numbered = list(enumerate(reversed(of_one), 1))[::-1][shown]
+            if told := [wanted.as_version(number) for number, wanted in numbered if wanted.stops]:
+                stories.append(Story(url, told, len(of_one)))
+        return stories
+
+    def _ask(self, feeds: Iterable[Summary], question: Callable[[Summary, EvidenceReader], T]) -> list[T]:
+        """A state that cannot be read hides no other."""
+        found = []
+        for feed in feeds:
             try:
                 with reading(feed) as database:
-                    look(feed, database)
+                    found.append(question(feed, EvidenceReader(database, self._servers.get(feed.label, ""))))
             except StateError as error:
                 self.problems.add(str(error))
+        return found
 
 
-def _unescaped(shown: str) -> str:
-    """Undo `printable`, so that a name can be searched for as the page shows it."""
+def _place_on_the_way(feed: Summary) -> tuple[bool, ...]:
+    return feed.traits.processes, feed.traits.consumes, not feed.traits.relays
 
-    def character(escape: re.Match[str]) -> str:
-        char = escape[0].encode().decode("unicode_escape")
-        return chr(0xDC00 + ord(char)) if "\x80" <= char <= "\xff" else char
 
-    return ESCAPE.sub(character, shown)
+def _newest_first(versions: dict[str, _Wanted]) -> list[_Wanted]:
+    """What format 1 did with a file was about the version that its poller had by then."""
+    if unnamed := versions.get(""):
+        earlier = [each for id, each in versions.items() if id and each.at <= unnamed.at]
+        if earlier:
+            latest = max(earlier, key=lambda each: each.at)
+            latest.ids.add("")
+            latest.names.update(versions.pop("").names)
+    return sorted(versions.values(), key=lambda each: -each.at)
+
+
+def _facts(evidence: Evidence) -> Iterator[tuple[int | None, float | None]]:
+    yield from ((event.size, event.mtime) for event in evidence.events)
+    if evidence.file:
+        known = evidence.file.known
+        yield (
+            known.post_size,
+            known.post_mtime if known.mtime is None or known.other_mtime else known.mtime - known.shift,
+        )
+    if evidence.receipt:
+        yield evidence.receipt.size, evidence.receipt.mtime
+    if evidence.item and not evidence.item.stamp.is_directory:
+        yield evidence.item.stamp.size, evidence.item.stamp.mtime / 1e9

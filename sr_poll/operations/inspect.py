@@ -7,23 +7,28 @@ import os
 import posixpath
 import time
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.load import bare_config
 from sr_poll.config.model import Config
 from sr_poll.config.rules import Matcher
 from sr_poll.config.urls import split_url
-from sr_poll.errors import ConfigError, RemoteError, Unsupported
+from sr_poll.errors import ConfigError, RemoteError, StateError, Unsupported
 from sr_poll.model import Listing
-from sr_poll.operations.history import MOST, Answer, fits, on_record, path_in
+from sr_poll.operations.answers import Answer
+from sr_poll.operations.history import FILES, Search, Story, Version
+from sr_poll.operations.status import Summary
 from sr_poll.operations.words import moment
 from sr_poll.store.database import Database, require_sqlite
 from sr_poll.store.journal import Journal
+from sr_poll.store.name_query import NameQuery, is_a_glob, path_in
 from sr_poll.store.sightings import Sightings
 
 if TYPE_CHECKING:
     from sr_poll.poll.probe import ProbeReport
+
+NOT_THERE = ("absent", "unknown", "not listed")
 
 
 def check(program: str, name: str, flags: Sequence[tuple[str, str]] = ()) -> dict[str, Any]:
@@ -73,39 +78,75 @@ def probe(url: str, flags: Sequence[tuple[str, str]] = ()) -> "ProbeReport":
         raise ConfigError(str(error)) from None
 
 
-def why_among(feeds: Sequence[Config], name_or_url: str) -> Iterator[tuple[Config, Answer]]:
+class Explanation(NamedTuple):
+    config: Config
+    stories: list[Story]
+    more: bool = False  # there is another page
+
+
+def why_among(feeds: Sequence[Config], wanted: str, page: int = 1) -> Iterator[Explanation]:
     """No need to ask two hundred servers if one feed has it on record."""
     from sr_poll.service.worker import prepare_process
 
-    def has_it(config: Config) -> bool:
-        with Database(config.state_file, read_only=True) as database:
-            return bool(on_record(config.program, database, name_or_url))
-
-    for config in (feeds[1:] and list(filter(has_it, feeds))) or feeds:
+    having_it = [config for config in feeds if feeds[1:] and _on_record(config, wanted, 1, whole=True).stories]
+    for config in having_it or feeds:
         prepare_process(config)
-        yield from ((config, answer) for answer in why(config, name_or_url))
+        yield why(config, wanted, page)
 
 
-def why(config: Config, name_or_url: str) -> list[Answer]:
-    with Database(config.state_file, read_only=True) as database:
-        answers = on_record(config.program, database, name_or_url)
-        troubles = Journal(database).troubles()
-        if config.traits.polls:
-            unseen = "".join(
-                f"; a later version may be unseen: {each.text}" for each in troubles if each.topic == "pass"
-            )
-            answers = [_with_later_version(config, database, answer) for answer in answers]
-            answers = [answer._replace(text=answer.text + unseen) for answer in answers]
-    if answers:
-        return answers
+def why(config: Config, wanted: str, page: int = 1) -> Explanation:
+    """A file of that very name comes first: on record, or else on the server. Then any that has a part of it.
+
+    A glob is for the record first. A file that a poller has rejected is tried by the rules of today.
+    """
+    found = _on_record(config, wanted, page, whole=None if is_a_glob(wanted) else True)
+    unrecorded = []
+    if config.traits.polls and page == 1 and all(story.versions[0].state == "rejected" for story in found.stories):
+        unrecorded = _from_the_server(config, wanted)
+    if all(answer.state in NOT_THERE for answer in unrecorded):
+        if found.stories or (found := _on_record(config, wanted, page, whole=False)).stories or page > 1:
+            return found
+        unrecorded = unrecorded or [_never_seen(config, wanted)]
+    summary = _summary(config)
+    return Explanation(
+        config, [Story(each.file, [Version("", 1, None, None, [(summary, each)])], 1) for each in unrecorded]
+    )
+
+
+def _on_record(config: Config, wanted: str, page: int, whole: bool | None) -> Explanation:
+    servers = {}
     if config.traits.polls:
-        return _from_the_server(config, path_in(name_or_url))
-    text = _by_steps(config, name_or_url) if config.traits.processes else _by_rules(config, name_or_url)
-    return [Answer(name_or_url, "unknown", "; ".join([text, *(trouble.text for trouble in troubles)]))]
+        from sr_poll.poll.address import FeedAddress
+
+        servers[config.label] = FeedAddress(config.settings, Credentials()).origin
+    search = Search([_summary(config)], servers)
+    stories = search.find(wanted, page, whole)
+    for problem in search.problems:
+        raise StateError(problem)
+    if config.traits.polls and stories:
+        with Database(config.state_file, read_only=True) as database:
+            troubles = [each.text for each in Journal(database).troubles() if each.topic == "pass"]
+            for latest in (story.versions[0] for story in stories if story.versions[0].number == story.total):
+                feed, answer = latest.stops[-1]
+                answer = _with_later_version(config, database, answer)
+                unseen = "".join(f"; a later version may be unseen: {text}" for text in troubles)
+                latest.stops[-1] = feed, answer._replace(text=answer.text + unseen)
+    return Explanation(config, stories, search.more)
+
+
+def _never_seen(config: Config, wanted: str) -> Answer:
+    with Database(config.state_file, read_only=True) as database:
+        troubles = [trouble.text for trouble in Journal(database).troubles()]
+    text = _by_steps(config, wanted) if config.traits.processes else _by_rules(config, wanted)
+    return Answer(wanted, "unknown", "; ".join([text, *troubles]))
+
+
+def _summary(config: Config) -> Summary:
+    return Summary(config.program, config.name, config.feed, None, "", [])
 
 
 def _with_later_version(config: Config, database: Database, answer: Answer) -> Answer:
-    directory, _, name = answer.file.rpartition("/")
+    directory, _, name = path_in(answer.file).rpartition("/")
     later = Sightings(database).within(directory).get(name)
     if later is None:
         return answer
@@ -119,14 +160,16 @@ def _with_later_version(config: Config, database: Database, answer: Answer) -> A
     return answer._replace(text=f"{answer.text}; the version seen at {moment(later.since)} is {state}")
 
 
-def _from_the_server(config: Config, wanted: str) -> list[Answer]:
+def _from_the_server(config: Config, name_or_url: str) -> list[Answer]:
     from sr_poll.poll.detect import Verdict
     from sr_poll.poll.inspection import inspecting
 
     answers: list[Answer] = []
+    wanted = path_in(name_or_url)
+    queries = [NameQuery(wanted, whole) for whole in (True, False) if whole or is_a_glob(wanted)]
 
     def observe(path: str, verdict: Verdict, reason: str) -> None:
-        if fits(path, wanted) and len(answers) < MOST:
+        if len(answers) < FILES and any(query.fits(path) for query in queries):
             if verdict is Verdict.VETOED and reason.startswith("line_mode"):
                 text = f"its permissions lack some of `chmod {config.settings.chmod:03o}` (the line_mode plugin)"
             elif verdict in (Verdict.NEW, Verdict.CHANGED):
@@ -139,8 +182,11 @@ def _from_the_server(config: Config, wanted: str) -> list[Answer]:
             answers.append(Answer(path, verdict.name.lower().replace("_", " "), text))
 
     with inspecting(config) as inspection:
+        origin = inspection.address.origin
+        if "://" in name_or_url and not NameQuery(name_or_url, whole=True).fits(origin + wanted):
+            return [Answer(name_or_url, "not listed", f"not on this feed's server, which is {origin}")]
         try:
-            if wanted.startswith("/"):
+            if wanted.startswith("/") and "*" not in wanted:
                 reason = inspection.look_at(posixpath.normpath(wanted), observe)
                 if reason:
                     return [Answer(wanted, "not listed", reason)]

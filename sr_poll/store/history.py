@@ -8,7 +8,7 @@ import json
 import time
 import zlib
 from array import array
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import groupby
 from json.encoder import encode_basestring as quoted
@@ -19,16 +19,17 @@ from sr_poll.config.redaction import redacted
 from sr_poll.errors import StateError
 from sr_poll.model import DAY, to_bytes, to_text
 from sr_poll.store.database import Database
-from sr_poll.store.name_query import END, NameQuery, folded, joined, mark
+from sr_poll.store.name_query import END, NameQuery, joined
 from sr_poll.system.places import transfers_dir
 
 KEPT = 35 * DAY
 BLOCK = 500  # events
 VERSION_BYTES = 8
 NAMES = 3  # of an event
-FEW = 16  # so many are looked for one by one
+FEW = 8  # so many are looked for one by one
 LONGEST_TEXT = 1000
-IN_A_BLOCK = "at, versions, names FROM history_block"
+IN_THE_LOG = "at, start, length, versions FROM history_block"
+IN_A_BLOCK = "times, versions, names FROM history_block"
 
 
 class Event(NamedTuple):
@@ -43,12 +44,14 @@ class Event(NamedTuple):
     step: str = ""
     job: int | None = None
     relayed_as: str = ""  # the URL by which the next program knows it
+    published: float | None = None  # the time in the announcement that it came by
 
 
-class Names(NamedTuple):
-    """Those by which an event is found."""
+class Mention(NamedTuple):
+    """As much of an event as the index shows."""
 
     at: float
+    version: str
     url: str
     to: str = ""
     relayed_as: str = ""
@@ -58,8 +61,13 @@ def log_file(state_file: Path, at: float) -> Path:
     return transfers_dir(state_file) / time.strftime("%Y-%m-%d.jsonl.gz", time.gmtime(at))
 
 
+def times_of(at: float, versions: bytes) -> bytes:
+    """Of events that were committed together."""
+    return array("d", [at]).tobytes() * (len(versions) // VERSION_BYTES)
+
+
 def marks_of(names: bytes) -> bytes:
-    return array("I", set(map(mark, set(folded(to_text(names)).split(END))))).tobytes()
+    return array("I", set(map(zlib.crc32, names.split(b"\0")[:-1:NAMES]))).tobytes()
 
 
 class History:
@@ -73,24 +81,20 @@ class History:
             for start in range(0, len(run), BLOCK):
                 self._spool(at, run[start : start + BLOCK])
 
-    def names(self, query: NameQuery) -> Iterator[Names]:
-        """Of the events that fit, newest first."""
-        for at, _, text in self._names(query.marks if query.whole else None):
+    def mentions(self, query: NameQuery) -> Iterator[Mention]:
+        """Of the events with a name that fits, newest first."""
+        for times, versions, text in self._names("words", query.may_fit):
             if places := query.places(text):
-                names = text.split(END)
-                for event in sorted({place // NAMES for place in places}, reverse=True):
-                    yield Names(at, *names[NAMES * event : NAMES * (event + 1)])
+                yield from _mentions(times, versions, text.split(END), {place // NAMES for place in places})
 
-    def versions(self, urls: Collection[str]) -> Iterator[tuple[float, str, Names]]:
-        """Of the files that came to this program by one of these URLs, or left it by one. Newest first."""
-        wanted = set(urls)
-        for at, versions, text in self._names({mark(folded(url)) for url in wanted}):
-            if not wanted.isdisjoint(names := text.split(END)):
-                for event in sorted({place // NAMES for place, name in enumerate(names) if name in wanted})[::-1]:
-                    version = versions[VERSION_BYTES * event : VERSION_BYTES * (event + 1)]
-                    yield at, version.hex(), Names(at, *names[NAMES * event : NAMES * (event + 1)])
+    def mentions_of(self, urls: Collection[str]) -> Iterator[Mention]:
+        """Of the files that came to this program by one of these URLs."""
+        marks = {zlib.crc32(to_bytes(url)) for url in urls}
+        for times, versions, text in self._names("marks", lambda held: _has_any(held, marks, "I")):
+            names = text.split(END)
+            yield from _mentions(times, versions, names, [n for n, url in enumerate(names[:-1:NAMES]) if url in urls])
 
-    def events(self, versions: Collection[str]) -> list[Event]:
+    def events(self, versions: Collection[str], since: float = 0) -> list[Event]:
         """Oldest first. A day's log that someone has removed is passed over."""
         wanted = set(array("Q", bytes.fromhex("".join(versions))))
         spooled: list[Event] = []
@@ -99,7 +103,7 @@ class History:
         for held, lines in self._database.rows("SELECT versions, lines FROM history_spool"):
             if _has_any(held, wanted, "Q"):
                 spooled += _chosen(held, lines, wanted)
-        for at, start, length, held in self._database.rows("SELECT at, start, length, versions FROM history_block"):
+        for at, start, length, held in self._database.rows(f"SELECT {IN_THE_LOG} WHERE at >= ?", since):
             if _has_any(held, wanted, "Q"):
                 logged += _chosen(held, self._read(at, start, length), wanted)
         return list(dict.fromkeys(logged + spooled))
@@ -118,15 +122,15 @@ class History:
             "".join([_line(start, event) for event in events]).encode("utf-8", "backslashreplace"),
         )
 
-    def _names(self, marks: set[int] | None) -> Iterator[tuple[float, bytes, str]]:
-        """In blocks, newest first. With `marks`, it leaves out blocks that have none of those base names."""
+    def _names(self, column: str, may_fit: Callable[[bytes], bool]) -> Iterator[tuple[bytes, bytes, str]]:
+        """In blocks, newest first. Only a block whose `column` says that it `may_fit` is unpacked."""
         database = self._database
         for at, versions, names in database.rows("SELECT at, versions, names FROM history_spool ORDER BY id DESC"):
-            yield at, versions, to_text(names)
-        for id, held in database.rows("SELECT id, marks FROM history_block ORDER BY id DESC"):
-            if marks is None or _has_any(held, marks, "I"):
-                for at, versions, names in database.query(f"SELECT {IN_A_BLOCK} WHERE id = ?", id):
-                    yield at, versions, to_text(zlib.decompress(names))
+            yield times_of(at, versions), versions, to_text(names)
+        for id, held in database.rows(f"SELECT id, {column} FROM history_block ORDER BY id DESC"):
+            if may_fit(held):
+                for times, versions, names in database.query(f"SELECT {IN_A_BLOCK} WHERE id = ?", id):
+                    yield zlib.decompress(times), versions, to_text(zlib.decompress(names))
 
     def _read(self, at: float, start: int, length: int) -> bytes:
         path = log_file(self._database.path, at)
@@ -140,9 +144,15 @@ class History:
             raise StateError(f"cannot read {path}: {error.strerror}") from error
 
 
+def _mentions(times: bytes, versions: bytes, names: Sequence[str], events: Collection[int]) -> Iterator[Mention]:
+    for event in sorted(events, reverse=True):
+        version = versions[VERSION_BYTES * event : VERSION_BYTES * (event + 1)].hex()
+        yield Mention(memoryview(times).cast("d")[event], version, *names[NAMES * event : NAMES * (event + 1)])
+
+
 def _line(start: str, event: Event) -> str:
     """By hand, as `json.dumps` would slow announcing by a fifth."""
-    _, word, version, url, size, mtime, to, text, step, job, relayed_as = event
+    _, word, version, url, size, mtime, to, text, step, job, relayed_as, published = event
     line = f'{start}{word}","version":"{version}","url":{quoted(url)}'
     if size is not None:
         line += f',"size":{size}'
@@ -152,6 +162,8 @@ def _line(start: str, event: Event) -> str:
         line += f',"to":{quoted(to)}'
     if relayed_as:
         line += f',"relayed_as":{quoted(relayed_as)}'
+    if published:
+        line += f',"published":{published:.3f}'
     if job:
         line += f',"job":{job},"step":{quoted(step)}'
     if text:

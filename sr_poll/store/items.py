@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from sr_poll.model import to_bytes, to_text
 from sr_poll.store.database import Database, Row
-from sr_poll.store.jobs import Job, Jobs, LogLine
 from sr_poll.system.files import Stamp
 
 MOVE = "(move)"  # the job that hands a file to `move_to` or `failed_to`
@@ -22,6 +21,8 @@ class ChainOrigin(NamedTuple):
     source: str | None  # the remote file, if a subscriber's receipt shows it
     path: str
     at: float
+    version: str = ""  # as in `Item`
+    url: str = ""
 
     def follows(self, other: "ChainOrigin") -> bool:
         """Whether it is a later version of the same remote file, or else a later file at the same local path."""
@@ -43,17 +44,12 @@ class Item:
     arrived: int = 0  # its ctime when it was first seen
     first_path: str = ""  # if it was displaced from there. It keeps the steps of that name
     origin: ChainOrigin | None = None  # kept once it is in `failed_to`
+    version: str = ""  # its name in the history, which it has from the program before us if there is one
+    url: str = ""  # where it came from: a remote file, or else its path in the first stage
 
     @property
     def paths(self) -> tuple[str, ...]:
         return (self.path, self.first_path) if self.first_path else (self.path,)
-
-
-class ItemHistory(NamedTuple):
-    path: str
-    done: dict[str, float]  # when each step succeeded on the version that is on record
-    jobs: list[tuple[Job, list[LogLine]]]  # oldest first
-    dropped: list[str]  # the steps that an operator gave up on
 
 
 class Items:
@@ -86,10 +82,10 @@ class Items:
         """It keeps the inode that is on record, so remove that of another file first."""
         path, *record = vars(item).values()
         self._database.query(
-            "INSERT INTO item VALUES (?1, ?2, ?3, ?4, ?5, 0, ?6)"
-            " ON CONFLICT (path) DO UPDATE SET mark = ?3, record = ?4",
+            "INSERT INTO item VALUES (?1, ?2, ?3, ?4, ?5, 0, ?6, ?7)"
+            " ON CONFLICT (path) DO UPDATE SET mark = ?3, record = ?4, version = ?7",
             *(to_bytes(path), to_bytes(os.path.basename(path)), _mark(item.stamp), json.dumps(record), now),
-            _storable(item.stamp.inode),
+            *(_storable(item.stamp.inode), item.version or None),
         )
 
     def relocate(self, item: Item, path: str) -> None:
@@ -140,24 +136,6 @@ def forget(database: Database, before: float, now: float, exists: Callable[[str]
                     database.query(f"UPDATE {table} SET checked = ?, missed = ? WHERE path = ?", now, not there, path)
         more |= len(rows) == limit
     return more
-
-
-def stories(database: Database, name: str, limit: int = 100) -> list[ItemHistory]:
-    """What became of the file at this path, or of each file with this base name. It only reads."""
-    items, jobs = Items(database), Jobs(database)
-    if "/" in name:
-        name = real_path(name)
-        known = [item] if (item := items.get(name)) else []
-    else:
-        known = items.named(name, limit)
-    found = {
-        item.path: ItemHistory(item.path, item.done, [], [step for step, id in item.jobs.items() if not jobs.get(id)])
-        for item in known
-    }
-    for job in reversed(jobs.find(name=name, limit=limit)):
-        path = job.file or ""
-        found.setdefault(path, ItemHistory(path, {}, [], [])).jobs.append((job, jobs.log(job.id)))
-    return list(found.values())
 
 
 def real_path(path: str | os.PathLike[str]) -> str:

@@ -2,12 +2,12 @@
 
 import re
 import unicodedata
-import zlib
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from sr_poll.identity import QUERY_MARK, server_pattern
-from sr_poll.model import to_bytes
+from sr_poll.model import to_bytes, to_text
 
 END = "\0"
 _SHOWN_ESCAPE = re.compile(r"\\(?:[nrt]|x[0-9a-f]{2}|u(?!d[89a-f])[0-9a-f]{4}|U000[1-9a-f][0-9a-f]{4})")
@@ -22,10 +22,13 @@ def folded(text: str) -> str:
     return text.lower() if text.isascii() else unicodedata.normalize("NFC", text.casefold())
 
 
-def mark(name: str) -> int:
-    """Of a folded URL or path: equal wherever the base name is."""
-    base = name.rpartition("/")[2]
-    return zlib.crc32(to_bytes(base.partition("?")[0] if "?" in base else base))
+def words_of(names: bytes) -> bytes:
+    """What `NameQuery.may_fit` reads: far less than the names, as files share directories and events share files."""
+    parts = [name.rpartition("/") for name in set(folded(to_text(names)).split(END))]
+    bases = {name for _, _, name in parts}
+    bases.update([without_mark(name) for name in bases if "?" in name])
+    words = {f"/{name}" for name in bases} | {f"{directory}/" for directory, _, _ in parts}
+    return to_bytes(joined(list(words)))
 
 
 def joined(names: Sequence[str]) -> str:
@@ -40,8 +43,20 @@ def path_in(name_or_url: str) -> str:
     return rest if scheme == "file" and rest.startswith("/") else name_or_url
 
 
+def without_mark(url: str) -> str:
+    return _QUERY_MARK.sub("", url)
+
+
 def is_a_glob(text: str) -> bool:
     return bool(_WILDCARD.search(text))
+
+
+class Like(NamedTuple):
+    """Patterns for SQL that let all matches through. SQLite knows only the cases of ASCII."""
+
+    is_a_path: bool  # and not a base name
+    loose: str  # for LIKE, where a letter that has a second spelling stands for anything
+    strict: str | None  # for GLOB, on names in ASCII and lower case, if any of those can fit
 
 
 class NameQuery:
@@ -56,19 +71,25 @@ class NameQuery:
         self._spellings = sorted(each for each in plain if each.strip("/") and not _NO_NAME_HAS.search(each))
         spellings = set(map(folded, self._spellings))
         self._patterns = [re.compile(self._pattern(each)) for each in spellings]
-        self.marks = {mark(each) for each in spellings}
+        self._clues = [self._clue(each) for each in spellings]
 
     @property
     def base_names(self) -> set[str]:
         """As they were typed, for the tables that have an index of names."""
         names = {each.rpartition("/")[2] for each in self._spellings}
-        return names | {_QUERY_MARK.sub("", name) for name in names}
+        return names | {without_mark(name) for name in names}
 
     @property
-    def likes(self) -> set[tuple[str, bool]]:
-        """For those tables: patterns for LIKE that let all matches through, and whether each is about whole paths."""
-        paths = {folded(path_in(each)) for each in self._spellings}
-        return {(_like(path), "/" in path) for path in paths}
+    def likes(self) -> set[Like]:
+        """For those tables too."""
+        return {_like(folded(path_in(each))) for each in self._spellings}
+
+    def may_fit(self, words: bytes) -> bool:
+        """Whether any of the names with these `words_of` can."""
+        return any(
+            all(piece in words for piece in pieces) and (not name or name.search(to_text(words)))
+            for pieces, name in self._clues
+        )
 
     def fits(self, *names: str) -> bool:
         return bool(self.places(joined(names)))
@@ -83,6 +104,20 @@ class NameQuery:
                 counted = match.end()
                 found.add(place)
         return sorted(found)
+
+    def _clue(self, spelling: str) -> tuple[list[bytes], re.Pattern[str] | None]:
+        """Texts that are among the words of a name that fits, and for a glob a pattern for its base name."""
+        path = path_in(spelling)
+        directory, slash, name = path.rpartition("/")
+        if self.whole:
+            pieces = [directory + slash, f"/{without_mark(name)}{END}"]
+        elif is_a_glob(path):
+            pieces = [part for piece in _WILDCARD.split(path)[::2] for part in piece.rpartition("/")[::2]]
+        else:
+            pieces = [directory + slash, slash + name]
+        host = spelling.removesuffix(path).rpartition("/")[2].rpartition("@")[2].partition(":")[0]
+        is_a_pattern = is_a_glob(path) and not (self.whole or slash)
+        return list(map(to_bytes, [*pieces[::-1], host])), re.compile(self._pattern(path)) if is_a_pattern else None
 
     def _pattern(self, spelling: str) -> str:
         """It ends within the name that it fits, or at that name's end."""
@@ -123,14 +158,14 @@ def _piece(text: str) -> Iterator[str]:
             yield rf"[^/\0{members}]" if negated else rf"(?!/)[{members}]"
 
 
-def _like(path: str) -> str:
-    """LIKE knows only the cases of ASCII, so any other letter that has a second spelling stands for anything."""
-
+def _like(path: str) -> Like:
     def has_one_spelling(char: str) -> bool:
         return char.isascii() or (char.isprintable() and char.upper() == char == unicodedata.normalize("NFD", char))
 
-    text = "".join(char if has_one_spelling(char) else "%" for char in _WILDCARD.sub("%", path))
-    return re.sub("%+", "%", f"%{text}%")
+    loose = "".join(char if has_one_spelling(char) else "%" for char in _WILDCARD.sub("%", path))
+    strict = path.replace("[!", "[^")
+    strict = "*" * ("/" in path) + strict if is_a_glob(path) else f"*{strict.replace('[', '[[]')}*"
+    return Like("/" in path, re.sub("%+", "%", f"%{loose}%"), strict if _WILDCARD.sub("", path).isascii() else None)
 
 
 def _unescaped(shown: str) -> str:

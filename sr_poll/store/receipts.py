@@ -65,14 +65,10 @@ class Receipts:
         rows = self._database.query(f"SELECT {COLUMNS} FROM receipts WHERE target = ?", to_bytes(target))
         return _receipt(rows[0]) if rows else None
 
-    def named(self, name: str, most: int = 50, prefix: bool = False) -> list[Receipt]:
-        low = to_bytes(name)
-        rows = self._database.query(
-            f"SELECT {COLUMNS} FROM receipts WHERE name BETWEEN ? AND ? LIMIT ?",
-            low,
-            low + b"\xff" if prefix else low,
-            100 * most,
-        )
+    def named(self, name: str, most: int) -> list[Receipt]:
+        """The newest with that announced name."""
+        sql = f"SELECT {COLUMNS} FROM receipts WHERE name = ? LIMIT ?"
+        rows = self._database.query(sql, to_bytes(name), 100 * most)
         return sorted(map(_receipt, rows), key=lambda receipt: -receipt.at)[:most]
 
     def review(self, now: float, next_review: float, is_there: Callable[[str], bool], most: int = 2000) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from sr_poll.identity import QUERY_MARK, hashed
@@ -10,10 +10,13 @@ from sr_poll.model import HOUR, to_bytes, to_text
 from sr_poll.store.database import Database, Row
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
+from sr_poll.store.history import Event, History
+from sr_poll.store.name_query import without_mark
 
 LONGEST_RECHECK = HOUR
 PAGE = 20_000
 ANNOUNCED_ELSEWHERE = "announced by the node "  # starts a stored note
+OVERTAKEN = "a later version came before the broker had confirmed this one"
 _MARKED = re.compile(rf"({QUERY_MARK})(/[^/]*)\Z")
 
 
@@ -60,6 +63,12 @@ class Origin(NamedTuple):
     def url(self, path: str) -> str:
         """What came ready-made is recorded under its URL, with the mark of any query before its name."""
         return self.server + path if path.startswith("/") else _MARKED.sub(r"\2\1", path)
+
+    def places(self, url: str) -> list[tuple[str, str]]:
+        """The reverse: each directory and name under which it may be recorded."""
+        directory, _, name = (plain := without_mark(url)).rpartition("/")
+        listed = [directory.removeprefix(self.server)] if self.server and url.startswith(self.server + "/") else []
+        return [(each, name) for each in (*listed, directory + url.removeprefix(plain))]
 
     def version(self, path: bytes, arrived_at: float, size: int | None, mtime: float | None, tag: str | None) -> str:
         """From what never changes in a version's row, so it holds through replays and on every failover node."""
@@ -150,6 +159,8 @@ class Record:
     def queue(self, directory: str, files: Sequence[Known], gone_at: float | None = None) -> None:
         """Record new versions and put them in the outbox, in place of any older version that still waits."""
         with self._database.transaction():
+            if changed := {known.name: known.arrived_at for known in files if known.changed}:
+                self._tell_of_overtaken(directory, changed)
             first = Facts(self._database).add("turns", len(files)) - len(files) + 1
             columns = _columns_in_use(files)
             self._database.execute_rows(
@@ -257,26 +268,15 @@ class Record:
                 "DELETE FROM directories WHERE NOT EXISTS (SELECT 1 FROM files WHERE directory = id)"
             )
 
-    def stories(self, name: str, most: int = 50, prefix: bool = False) -> list[FileHistory]:
-        """By bare name, newest directory first. One look in each directory, so no index on names slows a pass."""
-        low = to_bytes(name)
-        rows = self._database.query(
-            f"""SELECT {STORY} FROM directories CROSS JOIN files ON directory = id
-                WHERE name BETWEEN ? AND ? ORDER BY id DESC LIMIT ?""",
-            low,
-            low + b"\xff" if prefix else low,
-            most,
-        )
-        return [_story(row) for row in rows]
-
-    def story(self, directory: str, name: str) -> FileHistory | None:
+    def stories(self, directory: str, name: str) -> list[FileHistory]:
+        """Its latest version, and then any that were overtaken and are still on record."""
         rows = self._database.query(
             f"SELECT {STORY} FROM directories JOIN files ON directory = id WHERE path = ? AND name = ? "
-            "ORDER BY overtaken LIMIT 1",
+            "ORDER BY overtaken",
             to_bytes(directory),
             to_bytes(name),
         )
-        return _story(rows[0]) if rows else None
+        return [_story(row) for row in rows]
 
     def pages(self, size: int) -> Iterator[list[FileHistory]]:
         """The whole record, a little at a time, so that others can use it meanwhile."""
@@ -297,6 +297,22 @@ class Record:
             last,
         )
         return [_story(row) for row in rows]
+
+    def _tell_of_overtaken(self, directory: str, names: Mapping[str, float]) -> None:
+        """`names` have the times of their next versions."""
+        rows = self._database.execute_rows(
+            """SELECT name, arrived_at, post_size, post_mtime, post_tag FROM files WHERE directory = ?1
+               AND name IN (VALUES {rows}) AND NOT overtaken AND turn IS NOT NULL AND left_at IS NULL""",
+            _rows(names),
+            self._id(directory),
+        )
+        origin, events = self.origin(), []
+        for name, arrived_at, size, mtime, tag in rows:
+            path = f"{directory}/{to_text(name)}"
+            version = origin.version(to_bytes(path), arrived_at, size, mtime, tag)
+            at = max(arrived_at, names[to_text(name)] - 0.001)
+            events.append(Event(at, "overtaken", version, origin.url(path), size, mtime, text=OVERTAKEN))
+        History(self._database).add(events)
 
     def _id(self, directory: str) -> int | None:
         rows = self._database.query("SELECT id FROM directories WHERE path = ?", to_bytes(directory))

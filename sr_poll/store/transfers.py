@@ -14,7 +14,8 @@ from sr_poll.errors import StateError
 from sr_poll.model import DAY
 from sr_poll.store.database import Database
 from sr_poll.store.facts import Facts
-from sr_poll.store.history import BLOCK, KEPT, VERSION_BYTES, log_file, marks_of
+from sr_poll.store.history import BLOCK, KEPT, VERSION_BYTES, log_file, marks_of, times_of
+from sr_poll.store.name_query import words_of
 from sr_poll.store.receipts import Receipts
 from sr_poll.store.rejections import Rejections
 from sr_poll.system.files import locked, sync, sync_path
@@ -34,6 +35,7 @@ class _Spooled(NamedTuple):
     versions: bytes
     names: bytes
     lines: bytes
+    times: bytes
 
 
 class Transfers:
@@ -88,7 +90,12 @@ class Transfers:
             if size > AT_ONCE:
                 break
         rows = self._database.query("SELECT * FROM history_spool WHERE id <= ? ORDER BY id", last)
-        return list(takewhile(lambda each: each.at // DAY == rows[0][1] // DAY, map(_Spooled._make, rows)))
+        return list(
+            takewhile(
+                lambda each: each.at // DAY == rows[0][1] // DAY,
+                (_Spooled._make((*row, times_of(row[1], row[2]))) for row in rows),
+            )
+        )
 
     def _append(self, spooled: Sequence[_Spooled]) -> None:
         path = log_file(self._database.path, spooled[0].at)
@@ -107,23 +114,25 @@ class Transfers:
             start += len(member)
         with self._database.transaction():
             for row in rows:
-                self._database.execute("REPLACE INTO history_block VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *row)
+                self._database.execute("REPLACE INTO history_block VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
             self._database.execute("DELETE FROM history_spool WHERE id <= ?", spooled[-1].id)
             self._facts.set(APPENDING, None)
 
     def _indexed(self, block: _Spooled, start: int, length: int) -> tuple[object, ...]:
         """Files that trickle in join the block before them, or a search would have a row to read for each."""
-        id, members, versions, names = None, 1, block.versions, block.names
+        id, members, versions, times, names = None, 1, block.versions, block.times, block.names
         for earlier in self._database.query(
-            f"""SELECT id, start, length, members, versions, names FROM history_block
+            f"""SELECT id, start, length, members, versions, times, names FROM history_block
                 WHERE id = (SELECT max(id) FROM history_block) AND start + length = ? AND members < {MOST_MEMBERS}
                 AND CAST(at / {DAY} AS INTEGER) = ? AND length(versions) < {BLOCK * VERSION_BYTES}""",
             start,
             block.at // DAY,
         ):
             id, start, length, members = earlier[0], earlier[1], earlier[2] + length, earlier[3] + 1
-            versions, names = earlier[4] + versions, zlib.decompress(earlier[5]) + names
-        return id, block.at, start, length, members, versions, marks_of(names), zlib.compress(names, 1)
+            versions = earlier[4] + versions
+            times, names = zlib.decompress(earlier[5]) + times, zlib.decompress(earlier[6]) + names
+        packed = zlib.compress(times, 1), zlib.compress(names, 1)
+        return id, block.at, start, length, members, versions, marks_of(names), words_of(names), *packed
 
 
 def _in_blocks(spooled: Sequence[_Spooled]) -> list[_Spooled]:

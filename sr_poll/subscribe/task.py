@@ -117,7 +117,7 @@ class Task:
         mtime = file.mtime or (file.listed.mtime if file.listed else None)
         relayed = next((whole_url(each) for each in self.reposts if each.version == self.version), "")
         facts = size, mtime, self.result.path or "", text, job.step if job else "", job.id if job else None, relayed
-        return Event(now, word, self.version, whole_url(file), *facts)
+        return Event(now, word, self.version, whole_url(file), *facts, file.published)
 
     def receipt(
         self,

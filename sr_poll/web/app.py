@@ -1,7 +1,6 @@
 """The web application: the pages, their buttons, /metrics and /healthz."""
 
 import logging
-import posixpath
 import time
 from collections.abc import Callable, Mapping
 from socket import gethostname
@@ -21,7 +20,7 @@ from sr_poll.operations.status import Summary
 from sr_poll.store.totals import combined
 from sr_poll.web import access, buttons, charts, metrics
 from sr_poll.web.board import Board, needs_attention, tally
-from sr_poll.web.pages import JOB_ID, board, known_feed, known_job, pages
+from sr_poll.web.pages import JOB_ID, board, known_feed, known_job, pages, search_link, story_link
 
 log = logging.getLogger(__name__)
 
@@ -101,11 +100,19 @@ def _set_up_templates(app: Flask) -> None:
     environment.finalize = _as_text
     environment.trim_blocks = environment.lstrip_blocks = True
     environment.filters.update(moment=words.moment, span=words.span, ago=words.ago, clock=_clock)
-    environment.filters.update(number="{:,}".format, base_name=posixpath.basename, printable=printable)
+    environment.filters.update(number="{:,}".format)
     environment.filters.update(size=words.size, delay=figures.delay, about=figures.about, combined=combined)
     environment.filters.update(volume=figures.volume, caveats=figures.caveats)
     environment.tests.update(in_trouble=needs_attention)
-    environment.globals.update(link=_link, buttons=buttons, charts=charts, shown_params=shown_params, obstacle=obstacle)
+    environment.globals.update(
+        link=_link,
+        search_link=search_link,
+        story_link=story_link,
+        buttons=buttons,
+        charts=charts,
+        shown_params=shown_params,
+        obstacle=obstacle,
+    )
     environment.globals.update(legend=figures.LEGEND)
     app.context_processor(lambda: {"now": time.time(), "host": gethostname()})
 

@@ -4,13 +4,15 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+from urllib.parse import quote, unquote
 
-from flask import Blueprint, Response, abort, current_app, jsonify, make_response, render_template, request
+from flask import Blueprint, Response, abort, current_app, jsonify, make_response, render_template, request, url_for
 
 from sr_poll.config.redaction import redacted
 from sr_poll.errors import ConfigError, StateError
+from sr_poll.model import printable, to_bytes
 from sr_poll.operations import report as reports
-from sr_poll.operations.history import Search
+from sr_poll.operations.history import MOST_PAGES, Search
 from sr_poll.operations.jobs import between, job_as_json, job_counts, with_log
 from sr_poll.operations.status import Summary, reading
 from sr_poll.operations.words import moment
@@ -19,7 +21,7 @@ from sr_poll.store.journal import Arrival, Journal
 from sr_poll.store.totals import Period, Totals
 from sr_poll.web import charts
 from sr_poll.web.board import Board, tally
-from sr_poll.web.paging import asked_page
+from sr_poll.web.paging import asked_number, asked_page
 
 JOBS_A_PAGE = 100
 JOB_ORDER = ("failed", "running", "pending", "done")
@@ -88,16 +90,33 @@ def feed(program: str, label: str) -> Response:
 
 @pages.get("/search")
 def search() -> Response:
-    query = request.args.get("q", "")
-    if len(query) > LONGEST_QUERY:
+    """`q` is what someone typed, and `file` is exactly the URL of a story."""
+    query, file = request.args.get("q", ""), unquote(request.args.get("file", ""), errors="surrogateescape")
+    if len(query + file) > LONGEST_QUERY:
         abort(400, f"A name may have at most {LONGEST_QUERY} characters.")
-    found = Search(board().feeds(), query)
+    found, page = Search(board().feeds()), min(asked_number(), MOST_PAGES)
+    stories = found.story(file, page, request.args.get("version")) if file else found.find(query, page)
+    problems = sorted(found.problems)
 
     def as_json() -> dict[str, Any]:
-        files = [file.as_json() for file in found.files]
-        return {"files": files, "more": found.more, "problems": sorted(found.problems)}
+        files = [story.as_json() for story in stories]
+        return {"files": files, "page": found.page, "more": found.more, "problems": problems}
 
-    return _answer("search.html", as_json, query=query, found=found, problems=sorted(found.problems))
+    values = {"query": query or file, "asked": {name: request.args.get(name) for name in ("q", "file")}}
+    return _answer("search.html", as_json, **values, stories=stories, found=found, problems=problems)
+
+
+def search_link(path: str) -> str:
+    """Older state may have a key in a file's URL."""
+    return url_for("page.search", q=printable(path if redacted(path) == path else path.rpartition("/")[2]))
+
+
+def story_link(url: str, version: str | None = None) -> str:
+    """Its bytes are escaped once more, as they need not be UTF-8."""
+    if redacted(url) != url:
+        return search_link(url)
+    anchor = version and f"v{version}"
+    return url_for("page.search", file=quote(to_bytes(url), safe="/:@"), version=version, _anchor=anchor)
 
 
 @pages.get("/jobs")

@@ -17,10 +17,15 @@ class Paging(NamedTuple):
         return "?" + urlencode(request.args.to_dict() | {"page": number})
 
 
-def asked_page(total: int, size: int) -> Paging:
-    """A page past the end is the last one, since a list may shrink while it is looked at."""
-    text, last = request.args.get("page", "1"), max(1, -(-total // size))
+def asked_number() -> int:
+    text = request.args.get("page", "1")
     if not (text.isascii() and text.isdigit() and len(text) < 19 and int(text)):
         abort(400, "A page has a number, from 1.")
-    number = min(int(text), last)
+    return int(text)
+
+
+def asked_page(total: int, size: int) -> Paging:
+    """A page past the end is the last one, since a list may shrink while it is looked at."""
+    last = max(1, -(-total // size))
+    number = min(asked_number(), last)
     return Paging(number, last, (number - 1) * size, min(number * size, total), total)

@@ -15,6 +15,7 @@ from sr_poll.store.jobs import Job, Jobs
 from sr_poll.system.wakeup import wake
 from sr_poll.watch.stamps import look
 from sr_poll.work.plan import Planner
+from sr_poll.work.provenance import Provenance
 from sr_poll.work.rerun import obstacle
 from sr_poll.work.stage import Stage
 
@@ -27,7 +28,8 @@ class Intake:
     def __init__(self, config: Config) -> None:
         self._stage = Stage(config)
         self._database = Database(config.state_file)
-        self._planner = Planner(self._stage, self._database)
+        self._provenance = Provenance(config.settings.watch)
+        self._planner = Planner(self._stage, self._database, self._provenance.identify)
 
     def offer(self, paths: Iterable[AnyPath]) -> None:
         """Queue the matching steps for files that are whole, once for each version."""
@@ -42,7 +44,7 @@ class Intake:
                 except OSError as error:
                     raise StateError(f"cannot queue {path}: {error.strerror}") from error
                 if stamp:
-                    self._planner.admit(path, stamp, time.time())
+                    self._planner.admit(path, stamp, time.time(), was_offered=True)
         wake(self._stage.config.state_dir)
 
     def add(self, step: str, file: AnyPath | None, params: dict[str, Any]) -> int:
@@ -94,6 +96,7 @@ class Intake:
         return job
 
     def close(self) -> None:
+        self._provenance.close()
         self._database.close()
 
 

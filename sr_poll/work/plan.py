@@ -1,12 +1,14 @@
 """Which jobs a file needs. Only this changes the record of a file. Call everything here inside a transaction."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from sr_poll.config.model import Step
 from sr_poll.store.database import Database
+from sr_poll.store.history import Event, History
 from sr_poll.store.items import FORMER, MOVE, THEN, Item, Items
 from sr_poll.store.jobs import Job, Jobs
 from sr_poll.system.files import Stamp
@@ -36,8 +38,10 @@ def made_it_done(jobs: Jobs, job: Job, item: Item) -> bool:
 
 
 class Planner:
-    def __init__(self, stage: Stage, database: Database) -> None:
+    def __init__(self, stage: Stage, database: Database, identify: Callable[[Item, bool], tuple[str, str]]) -> None:
+        """`identify` is `Provenance.identify`."""
         self._stage, self._items, self._jobs = stage, Items(database), Jobs(database)
+        self._history, self._identify = History(database), identify
 
     def wants(self, found: FoundFile) -> bool:
         """A file that no step matches may be one on record, which a subscriber has kept under another name."""
@@ -45,7 +49,7 @@ class Planner:
             self._items.with_inode(found.inode) if found.inode else found.whole
         )
 
-    def admit(self, path: str, stamp: Stamp, now: float) -> None:
+    def admit(self, path: str, stamp: Stamp, now: float, was_offered: bool = False) -> None:
         """Queue whatever a whole file still needs."""
         known = self._items.get(path)
         if known and not known.left and unchanged(known, path, stamp):
@@ -65,6 +69,9 @@ class Planner:
             item.generation, item.arrived = generation(path), stamp.ctime
             if earlier := self._moved_from(path, stamp):
                 self._inherit(item, earlier)
+            if not item.version:
+                item.version, item.url = self._identify(item, was_offered)
+            self._tell(item, now, "received", path)
             self._plan(item, now)
 
     def may_be_displaced_soon(self, path: str, stamp: Stamp, now: float) -> bool:
@@ -113,6 +120,7 @@ class Planner:
     def moved(self, job: Job, item: Item, target: str, now: float) -> None:
         # A subscriber may have offered the next file at its path already.
         self._items.remove(item.path if self.item_of(job) else f"{item.path}{FORMER}{item.stamp.inode}")
+        self._tell(item, now, "moved", target)
         if failed := {step: id for step, id in item.jobs.items() if step != MOVE}:
             self._shelve(replace(item, jobs=failed), target, now)
 
@@ -139,7 +147,13 @@ class Planner:
     def add_by_hand(
         self, step: Step, path: str | None, params: Mapping[str, Any], then: Sequence[str], now: float
     ) -> int:
-        return self._add(step.name, path, {**params, THEN: list(then)}, step.resource, now)
+        item = self._items.get(path) if path else None
+        with suppress(OSError):  # the job says so
+            if path and (stamp := look(path)) and not (item and unchanged(item, path, stamp)):
+                item = Item(path, "", stamp, sample(path, stamp))
+                item.version, item.url = self._identify(item, False)
+                self._tell(item, now, "received", path, "added by hand")
+        return self._add(step.name, path, item, {**params, THEN: list(then)}, step.resource, now)
 
     def follow_up(self, job: Job, now: float) -> None:
         """Queue the step after one that was added by hand."""
@@ -164,7 +178,7 @@ class Planner:
 
     def _retire(self, item: Item, successor: Stamp, now: float) -> None:
         """Its path has a new version. If that is another file, this one may turn up where a subscriber kept it."""
-        self._withdraw_all(item)
+        self._abandon(item, now, "another version or file has taken its place")
         self._items.remove(item.path)
         if not (item.left or item.stamp.is_directory or successor.inode == item.stamp.inode):
             jobs = {step: id if self._status(id) else DROPPED for step, id in item.jobs.items()}
@@ -176,12 +190,23 @@ class Planner:
 
     def _leave(self, item: Item, now: float) -> None:
         """Its file has gone. What succeeded is kept, in case it turns up in another watched directory."""
-        self._withdraw_all(item)
+        self._abandon(item, now, "it has gone")
         item.left = True
         if item.done:
             self._items.put(item, now)
         else:
             self._items.remove(item.path)
+
+    def _abandon(self, item: Item, now: float, reason: str) -> None:
+        self._withdraw_all(item)
+        if not item.left and any(step.name not in item.done | item.jobs for step in self._stage.steps_for(*item.paths)):
+            self._tell(item, now, "abandoned", text=f"{reason}, with steps still to run")
+
+    def _tell(self, item: Item, now: float, event: str, path: str = "", text: str = "") -> None:
+        if item.version:
+            size, mtime = item.stamp.size, None if item.stamp.is_directory else item.stamp.mtime / 1e9
+            to = "" if path == item.url else path
+            self._history.add([Event(now, event, item.version, item.url, size, mtime, to, text)])
 
     def _withdraw_all(self, item: Item) -> None:
         """Drop its jobs that have not started."""
@@ -210,16 +235,27 @@ class Planner:
                 stopped.add(step.name)
             elif not job:
                 self._withdraw(item, MOVE)
-                item.jobs[step.name] = self._add(step.name, item.path, step.params, step.resource, now)
+                item.jobs[step.name] = self._add(step.name, item.path, item, step.params, step.resource, now)
         on_its_way = not stopped and item.jobs.keys() - {MOVE}
         goes_to = self._stage.move_to if on_its_way else self.destination(item)
         if goes_to and MOVE not in item.jobs and item.path != os.path.join(goes_to, item.name):
-            item.jobs[MOVE] = self._add(MOVE, item.path, {}, None, now)
+            item.jobs[MOVE] = self._add(MOVE, item.path, item, {}, None, now)
         return item.jobs != before
 
-    def _add(self, step: str, path: str | None, params: Mapping[str, Any], resource: str | None, now: float) -> int:
+    def _add(
+        self,
+        step: str,
+        path: str | None,
+        item: Item | None,
+        params: Mapping[str, Any],
+        resource: str | None,
+        now: float,
+    ) -> int:
         headline = f"{step.strip('()')} {os.path.basename(path or '')}".strip()
-        return self._jobs.add(step, file=path, params=params, headline=headline, resource=resource, now=now)
+        version, url = (item.version, item.url) if item and item.version else (None, None)
+        return self._jobs.add(
+            step, file=path, params=params, headline=headline, resource=resource, now=now, version=version, url=url
+        )
 
     def _withdraw(self, item: Item, step: str) -> None:
         if step in item.jobs and self._status(item.jobs[step]) == "pending":
@@ -267,6 +303,7 @@ class Planner:
         self._withdraw_all(earlier)
         self._items.remove(earlier.path)
         item.done, item.origin, item.first_path = earlier.done, earlier.origin, earlier.first_path
+        item.version, item.url = earlier.version, earlier.url
         self._drop_failed(earlier)
 
     def _drop_failed(self, item: Item) -> None:

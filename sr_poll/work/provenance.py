@@ -8,11 +8,12 @@ from contextlib import suppress
 from itertools import chain, count
 
 from sr_poll.config.programs import CONSUMERS, PROCESSORS
+from sr_poll.identity import hashed
 from sr_poll.store.database import Database
 from sr_poll.store.items import MOVE, ChainOrigin, Deliveries, Item, Items, real_path
 from sr_poll.store.jobs import Job, Jobs
 from sr_poll.store.other_states import OtherStates
-from sr_poll.store.receipts import Receipt, Receipts
+from sr_poll.store.receipts import Receipt, Receipts, await_receipt
 from sr_poll.system.files import Stamp
 from sr_poll.watch.stamps import SAMPLE, contents, look, sample
 from sr_poll.work.move import Fate, KeptAs, Older
@@ -33,7 +34,20 @@ class Provenance:
         self._watched = list(watched)
         self._states = OtherStates()
 
+    def identify(self, item: Item, was_offered: bool) -> tuple[str, str]:
+        """The version and the URL of a new item. One that `was_offered` may have been changed by a plugin."""
+        path, stamp = item.path, item.stamp
+        if not was_offered and (origin := self._delivered(path, version(stamp, item.sample))) and origin.version:
+            return origin.version, origin.url
+        await_receipt(path)
+        if (receipt := self.receipt(path)) and receipt.version and _is_about(receipt, item, was_offered):
+            return receipt.version, receipt.whole_url
+        return hashed(ascii((path, stamp)).encode()), path
+
     def origin(self, item: Item) -> ChainOrigin:
+        return self._origin(item)._replace(version=item.version, url=item.url)
+
+    def _origin(self, item: Item) -> ChainOrigin:
         if origin := item.origin or self._delivered(item.path, version(item.stamp, item.sample)):
             return origin
         arrived = (item.arrived or item.stamp.ctime) / 1e9
@@ -113,6 +127,16 @@ def _is_free(path: str) -> bool:
         os.lstat(path)
     except OSError as error:
         return isinstance(error, FileNotFoundError)
+    return False
+
+
+def _is_about(receipt: Receipt, item: Item, was_offered: bool) -> bool:
+    """And not about an earlier file at that path, or a later one."""
+    stamp = item.stamp
+    is_as_stored = receipt.at >= stamp.ctime / 1e9 or abs((receipt.mtime or 0) - stamp.mtime / 1e9) < 1
+    is_the_file = was_offered or (is_as_stored and receipt.size == stamp.size)
+    with suppress(OSError):
+        return is_the_file and os.lstat(item.path).st_ino == stamp.inode
     return False
 
 

@@ -50,7 +50,8 @@ class StageWorker:
         # A power cut may then undo the last outcomes, and those jobs run again. What others queue is always synced.
         database.execute("PRAGMA synchronous = NORMAL")
         database.execute("PRAGMA wal_autocheckpoint = 3500")  # each checkpoint waits for the disk
-        self._planner = Planner(self._stage, database)
+        self._provenance = provenance = resources.enter_context(closing(Provenance(self._settings.watch)))
+        self._planner = Planner(self._stage, database, provenance.identify)
         self._jobs = resources.enter_context(closing(Jobs(database)))
 
         self._selector = resources.enter_context(selectors.DefaultSelector())
@@ -66,7 +67,6 @@ class StageWorker:
         events = None if control.once or not self._settings.watch else self._open_events(resources)
         stage, planner, claims, settling = self._stage, self._planner, self._claims, self._settling
         self._watcher = Watcher(stage, events, settling, self._health, planner.wants)
-        self._provenance = provenance = resources.enter_context(closing(Provenance(self._settings.watch)))
         self._outcomes = outcomes = Outcomes(stage, database, planner, settling, provenance, self._health)
         self._preflight = Preflight(stage, planner, claims, settling, outcomes)
         self._running = RunningJobs(

@@ -130,7 +130,7 @@ def test_why_does_not_call_a_retry_done_that_the_rules_have_dropped(models):
     models.announce("a")
     assert names(done=False) == ["a"]
     models.config.run("once", "--reject", ".*")
-    assert "not downloaded: the rules did not take it" in models.config.run("why", "a").stdout
+    assert "rejected: reject .* (command line)" in models.config.run("why", "a").stdout
 
 
 def test_an_unreadable_message_is_set_aside(models):

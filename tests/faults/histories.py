@@ -1,7 +1,8 @@
 """Random histories of files, with random misbehaviour, through poll, broker, subscribe and work.
 
 The rule: each file's last content is at the destination, or `status` is not ok and `why` names the file. And nothing
-is ever stored that its source did not hold. Once the misbehaviour ends, all must arrive with no help.
+is ever stored that its source did not hold. Once the misbehaviour ends, all must arrive with no help. And each
+file's story holds its own events, and no other's.
 """
 
 import hashlib
@@ -14,8 +15,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from sr_poll.config.load import load
+from sr_poll.operations.history import Search
 from sr_poll.operations.inspect import why
-from sr_poll.operations.status import summaries
+from sr_poll.operations.jobs import with_log
+from sr_poll.operations.status import everything, summaries
 from sr_poll.service import daemon
 from sr_poll.system.pidfile import Pidfile
 from tests.faults.partners import STYLES, TOKEN, FtpBox, SftpBox, Vault, WebSite
@@ -27,6 +30,15 @@ PATIENCE = 150
 SAYS_ALL_IS_WELL = r"announced at \S+"
 FOLDERS = ("20270101", "20270102", "20270103")
 NAMES = ("level.csv", "a.grib2", "CYUL_0600", "b c.nc")
+
+
+def _answers(config, url):
+    return [answer for story in why(config, url).stories for version in story.versions for _, answer in version.stops]
+
+
+def _labels_read(version):
+    done = ((feed, line.job) for line, feed, _ in version.lines if line.text == "read: done")
+    return [with_log(feed, job)[1][-1].text.strip() for feed, job in done]
 
 
 class History:
@@ -71,6 +83,8 @@ class History:
             self._until(lambda: not self._undelivered(), "not delivered", self._undelivered)
         self._lose_a_queue()
         self._until(lambda: not self._troubles(), "not ok", self._troubles)
+        self._until(lambda: not self._untold(), "not told", self._untold)
+        self._check_each_story_is_its_own()
         assert not [seen for seen in self.vault.seen if TOKEN in str(seen[2])], "a token leaked"
         assert "Traceback" not in "".join(program.log() for program in self.programs), self._story()
 
@@ -81,8 +95,7 @@ class History:
         queue, admin = load("subscribe", fetcher.name).settings.queue_name, self.broker.connect()
         self.events.append(f"{partner.name}: {path} is lost with the queue of {fetcher.name}")
         fetcher.run("stop")
-        since = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-        partner.write(path, self.random.randbytes(2000), self._later())
+        partner.write(path, f"{partner.name} {path} 0\n".encode() + self.random.randbytes(2000), self._later())
         poller.wait(lambda: "announced at" in run("sr", "why", "lost.nc", expect=None).stdout, PATIENCE)
         for relay in self.relays:
             relay.wait(lambda relay=relay: "lost.nc" in relay.log() and not relay.status()["backlog"], PATIENCE)
@@ -90,7 +103,7 @@ class History:
         fetcher.run("start")
         fetcher.wait(lambda: "sr_poll replay" in fetcher.run("status", expect=None).stdout, PATIENCE)
         fetcher.run("status", expect=1)
-        poller.run("replay", "--since", since)
+        poller.run("replay", "--missing")
         fetcher.run("dismiss")
         self._until(lambda: not self._undelivered(), "not delivered by a replay", self._undelivered)
 
@@ -99,7 +112,7 @@ class History:
         for name in ("in", "done"):
             (self.folder / name).mkdir()
         (self.folder / "landings").touch()
-        steps = ["steps:", "  - name: read", "    run: cksum"]
+        steps = ["steps:", "  - name: read", "    run: head -n 1"]
         work = Program("work", "stage", f"watch: [{inbox}]", f"move_to: {self.folder}/done", *steps, suffix=".yaml")
         self.broker.connect().declare_exchange(self.broker.exchange)
         self.fetchers, environment = {}, {"FAULT_LANDINGS": str(self.folder / "landings")}
@@ -203,15 +216,47 @@ class History:
         url, fetcher = f"{partner.url}{partner.path}/pub/{path}", self.fetchers[partner]
         if summaries("subscribe", fetcher.name)[0].health != "ok" and any(
             answer.file == url and answer.state in ("pending", "failed") and "delete" not in answer.text
-            for answer in why(load("subscribe", fetcher.name), url)
+            for answer in _answers(load("subscribe", fetcher.name), url)
         ):
             return True
         (feed,) = (feed for feed in summaries("poll", "partners") if feed.feed == partner.name)
         (config,) = (config for config in load("poll", "partners").members if config.feed == partner.name)
         return feed.health != "ok" and any(
             answer.file.endswith(path) and answer.state != "absent" and not re.fullmatch(SAYS_ALL_IS_WELL, answer.text)
-            for answer in why(config, url)
+            for answer in _answers(config, url)
         )
+
+    def _stories(self):
+        search = Search(everything())
+        for partner in self.partners:
+            for path in partner.latest:
+                (story,) = search.story(f"{partner.url}{partner.path}/pub/{path}")
+                yield partner, path, story
+
+    def _untold(self):
+        """Those whose last content no version shows as downloaded and then read."""
+        return [
+            (partner, path, story.as_json())
+            for partner, path, story in self._stories()
+            if not any(
+                {"downloaded", "done"} <= {answer.state for _, answer in version.stops}
+                and partner.latest[path].partition(b"\n")[0].decode() in _labels_read(version)
+                for version in story.versions
+            )
+        ]
+
+    def _check_each_story_is_its_own(self):
+        """A file's first line names it, and that is what its step prints."""
+        jobs = []
+        for partner, path, story in self._stories():
+            told = f"{story.as_json()}\n{self._story()}"
+            for version in story.versions:
+                assert all(label.startswith(f"{partner.name} {path} ") for label in _labels_read(version)), told
+                for feed, answer in version.stops:
+                    assert feed.feed == partner.name or not feed.traits.polls, told
+                    assert answer.file == story.url or not feed.traits.consumes, told
+                jobs += {(feed.label, line.job) for line, feed, _ in version.lines if line.job}
+        assert jobs and len(jobs) == len(set(jobs)), "a job is in two stories"
 
     def _troubles(self):
         feeds = [feed for program in self.programs for feed in summaries(program.kind, program.name)]

@@ -80,6 +80,7 @@ def samples(client):
 
 
 def record(database, *names, directory="/out"):
+    Record(database).set_origin("sftp://host", False)
     Record(database).queue(directory, [Known(name, 4, True, None, 0, None, time.time()) for name in names])
 
 
@@ -135,8 +136,11 @@ def test_a_remote_name_stays_text_and_its_link_finds_it(client, state, name):
     Jobs(worker).add("step", file=f"/in/{name}", params={name: name}, headline=name, now=now)
     (link,) = page(client, "/feed/poll/radar").xpath("//a[@class='file']/@href")
     story = html.fromstring(client.get(link).text)
-    assert story.xpath("//h1/text()") == [printable(name)]
-    assert story.xpath("//td//a[@class='name']/text()") == ["radar", "decode"]
+    assert story.xpath("//h1/text()") == [printable(f"sftp://host/out/{name}")]
+    assert story.xpath("//td//a[@class='name']/text()") == ["radar"]
+    links = page(client, "/search", q=printable(name)).xpath("//a[@class='file']/@href")
+    headings = [html.fromstring(client.get(link).text).xpath("string(//h1)") for link in links]
+    assert headings == [printable(f"sftp://host/out/{name}"), printable(f"/in/{name}")]
     for shown in (story, page(client, "/feed/poll/radar"), page(client, "/jobs/work/decode/1")):
         assert printable(name) in shown.text_content()
         assert not shown.xpath("//main//img")
@@ -150,7 +154,7 @@ def test_a_config_with_an_odd_name_has_a_page(client, state):
     assert samples(client)["sr_poll_running", "caf\\xe9 #1?", None] == 1
 
 
-def test_search_follows_a_file_that_was_stored_under_another_name(client, state):
+def test_search_follows_a_file_of_format_1_that_was_stored_under_another_name(client, state):
     record(state("poll", "radar"), "scan.gif", "scan.gif.md5", "other.gif")
     url, now = "sftp://host/out/scan.gif", time.time()
     receipt = Receipt("/in/renamed.gif", "scan.gif", url, "/out/scan.gif", "Downloaded", now + 1)
@@ -171,9 +175,10 @@ def test_search_follows_a_file_that_was_stored_under_another_name(client, state)
 
 
 def test_search_says_when_more_names_match(client, state):
-    record(state("poll", "radar"), *(f"scan{number:02}" for number in range(15)))
-    answer = client.get("/api/search?q=scan").json
-    assert (len(answer["files"]), answer["more"]) == (10, True)
+    record(state("poll", "radar"), *(f"scan{number:02}" for number in range(25)))
+    answers = [client.get(f"/api/search?q=scan&page={number}").json for number in (1, 2, 3)]
+    assert [(len(answer["files"]), answer["more"]) for answer in answers] == [(20, True), (5, False), (0, False)]
+    assert client.get("/search?q=scan&page=0").status_code == 400
 
 
 def test_an_old_failed_job_is_not_buried_by_newer_ones(client, state):

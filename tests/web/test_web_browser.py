@@ -117,8 +117,8 @@ def test_an_operator_follows_a_file_and_presses_every_button(tmp_path, running, 
 
     page.get_by_role("searchbox").fill("<img")
     page.keyboard.press("Enter")
-    expect(page.get_by_role("heading")).to_have_text(MARKUP)
-    expect(page.locator(".timeline li")).to_contain_text(["arrived", "downloaded to", "failed", "completed"])
+    expect(page.get_by_role("heading", level=1)).to_contain_text(MARKUP)
+    expect(page.locator(".timeline li")).to_contain_text(["arrived", "downloaded to", "failed", "done"])
     page.set_viewport_size({"width": 360, "height": 700})
     for path in ("/search?q=<img", "/", "/jobs", "/jobs/work/decode/1", "/feed/poll/partner"):
         page.goto(path)
@@ -236,3 +236,52 @@ def test_a_bad_command_line_is_refused_with_the_cause(tmp_path):
     assert "chmod 600" in refusal("--token-file", token_file)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "cannot listen" in refusal("--listen", f"127.0.0.1:{taken.getsockname()[1]}", status=1)
+
+
+def test_an_operator_chooses_among_files_of_one_name_and_reads_a_story(tmp_path, serve, visit):
+    source = tmp_path / "source"
+    poll = local_poller(source)
+    poll.write(poll.path.read_text().replace("accept .*", "reject .*\\.tmp\naccept .*"))
+    steps = """steps: [{name: check, files: ['.*'], retries: 0, run: [sh, -c, '! grep -q bad "$0"']}]"""
+    work = Program("work", "decode", steps, suffix=".yaml")
+    lines = ["broker local:", "exchange xs_test", f"base_dir {source}", f"directory {tmp_path}/in", "work decode"]
+    fetch = Program("subscribe", "fetch", *lines, "reject .*\\.bak", "accept .*")
+    fetch.run("setup")
+    later = {f"{day:02}/prévu 1.nc": b"good" for day in range(2, 24)} | {"02/prévu 1.nc": b"corrected"}
+    for age, files in (
+        (9000, {"01/prévu 1.nc": b"bad", "02/prévu 1.nc": b"good", "a.tmp": b"", "a.bak": b""}),
+        (8000, later),
+    ):
+        for name, data in files.items():
+            put(source, name, data, age)
+        for service in (poll, fetch, work):
+            service.run("once", expect=None)
+    port = free_port()
+    page = visit(port, login_address(serve(port)))
+
+    def search(text):
+        page.get_by_role("searchbox").fill(text)
+        page.keyboard.press("Enter")
+
+    search("PRE\u0301VU%201")
+    expect(page.locator(".matches tr")).to_have_count(20)
+    page.get_by_role("link", name="Older").click()
+    expect(page.locator(".matches .badge")).to_have_text(["done", "done", "failed"])
+    page.get_by_role("link", name="/01/prévu 1.nc").click()
+    expect(page.get_by_role("heading", level=2)).to_contain_text(["Version 1 of 1 failed 3 bytes"])
+    expect(page.locator(".timeline li").last).to_contain_text("check: failed: exit 1")
+    page.get_by_role("link", name="job 1").first.click()
+    expect(page.get_by_role("heading", level=1)).to_contain_text("decode #1")
+    page.get_by_role("link", name="/01/prévu 1.nc").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text(f"file:{source}/01/prévu 1.nc")
+
+    search("02/pr*.nc")
+    expect(page.get_by_role("heading", level=2)).to_contain_text(["2 of 2 done 9 bytes", "1 of 2 done 4 bytes"])
+    expect(page.locator(".trail").first.locator("li small:last-child")).to_contain_text(
+        ["sr_poll", "sr_subscribe", "sr_work"]
+    )
+    for name, service, line in (("a.tmp", poll, 7), ("a.bak", fetch, 6)):
+        search(name)
+        expect(page.locator(".trail table")).to_contain_text(f"reject .*\\{name[1:]} ({service.path}:{line})")
+    search("/nowhere/prévu 1.nc")
+    expect(page.get_by_role("heading")).to_contain_text("No record of")

@@ -6,7 +6,8 @@ import pytest
 
 from sr_poll.errors import ConfigError
 from sr_poll.store.database import Database
-from sr_poll.store.items import Items, stories
+from sr_poll.store.items import Items
+from sr_poll.store.jobs import Jobs
 from sr_poll.store.journal import Journal
 from sr_poll.work import add
 from sr_poll.work.intake import Intake
@@ -169,13 +170,13 @@ def test_completion_outlives_the_job_while_the_file_is_there(stages):
     for _ in range(3):
         stages.once(config)
     database = stages.enter_context(Database(config.state_file, read_only=True))
-    ((path, done, jobs, _),) = stories(database, "a")
-    assert (path, list(done), jobs, len(stages.runs())) == (str(file), ["step"], [], 1)
+    done = Items(database).get(str(file)).done
+    assert (list(done), Jobs(database).find(), len(stages.runs())) == (["step"], [], 1)
     file.unlink()
     stages.once(config)
     assert Items(database).get(str(file))
     stages.once(config)
-    assert stories(database, str(file)) == []
+    assert Items(database).get(str(file)) is None
 
 
 def test_a_version_that_arrives_during_a_step_is_processed_before_the_move(stages):

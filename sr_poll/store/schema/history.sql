@@ -15,8 +15,10 @@ CREATE TABLE history_block (
     length   INTEGER NOT NULL,
     members  INTEGER NOT NULL,  -- of gzip
     versions BLOB NOT NULL,
-    marks    BLOB NOT NULL,     -- a CRC of each base name
-    names    BLOB NOT NULL      -- compressed
+    marks    BLOB NOT NULL,     -- a CRC of each URL
+    words    BLOB NOT NULL,     -- each directory and each base name, once: what a search reads first
+    times    BLOB NOT NULL,     -- compressed, as are the names
+    names    BLOB NOT NULL
 );
 
 -- A hash of each announcement that a consumer has carried out, so that a repeat of it is skipped.

@@ -6,9 +6,11 @@ CREATE TABLE item (
     record TEXT NOT NULL,  -- JSON
     checked REAL NOT NULL,  -- when it was last looked for
     missed INTEGER NOT NULL DEFAULT 0,  -- whether it was absent then
-    inode INTEGER  -- by which a displaced file is found again
+    inode INTEGER,  -- by which a displaced file is found again
+    version TEXT
 ) WITHOUT ROWID;
 CREATE INDEX item_name ON item (base_name, mark);
+CREATE INDEX item_without_history ON item (base_name) WHERE version IS NULL;
 CREATE INDEX item_checked ON item (checked);
 CREATE INDEX item_inode ON item (inode);
 

@@ -22,6 +22,7 @@ CREATE TABLE job (
 CREATE INDEX job_status ON job (status);
 CREATE INDEX job_name ON job (name) WHERE name IS NOT NULL;
 CREATE INDEX job_version ON job (version) WHERE finished IS NULL OR status = 'failed';
+CREATE INDEX job_without_history ON job (name) WHERE version IS NULL;
 CREATE INDEX job_ready ON job (not_before) WHERE status = 'pending' AND NOT blocked;
 CREATE INDEX job_label ON job (label) WHERE label IS NOT NULL AND status = 'pending';
 CREATE INDEX job_open_file ON job (file) WHERE ordered AND finished IS NULL;

@@ -16,6 +16,7 @@ CREATE TABLE receipts (
     version   TEXT
 ) WITHOUT ROWID;
 CREATE INDEX receipts_name ON receipts (name);
+CREATE INDEX receipts_without_history ON receipts (name) WHERE version IS NULL;
 CREATE INDEX receipts_review ON receipts (review_at);
 
 -- The last version of each thing, for dropping duplicates.

@@ -13,6 +13,8 @@ CREATE TABLE history_block (
     members  INTEGER NOT NULL,
     versions BLOB NOT NULL,
     marks    BLOB NOT NULL,
+    words    BLOB NOT NULL,
+    times    BLOB NOT NULL,
     names    BLOB NOT NULL
 );
 CREATE TABLE delivered (key INTEGER PRIMARY KEY, at INTEGER NOT NULL);

@@ -2,3 +2,4 @@ ALTER TABLE receipts ADD mtime REAL;
 ALTER TABLE receipts ADD identity BLOB;
 ALTER TABLE receipts ADD displaced BLOB;
 ALTER TABLE receipts ADD version TEXT;
+CREATE INDEX receipts_without_history ON receipts (name) WHERE version IS NULL;
