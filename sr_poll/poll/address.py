@@ -6,10 +6,12 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from sr_poll.config.credentials import DEFAULT_PORTS, Credentials
+from sr_poll.config.dialects import DIALECTS
 from sr_poll.config.settings import Settings
 from sr_poll.config.urls import WEB, split_url
 from sr_poll.model import NOTHING, Announcement, Listed, to_text
 from sr_poll.store.database import Database
+from sr_poll.store.facts import Facts
 from sr_poll.store.outbox import Pending
 from sr_poll.store.record import Record
 from sr_poll.system.files import is_inside
@@ -68,10 +70,22 @@ class FeedAddress:
         )
         self._is_shared = bool(settings.failover or settings.vip)
         self._served_elsewhere = _server(self._base_url) != _server(self.origin)
+        self._hides_home = DIALECTS[settings.dialect].takes_paths_literally and not self._hidden
+        self._home, self._has_own_base = "", bool(settings.post_base_url)
+        self._facts: Facts | None = None
 
     def note_in(self, database: Database) -> None:
         """A record holds paths, and those who read it without its config need URLs."""
         Record(database).set_origin(self.origin, self._is_shared)
+        if self._hides_home:
+            self._facts = Facts(database)
+            self._home = self._facts.get("home", "")
+
+    def note_home(self, home: str) -> None:
+        """Relative directories are announced from there. It is stored, as the outbox may be read before any pass."""
+        if self._facts and clean(home) != self._home:
+            self._facts.set("home", clean(home))
+            self._home = clean(home)
 
     def needs_home(self, directory: str) -> bool:
         return not directory.startswith("/") and not self.root and self.scheme in ("ftp", "ftps", "sftp")
@@ -112,6 +126,9 @@ class FeedAddress:
                 path = path[len(self._hidden) :]
             else:
                 base_url = self.origin + "/"
+        elif self._home and is_inside(path, self._home):
+            path = path[len(self._home) :]
+            base_url = base_url if self._has_own_base else f"{self.origin}{self._home}/"
         fetch_path = None
         if not path.isascii() and (raw := to_text(path.encode(self._encoding, "surrogateescape"))) != path:
             fetch_path = raw

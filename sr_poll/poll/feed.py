@@ -55,6 +55,7 @@ class Feed:
             self._source = Posts(config, database, hooks, Clock(), self._queue_posts)
         else:
             scan = Scan(config, database, pool.site(settings.destination, settings), credentials, hooks, Clock())
+            address = scan.reader.address  # which learns the login directory
             self._source = Lister(config, database, scan, Clock(), context.wake_announcer)
         self._expectations = Expectations(context)
         self._failover = None

@@ -89,6 +89,7 @@ class Walk:
     def find_reach(self) -> Reach:
         if not self._home and any(self._reader.address.needs_home(target.expanded) for target in self.targets):
             self._home = self._reader.site.home().result()
+        self._reader.address.note_home(self._home)
         return Reach(self._reader, self._settings, self.targets, self._home, self._clock.now())
 
     def looks(self) -> Iterator[Look | None]:

@@ -42,14 +42,14 @@ class Request:
 
     @property
     def raw_path(self) -> bytes:
-        """The path as the server spells it."""
+        """The path as the server spells it. On SFTP, one with `./` in front starts in the login directory."""
         try:
             raw = self.path.encode(self.settings.encoding, "surrogateescape")
         except UnicodeEncodeError:
             raise RemoteError(f"{self.path}: this name cannot be written in {self.settings.encoding}") from None
         if b"\0" in raw:
             raise RemoteError(f"{self.path}: a name cannot hold a NUL")
-        return raw if raw.startswith(b"/") else b"/" + raw
+        return raw if raw.startswith((b"/", b"./")) else b"/" + raw
 
     def decode(self, name: bytes) -> str:
         return name.decode(self.settings.encoding, "surrogateescape")
