@@ -151,6 +151,7 @@ def test_the_commands_know_wildcards(source):
     assert "next pass will announce" in feed.run("why", f"{source.path}/a/00/radar/f", expect=None).stdout
     assert "*/{00,06}/radar/" in feed.run("why", f"{source.path}/a/03/radar/g", expect=None).stdout
     assert "recorded 1 of 1" in feed.run("baseline").stdout
+    assert "more than 1,000 names" in poller(source, None, "directory /" + "{0,1}" * 30).run("check", expect=2).stderr
 
 
 def test_any_name_fits_itself_and_a_star_in_place_of_any_part():

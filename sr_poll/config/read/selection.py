@@ -15,6 +15,7 @@ from sr_poll.config.read.draft import DEFAULT, Draft, Rank, Written
 from sr_poll.config.search import YAML_SUFFIXES
 from sr_poll.config.settings import CAPTURED_BY_RULES, CAPTURED_BY_SUBTOPICS, SUBTOPICS
 from sr_poll.config.urls import WEB, split_url
+from sr_poll.config.wildcards import spellings
 
 Options = dict[str, Written]
 EVERYTHING = ".*"
@@ -226,6 +227,7 @@ def _with_roots(draft: Draft, written: Written, path: str) -> str:
 def _remote_path(draft: Draft, written: Written, path: str) -> str:
     with blaming(written.origin, written.name):
         path = re.sub("//+", "/", patterns.check(_with_roots(draft, written, path)))
+        spellings(patterns.expand(path, 0))  # for its refusal of too many
         destination = split_url(draft.value("destination"))
         stands_alone = written.name == "destination" or path.startswith("~") or not destination.path.strip("/")
         if destination.scheme == "file" and stands_alone:
