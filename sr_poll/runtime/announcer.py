@@ -154,6 +154,7 @@ class Announcer:
         settings = self._settings = config.settings
         self._label, self._database, self._hooks, self._health = config.label, database, hooks, health
         self._describe, self._gate = describe, gate
+        self._counts_files = not config.traits.consumes  # a relay has counted them as they came
         self._quota, self._on_spent = quota or Quota(Settings()), on_spent
         self._outbox = Outbox(database)
         host = urlsplit(without_password(settings.post_broker[0])).hostname if settings.post_broker else None
@@ -356,7 +357,8 @@ class Announcer:
                 self._gate.share(first, last)
             self._outbox.confirm(first, last, now)
             History(self._database).add([announced(sent.file, sent.announcement, now) for sent in routed])
-            self._health.arrived([arrival.announced(sent.file, now) for sent in routed])
+            if self._counts_files:
+                self._health.arrived([arrival.announced(sent.file, now) for sent in routed])
         self._in_flight = [batch for batch in self._in_flight if batch.sent[0].file.turn > last]
         self._holds.note_routed(sent.file.turn for sent in routed)
         if self._give_up_at is not None:

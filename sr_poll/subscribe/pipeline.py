@@ -267,6 +267,8 @@ class Pipeline:
         for task in done:
             task.reposts = [each if each.version else each._replace(version=task.version) for each in task.reposts]
         obeyed = (task for task in done if task.state in (State.DELIVERED, State.APPLIED) or task.reposts)
+        relayed = [task for task in done if task.state is State.PASSED_ON and task.reposts]
+        arrivals = [_arrival(task, self._repeats.is_replayed(task), now) for task in (*delivered, *relayed)]
         versions = [version for task in obeyed if (version := self._selector.version(task, now))]
         with database.transaction():
             self._context.history.add([task.event(self._deliverers[self._step_of(task)].event, now) for task in told])
@@ -277,7 +279,7 @@ class Pipeline:
             self._receipts.remember_versions(versions)
             for directory, reposts in groupby((repost for task in done for repost in task.reposts), directory_of):
                 Record(database).append(directory, [as_known(repost, now) for repost in reposts], now)
-            self._context.health.arrived([_arrival(task, now) for task in delivered])
+            self._context.health.arrived(arrivals)
 
     def _tell(self, messages: Sequence[Task], delivered: Sequence[Task]) -> None:
         label, verb = self._context.config.label, f"{self._step}ed"
@@ -310,9 +312,10 @@ class Pipeline:
         return task.job.step if task.job else self._step
 
 
-def _arrival(task: Task, now: float) -> Arrival:
-    published = task.announcement.published
-    return Arrival(task.result.path or "", task.result.size, now - published if published else None)
+def _arrival(task: Task, is_replayed: bool, now: float) -> Arrival:
+    file = task.announcement
+    size, delay = task.result.size if task.result.path else file.size, now - file.published if file.published else None
+    return Arrival(_shown(task), size, delay, kind="repeat" if is_replayed else "new")
 
 
 def _shown(task: Task) -> str:

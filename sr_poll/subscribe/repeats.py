@@ -22,6 +22,10 @@ class Repeats:
             return False
         return self._receipts.was_delivered(_key(task, None if file.replay == MISSING else file.replay))
 
+    def is_replayed(self, task: Task) -> bool:
+        """Whether a `replay` has it carried out once more. Ask before `add`."""
+        return bool(task.announcement.replay) and self._receipts.was_delivered(_key(task, None))
+
     def add(self, tasks: Iterable[Task], now: float) -> None:
         """A plain `replay` is obeyed once."""
         keys = {_key(task, replay) for task in tasks for replay in {None, task.announcement.replay} - {MISSING}}
