@@ -4,6 +4,7 @@ Each is queued in the transaction that causes it, and removed once it is taken, 
 senders read through the caller's own connection, which makes them wait for the end of that transaction.
 """
 
+import functools
 import json
 import logging
 import threading
@@ -23,18 +24,19 @@ from sr_poll.model import HOUR
 from sr_poll.store.database import Database
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
-from sr_poll.store.notifications import Notification, Notifications
+from sr_poll.store.notifications import Notification, Notifications, channels
 from sr_poll.system.files import locked
 
 log = logging.getLogger(__name__)
 
 Alert = dict[str, Any]
-SendMail = Callable[[Sequence[str], str, str], None]
+SendMail = Callable[[str, str, str], None]
 Tell = Callable[[str, str | None], None]  # a topic, and its problem or None
 
 RETRY = backoff.Backoff(1, 300)
 ALERT_LIFE = HOUR  # an older one gets one more try, unless it is the latest
 UNDELIVERED_ALERT = "undelivered alert "  # and its channel: the topic of a trouble
+BY_MAIL = "alert_email "  # and an address: each has a channel, so that none is held up or repeated for another
 UNDELIVERED_MAIL = "undelivered mail"
 GATHER = 5.0  # seconds that mail waits for the rest of a burst
 QUIET = 60.0  # and that it waits after a digest
@@ -54,10 +56,10 @@ class Notifier:
         tell: Tell,
     ) -> None:
         settings = self._settings = config.settings
-        self._credentials, self._tell = credentials, tell
+        self._database, self._credentials, self._tell = database, credentials, tell
         wanted = {
             "on_alert": on_alert,
-            "alert_email": self._mail_alert if settings.alert_email else None,
+            **{BY_MAIL + to: functools.partial(self._mail_alert, to) for to in settings.alert_email},
             "alert_url": self._post_alert if settings.alert_url else None,
         }
         self._alerts = [_Alerts(config, database, name, tell, deliver) for name, deliver in wanted.items() if deliver]
@@ -73,6 +75,11 @@ class Notifier:
         """Send what an earlier run, or another process, left."""
         for topic in self._unused:
             self._tell(topic, None)
+        for name in channels(self._database):
+            if name.startswith(BY_MAIL) and name.removeprefix(BY_MAIL) not in self._settings.alert_email:
+                with suppress(StateError):  # the address is no longer written
+                    self._tell(UNDELIVERED_ALERT + name, None)
+                    Notifications(self._database, name).clear()
         for channel in [*self._alerts, self._mail] if self._settings.smtp else self._alerts:
             if channel.queue.waiting():
                 channel.wake()
@@ -106,13 +113,13 @@ class Notifier:
             channel.join(None)
         self._mail.join(MAIL_PATIENCE)
 
-    def _send_mail(self, to: Sequence[str], subject: str, body: str) -> None:
+    def _send_mail(self, to: str, subject: str, body: str) -> None:
         from sr_poll.runtime.mail import send
 
         send(self._settings, self._credentials, to, subject, body)
 
-    def _mail_alert(self, alert: Alert) -> None:
-        self._send_mail(self._settings.alert_email, alert["text"].partition("\n")[0], alert["text"])
+    def _mail_alert(self, to: str, alert: Alert) -> None:
+        self._send_mail(to, alert["text"].partition("\n")[0], alert["text"])
 
     def _post_alert(self, alert: Alert) -> None:
         from sr_poll.remote.http.webhook import post
@@ -131,7 +138,8 @@ class _Channel(ABC):
         self._tell = tell
         self.queue, self.closing = Notifications(database, name), threading.Event()
         self._label, self._name, self._gather, self._quiet = config.label, name, gather, quiet
-        self._lock_file = Path(f"{database.path}-{name}")  # of several instances, one sends at a time
+        # Of several instances, one sends at a time.
+        self._lock_file = Path(f"{database.path}-{name.replace('/', '_')[:80]}")
         self._lock, self._has_news = threading.Lock(), False
         self._thread: threading.Thread | None = None
 
@@ -246,7 +254,7 @@ class _Digests(_Channel):
             for recipient, count, newest in self.queue.waiting():
                 first = self.queue.oldest(recipient, min(count, MOST_IN_DIGEST))
                 try:
-                    self._send([recipient], *_digest(self._sender, first, count))
+                    self._send(recipient, *_digest(self._sender, first, count))
                 except Unreachable:
                     raise
                 except RemoteError as error:

@@ -13,6 +13,11 @@ class Notification(NamedTuple):
     added: float
 
 
+def channels(database: Database) -> list[str]:
+    """Those in which something waits."""
+    return [name for (name,) in database.query("SELECT DISTINCT channel FROM letter")]
+
+
 class Notifications:
     """Those of one channel."""
 
@@ -40,3 +45,6 @@ class Notifications:
     def remove(self, recipient: str, newest: int) -> None:
         sql = "DELETE FROM letter WHERE channel = ? AND recipient = ? AND id <= ?"
         self._database.execute(sql, self._channel, recipient, newest)
+
+    def clear(self) -> None:
+        self._database.execute("DELETE FROM letter WHERE channel = ?", self._channel)

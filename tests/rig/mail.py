@@ -11,12 +11,15 @@ from tests.rig.processes import free_port
 class MailServer:
     def __init__(self, port=None, **options):
         self.port, self.mails, self.recipients = port or free_port(), [], []
+        self.greylisted = set()
         self.url = f"smtp://127.0.0.1:{self.port}"
         self._controller = Controller(self, hostname="127.0.0.1", port=self.port, ready_timeout=30, **options)
 
     async def handle_RCPT(self, server, session, envelope, address, options):
         if address.startswith("nobody@"):
             return "550 no such user"
+        if address in self.greylisted:
+            return "451 greylisted, try again later"
         envelope.rcpt_tos.append(address)
         return "250 OK"
 

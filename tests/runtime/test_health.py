@@ -10,7 +10,7 @@ from sr_poll.runtime import notifier
 from sr_poll.runtime.health import STATE, Health
 from sr_poll.store.database import Database
 from sr_poll.store.journal import Journal, unwritable_mark
-from sr_poll.store.notifications import Notifications
+from sr_poll.store.notifications import Notifications, channels
 from tests.rig.mail import MailServer
 from tests.rig.processes import free_port, wait_until
 
@@ -78,6 +78,32 @@ def test_an_alert_outlasts_a_restart_and_a_dead_channel_delays_no_other(config):
             with running(feed, alerts.append):
                 pass
     assert [mail["Subject"].split()[-1] for mail in server.mails] == states(alerts) == ["failing", "recovered"]
+
+
+def test_a_greylisted_recipient_gets_the_alerts_later_and_the_other_only_once(config):
+    with MailServer() as server:
+        feed = config(f"smtp {server.url}", f"alert_email {(late := 'late@example.org')} {OPS}")
+        server.greylisted.add(late)
+        with running(feed) as (health, _):
+            health.failing("pass", "refused")
+            health.fine("pass")
+            wait_until(lambda: server.recipients == [OPS, OPS])
+        with running(feed) as (_, database):
+            wait_until(lambda: any(late in each.text and "451" in each.text for each in Journal(database).troubles()))
+            server.greylisted.clear()
+            wait_until(lambda: not Journal(database).troubles())
+    assert server.recipients == [OPS, OPS, late, late]
+    assert [mail["Subject"].split()[-1] for mail in server.mails] == ["failing", "recovered"] * 2
+
+
+def test_an_address_that_is_no_longer_written_is_no_trouble(config):
+    with MailServer() as server:
+        with running(config(f"smtp {server.url}", "alert_email nobody@example.org")) as (health, database):
+            health.failing("pass", "refused")
+            health.fine("pass")
+            wait_until(Journal(database).troubles)
+        with running(config(f"smtp {server.url}", f"alert_email {OPS}")) as (_, database):
+            assert not Journal(database).troubles() and not channels(database)
 
 
 @pytest.mark.parametrize(("life", "kept"), [(3600, ["failing", "recovered"]), (0, ["recovered"])])

@@ -15,7 +15,7 @@ from sr_poll.runtime.mail import send
 from tests.rig.mail import MailServer
 
 pytestmark = pytest.mark.filterwarnings("ignore:Session.login_data", "ignore:Requiring AUTH")
-OPS = ["ops@example.org"]
+OPS = "ops@example.org"
 
 
 def credentials(tmp_path, line=""):
@@ -48,6 +48,16 @@ def test_a_password_goes_only_to_a_verified_server(tmp_path, scheme):
     assert [mail.get_content().strip() for mail in server.mails] == ["café"]
 
 
+@pytest.mark.parametrize("has_certificate", [True, False], ids=["it insists", "its TLS is broken"])
+def test_a_relay_with_starttls_and_no_login(tmp_path, has_certificate):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    if has_certificate:
+        trustme.CA().issue_cert("relay.invalid").configure_cert(context)
+    with MailServer(tls_context=context, require_starttls=has_certificate) as server:
+        send(Settings(smtp=server.url), credentials(tmp_path), OPS, "hello", "")
+    assert server.recipients == [OPS]
+
+
 def test_a_password_is_never_sent_in_the_clear(tmp_path):
     with MailServer(authenticator=check_password, auth_require_tls=False) as server:
         known = credentials(tmp_path, f"smtp://alerts:s3cret@127.0.0.1:{server.port}")
@@ -61,7 +71,7 @@ def test_a_password_is_never_sent_in_the_clear(tmp_path):
 def test_a_file_name_cannot_add_a_header(tmp_path, subject):
     with MailServer() as server:
         send(Settings(smtp=server.url), credentials(tmp_path), OPS, subject, f"{subject}\n.\n{'x' * 5000}")
-    assert (server.recipients, server.mails[0]["Bcc"]) == (OPS, None)
+    assert (server.recipients, server.mails[0]["Bcc"]) == ([OPS], None)
     assert "x" * 5000 in server.mails[0].get_content()
 
 
