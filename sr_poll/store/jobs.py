@@ -17,7 +17,6 @@ from sr_poll.system.files import try_lock
 
 EXCLUSIVE = "EXCLUSIVE"
 STATUSES = ("pending", "running", "done", "failed")
-NOT_TAKEN = "not taken"  # ends the log of a retry that the rules no longer accept
 DROPPED = "dropped by the operator"  # the last line in the log of a download that was given up
 SENT_AGAIN = "jobs that were set aside are being tried again, and have not succeeded yet; see `jobs`"
 LONGEST_TEXT = 8000

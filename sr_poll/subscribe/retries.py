@@ -12,7 +12,7 @@ from sr_poll.errors import BadMessage, Error, Postponed
 from sr_poll.identity import identity_of, whole_url
 from sr_poll.model import DAY, Announcement, Message
 from sr_poll.runtime.health import Health
-from sr_poll.store.jobs import ALARMING_ATTEMPTS, NOT_TAKEN, SENT_AGAIN, Job, Jobs
+from sr_poll.store.jobs import ALARMING_ATTEMPTS, SENT_AGAIN, Job, Jobs
 from sr_poll.subscribe.task import UNREAD, Outage, Task
 from sr_poll.wire import decode, dump_announcement, dump_message, load_announcement, load_message, without_logins
 
@@ -79,7 +79,7 @@ class Retries:
 
     def succeeded(self, task: Task, now: float) -> None:
         if task.job:
-            self._jobs.complete(task.job.id, now, task.result.path or task.outcome or NOT_TAKEN)
+            self._jobs.complete(task.job.id, now, task.result.path or task.outcome)
         for group in self._groups.intersection(task.result.working) if self._groups else ():
             self._groups.discard(group)
             self._jobs.hasten(now, group)

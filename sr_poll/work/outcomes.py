@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from sr_poll.backoff import Backoff
 from sr_poll.config.model import Step
@@ -64,7 +65,8 @@ class _FailedJobs:
         if not (receipt and receipt.at > since) or os.path.lexists(path):
             return False
         reason = f"a later download took the name during job {job.id}, and was removed unprocessed; fetch it again"
-        self._jobs.add(job.step, file=path, headline=job.headline, now=now, status="failed", error=reason)
+        lost: Any = {"version": receipt.version, "url": receipt.whole_url}
+        self._jobs.add(job.step, file=path, headline=job.headline, now=now, status="failed", error=reason, **lost)
         return True
 
     def review(self, now: float) -> None:
@@ -95,7 +97,7 @@ class _FailedJobs:
 
     def _drop(self, job: Job) -> None:
         log.info("job %d, %s, is dropped: a newer version has succeeded", job.id, job.headline)
-        self._jobs.drop(job.id)
+        self._jobs.drop(job.id, "a newer version has succeeded")
 
 
 class Outcomes:
@@ -143,7 +145,7 @@ class Outcomes:
                     self._restarts.pop((path, step.name), None)
             if ending.failure and not item and THEN not in job.params:
                 log.info("%s: %s, on a version that has since been replaced", job.headline, ending.failure)
-                self._jobs.drop(job.id)
+                self._jobs.drop(job.id, f"{ending.failure}, and it has since been replaced")
             elif ending.failure:
                 self._failed(job, step, item, ending, now)
             else:

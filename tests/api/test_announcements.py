@@ -126,6 +126,23 @@ def test_narrower_rules_leave_the_files_that_wait(models):
     assert names() == ["a", "c"]
 
 
+def test_a_version_that_is_done_has_a_story_and_does_not_come_again(models):
+    models.announce("a", version="0123456789abcdef")
+    for file in api.announcements("models"):
+        path, version = file.download(), file.version
+        file.done()
+    models.announce("a", version=version, replay="missing")
+    assert names() == []
+    (answer,) = models.config.json("why", "a")
+    assert (answer["state"], answer["version"]) == ("downloaded", "0123456789abcdef")
+    assert [event["text"] for event in answer["events"]][1:3] == [
+        f"downloaded to {path}",
+        "done: taken by a program through the API",
+    ]
+    models.announce("a", version=version, replay="1")
+    assert names() == ["a"]
+
+
 def test_why_does_not_call_a_retry_done_that_the_rules_have_dropped(models):
     models.announce("a")
     assert names(done=False) == ["a"]

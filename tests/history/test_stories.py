@@ -238,7 +238,7 @@ def test_what_a_poller_repeats_after_a_crash_is_neither_fetched_nor_processed_ag
 
 
 @over_sftp
-@pytest.mark.parametrize(("plugin", "is_taken"), [("", True), ("on_file file_log", False)])
+@pytest.mark.parametrize(("plugin", "is_taken"), [("", True), ("on_file file_log", False), ("on_file file_log", True)])
 def test_a_subscriber_that_dies_before_it_acknowledges_does_not_fetch_again(
     source, amqp, tmp_path, monkeypatch, plugin, is_taken
 ):

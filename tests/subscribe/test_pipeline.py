@@ -19,6 +19,8 @@ pytestmark = pytest.mark.parametrize("source", ["http"], indirect=True)
 class Uploader(Deliverer):
     """Notes each task, and ends it on another thread. `troubles` are raised once each, by name."""
 
+    event = "sent"
+
     def __init__(self, step, done, seen, troubles):
         self.step, self._done, self._seen, self._troubles = step, done, seen, troubles
 
@@ -63,6 +65,16 @@ def test_a_new_deliverer_gets_order_and_follow_ups(sender, announce, tmp_path):
     assert sorted(size for step, _, size in seen if step == "confirm") == [1, 2, 3]
     assert upload(sender) == (True, [])
     assert not (tmp_path / "far").exists()
+
+
+def test_a_new_deliverer_gets_a_history(sender, announce, tmp_path):
+    announce("f", size=1, version="0123456789abcdef")
+    upload(sender)
+    announce("f", size=1, version="0123456789abcdef")
+    assert upload(sender) == (True, [])
+    (answer,) = sender.json("why", "f")
+    assert (answer["state"], answer["version"]) == ("sent", "0123456789abcdef")
+    assert answer["text"].startswith(f"sent to {tmp_path}/far/f")
 
 
 def test_a_new_deliverer_gets_retries(sender, announce):

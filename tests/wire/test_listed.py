@@ -40,6 +40,17 @@ def test_what_the_listing_knew_reaches_the_subscriber(facts, form, path):
 
 
 @pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.parametrize("facts", [None, Listed(2**60, False, 2.0**33, 86400, False, "x" * 120, True, True, True)])
+def test_a_version_reaches_the_subscriber_in_a_field_that_sarracenia_passes_on(form, facts):
+    file = Announcement("https://partner.example/", "f", listed=facts, version="0123456789abcdef", replay="0a1b2c3d")
+    message = encode(form, file)
+    assert decode(message)[-3:] == (facts, file.version, file.replay)
+    assert len(message.headers.get("sr_poll_listed", "")) <= 255
+    if form == "v03":
+        assert decode(message._replace(body=message.body.replace(b"v=0", b'v=\\"'))).version is None
+
+
+@pytest.mark.parametrize("form", FORMATS)
 def test_it_does_not_outlast_a_relay_that_moved_the_file(form):
     message = encode(form, Announcement("https://partner.example/", "f", listed=Listed(5, True)))
     moved = decode(message._replace(body=message.body.replace(b"partner.example", b"relay.example")))

@@ -29,6 +29,8 @@ class AfterDownload:
         task = transfer.task
         assert transfer.stored
         for_work = self._tell_of_displaced(task, transfer.displaced) if transfer.displaced else []
+        if transfer.was_here and not os.path.lexists(transfer.stored):
+            return for_work  # all was done before a crash, and it has been taken since
         announcement = returned = task.announcement
         if self.needs_the_file:
             checksum = transfer.checksum or announcement.checksum

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from sr_poll.config import patterns
 from sr_poll.errors import BadMessage, Missing, Unreachable
+from sr_poll.identity import key_of
 from sr_poll.model import DAY, MINUTE, Checksum, Entry
 from sr_poll.remote.pool import Pool
 from sr_poll.runtime.context import Context
@@ -46,6 +47,8 @@ class Downloader(Deliverer):
         commit = Committer(config, database, self._names).in_background(done)
         self._fetcher = Fetcher(config.settings, pool, hooks, self._receipts, config.relays, commit)
         self._after_download = AfterDownload(config, hooks, self._receipts, offer)
+        self._relays = config.relays
+        self._marks_screened = self._after_download.needs_the_file and offer is not None and not config.relays
         self._transfers: dict[Task, Transfer] = {}
         self._look_at = self._sweep_at = 0.0
 
@@ -71,7 +74,7 @@ class Downloader(Deliverer):
 
     def finish(self, tasks: Sequence[Task]) -> None:
         transfers = [self._transfers.pop(task) for task in tasks]
-        for_work = {}
+        for_work, stored = {}, {transfer: transfer.stored for transfer in transfers}
         for transfer in transfers:
             task = transfer.task
             with attempt(task):
@@ -84,10 +87,15 @@ class Downloader(Deliverer):
                     task.result = Result(transfer.stored)
         now = time.time()
         # First, as sr_work learns from its receipt which file it has been given.
-        if unrecorded := [each for each in transfers if each.task.result.path and not each.on_record]:
+        receipts = [
+            each.receipt(each.task.outcome, now) for each in transfers if each.task.result.path and not each.on_record
+        ]
+        passed = (each for each in transfers if for_work.get(each.task) and each.stored == stored[each])
+        screened = [_screened(each.task) for each in passed if each.on_record] if self._marks_screened else []
+        if receipts or screened:
             with self._database.transaction():
-                receipts = [each.receipt(each.task.outcome, now) for each in unrecorded]
                 self._receipts.add(receipts, now + self._settings.history)
+                self._receipts.remember_delivered(screened, now)
         self._after_download.hand_over(for_work)
         for transfer in transfers:
             task = transfer.task
@@ -151,7 +159,9 @@ class Downloader(Deliverer):
         """It is as we stored it, or whoever it was stored for has taken it."""
         if os.path.lexists(receipt.target):
             return is_untouched(receipt.target, receipt)
-        return not (task.job or self._after_download.needs_the_file) and os.path.isdir(os.path.dirname(receipt.target))
+        if task.job or self._relays or not os.path.isdir(os.path.dirname(receipt.target)):
+            return False
+        return not self._after_download.needs_the_file or self._receipts.was_delivered(_screened(task))
 
     def _is_here(self, task: Task) -> bool:
         if task.again or task.is_a_repeat or self._settings.overwrite:
@@ -176,6 +186,11 @@ class Downloader(Deliverer):
         if abs(now - facts.get("swept_at", 0)) > DAY:
             facts.set("swept_at", now)
             threading.Thread(target=sweep_all, name="sweep", daemon=True).start()
+
+
+def _screened(task: Task) -> int:
+    """The mark of a file that the plugins have seen and left in its place."""
+    return key_of("screened", task.version, task.source, task.announcement.published)
 
 
 def _take_up(transfer: Transfer, receipt: Receipt) -> None:
