@@ -108,7 +108,7 @@ class Settings:
     max_connections: int | None = _setting(None, v.positive_count, BROKER_USERS, "Most connections to one host, across the feeds of a process, and most HTTP requests in flight. Unless written: 4 connections, shared by many requests over HTTP/2, and up to 128 for S3.", for_sites=True)
     max_requests_per_minute: int = _setting("0", v.count, BROKER_USERS, "Most requests to one host in a minute; 0 for no limit.", for_sites=True)
     message_rate_max: float = _setting("0", v.rate, BROKER_USERS, "Most files that a poll announces, or a worker accepts, in a second; 0 for no limit.")
-    message_count_max: int = _setting("0", v.count, BROKER_USERS, "Stop when a poll has announced, or each worker has accepted, this many files; 0 for no limit.")
+    message_count_max: int = _setting("0", v.count, BROKER_USERS, "Stop when a poll has announced, or a worker has accepted, this many files; 0 for no limit.")
     encoding: str = _setting("utf-8", v.encoding, BROKER_USERS, "The encoding of the server's file names.", for_sites=True)
     timezone: str = _setting("UTC", v.timezone, BROKER_USERS, "The zone of listing times that name none.", "destination_timezone", for_sites=True)
     ls_file_index: int = _setting("-1", v.integer, POLLERS, "The word of a LIST line, from 0, at which the name starts; -1 finds it.", for_sites=True)
@@ -208,7 +208,7 @@ _DIRECTIVES = (
     _declare("accept", "", v.regex, BROKER_USERS, "Take files that match. A file option such as `rename=X` may follow.", "get", repeats=True),
     _declare("reject", "", v.regex, BROKER_USERS, "Do not take files that match.", repeats=True),
     _declare("accept_unmatch", "off", v.boolean, BROKER_USERS, "Take files that no rule matches.", "accept_unmatched au", meanings=_sr3(default="on", shared=False)),
-    _declare("filename", None, v.file_option, BROKER_USERS, "The file option of the rules below it."),
+    _declare("filename", None, v.file_option, BROKER_USERS, "The file option of the rules below it.", meanings=_sr3(optional=False, parse=v.cased_file_option)),
     _declare("rename", None, v.dated_text, BROKER_USERS, "For the rules below it: the path to store a file under. After a final `/` comes the file's name.", "rn", meanings=_sr3(programs=POLLERS)),
     _declare("mirror", "", v.boolean, CONSUMERS, "For the rules below it: keep the announced directories. `False` also lets one file overwrite another of the same name.", meanings=_sr3(SUBSCRIBERS, shared=False)),
     _declare("strip", "0", v.count_or_regex, CONSUMERS, "For the rules below it: drop this many leading pieces of the path, or the first match of a regular expression."),

@@ -14,7 +14,8 @@ IGNORED = {
     recompute_chksum? reconnect? remoteUrl report_daemons? retry? retryEmptyBeforeExit? retry_mode? retry_refilter?
     sendTo set_passwords? use_amqplib? use_pika? users? v2compatRenameDoublePost? windows_run wololo? xattr_disable?
     """: "",
-    "accelThreshold accelCpCommand accelScpCommand accelWgetCommand": "no other program is needed to download fast",
+    "accelThreshold accel_cp_threshold accel_scp_threshold accel_wget_threshold accelCpCommand accelScpCommand "
+    "accelWgetCommand download_cp_command": "no other program is needed to download fast",
     "blocksize": "files travel whole",
     "inline? inl? content? inlineOnly? inline_encoding content_encoding inline_max inlineByteMax content_max imx": (
         "no file is put into its announcement, so subscribers fetch each one"
