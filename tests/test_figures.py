@@ -10,7 +10,7 @@ from sr_poll.model import DAY, HOUR, MINUTE, SECOND, Listed
 from sr_poll.runtime.arrival import announced
 from sr_poll.store.outbox import Pending
 from sr_poll.web.app import create_app
-from tests.rig.commands import poller, put, subscriber
+from tests.rig.commands import Program, poller, put, subscriber
 from tests.rig.sources import Nginx, Source
 
 
@@ -113,6 +113,16 @@ def test_a_missed_deadline_counts_once(source):
     for _ in range(2):
         poll.run("once", expect=None)
     assert total(poll, "missed_deadlines") == 1
+
+
+def test_a_file_that_is_processed_again_is_no_arrival(tmp_path):
+    path = put(tmp_path / "in", "a")
+    steps = "steps: [{name: one, run: ['true']}]"
+    work = Program("work", "decode", f"watch: [{path.parent}]", "settle: 0", steps, suffix=".yaml")
+    work.run("once")
+    work.run("reset", "one", path)
+    work.run("once")
+    assert (total(work, "files"), total(work, "repeats")) == (1, 1)
 
 
 @pytest.mark.parametrize(

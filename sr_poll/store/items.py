@@ -46,6 +46,7 @@ class Item:
     origin: ChainOrigin | None = None  # kept once it is in `failed_to`
     version: str = ""  # its name in the history, which it has from the program before us if there is one
     url: str = ""  # where it came from: a remote file, or else its path in the first stage
+    completions: int = 0  # how often its last step has succeeded: more than once after a reset, or with a new step
 
     @property
     def paths(self) -> tuple[str, ...]:

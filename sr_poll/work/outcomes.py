@@ -221,7 +221,8 @@ class Outcomes:
         if THEN in job.params:
             self._planner.follow_up(job, now)
         elif item and self._planner.succeeded(item, job.step, now):
-            self._finished.append(Arrival(item.path, item.stamp.size, now - job.added))
+            delay, is_again = now - job.added, item.completions > 1
+            self._finished.append(Arrival(item.path, item.stamp.size, delay, kind="repeat" if is_again else "new"))
             self._failures.finished(item, now)
 
     def _failed(self, job: Job, step: Step, item: Item | None, ending: Ending, now: float) -> None:

@@ -102,8 +102,11 @@ class Planner:
         """Returns whether that was its last step."""
         del item.jobs[step]
         item.done[step] = now
-        self._plan(item, now)
-        return item.jobs.keys() <= {MOVE}
+        self._queue_missing(item, now)
+        is_last = item.jobs.keys() <= {MOVE}
+        item.completions += is_last
+        self._items.put(item, now)
+        return is_last
 
     def drop(self, job: Job, now: float, is_gone: bool = False) -> None:
         """The job is not needed, or its file `is_gone`."""
