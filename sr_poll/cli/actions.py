@@ -51,7 +51,7 @@ ACTIONS = {
                   reads_only=True, without_broker=True, without_config="inspect:trace"),
     "declare": Action("resources:setup", BROKER_USERS, "[CONFIG...]", "the same as setup", "force"),
     "setup": Action("resources:setup", BROKER_USERS, "[CONFIG...]", "create and bind exchanges and queues", "force"),
-    "cleanup": Action("resources:cleanup", BROKER_USERS, "CONFIG", "delete those not in use", "force state",
+    "cleanup": Action("resources:cleanup", ALL, "CONFIG", "delete those not in use", "force state",
                       readers_first=True),
     "dismiss": Action("resources:dismiss", CONSUMERS, "CONFIG",
                       "end the troubles about a lost or a former queue"),

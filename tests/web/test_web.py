@@ -338,7 +338,7 @@ def test_no_page_shows_a_secret_that_the_state_holds(client, state, url, shown):
 
 
 def test_every_metric_in_the_alert_rules_and_the_manual_is_served(client, state):
-    database = state("poll", "radar")
+    database = state("subscribe", "radar")
     Facts(database).set("good_pass_at", 1000)
     Journal(database).note_arrivals([Arrival("a"), Arrival("b")], 2000)
     served = samples(client)

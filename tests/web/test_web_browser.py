@@ -2,8 +2,10 @@
 
 import os
 import re
+import signal
 import socket
 import tempfile
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -136,6 +138,43 @@ def test_an_operator_follows_a_file_and_presses_every_button(tmp_path, running, 
     assert poller.process.wait(60) == 0
     assert sum("/do/stop/" in url for url in asked) == server.output().count("stopping") == 1
     assert not complaints and all(url.startswith(f"http://127.0.0.1:{port}/") for url in asked)
+
+
+def test_all_is_well_only_while_work_moves(tmp_path, serve, visit):
+    source = tmp_path / "source"
+    poll = local_poller(source)
+    lines = ["broker local:", "exchange xs_test", f"base_dir {source}", f"directory {tmp_path}/in", "accept .*"]
+    fetch = Program("subscribe", "fetch", *lines)
+    run("sr", "start")
+    server = serve(port := free_port())
+    page = visit(port, login_address(server))
+
+    def says(verdict):
+        wait_until(lambda: page.reload() and page.locator("h1").inner_text() == verdict, 40, page.content)
+
+    says("All is well")
+    poll.run("pause")
+    says("1 running, 1 paused")
+    os.kill(Pidfile(fetch.state).pid(), signal.SIGKILL)
+    says("1 needs attention")
+    expect(page.locator(".troubled")).to_contain_text("it was killed")
+    put(source, "f")
+    poll.run("now")
+    backlog = page.locator(".troubled [data-label=backlog]")
+    wait_until(lambda: page.reload() and re.match(r"1\s+oldest \d+s", backlog.inner_text()), 40, page.content)
+    fetch.run("stop")
+    says("1 paused, 1 stopped")
+    fetch.run("cleanup", "--force")
+    fetch.path.unlink()
+    says("1 paused")
+
+    poll.add(f"expect f{{001..300}} by {time.strftime('%H:%M', time.gmtime())}")
+    poll.run("resume")
+    poll.run("reload")
+    says("1 needs attention")
+    page.get_by_role("link", name="partner").click()
+    page.get_by_role("link", name="and 100 more").click()
+    expect(page.locator("main")).to_contain_text("f299, f300")
 
 
 def test_the_page_says_when_its_server_is_gone_and_recovers(serve, visit):
