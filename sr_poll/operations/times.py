@@ -4,14 +4,14 @@ import re
 import time
 from datetime import UTC
 
-from dateutil.parser import isoparse
-
 from sr_poll.config import values
 from sr_poll.errors import ConfigError
 
 
 def instant(text: str, option: str) -> float:
     """A duration with its unit is that long ago. A time is in UTC unless it names a zone."""
+    from dateutil.parser import isoparse  # slow to import, and most commands are given no time
+
     try:
         if re.fullmatch(r"[0-9.]+ ?[A-Za-z]+", text):
             return time.time() - values.duration(text)

@@ -14,7 +14,7 @@ from sr_poll.poll import change
 from sr_poll.poll.address import FeedAddress
 from sr_poll.poll.ages import zone_stands
 from sr_poll.poll.clock import Clock
-from sr_poll.poll.detect import Findings, Observer, Verdict
+from sr_poll.poll.detect import CHUNK, Findings, Observer, Verdict
 from sr_poll.poll.posts import Posts
 from sr_poll.poll.reader import DirectoryView, Reader, Visit
 from sr_poll.poll.result import PassResult, cut_short
@@ -94,7 +94,8 @@ class Inspection:
 
     def baseline(self, before: float | None) -> PassResult:
         """A file that may be from `before` or later is left for the poller: a repeat is better than a gap."""
-        record, recorded = Record(self._database), 0
+        record, recorded, saved = Record(self._database), 0, 0
+        unsaved: list[tuple[str, list[Known]]] = []
 
         def is_old(directory: str, file: Known) -> bool:
             if before is None or file.mtime is None:
@@ -105,17 +106,29 @@ class Inspection:
             old = [mtime - file.shift + file.precision <= before for mtime in change.readings(file)]
             return all(old) or (any(old) and self._answered_time(directory, file) < before)
 
+        def save() -> None:
+            """Many small directories share one sync."""
+            nonlocal saved
+            with self._database.transaction():
+                for directory, files in unsaved:
+                    record.take_as_done(directory, files, BASELINE, time.time(), listed=self._scan is not None)
+            unsaved.clear()
+            saved = recorded
+
         def take(findings: Findings) -> None:
             nonlocal recorded
             if old := [*findings.passed_over, *(file for file in findings.news if is_old(findings.directory, file))]:
-                record.take_as_done(findings.directory, old, BASELINE, time.time(), listed=self._scan is not None)
+                unsaved.append((findings.directory, old))
                 recorded += len(old)
+                if recorded - saved >= CHUNK:
+                    save()
 
         self.address.note_in(self._database)
         facts = Facts(self._database)
         if before is not None:  # dated directories since then are caught up, as after any stop
             facts.set(Fact.COVERED, min(before, facts.get(Fact.COVERED, before)))
         result = self.look(None, take)
+        save()
         result.new = recorded
         facts.set(Fact.SHARED_AT, 0)  # standby nodes need it too
         return result

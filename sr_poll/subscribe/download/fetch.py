@@ -20,6 +20,7 @@ from sr_poll.subscribe.task import Task
 from sr_poll.wire.checksums import DIGESTS
 
 SUM_METHODS = {"d": "md5", "s": "sha512", "z,d": "md5", "z,s": "sha512"}
+SENT_TOGETHER = 64
 
 
 class Fetcher:
@@ -44,17 +45,21 @@ class Fetcher:
     def start(self, transfer: Transfer) -> None:
         """If it raises, there is no temporary file to give up."""
         partial = transfer.partial = self._open(transfer.task)
-        announcement = transfer.task.announcement
+        announcement, file = transfer.task.announcement, None
         try:
             if announcement.content is not None:
                 _write_inline(announcement, partial)
             elif self._by_plugin(transfer.task, partial):
                 partial.adopt()
             else:
-                return self._prepared.append((transfer, remote_file(announcement, self._pool, self._settings)))
+                file = remote_file(announcement, self._pool, self._settings)
         except Exception as error:
             transfer.error = error
-        return self._hand_over(transfer)
+        if not file:
+            return self._hand_over(transfer)
+        self._prepared.append((transfer, file))
+        # The first ones go early, so that the connection is opened while the others are prepared.
+        return self.send_requests() if len(self._prepared) > min(len(self._under_way), SENT_TOGETHER) else None
 
     def send_requests(self) -> None:
         """For all that were started since the last call. Together, they wake a connection once and share packets."""
