@@ -1,7 +1,9 @@
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
+from sr_poll import backoff
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.errors import LoginRefused, Missing, NotAListing, RemoteError, Unavailable
 from sr_poll.remote.http.s3 import bucket_address
@@ -98,3 +100,72 @@ def test_an_outage_of_the_store(connect, status, code):
     with Web(lambda exchange: exchange.reply(status, b"<Error><Code>%s</Code></Error>" % code)) as server:
         write_credentials(f"s3://bucket s3_endpoint={server.url}")
         assert type(connect("s3://bucket").fetch("/a", Memory()).exception()) is Unavailable
+
+
+def rows(*keys):
+    facts = b"<Size>1</Size><LastModified>2024-01-02T03:04:05Z</LastModified>"
+    return b"".join(
+        b"<CommonPrefixes><Prefix>%s</Prefix></CommonPrefixes>" % key
+        if key.endswith(b"/")
+        else b"<Contents><Key>%s</Key>%s</Contents>" % (key, facts)
+        for key in keys
+    )
+
+
+def hang_up(exchange):
+    exchange.reply(200, b"<List", Content_Length=99)
+    exchange.close_connection = True
+
+
+@pytest.mark.parametrize("fail", [lambda exchange: exchange.reply(500), lambda exchange: exchange.reply(503), hang_up])
+def test_a_failed_page_is_asked_for_again_and_the_others_are_not(connect, monkeypatch, fail):
+    def answer(exchange):
+        if "continuation-token=2" not in exchange.path:
+            exchange.reply(200, PAGE % (b"true", rows(b"a") + b"<NextContinuationToken>2</NextContinuationToken>"))
+        elif len(server.seen) <= failures + 1:
+            fail(exchange)
+        else:
+            exchange.reply(200, PAGE % (b"false", rows(b"b")))
+
+    monkeypatch.setattr(backoff, "RECONNECT", backoff.Backoff(0.01, 0.02))
+    with Web(answer) as server:
+        write_credentials(f"s3://bucket s3_endpoint={server.url}")
+        failures = 2
+        assert names(connect("s3://bucket"), "/") == ["a", "b"] and len(server.seen) == 4
+        failures = 999
+        assert isinstance(connect("s3://bucket").list("/").exception(), RemoteError)
+
+
+@pytest.mark.parametrize("names_the_next", [True, False])
+def test_a_store_that_pages_only_by_marker(connect, names_the_next):
+    keys = [b"a b", b"b/", b"c+d", b"d", b"e/"]
+
+    def answer(exchange):
+        marker = parse_qs(urlsplit(exchange.path).query).get("marker", [""])[0].encode()
+        left = [key for key in keys if key > marker or (key == marker and key.endswith(b"/") and not names_the_next)]
+        following = b"<NextMarker>%s</NextMarker>" % left[:2][-1] if names_the_next else b""
+        exchange.reply(200, PAGE % (b"true" if left[2:] else b"false", rows(*left[:2]) + following))
+
+    with Web(answer) as server:
+        write_credentials(f"s3://bucket s3_endpoint={server.url}")
+        listing = connect("s3://bucket").list("/").result()
+    assert sorted(entry.name for entry in listing.entries) == ["a b", "b", "c+d", "d", "e"] and not listing.cut_short
+
+
+def test_a_requester_pays_only_if_told_to(connect):
+    def answer(exchange):
+        signed = all(name in exchange.headers["Authorization"] for name in ("request-payer", "security-token"))
+        exchange.reply(200 if signed and exchange.headers["x-amz-request-payer"] == "requester" else 403, b"data")
+
+    with Web(answer) as server:
+        write_credentials(line := f"s3://a:b@bucket s3_endpoint={server.url},s3_session_token=c")
+        assert "403" in str(connect("s3://bucket").fetch("/a", Memory()).exception())
+        write_credentials(f"{line},s3_requester_pays")
+        assert fetched(connect("s3://bucket/"), "/a") == b"data"
+
+
+def test_a_key_never_leads_to_another_bucket(connect):
+    with Web(lambda exchange: exchange.reply(200, b"data")) as server:
+        write_credentials(f"s3://a:b@bucket s3_endpoint={server.url}")
+        assert type(connect("s3://bucket").fetch("/../other/a", Memory()).exception()) is RemoteError
+        assert not server.seen

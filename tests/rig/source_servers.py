@@ -339,10 +339,11 @@ class Squid(Server):
 class Nginx(Server):
     """`extra` goes in the server block."""
 
-    def __init__(self, root=None, *, extra="", tls=False, http_extra=""):
+    def __init__(self, root=None, *, extra="", tls=False, http_extra="", http2=False):
         super().__init__(root, extra=extra, tls=tls)
         self.scheme = "https" if tls else "http"
         self.http_extra = http_extra
+        self.http2 = http2
 
     def command(self):
         kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
@@ -356,7 +357,7 @@ class Nginx(Server):
                 types {{ text/html html; }} default_type application/octet-stream;
                 {self.http_extra}
                 server {{
-                    listen 127.0.0.1:{self.port} {"ssl" if self.tls else ""}; {tls}
+                    listen 127.0.0.1:{self.port} {"ssl" if self.tls else ""} {"http2" * self.http2}; {tls}
                     root {self.root}; autoindex on; dav_methods DELETE;
                     {self.extra}
                 }}
@@ -469,7 +470,7 @@ SERVERS = {
     "ftps-implicit": lambda: Vsftpd(tls="implicit"),
     "mlsd": Pyftpdlib,
     "http": Nginx,
-    "https": lambda: Nginx(tls=True),
+    "https": lambda: Nginx(tls=True, http2=True),
     "apache": Apache,
     "file": Files,
     "s3": Moto,

@@ -9,14 +9,11 @@ class Http2(Nginx):
     """`front_of` is a server to pass each request to. The log has the connection, protocol, status and range."""
 
     def __init__(self, root=None, *, extra="", http_extra="", front_of=None):
-        super().__init__(root, tls=True, http_extra=http_extra)
+        super().__init__(root, tls=True, http_extra=http_extra, http2=True)
         self.http_extra += "log_format brief '$connection $server_protocol $status $http_range';"
         self.extra = extra if "access_log" in extra else f"access_log {self.log} brief; {extra}"
         if front_of:
             self.extra += f"location / {{ proxy_pass {front_of.url}; proxy_buffering off; }}"
-
-    def write(self, name, text):
-        return super().write(name, text.replace(f":{self.port} ssl;", f":{self.port} ssl http2;"))
 
 
 class MiniHttpd(Server):

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import os
 import re
 import socket
 import time
@@ -22,7 +21,7 @@ from sr_poll.remote.deadline import TICK
 from sr_poll.remote.download import CHUNK
 from sr_poll.remote.failures import Lost, timed_out, without_queries
 from sr_poll.remote.http.address import WebAddress, WebOrigin
-from sr_poll.remote.http.loop import aside, hand_off, within
+from sr_poll.remote.http.loop import aside, within
 from sr_poll.remote.http.response import Late, OutOfStep, Response, Stale
 from sr_poll.remote.http.route import NO_CONNECTION, UNTRUSTED, Options, Route, configure, find_route
 from sr_poll.remote.limits import HostLimits
@@ -57,7 +56,6 @@ class _Setup(NamedTuple):
     signing: Options
     method: str
     offers_http2: bool
-    is_traced: bool
     is_alone: bool  # on a connection that serves no other
 
 
@@ -103,7 +101,7 @@ class _Channel:
                 yield response, setup
             heard_at = max(heard_at, response.heard_at)
 
-    def close(self) -> None:
+    def close(self) -> "asyncio.Future[None]":
         for response, _ in list(self.exchanges.values()):
             response.close()
         for descriptor in list(self._watched):
@@ -111,7 +109,7 @@ class _Channel:
         self._set_timer(-1)
         for callback in (pycurl.M_SOCKETFUNCTION, pycurl.M_TIMERFUNCTION):
             self._multi.setopt(callback, lambda *_: None)
-        hand_off(self._multi.close)  # which waits for any lookup of a name
+        return aside(self._multi.close)  # which waits for any lookup of a name
 
     def _watch(self, wanted: int, descriptor: int, *_: object) -> None:
         wanted &= pycurl.POLL_INOUT
@@ -143,6 +141,9 @@ class _Channel:
         self._act(pycurl.SOCKET_TIMEOUT, 0)
 
     def _act(self, descriptor: int, events: int) -> None:
+        if self._is_due and self._timer:  # else a new exchange could take a connection before it has been checked
+            self._timer.cancel()
+            self._on_timer()
         if self._multi.socket_action(descriptor, events)[1] < len(self.exchanges):
             _, good, bad = self._multi.info_read()
             for handle, code, text in (*((handle, 0, "") for handle in good), *bad):
@@ -200,14 +201,16 @@ class WebClient:
             if isinstance(error, Doubted):
                 raise await within(2 * settings.timeout, aside(route.distrust, str(error)), str(origin)) from None
             raise
+        if not response.ended:
+            response.handle.setopt(pycurl.VERBOSE, 0)  # from here on it reads only what belongs to the body
         if response.status == 408 and isinstance(response.error, Stale):
             raise response.error
         return response
 
-    def close(self) -> None:
-        """It can be used again."""
-        while self._channels:
-            self._channels.pop().close()
+    def close(self) -> "list[asyncio.Future[None]]":
+        """It can be used again. The process should not end before what is returned: libcurl is still at work."""
+        closing = [channel.close() for channel in self._channels]
+        self._channels.clear()
         while self._spare:
             self._spare.pop()[0].close()
         self._in_use.clear()
@@ -216,6 +219,7 @@ class WebClient:
         if self._timer:
             self._timer.cancel()
         self._is_ticking = False
+        return closing
 
     def _route(
         self, key: tuple[object, ...], origin: WebOrigin, endpoint: Endpoint, settings: Settings
@@ -238,7 +242,7 @@ class WebClient:
         in_bulk = len(self._in_use[True].exchanges) if True in self._in_use else 0
         bulk = bulk and http2 and in_bulk < connections - 1
         http2 = http2 and not bulk
-        setup = _Setup(route, signing, method, http2, not (http2 and multiplexes), origin in self._erratic)
+        setup = _Setup(route, signing, method, http2, origin in self._erratic)
         if bulk not in self._in_use:
             self._channels.append(self._in_use.setdefault(bulk, _Channel(self._on_end)))
         channel, handle = self._in_use[bulk], self._handle(setup)
@@ -248,8 +252,8 @@ class WebClient:
         handle.setopt(pycurl.PREREQFUNCTION, response.on_connection)
         handle.setopt(pycurl.HEADERFUNCTION, response.lines.append)
         handle.setopt(pycurl.WRITEFUNCTION, response.on_body)
-        if setup.is_traced:
-            handle.setopt(pycurl.DEBUGFUNCTION, response.on_trace)
+        handle.setopt(pycurl.DEBUGFUNCTION, response.on_trace)
+        handle.setopt(pycurl.VERBOSE, not (http2 and multiplexes))
         channel.add(response, setup, connections if bulk else max(1, connections - in_bulk))
         if not self._is_ticking:
             self._tick_in(TICK)
@@ -267,7 +271,6 @@ class WebClient:
             pycurl.CUSTOMREQUEST: None if setup.method in ("GET", "HEAD") else setup.method,
             pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_2TLS if setup.offers_http2 else pycurl.CURL_HTTP_VERSION_1_1,
             pycurl.PIPEWAIT: setup.offers_http2,
-            pycurl.VERBOSE: setup.is_traced,
             pycurl.FRESH_CONNECT: setup.is_alone,
             pycurl.FORBID_REUSE: setup.is_alone,
         }
@@ -301,8 +304,8 @@ class WebClient:
         states_a_body = chunked or headers.get("content-length", "0") != "0"
         unfit = response.status in (408, 429, 503) or (response.status in (204, 304) and states_a_body)
         descriptor = handle.getinfo(pycurl.ACTIVESOCKET)
-        if descriptor >= 0 and origin.scheme == "http" and not channel.is_waiting_on(descriptor):  # for the next reply
-            surplus += _left_over(descriptor)
+        if descriptor >= 0 and not channel.is_waiting_on(descriptor):  # for the next reply
+            surplus += _left_over(handle)
         if descriptor >= 0 and (unfit or surplus):
             _hang_up(descriptor)
         surplus = surplus.removeprefix(b"\r\n")  # which some old servers add
@@ -334,7 +337,8 @@ class WebClient:
                 self._channels.remove(channel)
                 channel.close()
         if not self._channels:
-            return self.close()
+            self.close()
+            return None
         shared = self._in_use.get(False)
         if self._channels != [shared] or not shared or shared.exchanges or now - shared.used_at < BULK_LINGERS:
             return self._tick_in(TICK)
@@ -371,11 +375,15 @@ def _is_on_kept(response: Response) -> bool:
     return not response.handle.getinfo(pycurl.NUM_CONNECTS)
 
 
-def _left_over(descriptor: int) -> bytes:
+def _left_over(handle: pycurl.Curl) -> bytes:
+    """libcurl reads no further than the stated length, and the rest may lie within TLS, where it would not notice."""
+    handle.setopt(pycurl.CONNECT_ONLY, 1)  # or it would not let us read
     try:
-        return os.read(descriptor, 7)  # libcurl's sockets do not block
-    except OSError:
+        return handle.recv(7)
+    except (BlockingIOError, pycurl.error):
         return b""
+    finally:
+        handle.setopt(pycurl.CONNECT_ONLY, 0)
 
 
 def _hang_up(descriptor: int) -> None:

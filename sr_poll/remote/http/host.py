@@ -245,8 +245,8 @@ class WebHost(Host):
         tasks = [job.task for job in self._jobs]
         for task in tasks:
             task.cancel()
-        self.client.close()
-        asyncio.gather(*tasks, return_exceptions=True).add_done_callback(lambda _: self._closed.set())
+        ending = asyncio.gather(*tasks, *self.client.close(), return_exceptions=True)
+        ending.add_done_callback(lambda _: self._closed.set())
 
     async def _run(self, job: Job) -> None:
         """If it is cancelled, `join` fails its request."""

@@ -6,6 +6,7 @@ import logging
 import threading
 from collections.abc import Mapping
 from concurrent.futures import Future
+from http.client import BadStatusLine
 from typing import Any, NamedTuple
 
 import requests
@@ -112,4 +113,6 @@ def _cause(error: BaseException) -> str:
     """The error that says something is wrapped in others, which name the path and the library's own objects."""
     while inner := error.__cause__ or error.__context__:
         error = inner
+    if type(error) is BadStatusLine:  # which may be our request, sent back
+        return "the reply is not HTTP"
     return without_queries(reason(error))[:300]

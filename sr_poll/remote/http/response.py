@@ -1,6 +1,7 @@
 """One exchange as libcurl tells of it, piece by piece, and as a coroutine reads it."""
 
 import asyncio
+import contextlib
 import http
 import math
 import re
@@ -58,7 +59,7 @@ class Response:
         return pycurl.PREREQFUNC_OK
 
     def on_trace(self, kind: int, data: bytes) -> None:
-        """The only place where it shows what follows a body."""
+        """The only place where it shows what came with the headers beyond the stated length."""
         if kind == pycurl.INFOTYPE_DATA_IN and data:
             self.bytes_read += len(data)
             self.latest_read = data
@@ -132,7 +133,8 @@ class Response:
         if self._paused and not self.ended:
             self._paused = False
             self.deadline.resume()
-            self.handle.pause(pycurl.PAUSE_CONT)
+            with contextlib.suppress(pycurl.error):  # the exchange ends with it
+                self.handle.pause(pycurl.PAUSE_CONT)
         return data
 
     async def head(self, most: int = WORTH_DRAINING) -> bytes:

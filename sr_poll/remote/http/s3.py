@@ -193,11 +193,11 @@ class S3Access(HttpAccess):
             return Keys(endpoint.s3_access_key, endpoint.s3_secret_key or "", endpoint.s3_session_token)
         if not endpoint.s3_default_credentials:
             return None
-        until, read_for, finding = learned.get("keys", (0.0, None, None))
-        if read_for is not endpoint or time.monotonic() > until:
-            # After trouble, `endpoint` has been read anew, and so is ~/.aws.
-            finding = aside(_default_keys, learned, read_for is not endpoint)
-            learned["keys"] = time.monotonic() + KEYS_LAST, endpoint, finding
+        until, identity, finding = learned.get("keys", (0.0, None, None))
+        afresh = identity is not self.job.identity  # credentials.conf has been read again after trouble, so ~/.aws too
+        if afresh or time.monotonic() > until:
+            finding = aside(_default_keys, learned, afresh)
+            learned["keys"] = time.monotonic() + KEYS_LAST, self.job.identity, finding
         keys: Keys = await within(self.deadline.seconds, finding, "finding the default AWS credentials")
         return keys
 

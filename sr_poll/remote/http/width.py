@@ -2,7 +2,7 @@
 
 import math
 
-FIRST = 16
+FIRST = 32
 FEWEST = 4  # that slow replies bring it down to
 QUICK = 0.05  # seconds that a quick reply may take, beyond a few of the quickest
 
