@@ -24,7 +24,8 @@ from sr_poll.store.jobs import Jobs
 from sr_poll.store.journal import Arrival, Journal
 from sr_poll.store.receipts import Receipts
 from sr_poll.subscribe.deliver import DOWNLOAD
-from sr_poll.subscribe.inbox import Inbox
+from sr_poll.subscribe.inbox import BROKER
+from sr_poll.subscribe.inboxes import Inboxes
 from sr_poll.subscribe.pipeline import CONNECTION_TRIES, TICK
 from sr_poll.subscribe.repeats import REPEAT, Repeats
 from sr_poll.subscribe.retries import Retries
@@ -54,7 +55,7 @@ class QueueReader:
         self._jobs = Jobs(context.database)
         self._retries = Retries(config, self._jobs, context.health, DOWNLOAD)
         self._deliveries: SimpleQueue[tuple[Broker, Delivery]] = SimpleQueue()
-        self._inbox = Inbox(config, context.credentials, context.health, 0, lambda *pair: self._deliveries.put(pair))
+        self._inbox = Inboxes(config, context.credentials, context.health, 0, lambda *pair: self._deliveries.put(pair))
         self._waiting: deque[Task] = deque()
         self._failed_before: list[Task] = []  # these come last, so that a loop which ends at one gets to the others
         self._running: set[int] = set()  # our jobs
@@ -103,7 +104,7 @@ class QueueReader:
                 if wait:
                     self._take_jobs()
                 elif is_away:
-                    raise BrokerError(self._troubles("broker"))
+                    raise BrokerError(self._troubles(BROKER))
                 elif is_drained:
                     return None
             with suppress(Empty):
@@ -222,5 +223,7 @@ class QueueReader:
 
     def _troubles(self, topic: str | None = None) -> str:
         return "; ".join(
-            each.text for each in Journal(self._context.database).troubles() if topic in (None, each.topic)
+            each.text
+            for each in Journal(self._context.database).troubles()
+            if topic in (None, each.topic.partition(" ")[0])
         )

@@ -175,4 +175,5 @@ def _clear_queue_if_asked(plan: worker.Plan) -> None:
         from sr_poll.cli.resources import report
         from sr_poll.operations.resources import reset_queue
 
-        report(reset_queue(plan.config))
+        for each in plan.config.subscriptions:
+            report(reset_queue(each))

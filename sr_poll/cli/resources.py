@@ -29,11 +29,11 @@ TEXTS = {
 def setup(call: Call) -> int:
     for config in call.config().members:
         label = call.shown(config.label)
-        for exchange in resources.declare_exchanges(config):
+        for exchange in (name for each in config.publishers for name in resources.declare_exchanges(each)):
             say(f"{label}: the exchange {exchange} is there")
-        if config.traits.consumes:
+        for each in config.subscriptions if config.traits.consumes else ():
             logs.set_up(config.settings)
-            queue = resources.bind_queue(config, "force" in call.options)
+            queue = resources.bind_queue(each, "force" in call.options)
             bindings = ", ".join(f"{binding.topic} on {binding.exchange}" for binding in queue.bindings)
             say(f"{label}: the queue {queue.name} is there" + (f", bound to {bindings}" if bindings else ""))
     return 0

@@ -1,6 +1,7 @@
 """The one way in to the plugins of a config: which hooks are called, in which order, and what their answers mean."""
 
 import os
+import shutil
 import threading
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
@@ -157,7 +158,7 @@ class Hooks:
                 problem = f"did not write {written}" if worked else "returned false"
                 raise PluginError(f"plugin {hook.plugin} failed in {hook.name}: it {problem}")
             if written != temporary:
-                os.replace(written, temporary)
+                shutil.move(written, temporary)
             return True
         return False
 

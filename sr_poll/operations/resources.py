@@ -73,8 +73,9 @@ def prepare(configs: Sequence[Config]) -> None:
         replace(each, settings=replace(each.settings, timeout=min(each.settings.timeout, PATIENCE))) for each in configs
     ]
     steps: list[tuple[Callable[[Config], object], Config, tuple[str, ...]]]
-    steps = [(declare_exchanges, each, each.settings.post_broker) for each in hasty]
-    steps += [(bind_queue, each, each.settings.broker) for each in hasty if each.traits.consumes]
+    steps = [(declare_exchanges, each, each.settings.post_broker) for one in hasty for each in one.publishers]
+    readers = (each for one in hasty if one.traits.consumes for each in one.subscriptions)
+    steps += [(bind_queue, each, each.settings.broker) for each in readers]
     slow = set()
     for step, config, brokers in steps:
         if brokers not in slow:
@@ -98,18 +99,18 @@ def cleanup(
     state_dir, all_gone = places.state_dir(program, name), True
     with while_stopped(state_dir):
         if PROGRAMS[program].consumes:
-            if config:
-                with _connected(config, config.settings.broker) as broker:
-                    yield (change := _delete_queue(program, name, broker, queues.current(config), force))
-                all_gone = change.effect is Effect.QUEUE_DELETED or config.shares_queue
+            for each in config.subscriptions if config else ():
+                with _connected(each, each.settings.broker) as broker:
+                    yield (change := _delete_queue(program, name, broker, queues.current(each), force))
+                all_gone = all_gone and (change.effect is Effect.QUEUE_DELETED or each.shares_queue)
             for change in _delete_former_queues(program, name, config, flags, force):
                 all_gone = all_gone and change.effect is not Effect.QUEUE_IN_USE
                 yield change
         # A flag that picks one of several queues asks for that one alone.
         picked = config and queues.is_named_by_flag(config) and queues.recall(state_dir).queues
         for member in config.members if config and not picked else ():
-            if _announces(member):
-                yield from _delete_exchanges(member, force)
+            for each in member.publishers if _announces(member) else ():
+                yield from _delete_exchanges(each, force)
         if state:
             if not all_gone or (picked and not force):
                 raise Error(f"kept {state_dir}, which alone knows of a queue that is still there; --force deletes both")

@@ -1,6 +1,7 @@
 """How each feed and worker is doing, read from its state. It reads no config and imports no network library."""
 
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -184,6 +185,14 @@ def _left_behind(state_dir: Path) -> Trouble | None:
     return Trouble("config", "failing", text, since)
 
 
+def _in_outboxes(own: Outbox, state_file: Path) -> tuple[int, ...]:
+    """How many are ready, held and failed. With several brokers, an announcement counts for each that lacks it."""
+    with ExitStack() as opened:
+        others = (opened.enter_context(Database(path, read_only=True)) for path in places.broker_outboxes(state_file))
+        counts = [(each.backlog(), each.held(), each.failed()) for each in (own, *map(Outbox, others))]
+    return tuple(map(sum, zip(*counts, strict=True)))
+
+
 def _with_state(summary: Summary, notes: dict[str, Any]) -> Summary:
     path, now = places.state_file(summary.program, summary.name, summary.feed), time.time()
     if (mark := unwritable_mark(path)).exists():
@@ -198,7 +207,7 @@ def _with_state(summary: Summary, notes: dict[str, Any]) -> Summary:
         depth = _depth(summary)
         instances = range(1, notes.get("instances", 1) + 1) if summary.pid else ()
         parts = [facts.get(in_hand(instance), (0, None)) for instance in instances] + ([depth[:2]] if depth else [])
-        queued, unsent = sum(messages for messages, _ in parts), outbox.backlog()
+        queued, (unsent, held, failed) = sum(messages for messages, _ in parts), _in_outboxes(outbox, path)
         times = [Jobs(database).waiting_since(), *(oldest for _, oldest in parts)]
         if (since := facts.get(Fact.OUTBOX_SINCE)) and (head := outbox.ready(0, 1)):
             times.append(max(since, head[0].seen_at))
@@ -214,8 +223,8 @@ def _with_state(summary: Summary, notes: dict[str, Any]) -> Summary:
             new_file=newest[0][1].name if newest else None,
             files_total=facts.get(Fact.FILES_TOTAL, 0),
             backlog=unsent + queued + jobs["pending"] + jobs["running"],
-            held=outbox.held(),
-            failed=outbox.failed() + jobs["failed"],
+            held=held,
+            failed=failed + jobs["failed"],
             missing=tuple(dict.fromkeys(missing)),
             queued=queued,
             queue_counted=bool(depth and depth.is_younger_than(COUNT_HOLDS)),

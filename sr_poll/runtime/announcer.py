@@ -49,8 +49,12 @@ def print_messages(outlet: str, messages: Sequence[Message]) -> Future[list[Outc
         sys.stdout.flush()
     except OSError as error:
         raise BrokerError(f"cannot print announcements: {error}") from error
+    return all_routed(len(messages))
+
+
+def all_routed(count: int) -> Future[list[Outcome]]:
     done: Future[list[Outcome]] = Future()
-    done.set_result([Outcome.ROUTED] * len(messages))
+    done.set_result([Outcome.ROUTED] * count)
     return done
 
 
@@ -67,8 +71,8 @@ def _as_url(message: Message) -> str:
 class Holds:
     """One announcement of each hold goes as a probe. When that is routed, the rest follow."""
 
-    def __init__(self, outbox: Outbox, health: Health) -> None:
-        self._outbox, self._health = outbox, health
+    def __init__(self, outbox: Outbox, health: Health, topic: str) -> None:
+        self._outbox, self._health, self.topic = outbox, health, topic
         self.probes: dict[int, str] = {}  # the hold that each came from, by turn
         self.lifted: set[str] = set()
         self.refused = False  # the broker has nacked some of those that failed
@@ -80,7 +84,7 @@ class Holds:
         if self._outbox.held() or self._outbox.failed():
             return True
         self._probe_at, self._retries, self.refused = time.monotonic() + PROBE_EVERY, 0, False
-        self._health.fine("announce")
+        self._health.fine(self.topic)
         return False
 
     def note_routed(self, turns: Iterable[int]) -> None:
@@ -98,7 +102,7 @@ class Holds:
         self._probe_at = now + max(PROBE_EVERY, len(self.probes) / PROBES_A_SECOND)
         if not self._outbox.failed():
             self._retries, self.refused = 0, False
-            self._health.fine("announce")
+            self._health.fine(self.topic)
         elif now >= self._retry_at:
             self._retries += 1
             self._retry_at = now + ERROR_BACKOFF.delay(self._retries)
@@ -124,14 +128,14 @@ class Gate(Protocol):
         """How many are confirmed that a node which took over would send again."""
 
 
-class _Sent(NamedTuple):
+class Sent(NamedTuple):
     file: Pending
     announcement: Announcement
     message: Message
 
 
 class _SentBatch(NamedTuple):
-    sent: list[_Sent]
+    sent: list[Sent]
     outcomes: Future[list[Outcome]]
 
 
@@ -149,8 +153,9 @@ class Announcer:
         gate: Gate | None = None,
         quota: Quota | None = None,
         on_spent: Callable[[], None] = lambda: None,
+        name: str = "",
     ) -> None:
-        """`describe` makes the announcement of a row that does not carry its own."""
+        """`describe` makes the announcement of a row that does not carry its own. `name` ends its troubles' topics."""
         settings = self._settings = config.settings
         self._label, self._database, self._hooks, self._health = config.label, database, hooks, health
         self._describe, self._gate = describe, gate
@@ -163,7 +168,8 @@ class Announcer:
         self._link = (
             None if printing else BrokerLink(settings.post_broker, settings, credentials, f"post.{config.label}")
         )
-        self._holds = Holds(self._outbox, health)
+        self._holds = Holds(self._outbox, health, f"announce {name}".strip())
+        self._topic, self._screens = f"post_broker {name}".strip(), hooks.has("on_post")
         self._quiet_until = 0.0
         self._in_flight: list[_SentBatch] = []
         self._cursor = 0
@@ -240,7 +246,7 @@ class Announcer:
         self._cursor = self._in_flight[-1].sent[-1].file.turn if self._in_flight else 0
         if not isinstance(error, BrokerError | StateError):
             log.exception("%s: announcing failed", self._label)
-        self._health.failing("post_broker", str(error))
+        self._health.failing(self._topic, str(error))
         if self._link and isinstance(error, BrokerError):
             self._link.drop(error)
             return max(0.05, self._link.wait)
@@ -278,11 +284,11 @@ class Announcer:
             return None
         broker = self._link.get()
         if broker.blocked:
-            self._health.failing("post_broker", f"the broker holds publishers back: {broker.blocked}")
+            self._health.failing(self._topic, f"the broker holds publishers back: {broker.blocked}")
         elif not self._in_flight:
             self._link.keep_declared(lambda: self._declare(broker))
             if not (self._may_send() and self._outbox.ready(0, 1)):  # otherwise the next confirm says so
-                self._health.fine("post_broker")
+                self._health.fine(self._topic)
         return broker
 
     def _declare(self, broker: Broker) -> None:
@@ -294,12 +300,12 @@ class Announcer:
 
     def _send(self, broker: Broker | None, files: Sequence[Pending]) -> None:
         sent, unsent = [], []
-        screened, started = self._hooks.has("on_post"), time.monotonic()
+        screened, started = self._screens, time.monotonic()
         for file in files:
             self._cursor = file.turn
             try:
                 announcement = self._announcement(file, screened)
-                sent.append(_Sent(file, announcement, self._encoder.encode(announcement)))
+                sent.append(Sent(file, announcement, self._encoder.encode(announcement)))
             except (Vetoed, PluginError, Postponed, BadMessage) as error:
                 unsent.append((file, error))
             if screened and time.monotonic() - started > LONGEST_BATCH:
@@ -308,10 +314,13 @@ class Announcer:
             self._set_aside(unsent)
         if sent:
             self._quota.spend(len(sent))
-            messages = [each.message for each in sent]
-            outcomes = broker.publish(messages) if broker else print_messages(self._settings.outlet, messages)
+            outcomes = self._publish(broker, sent)
             self._in_flight.append(_SentBatch(sent, outcomes))
             outcomes.add_done_callback(lambda _: self.wake())
+
+    def _publish(self, broker: Broker | None, sent: Sequence[Sent]) -> Future[list[Outcome]]:
+        messages = [each.message for each in sent]
+        return broker.publish(messages) if broker else print_messages(self._settings.outlet, messages)
 
     def _announcement(self, file: Pending, screened: bool) -> Announcement:
         if file.prepared:
@@ -333,12 +342,12 @@ class Announcer:
                     self._outbox.hold(file.turn, AFTER_ERROR, str(error))
         for file, error in unsent:
             if isinstance(error, PluginError | BadMessage):
-                self._health.failing("announce", f"cannot announce {file.path}: {error}")
+                self._health.failing(self._holds.topic, f"cannot announce {file.path}: {error}")
                 break
 
     def _record_confirms(self) -> None:
         """A crash before this commits repeats announcements. The other order would lose them."""
-        answered: list[tuple[_Sent, Outcome]] = []
+        answered: list[tuple[Sent, Outcome]] = []
         for batch in takewhile(lambda batch: batch.outcomes.done(), self._in_flight):
             if answered and batch.outcomes.exception():
                 break  # first record those that did arrive
@@ -356,9 +365,7 @@ class Announcer:
             if self._gate:
                 self._gate.share(first, last)
             self._outbox.confirm(first, last, now)
-            History(self._database).add([announced(sent.file, sent.announcement, now) for sent in routed])
-            if self._counts_files:
-                self._health.arrived([arrival.announced(sent.file, now) for sent in routed])
+            self._note_announced(routed, now)
         self._in_flight = [batch for batch in self._in_flight if batch.sent[0].file.turn > last]
         self._holds.note_routed(sent.file.turn for sent in routed)
         if self._give_up_at is not None:
@@ -366,7 +373,12 @@ class Announcer:
         self.announced += len(routed)
         self._report(answered, routed)
 
-    def _after_post(self, routed: Sequence[_Sent]) -> list[tuple[Pending, Exception]]:
+    def _note_announced(self, routed: Sequence[Sent], now: float) -> None:
+        History(self._database).add([announced(sent.file, sent.announcement, now) for sent in routed])
+        if self._counts_files:
+            self._health.arrived([arrival.announced(sent.file, now) for sent in routed])
+
+    def _after_post(self, routed: Sequence[Sent]) -> list[tuple[Pending, Exception]]:
         """Before they leave the outbox, so that those on which a plugin fails go again."""
         if not self._hooks.has("after_post"):
             return []
@@ -375,17 +387,17 @@ class Announcer:
         refusals = ((sent.file, file.refusal) for sent, file in zip(routed, files, strict=True))
         return [(file, refusal) for file, refusal in refusals if refusal and not isinstance(refusal, Vetoed)]
 
-    def _hold(self, sent: _Sent, outcome: Outcome) -> None:
+    def _hold(self, sent: Sent, outcome: Outcome) -> None:
         message = sent.message
-        prepared = dump_announcement(sent.announcement) if self._hooks.has("on_post") else None
+        prepared = dump_announcement(sent.announcement) if self._screens else None
         if outcome is Outcome.RETURNED:
             self._outbox.hold(sent.file.turn, f"{message.topic} on {message.exchange}", None, prepared)
         else:
             self._holds.refused = True
             self._outbox.hold(sent.file.turn, AFTER_ERROR, "the broker refused it (nack)", prepared)
 
-    def _report(self, answered: Sequence[tuple[_Sent, Outcome]], routed: Sequence[_Sent]) -> None:
-        self._health.fine("post_broker")
+    def _report(self, answered: Sequence[tuple[Sent, Outcome]], routed: Sequence[Sent]) -> None:
+        self._health.fine(self._topic)
         if len(routed) > LOGGED_BY_NAME and not log.isEnabledFor(logging.DEBUG):
             log.info("%s: announced %d files, up to %s", self._label, len(routed), routed[-1].announcement.url)
         else:
@@ -394,7 +406,7 @@ class Announcer:
         if len(routed) == len(answered):
             return
         if any(outcome is Outcome.REFUSED for _, outcome in answered):
-            self._health.failing("announce", "the broker refused announcements (nack): is a queue full?")
+            self._health.failing(self._holds.topic, "the broker refused announcements (nack): is a queue full?")
         probes = self._holds.probes
         if held := [sent for sent, outcome in answered if outcome is Outcome.RETURNED and sent.file.turn not in probes]:
             route = held[0].message

@@ -27,6 +27,7 @@ from sr_poll.runtime.control import Control
 from sr_poll.runtime.health import STATE, Health
 from sr_poll.runtime.log_writer import LogWriter
 from sr_poll.runtime.notifier import Alert
+from sr_poll.runtime.publishers import announcer_for
 from sr_poll.runtime.quota import Quota
 from sr_poll.runtime.watchdog import Watchdog
 from sr_poll.store.database import Database
@@ -88,7 +89,8 @@ class Context:
         if self.control.is_first:
             parts = self.config, self.database, self.credentials, self.hooks, self.health
             quota = Quota(self.config.settings) if self.config.traits.polls else None  # a relay's is on what it takes
-            self._announcer = Announcer(*parts, describe, gate, quota, self._complete)
+            kind = announcer_for(self.config, self.database, self.health)
+            self._announcer = kind(*parts, describe, gate, quota, self._complete)
 
     def _complete(self) -> None:
         self.control.completed = True

@@ -1,10 +1,14 @@
 """Records for announcements that come ready-made, from a `do_poll` plugin or from sr_sarra, and their way out."""
 
+from collections.abc import Iterable
+from itertools import groupby
+
 from sr_poll.identity import query_mark, whole_url
 from sr_poll.model import SECOND, Announcement
+from sr_poll.store.database import Database
 from sr_poll.store.history import Event
 from sr_poll.store.outbox import Pending
-from sr_poll.store.record import Known
+from sr_poll.store.record import Known, Record
 from sr_poll.wire import dump_announcement, load_announcement
 
 PROVES_NOTHING = ("random", "cod")
@@ -28,6 +32,11 @@ def as_known(announcement: Announcement, now: float) -> Known:
         post_size=announcement.size,
         details=dump_announcement(announcement),
     )
+
+
+def queue_ready_made(database: Database, announcements: Iterable[Announcement], now: float) -> None:
+    for directory, files in groupby(announcements, directory_of):
+        Record(database).append(directory, [as_known(file, now) for file in files], now)
 
 
 def ready_made(file: Pending) -> Announcement:

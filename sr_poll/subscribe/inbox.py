@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 MOST_ORPHANS = 10_000
 LOOK_AT_FORMER_EVERY = MINUTE
+BROKER = "broker"  # the topic of a trouble with the connection
 SHORTENED = "session expiry"
 
 T = TypeVar("T")
@@ -53,7 +54,10 @@ class Inbox:
         health: Health,
         instance: int,
         on_delivery: Callable[[Broker, Delivery], None],
+        number: int,
     ) -> None:
+        """`number` is that of its broker in the config, from 1. The first sees to what concerns them all."""
+        self.topic, self._leads = BROKER if number == 1 else f"{BROKER} {number}", number == 1 and instance <= 1
         settings = self._settings = config.settings
         self._config, self._health, self._on_delivery = config, health, on_delivery
         self._link = BrokerLink(settings.broker, settings, credentials, f"{config.program}.{config.name}.{instance}")
@@ -103,7 +107,7 @@ class Inbox:
             self._heed(broker.retention)
             if self._emptying:
                 self._finish_emptying(broker, self._emptying)
-            elif self._is_first:
+            elif self._leads:
                 self._look_at_former_queues()
         except BrokerError as error:
             self._lost(error)
@@ -129,6 +133,10 @@ class Inbox:
             self.acknowledge([task])
         return None
 
+    def has(self, task: Task) -> bool:
+        """Whether it came this way."""
+        return task in self._unacked or (bool(self._orphans) and self._orphans.get(_identity(task.message)) is task)
+
     def acknowledge(self, tasks: Sequence[Task]) -> None:
         tags = [task.tag for task in tasks if task.tag is not None]
         for task in tasks:
@@ -146,7 +154,7 @@ class Inbox:
         try:
             if not self._has_vip:
                 return True
-            if self._broker is None or self._emptying or (self._is_first and (self._look or not self._look_at)):
+            if self._broker is None or self._emptying or (self._leads and (self._look or not self._look_at)):
                 return False
             drained = self._broker.drained()
             self._heed(self._broker.retention)
@@ -190,12 +198,12 @@ class Inbox:
         broker.consume(queue, self._settings.prefetch, deliver)
         self._broker, self.failures, self._retention = broker, 0, None
         log.info("%s: taking messages from %s", config.label, queue.name)
-        self._health.fine("broker")
+        self._health.fine(self.topic)
 
     def _declare_again(self, broker: Broker) -> None:
         if broker.declare_queue(self._queue):
             self._note_loss(subscription.gone(self._config))
-        if self._is_first and (waiting := broker.backlog(self._queue.name)) is not None:
+        if self._leads and (waiting := broker.backlog(self._queue.name)) is not None:
             waiting += (self._emptying and broker.backlog(self._emptying.queue.name)) or 0
             queue_depth.save(self._config.state_dir, queue_depth.Depth(waiting, None, time.time()))
 
@@ -248,7 +256,7 @@ class Inbox:
         self._link.drop(error)
         self._disconnect()
         self.failures += 1
-        self._health.failing("broker", str(error))
+        self._health.failing(self.topic, str(error))
 
     def _disconnect(self) -> None:
         self._link.close()

@@ -10,7 +10,6 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from contextlib import closing, suppress
-from itertools import groupby
 from queue import Empty, SimpleQueue
 
 from sr_poll.broker.base import Broker, Delivery
@@ -19,16 +18,15 @@ from sr_poll.model import MINUTE, MISSING
 from sr_poll.runtime.announcer import LOGGED_BY_NAME
 from sr_poll.runtime.context import Context
 from sr_poll.runtime.quota import Quota
-from sr_poll.runtime.relay import as_known, directory_of
+from sr_poll.runtime.relay import queue_ready_made
 from sr_poll.runtime.stalls import Stall, Stillness
 from sr_poll.store.fact_names import STANDBY, Fact, in_hand
 from sr_poll.store.facts import Facts
 from sr_poll.store.jobs import Jobs
 from sr_poll.store.journal import Arrival
 from sr_poll.store.receipts import Receipts
-from sr_poll.store.record import Record
 from sr_poll.subscribe.deliver import Deliverer, TargetLocked, attempt
-from sr_poll.subscribe.inbox import Inbox
+from sr_poll.subscribe.inboxes import Inboxes
 from sr_poll.subscribe.order import PathOrder
 from sr_poll.subscribe.repeats import REPEAT, Repeats
 from sr_poll.subscribe.reporter import Reporter
@@ -56,7 +54,7 @@ class Pipeline:
         self._context, self._control, self._settings = context, control, config.settings
         self._events, self._reporter = events, reporter
         self._deliverers, self._step = {each.step: each for each in deliverers}, deliverers[0].step
-        inbox = Inbox(config, context.credentials, context.health, control.instance, lambda *came: events.put(came))
+        inbox = Inboxes(config, context.credentials, context.health, control.instance, lambda *came: events.put(came))
         self._jobs = context.resources.enter_context(closing(Jobs(context.database)))
         self._inbox = context.resources.enter_context(closing(inbox))
         self._receipts, self._repeats = Receipts(context.database), Repeats(context.database)
@@ -277,8 +275,7 @@ class Pipeline:
             self._retries.supersede(delivered, now)
             self._repeats.add((task for task in done if task.state in (State.DELIVERED, State.APPLIED)), now)
             self._receipts.remember_versions(versions)
-            for directory, reposts in groupby((repost for task in done for repost in task.reposts), directory_of):
-                Record(database).append(directory, [as_known(repost, now) for repost in reposts], now)
+            queue_ready_made(database, (repost for task in done for repost in task.reposts), now)
             self._context.health.arrived(arrivals)
 
     def _tell(self, messages: Sequence[Task], delivered: Sequence[Task]) -> None:

@@ -102,7 +102,8 @@ def _remember(config: Config, created: bool) -> KnownQueue:
         if known is None:
             memory.queues.append(known := replace(now))
             for namesake in memory.queues[:-1]:
-                if namesake.name == now.name and not created:  # most likely one broker, by another address
+                # Most likely one broker, by another address.
+                if namesake.name == now.name and not (created or queues.is_current(config, namesake)):
                     known.bindings, namesake.seen = list(namesake.bindings), False
         known.brokers, known.ca_file, known.use, known.seen = now.brokers, now.ca_file, now.use, True
         known.expires = now.expires

@@ -34,6 +34,15 @@ def state_file(program: str, name: str, feed: str = "") -> Path:
     return state_dir(program, name) / (f"feed-{feed}.db" if feed else STATE_FILE)
 
 
+def broker_outbox(state_file: Path, route: str) -> Path:
+    """Of one of several `post_broker`s."""
+    return state_file.parent / "outboxes" / state_file.stem / f"{route}.db"
+
+
+def broker_outboxes(state_file: Path) -> list[Path]:
+    return sorted(broker_outbox(state_file, "").parent.glob("*.db"))
+
+
 def transfers_dir(state_file: Path) -> Path:
     return state_file.parent / "transfers" / ("" if state_file.name == STATE_FILE else state_file.stem)
 

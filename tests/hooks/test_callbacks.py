@@ -11,7 +11,7 @@ from sr_poll.errors import ConfigError, PluginError, Postponed, Vetoed
 from sr_poll.hooks import HookFile
 from sr_poll.model import Listed
 from sr_poll.system.places import config_root
-from tests.rig.commands import poller, put, subscriber, tree
+from tests.rig.commands import Program, poller, put, subscriber, tree
 from tests.rig.plugins import FILE, entry, load_hooks, polled, screen
 from tests.rig.processes import CHECKOUT
 from tests.rig.sources import Nginx, Source
@@ -246,3 +246,17 @@ def test_a_stop_loses_nothing_that_poll_has_returned(tmp_path):
     hooks, posted = load_hooks(tmp_path, install("x", body, head="import time")), []
     hooks.poll(posted.append, keep_waiting=lambda: False)
     assert len(posted) in (0, 3)  # none only if it was left behind, on a slow machine
+
+
+def test_a_poll_whose_callback_knows_the_server_needs_no_url():
+    lines = (
+        "dialect sr3",
+        "outlet url",
+        "post_baseUrl http://127.0.0.1/in/",
+        "callback scheduled",
+        "path a",
+        "path /b/c",
+    )
+    assert Program("poll", "p", *lines).run("once").stdout.split() == [f"http://127.0.0.1/in/{n}" for n in ("a", "b/c")]
+    refused = Program("poll", "q", *lines[:2], "post_broker local:", install("x", "pass")).run("check", expect=2)
+    assert "needs a do_poll plugin" in refused.stderr

@@ -29,6 +29,10 @@ class PluginLines:
         self._unused: dict[str, list[str]] = {}  # options of Sarracenia that only a callback may have a use for
         self._set: list[tuple[str, str, str, Origin]] = []  # a callback, its option and the value
 
+    @property
+    def has_callbacks(self) -> bool:
+        return any(line.callback for line in self._named)
+
     def add(self, hook: str, name: str, origin: Origin, last: bool = False) -> None:
         if last:
             self._named_last.append((hook, name, origin))

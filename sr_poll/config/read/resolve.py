@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from sr_poll.config import patterns, search, values
-from sr_poll.config.lines import blaming, refuse
+from sr_poll.config.lines import Line, blaming, refuse
 from sr_poll.config.model import Config, Origin, Rule
 from sr_poll.config.read import repeated, selection
-from sr_poll.config.read.draft import Draft, Rank
+from sr_poll.config.read.draft import DEFAULT, Draft, Rank
 from sr_poll.config.read.steps import WrittenStep, build_steps
 from sr_poll.config.settings import FIELDS, OF_THE_QUEUE, SUBTOPICS, Settings
 from sr_poll.config.urls import split_url, without_password
@@ -108,6 +108,9 @@ def _parts(draft: Draft, found: Values, steps: Sequence[WrittenStep], file: Orig
 
 
 def _polling(draft: Draft, found: Values, file: Origin) -> Values:
+    if not found.get("destination") and draft.plugins.has_callbacks:  # which may know their server themselves
+        draft.read([Line("destination", "callback:", DEFAULT)], Rank.DEFAULT)
+        found["destination"] = draft.value("destination")
     if not found.get("destination"):
         raise refuse(file, "the server to poll is missing; write `destination URL`")
     if found.get("failover") and not found["post_broker"]:

@@ -90,7 +90,7 @@ class Options:
         self.component, self.config, self.no = config.program, config.name, instance
         self.action, self.settings = "start", dict[str, Any]()
         self.scheduled_interval, self.vip = settings.sleep, (settings.vip or "").split()
-        self.pollUrl = settings.destination or None
+        self.pollUrl = settings.destination if "destination" in config.origins else None
         self.download = config.traits.consumes and not settings.notify_only
         self.identity_method = _METHODS.get(settings.sum, "arbitrary" if settings.sum[0] == "a" else "random")
         self.path = [directory.pattern for directory in config.directories]
