@@ -16,6 +16,7 @@ class Action(NamedTuple):
     readers_first: bool = False  # against the way of a file: whoever reads a queue before whoever feeds it
     by_state: bool = False  # "all" includes what runs from another path, and may be none
     with_abandoned: bool = False  # and states that have a queue and no config
+    with_sr3s: bool = False  # and sr3's configs that we have never run
     reads_only: bool = False  # it leaves a state to whichever config comes first
     without_broker: bool = False  # it also takes a poll config that has none, as one for sr_poll.api
     without_config: str = ""  # the function for `sr ACTION WORD`
@@ -46,7 +47,8 @@ ACTIONS = {
     "report": Action("report:report", ALL, "[CONFIG...]", "files, bytes, delay and missed deadlines, by day",
                      "since=TIME until=TIME feed=NAME csv json", all_at_once=True, by_state=True),
     "log": Action("status:log", ALL, "CONFIG", "the end of the log", "lines=N follow", only_one=True),
-    "check": Action("check:check", ALL, "CONFIG...", "validate with no network, and print the settings", "json"),
+    "check": Action("check:check", ALL, "CONFIG...", "validate with no network, and print the settings", "json",
+                    with_sr3s=True),
     "why": Action("inspect:why", ALL, "CONFIG NAME-OR-URL", "what became of a file, and why", "json feed=NAME page=N",
                   reads_only=True, without_broker=True, without_config="inspect:trace"),
     "declare": Action("resources:setup", BROKER_USERS, "[CONFIG...]", "the same as setup", "force"),

@@ -70,7 +70,8 @@ def _once(call: Call) -> int:
         logging.getLogger(__name__).warning("%s", notice)
     _clear_queue_if_asked(plan)
     with progress(lambda: control.progress()):
-        return 0 if worker.run(plan, control) and (control.completed or not control.stopping.is_set()) else 1
+        fine = worker.run(plan, control)
+    return 0 if (control.completed if control.stopping.is_set() else fine) else 1
 
 
 def start(call: Call) -> int:

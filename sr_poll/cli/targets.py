@@ -85,14 +85,15 @@ def _meaning(word: str, name: str, action: Action) -> list[ConfigRef]:
 def _all(programs: Sequence[str], action: Action) -> list[ConfigRef]:
     found = []
     for program in programs:
-        names = known_names(program) if action.by_state else search.config_names(program)
+        names = known_names(program) if action.by_state else search.config_names(program, action.with_sr3s)
         if not (action.by_state or action.reads_only or action.without_broker):  # it would take a script's files
             names = [name for name in names if not Pidfile(places.state_dir(program, name)).was_borrowed()]
         abandoned = abandoned_names(program) if action.with_abandoned else []
         found += [ConfigRef(program, each, named=False) for each in sorted({*names, *abandoned})]
     if not found and not action.by_state:
         within = "{" + ",".join(programs) + "}" if programs[1:] else programs[0]
-        raise ConfigError(f"there is no config in {places.config_root() / within}")
+        advice = "; name each of sr3's the first time" * any(search.config_names(each, True) for each in programs)
+        raise ConfigError(f"there is no config in {places.config_root() / within}{advice}")
     return found
 
 

@@ -34,6 +34,7 @@ class Dialect(NamedTuple):
     has_user_exchanges: bool = False  # one reads xs_USER by default, and MQTT topics always start with the exchange
     posts_as_written: bool = False  # a consumer announces if it has a `post_broker`, and nothing is guessed of that
     headers_replace: bool = False  # `header` beats what a message has
+    dropped_plugins: tuple[str, ...] = ()  # v2's, whose lines do nothing
     follows_sr3: bool = False  # sr3 may have run the config, and left a queue and retries
     # Plugins
     has_callbacks: bool = False  # a DESTFNSCRIPT names one, and so may the name of a plugin that is not there
@@ -69,6 +70,10 @@ SR3 = Dialect(
     has_user_exchanges=True,
     posts_as_written=True,
     headers_replace=True,
+    dropped_plugins=(
+        *("msg_by_source", "msg_by_user", "msg_download", "msg_from_cluster", "msg_gts2wistopic"),
+        *("msg_overwrite_sum", "msg_stdfiles", "msg_stopper", "post_rate_limit"),
+    ),
     follows_sr3=True,
     has_callbacks=True,
 )

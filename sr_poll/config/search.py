@@ -23,10 +23,10 @@ def config_name(name_or_path: str) -> str:
     return name
 
 
-def config_names(program: str) -> list[str]:
-    """Of sr3's, only those that we have run: sr3 may be running the others."""
-    taken_over = (file for file in _configs_in(SR3, program) if _has_run(program, file))
-    return sorted({file.stem for file in (*_configs_in(V2, program), *taken_over)})
+def config_names(program: str, with_sr3s: bool = False) -> list[str]:
+    """Of sr3's, by default only those that we have run: sr3 may be running the others."""
+    theirs = (file for file in _configs_in(SR3, program) if with_sr3s or _has_run(program, file))
+    return sorted({file.stem for file in (*_configs_in(V2, program), *theirs)})
 
 
 def _configs_in(dialect: Dialect, program: str) -> list[Path]:
@@ -58,8 +58,7 @@ def find_config(program: str, name_or_path: str) -> Path:
         raise ConfigError(f"{found[0]} and {found[1].name} would share one state; rename one of them")
     if found:
         return found[0]
-    known = (file.stem for each in DIALECTS.values() for file in _configs_in(each, program))
-    guess = vocabulary.closest(config_name(name_or_path), known)
+    guess = vocabulary.closest(config_name(name_or_path), config_names(program, with_sr3s=True))
     advice = f"did you mean '{guess}'?" if guess else f"give a path, or put it in {places.config_root() / program}"
     raise ConfigError(f"there is no config '{name_or_path}'; {advice}")
 

@@ -1,10 +1,11 @@
-"""Where sr3's files are found, and how a config gets its dialect."""
+"""Where sr3's files and state are found, and what of its dialect tests/peers cannot compare with sr3."""
 
 import json
 import shutil
 
 import pytest
 
+from sr_poll.cli.main import main
 from sr_poll.config import search
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.describe import describe
@@ -128,3 +129,47 @@ def test_an_early_sr3s_queue_and_retries_are_found(write, sr3_cache):
     config = load("subscribe", "t")
     (notice,) = config.notices
     assert config.settings.queue_name == "q_reader.early" and "work_retry_01: sr3 has retries here" in notice
+
+
+def test_check_takes_all_of_sr3s_configs_and_a_bare_start_none(write, capsys):
+    write("../sr3/subscribe/t.conf", START + "on_message msg_stopper")
+    assert main(None, ["check", "subscribe"]) == 0
+    shown = capsys.readouterr().out
+    assert "in the dialect of sr3" in shown and "sr3 does not run the plugin msg_stopper" in shown
+    assert main(None, ["start"]) == 2
+    assert "name each of sr3's" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("lines", "sleep", "schedule"),
+    [
+        ("", 300, None),
+        ("sleep 0.1", 300, None),
+        ("scheduled_hour 1,13\nscheduled_hour 20", 300, "0 1,13,20 * * *"),
+        ("scheduled_minute 5\nscheduled_time 06:30, 18:00", 300, "30 6 * * *; 0 18 * * *; 5 * * * *"),
+        ("scheduled_interval 1h30m\nsleep 5\nscheduled_hour 1", 5400, None),
+    ],
+)
+def test_sr3s_schedules(conf, lines, sleep, schedule):
+    settings = conf("dialect sr3\n" + lines).settings
+    assert (settings.sleep, settings.schedule) == (sleep, schedule)
+
+
+@pytest.mark.parametrize("split", ["exchangeSplit 2", "exchangeSplit\ninstances 2"])
+def test_split_exchanges_are_all_read(conf, split):
+    assert conf(f"dialect sr3\n{split}", "subscribe").bindings == (("xs_reader00", "v03.#"), ("xs_reader01", "v03.#"))
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        ("dry_run", "this would really run"),
+        ("download off\ndelete_source on", "nothing is deleted"),
+        ("flowMain sender", "the folder of a config chooses"),
+        ("acceptUnmached off", "did you mean"),
+        ("directory /${2}\naccept (.*)", "groups count from ${1}"),
+        ("queueName q_${NOT_SET}", "is not a variable"),
+    ],
+)
+def test_what_cannot_mean_the_same_is_refused(conf, refusal, lines, cause):
+    assert cause in refusal(conf, "dialect sr3\n" + lines, "subscribe")

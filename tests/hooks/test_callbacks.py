@@ -144,7 +144,7 @@ def test_a_poll_posts_what_the_rules_take_despite_one_bad_message(tmp_path):
 def test_work_delete_alone_deletes_the_source(tmp_path):
     for lines, deletes in (("", True), ("delete_source off", False), ("discard on", False)):
         load_hooks(tmp_path, f"callback work.delete\n{lines}", "subscribe")
-        assert load("subscribe", tmp_path / "test.conf").settings.delete is deletes
+        assert load("subscribe", tmp_path / "test.conf").settings.delete_source is deletes
 
 
 def test_what_poll_returns_is_announced_once_and_what_is_scheduled_each_time(site, tmp_path):

@@ -184,3 +184,15 @@ def test_temporary_files_are_locked_as_nfs_allows(tmp_path, monkeypatch):
         with pytest.raises(BlockingIOError):
             Partial(str(leftover), (), Receipts(database))
         partial.close()
+
+
+@only("file", "sftp")
+def test_delete_source_in_sr3_spares_a_server(source, announce, local, inbox):
+    source.root.chmod(0o777)
+    lines = "dialect sr3", "topicPrefix v02.post", "delete_source on", "delete_after 0"
+    fetch = subscriber(source, local, inbox, *lines)
+    put(source.root, "f")
+    announce("f")
+    for _ in range(2):
+        fetch.run("once")
+    assert (list(tree(inbox)), list(tree(source.root))) == (["f"], [] if source.kind == "file" else ["f"])

@@ -109,6 +109,6 @@ def test_a_poll_keeps_to_its_rate_and_count_and_the_rest_waits(source):
     started = time.monotonic()
     outputs = [poll.run("foreground").stdout]
     assert time.monotonic() - started >= 1
-    outputs += [poll.run("foreground", "--message_rate_max", "0").stdout, poll.run("once").stdout]
+    outputs += [poll.run("once", "--message_rate_max", "0").stdout for _ in range(2)]
     assert [len(output.split()) for output in outputs] == [2, 2, 1]
     assert sorted(url[-1] for output in outputs for url in output.split()) == list("abcde")

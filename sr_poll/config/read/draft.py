@@ -231,6 +231,8 @@ class Draft:
         text = setting.reword(text) if setting.reword else text
         if setting.name == "include":
             self._include(search.find_include(text, self.program, Path(origin.file).parent, self.dialect), origin)
+        elif setting.name in ("on_message", "on_post") and text.removesuffix(".py") in self.dialect.dropped_plugins:
+            self.notice(origin, f"{self.dialect.name} does not run the plugin {text}, so it is ignored")
         elif setting.name in _HOOK_NAMES:
             self.plugins.add(setting.name, text, origin, last=self._rank == Rank.FLAG)
         elif setting.optional and text.lower() == "none":

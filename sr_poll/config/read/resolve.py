@@ -66,7 +66,15 @@ def resolve(
     if "directories" in parts and not any(line.hook in ("do_poll", "plugin", "callback") for line in plugins):
         _check_destination(draft)
     if "work.delete" in draft.plugins.stock and not (draft.first_of("discard") or "delete" in draft.current):
-        found["delete"] = True
+        found.setdefault("delete_source", True)
+    if (
+        draft.dialect.has_callbacks
+        and found.get("notify_only")
+        and (found.get("delete_source") or found.get("discard"))
+    ):
+        raise refuse(
+            file, "with `download off` nothing is deleted; to delete announced files, use `callback accept.delete`"
+        )
     origins = {name: each.origin for name, each in draft.current.items() if each.rank > Rank.DEFAULT}
     return Config(
         draft.program,

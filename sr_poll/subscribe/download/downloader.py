@@ -103,7 +103,7 @@ class Downloader(Deliverer):
                 _classify_failure(task, task.error)
             elif task.is_a_repeat and transfer.was_here:
                 task.end(State.SKIPPED, REPEAT)
-            elif self._settings.delete and task.state is State.DELIVERED:
+            elif task.state is State.DELIVERED and self._deletes_source(task):
                 task.follow_up = deletion(transfer, self._settings, now)
 
     def tick(self, stopping: bool) -> None:
@@ -128,6 +128,11 @@ class Downloader(Deliverer):
     def close(self) -> None:
         self._pool.close()
         self._names.close()
+
+    def _deletes_source(self, task: Task) -> bool:
+        return self._settings.delete or (
+            self._settings.delete_source and task.announcement.base_url.startswith("file:")
+        )
 
     def _end(self, transfer: Transfer) -> None:
         """Of one that has been through the committer."""
