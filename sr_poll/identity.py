@@ -46,7 +46,7 @@ def version_of(announcement: Announcement) -> str:
 
 def whole_url(announcement: Announcement) -> str:
     """As a story shows it."""
-    return announcement.url + query_mark(announcement)
+    return announcement.url + query_mark(announcement) if announcement.fetch_query else announcement.url
 
 
 def canonical(url: str) -> str:

@@ -44,6 +44,10 @@ class EvidenceReader:
         self._database, self._receipts, self._items = database, Receipts(database), Items(database)
         origin = self._record.origin()
         self._origin = origin._replace(server=origin.server or server)
+        # Of hundreds of feeds, most have only a record, and need no other question for each file.
+        ((self._has_more,),) = database.query(
+            "SELECT EXISTS (SELECT 1 FROM receipts) OR EXISTS (SELECT 1 FROM item) OR EXISTS (SELECT 1 FROM job)"
+        )
 
     def mentions(self, query: NameQuery) -> Iterator[Mention]:
         """Those of the history, newest first, and then those of the rows."""
@@ -57,12 +61,13 @@ class EvidenceReader:
         yield from self._history.mentions_of(urls)
         for url in urls:
             yield from map(self._mention_of_file, self._files(url))
+        for url in urls if self._has_more else ():
             yield from map(_mention_of_receipt, self._receipts_of(url))
             yield from (Mention(job.added, "", url) for job in self._jobs_without_history(url))
 
     def items(self, paths: Collection[str]) -> Iterator[Mention]:
         """Of the files at these local paths."""
-        return (_mention_of_item(item) for path in paths if (item := self._items.get(path)))
+        return (_mention_of_item(item) for path in paths if self._has_more and (item := self._items.get(path)))
 
     def events(self, versions: Collection[str], since: float) -> dict[str, Evidence]:
         found: dict[str, Evidence] = defaultdict(Evidence)
@@ -84,6 +89,7 @@ class EvidenceReader:
             for file in self._files(name):
                 if self._mention_of_file(file).version in versions:
                     evidence.file = file
+        for name in names if self._has_more else ():
             for receipt in () if evidence.events else self._receipts_of(name):
                 if (receipt.version or "") in versions and not (evidence.receipt and evidence.receipt.at > receipt.at):
                     evidence.receipt = receipt

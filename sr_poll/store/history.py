@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import groupby
 from json.encoder import encode_basestring as quoted
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -76,7 +77,7 @@ class History:
 
     def add(self, events: Sequence[Event]) -> None:
         """Call it in the transaction that commits what they tell of."""
-        for at, same_time in groupby(events, lambda event: event.at):
+        for at, same_time in groupby(events, attrgetter("at")):
             run = list(same_time)
             for start in range(0, len(run), BLOCK):
                 self._spool(at, run[start : start + BLOCK])
@@ -154,6 +155,8 @@ def _line(start: str, event: Event) -> str:
     """By hand, as `json.dumps` would slow announcing by a fifth."""
     _, word, version, url, size, mtime, to, text, step, job, relayed_as, published = event
     line = f'{start}{word}","version":"{version}","url":{quoted(url)}'
+    if size is not None and mtime is not None and not (to or text or job or relayed_as or published):
+        return f'{line},"size":{size},"mtime":{int(mtime)}}}\n'  # as most of a poller's are
     if size is not None:
         line += f',"size":{size}'
     if mtime is not None:

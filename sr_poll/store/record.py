@@ -2,6 +2,7 @@
 
 import os
 import re
+import struct
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ LONGEST_RECHECK = HOUR
 PAGE = 20_000
 ANNOUNCED_ELSEWHERE = "announced by the node "  # starts a stored note
 OVERTAKEN = "a later version came before the broker had confirmed this one"
+_pack = struct.Struct("<ddd").pack
 _MARKED = re.compile(rf"({QUERY_MARK})(/[^/]*)\Z")
 
 
@@ -72,9 +74,7 @@ class Origin(NamedTuple):
 
     def version(self, path: bytes, arrived_at: float, size: int | None, mtime: float | None, tag: str | None) -> str:
         """From what never changes in a version's row, so it holds through replays and on every failover node."""
-        return hashed(
-            b"%b %d %d %d %a %a" % (path, arrived_at * 1e6, size or 0, mtime or 0, tag, self.server + self.salt)
-        )
+        return hashed(_pack(arrived_at, size or 0, mtime or 0) + path + f"\0{self.server}{self.salt}{tag!a}".encode())
 
 
 class FileHistory(NamedTuple):
