@@ -61,7 +61,7 @@ class Pidfile:
                 if try_lock(file.fileno(), shared=True):
                     return None
                 return int(file.read() or 0)
-        except (FileNotFoundError, ValueError):
+        except (FileNotFoundError, NotADirectoryError, ValueError):
             return None
 
     def signal(self, number: int) -> bool:
