@@ -163,8 +163,9 @@ def _with_queue(config: Config, memory: Memory, random: str) -> Config:
     if settings.queue_name:
         return replace(config, shares_queue=True)
     broker = without_password(settings.broker[0])
-    is_first_use = config.dialect.follows_sr3 and not (_is_mqtt(config) or os.path.exists(config.state_dir / FILE))
-    if is_first_use and (theirs := sr3_state.queue_name(config.program, config.name, broker, user)):
+    is_new = not (os.path.exists(config.state_dir / FILE) or is_format_1(config.state_dir))
+    takes_over = is_new and config.dialect.follows_sr3 and not _is_mqtt(config)
+    if takes_over and (theirs := sr3_state.queue_name(config.program, config.name, broker, user)):
         memory.defaults[broker] = theirs
     key = broker if broker in memory.defaults else user
     if key not in memory.defaults:

@@ -173,3 +173,10 @@ def test_split_exchanges_are_all_read(conf, split):
 )
 def test_what_cannot_mean_the_same_is_refused(conf, refusal, lines, cause):
     assert cause in refusal(conf, "dialect sr3\n" + lines, "subscribe")
+
+
+def test_a_state_of_format_1_keeps_its_own_queue(write, sr3_cache):
+    write("../sr3/subscribe/t.conf", START)
+    places.make_private_dir(places.state_dir("subscribe", "t"))
+    places.state_file("subscribe", "t").touch()
+    assert load("subscribe", "t").settings.queue_name == "q_reader.sr_subscribe.t"
