@@ -19,7 +19,7 @@ from sr_poll.poll.reader import DirectoryView, Reader, Visit
 from sr_poll.poll.targets import Target
 from sr_poll.system.files import is_inside
 
-UNDER_WAY, FEWEST_UNDER_WAY = 128, 8
+UNDER_WAY, FEWEST_UNDER_WAY = 512, 8
 DEEPEST = 100
 MOST_DIRECTORIES = 2_000_000
 TICK = 0.1

@@ -13,6 +13,7 @@ from sr_poll.remote.pins import file_stamps, fingerprint, pin_name, read_pin, wr
 from sr_poll.system.tls import LEGACY_ADVICE, client_context
 
 CHANGED = "it is NOT the one that was pinned"
+PRIVATE_AUTHORITY = "(ca_file names a private authority)"
 TOO_OLD = re.compile(  # in the words of OpenSSL
     "handshake failure|protocol version|unsupported protocol|insufficient security|dh key too small|unsafe legacy"
     "|wrong signature type|legacy sigalg"
@@ -32,9 +33,12 @@ class Tls(NamedTuple):
         """After the handshake, and before anything is sent. Returns the fingerprint."""
         found = fingerprint(sock.getpeercert(binary_form=True) or b"")
         if self.pin not in (None, found):
-            problem = f"the certificate of {self.origin} is not trusted: {self.doubt}"
-            raise Unpinned(problem, self.origin, found, self.name, found)
+            raise unpinned(self.origin, self.name, found, self.doubt)
         return found
+
+
+def unpinned(origin: str, name: str, found: str, doubt: str) -> Unpinned:
+    return Unpinned(f"the certificate of {origin} is not trusted: {doubt}", origin, found, name, found)
 
 
 def secure(endpoint: Endpoint, port: int, ca_file: str | None, connect: Callable[[Tls], str], *, repin: bool) -> str:
@@ -63,7 +67,7 @@ def secure(endpoint: Endpoint, port: int, ca_file: str | None, connect: Callable
     try:
         found = attempt(None)
     except ssl.SSLCertVerificationError as error:
-        return attempt("", f"{error.verify_message.rstrip('.')} (ca_file names a private authority)")
+        return attempt("", f"{error.verify_message.rstrip('.')} {PRIVATE_AUTHORITY}")
     if pin is not None:
         write_pin(name, None)
     return found

@@ -21,7 +21,7 @@ from sr_poll.errors import Unreachable
 from sr_poll.remote.failures import Unpinned, timed_out, without_queries
 from sr_poll.remote.http.address import WebOrigin
 from sr_poll.remote.pins import file_stamps, fingerprint, pin_name, read_pin, write_pin
-from sr_poll.remote.tls import CHANGED, TOO_OLD
+from sr_poll.remote.tls import CHANGED, PRIVATE_AUTHORITY, TOO_OLD, unpinned
 from sr_poll.system.tls import LEGACY_ADVICE, LEGACY_CIPHERS, client_context
 
 PROXY_SCHEMES = ("http", "https", "socks4", "socks4a", "socks5", "socks5h")
@@ -60,7 +60,7 @@ class Route(NamedTuple):
         """From libcurl's account of a certificate that it refused."""
         said = re.sub(r"^SSL[^:]*: | \(\d+\)$", "", text)
         said = f"name mismatch: {said}" if "subject name" in said else said
-        doubt = f"{said} (ca_file names a private authority)" if self.pin is None else CHANGED
+        doubt = f"{said} {PRIVATE_AUTHORITY}" if self.pin is None else CHANGED
         return unpinned(str(self.origin), _pin_name(self.origin), fingerprint(_certificate(self)), doubt)
 
 
@@ -180,10 +180,6 @@ def _key_pin(certificate: bytes) -> str:
     key = x509.load_der_x509_certificate(certificate).public_key()
     digest = hashlib.sha256(key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)).digest()
     return "sha256//" + base64.b64encode(digest).decode()
-
-
-def unpinned(origin: str, name: str, found: str, doubt: str) -> Unpinned:
-    return Unpinned(f"the certificate of {origin} is not trusted: {doubt}", origin, found, name, found)
 
 
 def _pin_name(origin: WebOrigin) -> str:
