@@ -20,6 +20,7 @@ from sr_poll.poll.targets import Target
 from sr_poll.system.files import is_inside
 
 UNDER_WAY, FEWEST_UNDER_WAY = 512, 8
+ALWAYS_FIT, MOST_UNREAD = 128, 128_000  # listings, and entries in any more of them, that may wait in memory
 DEEPEST = 100
 MOST_DIRECTORIES = 2_000_000
 TICK = 0.1
@@ -78,6 +79,7 @@ class Walk:
         # Under a limit, a long queue is no faster, and keeps the server's other feeds waiting.
         per_second = math.ceil(settings.max_requests_per_minute / 60) or UNDER_WAY
         self._width = self._widest = min(UNDER_WAY, max(per_second, FEWEST_UNDER_WAY))
+        self._largest = 1
         self.hurried = 0  # how many are under way
         self.listed: set[str] = set()
         self.found: set[Target] = set()  # a directory of theirs was listed
@@ -103,7 +105,7 @@ class Walk:
         try:
             yield Look(None, below=self._current_starts())
             while self._waiting or self._under_way or self._follow_links() or self._follow_locations():
-                while self._waiting and len(self._under_way) < self._width + self.hurried:
+                while self._waiting and len(self._under_way) < min(self._width, self._fitting()) + self.hurried:
                     step = self._waiting.pop() if len(self._waiting) > 10 * UNDER_WAY else self._waiting.popleft()
                     if step.visit.path not in self._asked_at:
                         self._ask(step, hurried=False)
@@ -188,6 +190,10 @@ class Walk:
                 self._waiting.appendleft(asked.step)
                 self._width = min(self._widest, max(FEWEST_UNDER_WAY, 2 * len(self._under_way)))
 
+    def _fitting(self) -> int:
+        """It grows as directories turn out to be small."""
+        return max(ALWAYS_FIT, min(ALWAYS_FIT + 2 * len(self.listed), MOST_UNREAD // self._largest))
+
     def _arrived(self, asked: _Asked) -> Look:
         step, path = asked.step, asked.step.visit.path
         self._queued.pop(path, None)
@@ -198,6 +204,7 @@ class Walk:
             if (listing := self._listing(asked)) is None:
                 self._miss(step)
                 return nothing
+            self._largest = max(self._largest, len(listing.entries))
             view = self._reader.read(step.visit, asked.at, listing)
             if not again and self._is_loop(step, view):
                 self._steps[path] = None

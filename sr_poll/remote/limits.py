@@ -16,8 +16,8 @@ class Pace:
         self._lock = threading.Lock()
         self._free_at = 0.0
 
-    def delay(self) -> float:
-        return max(0.0, self._free_at - time.monotonic())
+    def delay(self, now: float | None = None) -> float:
+        return max(0.0, self._free_at - (now or time.monotonic()))
 
     def book(self, seconds: float) -> float:
         """Take the next slot of this length, and return the wait until it begins."""

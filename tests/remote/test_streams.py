@@ -200,6 +200,15 @@ def test_a_stuck_disk_holds_up_only_its_own_file_and_fills_no_memory(front, conn
     assert max(after - before for before, after in itertools.pairwise(sizes)) < 2 * MOST_UNREAD
 
 
+def test_a_slow_disk_stops_more_from_being_asked_for(backend, front, connect, all_are_quick):
+    site, go = connect(front), threading.Event()
+    futures = [site.fetch("/a", Memory(lambda sink: go.wait(60)), 1_000_000) for _ in range(200)]
+    wait_until(lambda: len(front.requests()) >= 64)
+    assert sum(future.running() for future in futures) < 70
+    go.set()
+    assert all(future.result() for future in futures)
+
+
 def test_large_files_keep_off_the_shared_connection(front, connect):
     (front.root / "files/large").write_bytes(bytes(2 << 20))
     site = connect(front)

@@ -20,7 +20,7 @@ from sr_poll.remote.failures import Busy, Lost, Requeued
 from sr_poll.remote.http.address import WebAddress, WebOrigin
 from sr_poll.remote.http.client import NO_SIGNATURE, WebClient
 from sr_poll.remote.http.loop import aside, hand_off, the_loop, within
-from sr_poll.remote.http.response import Late, Response, Stale
+from sr_poll.remote.http.response import MOST_UNREAD, Late, Response, Stale
 from sr_poll.remote.http.route import NotConnected, Options
 from sr_poll.remote.http.width import Width
 from sr_poll.remote.limits import USUAL_CONNECTIONS, HostLimits
@@ -39,6 +39,7 @@ from sr_poll.remote.scheduler import (
 
 MOST_STREAMS = 400
 MOST_BIG = 32  # downloads and their ranges, where there are more connections than that
+MOST_HELD = 64 << 20  # bytes that downloads may be expected to have in memory, if the disk is slow
 MOST_FINISHING = 512  # jobs that have their reply, and wait for the disk or the parser
 T = TypeVar("T")
 Answer = Callable[["Job"], Coroutine[Any, Any, object]]
@@ -63,8 +64,9 @@ class Job:
         self.deadline = Deadline(request.settings.timeout)  # never started: it only tells that the job was given up
         self.halvings = halvings  # of the host's width, before it began
         self.beside = beside  # how many were in flight then
+        self.weight = min(request.size_hint or 0, MOST_UNREAD)
         self._responses: list[Response] = []
-        self._rest = 0.0
+        self._pause = 0.0
 
     async def send(
         self,
@@ -92,12 +94,12 @@ class Job:
             await asyncio.sleep(wait)
 
     def count_bytes(self, count: int, per_second: float) -> None:
-        self._rest = self.host.limits.bytes.book(count / per_second) + count / per_second
+        self._pause = self.host.limits.bytes.book(count / per_second) + count / per_second
 
     async def keep_pace(self) -> None:
         """After `count_bytes`."""
-        if self._rest:
-            await asyncio.sleep(self._rest)
+        if self._pause:
+            await asyncio.sleep(self._pause)
 
     def close_responses(self) -> None:
         while self._responses:
@@ -115,7 +117,7 @@ class WebHost(Host):
         self._jobs: set[Job] = set()
         self._finishing: set[Job] = set()  # with their `Rest`
         self._slots: Counter[Account] = Counter()
-        self._in_flight = self._large = 0
+        self._in_flight = self._large = self._weight = 0
         self._will_start = False
         self._pace_timer: asyncio.TimerHandle | None = None
         self._heard_at = 0.0
@@ -188,16 +190,19 @@ class WebHost(Host):
 
     def _start_jobs(self) -> None:
         with self._lock:
-            self._will_start = False
-            if not self._jobs and time.monotonic() - self._heard_at > LONG_IDLE:
+            self._will_start, now = False, time.monotonic()
+            if not self._jobs and now - self._heard_at > LONG_IDLE:
                 self._width.start_over()
             allowed = self._allowed_in_flight()
-            while self._in_flight < allowed and len(self._finishing) < MOST_FINISHING and self._start_job():
+            while self._in_flight < allowed and not self._is_full() and self._start_job():
                 pass
-            if self._waiting and (delay := self.limits.requests.delay()):
+            if self._waiting and (delay := self.limits.requests.delay(now)):  # from then: it may have run out meanwhile
                 if self._pace_timer:
                     self._pace_timer.cancel()
-                self._pace_timer = self._loop.call_later(delay, self._start_jobs)
+                self._pace_timer = self._loop.call_at(now + delay, self._start_jobs)
+
+    def _is_full(self) -> bool:
+        return len(self._finishing) >= MOST_FINISHING or self._weight >= MOST_HELD
 
     def _start_job(self) -> bool:
         accounts = list(self._waiting)
@@ -209,6 +214,7 @@ class WebHost(Host):
                 self._jobs.add(job)
                 self._slots[account] += 1
                 self._in_flight += 1
+                self._weight += job.weight
                 self.note_size(job, request.size_hint or 0)
                 job.task = self._loop.create_task(self._run(job))
                 return True
@@ -221,8 +227,9 @@ class WebHost(Host):
         return limits.connections
 
     def _allowed_in_flight(self) -> int:
+        """Big downloads never fill a narrow width, which only replies to others could widen."""
         most = self._most_in_flight()
-        return most if self.limits.is_written else min(most, self._width.allowed)
+        return most if self.limits.is_written else min(most, max(self._width.allowed, self._big_jobs() + 1))
 
     def _has_room_for(self, request: Request) -> bool:
         """Downloads that have a rate to keep to would only wait for each other, while the server waits for them."""
@@ -231,8 +238,10 @@ class WebHost(Host):
         return (request.size_hint or 0) < LARGE or self._large < self.limits.connections
 
     def _free_big_slots(self) -> int:
-        taken = sum(job.request.big for job in self._jobs) if self._large else 0
-        return max(1, self.most_large - 1) - taken
+        return max(1, self.most_large - 1) - self._big_jobs()
+
+    def _big_jobs(self) -> int:
+        return sum(job.request.big for job in self._jobs if job.is_large) if self._large else 0
 
     # Ending.
 
@@ -285,8 +294,10 @@ class WebHost(Host):
         except Exception as error:
             job.request.fail(Unreachable(CLOSED) if job.deadline.expired else for_caller(job.request, error))
         with self._lock:
+            was_full = self._is_full()
             self._finishing.discard(job)
-            if len(self._finishing) == MOST_FINISHING - 1:
+            self._weight -= job.weight
+            if was_full:
                 self._assign()
 
     async def _read_secrets(self, job: Job) -> None:
@@ -319,6 +330,7 @@ class WebHost(Host):
     def _remove(self, job: Job) -> None:
         self._jobs.discard(job)
         self._in_flight -= 1
+        self._weight -= 0 if job in self._finishing else job.weight
         self._large -= job.is_large
         self._slots[job.account] -= 1
         if not self._slots[job.account]:
@@ -348,6 +360,7 @@ class WebHost(Host):
 
     def _narrow(self, in_flight: int) -> None:
         self.limits.lower(self._width.halve(in_flight), FEWER_FOR)
+        self._loop.call_later(FEWER_FOR, self._start_jobs)
 
 
 def _fail(failures: Failures) -> None:
