@@ -26,6 +26,7 @@ COUNT_HOLDS = 150.0  # seconds for which a count of a queue passes for the prese
 RECOUNT_AFTER = 5.0  # where that needs no network
 BETWEEN_RUNS = DAY + HOUR  # that work may wait for a config that is no service
 OF_PASSES = ("pass", "expect")  # the topics that a pause suspends
+OF_A_RUN = ("stalled ",)
 OF_JOBS = ("jobs", "download ", "retrying ", "move")
 
 
@@ -201,9 +202,9 @@ def _with_state(summary: Summary, notes: dict[str, Any]) -> Summary:
         )
     with Database(path, read_only=True) as database:
         facts, journal, outbox, jobs = Facts(database), Journal(database), Outbox(database), Jobs(database).counts()
-        troubles = summary.troubles + journal.troubles()
-        if not (summary.pid or jobs["failed"] or jobs["pending"] or jobs["running"]):  # they were dropped since
-            troubles = [trouble for trouble in troubles if not trouble.topic.startswith(OF_JOBS)]
+        has_jobs = jobs["failed"] or jobs["pending"] or jobs["running"]
+        over = () if summary.pid else (OF_A_RUN if has_jobs else OF_A_RUN + OF_JOBS)  # and nobody runs to end them
+        troubles = summary.troubles + [each for each in journal.troubles() if not each.topic.startswith(over)]
         depth = _depth(summary)
         instances = range(1, notes.get("instances", 1) + 1) if summary.pid else ()
         parts = [facts.get(in_hand(instance), (0, None)) for instance in instances] + ([depth[:2]] if depth else [])

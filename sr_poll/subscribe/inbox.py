@@ -205,7 +205,8 @@ class Inbox:
             self._note_loss(subscription.gone(self._config))
         if self._leads and (waiting := broker.backlog(self._queue.name)) is not None:
             waiting += (self._emptying and broker.backlog(self._emptying.queue.name)) or 0
-            queue_depth.save(self._config.state_dir, queue_depth.Depth(waiting, None, time.time()))
+            oldest = self.in_hand()[1] if waiting else None  # those in hand were the head of the queue
+            queue_depth.save(self._config.state_dir, queue_depth.Depth(waiting, oldest, time.time()))
 
     def _heed(self, retention: Retention) -> None:
         if retention == self._retention or self._emptying:

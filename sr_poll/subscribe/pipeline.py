@@ -68,7 +68,9 @@ class Pipeline:
         self._tick_at = 0.0
         self._retries_until = time.time() if control.once else None  # `once` tries each job once
         self.delivered = self._failures = 0
-        self._concluded, self._still = 0, Stillness()
+        self._moves = 0  # messages received and tasks ended
+        self._locked_out: set[Task] = set()  # those that have been busy, and have not ended
+        self._all_still, self._locked_still = Stillness(), Stillness()
         self._facts = Facts(context.database)
         control.listen(lambda: events.put([]))
 
@@ -76,7 +78,7 @@ class Pipeline:
         """Until it is stopped, or `once` has nothing left to do. False if `once` failed in any of that."""
         control, inbox = self._control, self._inbox
         self._context.watchdog.watch("the worker", self._progress)
-        self._context.watchdog.checks.append(self._check_work)
+        self._context.watchdog.checks += [self._check_work, self._check_locked]
         self._check_work()  # or what an earlier run had in hand would still be counted
         if control.once:
             self._jobs.recover(time.time())
@@ -105,7 +107,7 @@ class Pipeline:
         return not (control.once and (self._failures or inbox.may_have_missed))
 
     def _progress(self) -> object:
-        return self._concluded, self._deliverers[self._step].progress(list(self._open))
+        return self._moves, self._deliverers[self._step].progress(list(self._open))
 
     def _check_work(self) -> Stall | None:
         """On the watchdog's thread, so that what waits is counted while ours is stuck too."""
@@ -114,7 +116,14 @@ class Pipeline:
             self._facts.set(Fact.ROLE, STANDBY if self._inbox.is_standby else None)
         is_looping = time.monotonic() - self._tick_at < 1  # if not, whether it is stuck is told from its stack
         progress = self._progress() if self._open and is_looping else object()
-        return self._still.stall(progress, self._settings.stall_after, "files wait, and none of them moves")
+        return self._all_still.stall(progress, self._settings.stall_after, "files wait, and none of them moves")
+
+    def _check_locked(self) -> Stall | None:
+        """One file can wait for another process while all others move."""
+        task = min(list(self._locked_out), key=lambda task: task.received, default=None)
+        progress = (task, self._deliverers[self._step].progress([task])) if task else object()
+        text = f"{task and task.placement.target} is locked by another process, which does not get on with it"
+        return self._locked_still.stall(progress, self._settings.stall_after, text)
 
     def _is_idle(self) -> bool:
         due = self._jobs.next_due() if not self._open else 0
@@ -197,6 +206,7 @@ class Pipeline:
 
     def _select(self, task: Task) -> None:
         self._open.add(task)
+        self._moves += 1
         with attempt(task):
             self._selector.select(task)
         if task.state is not State.WAITING:
@@ -223,6 +233,7 @@ class Pipeline:
                     return deliverer.start(task)
                 except TargetLocked:
                     task.state = State.WAITING
+                    self._locked_out.add(task)
                     return self._busy.append(task)
         return (self._handed_back if started else self._ended).append(task)
 
@@ -248,7 +259,8 @@ class Pipeline:
         self._commit(kept, messages, delivered)
         self._inbox.acknowledge(kept)
         ended, self._ended = self._ended, []
-        self._concluded += len(ended)
+        self._moves += len(ended)
+        self._locked_out.difference_update(ended if self._locked_out else ())
         self._failures += sum(not isinstance(task.error, Postponed | None) for task in kept)
         self._tell(messages, delivered)
         for task in ended:

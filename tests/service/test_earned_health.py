@@ -264,7 +264,9 @@ def test_a_file_that_another_process_never_lets_go_is_failing(source, local, tmp
 def test_slow_work_and_a_quiet_feed_raise_no_alarm(source, local, plugin, alerts, tmp_path):
     """Each lasts for twice `stall_after`: one download, one step, and a batch of calls of each hook."""
     slow = subscriber(source, local, tmp_path / "a", plugin(), QUICK, "kbytes_ps 256", "reject .*small.*", "accept .*")
-    (tmp_path / "calls.py").write_text("import time\ndef on_file(parent):\n    time.sleep(0.4)\n    return True\non_message = on_file\n")
+    (tmp_path / "calls.py").write_text(
+        "import time\ndef on_file(parent):\n    time.sleep(0.4)\n    return True\non_message = on_file\n"
+    )
     calls = subscriber(source, local, tmp_path / "b", plugin(), f"plugin {tmp_path}/calls.py", QUICK, name="calls")
     steps = "steps: [{name: long, run: [sleep, '4']}]"
     work = Program("work", "stage", "stall_after: 2s", f"plugin: {tmp_path}/plugin.py", steps, suffix=".yaml")
