@@ -255,7 +255,8 @@ def test_a_file_that_another_process_never_lets_go_is_failing(source, local, tmp
     with open(temporary_path(f"{tmp_path}/in/f", Settings().inflight), "w") as held:
         fcntl.flock(held, fcntl.LOCK_EX)
         fetch.run("start")
-        assert becomes(fetch, "failing", "none of them moves").backlog == 1
+        becomes(fetch, "failing", "none of them moves")
+        fetch.wait(lambda: summary(fetch).backlog == 1)
         becomes(fetch, "failing", "/in/f is locked by another process")
     assert becomes(fetch, "ok").files_total == 1
 
