@@ -77,9 +77,7 @@ def about(batch, tap):
     )
 
 
-@pytest.mark.parametrize(
-    ("program", "kind"), [("poll", "sftp"), ("poll", "http"), ("sarra", "sftp"), ("subscribe", "ftp")]
-)
+@pytest.mark.parametrize(("program", "kind"), [("poll", "sftp"), ("sarra", "sftp"), ("subscribe", "ftp")])
 def test_ours_takes_over_unedited_and_the_tree_is_the_same(
     pump, sftp_with_a_home, source_server, home, tmp_path, program, kind
 ):

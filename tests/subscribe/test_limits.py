@@ -60,6 +60,7 @@ def test_overwrite_off_spares_what_is_here_in_sr3(source, local, offer, tmp_path
     offer("here", "new")
     fetch.run("once")
     assert tree(tmp_path) == {"here": b"mine", "new": b"data"}
+    assert "`overwrite` is off" in fetch.run("why", "here").stdout
 
 
 def test_a_download_is_set_aside_after_its_last_retry(source, local, announce, tmp_path):
@@ -81,6 +82,7 @@ def test_what_is_too_old_or_too_large_is_left_and_what_is_too_young_waits(source
     offer("large", size=1001)
     fetch.run("once")
     assert (list(tree(tmp_path)), fetch.status()["backlog"]) == (["fits"], 1)
+    assert "larger than `file_size_max`" in fetch.run("why", "large").stdout
 
 
 @pytest.mark.parametrize(
