@@ -226,10 +226,13 @@ def test_a_body_after_head_and_a_line_end_after_a_body_do_no_harm(connect):
             assert site.stat(path).result().size == len(path) and fetched(site, path) == path.encode()
 
 
-def test_a_reply_that_was_not_asked_for_is_not_the_next_file(connect):
+@pytest.mark.parametrize(
+    "unasked", [reply_with(b"other"), b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nother\r\n0\r\n\r\n"]
+)
+def test_a_reply_that_was_not_asked_for_is_not_the_next_file(connect, unasked):
     def answer(exchange):
         exchange.wfile.write(getattr(exchange, "owed", b"") + reply_with(exchange.path.encode()))
-        exchange.owed = reply_with(b"other")
+        exchange.owed = unasked
 
     with Web(answer) as server:
         site = connect(server, max_connections=1)

@@ -72,6 +72,19 @@ def test_nothing_is_sent_to_a_server_that_is_not_the_pinned_one(connect):
         assert not server.requests()
 
 
+@pytest.mark.parametrize("key", ["rsa-pss", "ed25519"])
+def test_a_pin_of_any_kind_of_certificate(connect, key):
+    server = Http2()
+    request = [program("openssl"), "req", "-new", "-newkey", key, "-nodes", "-subj", "/CN=x", "-keyout", "key.pem"]
+    signing = [program("openssl"), "x509", "-req", "-signkey", "key.pem"]  # which may make one of version 1
+    asked = subprocess.check_output(request, cwd=server.directory, stderr=subprocess.DEVNULL)
+    made = subprocess.check_output(signing, input=asked, cwd=server.directory, stderr=subprocess.DEVNULL)
+    server.certificate.write_bytes(made + (server.directory / "key.pem").read_bytes())
+    with server:
+        pin(server.url, Settings(), Credentials())
+        assert connect(server.url).stat("/").result().kind == "dir"
+
+
 def test_a_webhook_trusts_ca_file_has_a_deadline_and_keeps_its_path_secret(server):
     alert(server.url, ca_file=str(server.ca_file))
     with (

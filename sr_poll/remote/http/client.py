@@ -6,8 +6,7 @@ import functools
 import re
 import socket
 import time
-from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import pycurl
 
@@ -21,6 +20,7 @@ from sr_poll.remote.deadline import TICK
 from sr_poll.remote.download import CHUNK
 from sr_poll.remote.failures import Lost, timed_out, without_queries
 from sr_poll.remote.http.address import WebAddress, WebOrigin
+from sr_poll.remote.http.channel import Channel, Setup
 from sr_poll.remote.http.loop import aside, within
 from sr_poll.remote.http.response import Late, OutOfStep, Response, Stale
 from sr_poll.remote.http.route import NO_CONNECTION, UNTRUSTED, Options, Route, configure, find_route
@@ -30,7 +30,6 @@ USER_AGENT = f"sr_poll/{__version__}"
 ROUTE_LASTS = 5.0  # before pins and certificates are read again
 BULK_LINGERS = 2.0
 MOST_ROUTES = 64
-MOST_ORIGINS = 8  # whose connections are kept
 NO_SIGNATURE: Options = {}
 FORBIDDEN = re.compile(r"[\0\r\n\u0100-\U0010ffff]")
 # A cache would answer with the version before. `max-age=0` lets it, if the rewrite kept the file's time.
@@ -49,107 +48,6 @@ class Doubted(Unreachable):
     """libcurl's words for a certificate that it refused."""
 
 
-class _Setup(NamedTuple):
-    """All that a handle keeps from one exchange to the next."""
-
-    route: Route
-    signing: Options
-    method: str
-    offers_http2: bool
-    is_alone: bool  # on a connection that serves no other
-
-
-class _Channel:
-    """Exchanges that share connections: a multi handle, driven by the loop."""
-
-    def __init__(self, on_end: Callable[[Response, _Setup, "_Channel", int, str], None]) -> None:
-        self.exchanges: dict[pycurl.Curl, tuple[Response, _Setup]] = {}  # oldest first
-        self.used_at = time.monotonic()
-        self._connections = 0
-        self._on_end = on_end
-        self._loop = asyncio.get_running_loop()
-        self._watched: dict[int, int] = {}
-        self._timer: asyncio.Handle | None = None
-        self._is_due = False
-        self._multi = pycurl.CurlMulti()
-        self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
-        self._multi.setopt(pycurl.M_TIMERFUNCTION, self._set_timer)
-
-    def add(self, response: Response, setup: _Setup, connections: int) -> None:
-        if connections != self._connections:
-            self._connections = connections
-            self._multi.setopt(pycurl.M_MAX_HOST_CONNECTIONS, connections)
-            self._multi.setopt(pycurl.M_MAXCONNECTS, connections * MOST_ORIGINS)
-            self._multi.setopt(pycurl.M_MAX_CONCURRENT_STREAMS, 1000)  # so, as many as the server allows
-        self._multi.add_handle(response.handle)
-        self.exchanges[response.handle] = response, setup
-
-    def remove(self, handle: pycurl.Curl) -> None:
-        del self.exchanges[handle]
-        self._multi.remove_handle(handle)
-
-    def is_waiting_on(self, descriptor: int) -> bool:
-        return descriptor in self._watched
-
-    def late(self, now: float) -> Iterator[tuple[Response, _Setup]]:
-        """One that waits for a connection, or for its turn on one, is not late while those before it move."""
-        heard_at = 0.0
-        for response, setup in list(self.exchanges.values()):
-            if not response.times_sent or setup.offers_http2:
-                response.deadline.allow_from(heard_at)
-            if response.deadline.is_past(now):
-                yield response, setup
-            heard_at = max(heard_at, response.heard_at)
-
-    def close(self) -> "asyncio.Future[None]":
-        for response, _ in list(self.exchanges.values()):
-            response.close()
-        for descriptor in list(self._watched):
-            self._watch(pycurl.POLL_REMOVE, descriptor)
-        self._set_timer(-1)
-        for callback in (pycurl.M_SOCKETFUNCTION, pycurl.M_TIMERFUNCTION):
-            self._multi.setopt(callback, lambda *_: None)
-        return aside(self._multi.close)  # which waits for any lookup of a name
-
-    def _watch(self, wanted: int, descriptor: int, *_: object) -> None:
-        wanted &= pycurl.POLL_INOUT
-        changed = wanted ^ self._watched.pop(descriptor, 0)
-        if wanted:
-            self._watched[descriptor] = wanted
-        if changed & wanted & pycurl.POLL_IN:
-            self._loop.add_reader(descriptor, self._act, descriptor, pycurl.CSELECT_IN)
-        if changed & wanted & pycurl.POLL_OUT:
-            self._loop.add_writer(descriptor, self._act, descriptor, pycurl.CSELECT_OUT)
-        if changed & ~wanted & pycurl.POLL_IN:
-            self._loop.remove_reader(descriptor)
-        if changed & ~wanted & pycurl.POLL_OUT:
-            self._loop.remove_writer(descriptor)
-
-    def _set_timer(self, milliseconds: int) -> None:
-        if self._is_due and not milliseconds:
-            return
-        if self._timer:
-            self._timer.cancel()
-        self._is_due = not milliseconds
-        if milliseconds > 0:
-            self._timer = self._loop.call_later(milliseconds / 1000, self._on_timer)
-        elif not milliseconds:
-            self._timer = self._loop.call_soon(self._on_timer)
-
-    def _on_timer(self) -> None:
-        self._is_due = False
-        self._act(pycurl.SOCKET_TIMEOUT, 0)
-
-    def _act(self, descriptor: int, events: int) -> None:
-        if self._is_due and self._timer:  # else a new exchange could take a connection before it has been checked
-            self._timer.cancel()
-            self._on_timer()
-        if self._multi.socket_action(descriptor, events)[1] < len(self.exchanges):
-            _, good, bad = self._multi.info_read()
-            for handle, code, text in (*((handle, 0, "") for handle in good), *bad):
-                self._on_end(*self.exchanges[handle], self, code, text)
-
-
 class WebClient:
     """The connections for one host, and for those that it redirects to. It lives on the loop."""
 
@@ -159,9 +57,9 @@ class WebClient:
         self._offers_http2 = offers_http2
         self._erratic: set[WebOrigin] = set()  # they have sent replies unasked, so no connection is used twice
         self._routes: dict[tuple[object, ...], tuple[float, asyncio.Future[Route]]] = {}
-        self._channels: list[_Channel] = []
-        self._in_use: dict[bool, _Channel] = {}  # by whether it is for bulk; the others only finish what they have
-        self._spare: list[tuple[pycurl.Curl, _Setup]] = []
+        self._channels: list[Channel] = []
+        self._in_use: dict[bool, Channel] = {}  # by whether it is for bulk; the others only finish what they have
+        self._spare: list[tuple[pycurl.Curl, Setup]] = []
         self._timer: asyncio.TimerHandle | None = None
         self._is_ticking = False
 
@@ -185,8 +83,8 @@ class WebClient:
         if FORBIDDEN.search("".join(fields) + address.target):
             raise RemoteError(f"{address}: a header or the address holds a character that HTTP forbids")
         origin = address.origin
-        login = (endpoint.client_cert, endpoint.client_key, endpoint.passphrase)
-        key = (origin, endpoint.proxy, login, settings.ca_file, settings.timeout)
+        tls = (endpoint.client_cert, endpoint.client_key, endpoint.passphrase, endpoint.legacy_crypto)
+        key = (origin, endpoint.proxy, tls, settings.ca_file, settings.timeout)
         try:
             finding = self._route(key, origin, endpoint, settings)
             route = finding.result() if finding.done() else await within(2 * settings.timeout, finding, str(origin))
@@ -201,7 +99,7 @@ class WebClient:
             if isinstance(error, Doubted):
                 raise await within(2 * settings.timeout, aside(route.distrust, str(error)), str(origin)) from None
             raise
-        if not response.ended:
+        if not response.ended and "transfer-encoding" not in response.headers:
             response.handle.setopt(pycurl.VERBOSE, 0)  # from here on it reads only what belongs to the body
         if response.status == 408 and isinstance(response.error, Stale):
             raise response.error
@@ -242,9 +140,9 @@ class WebClient:
         in_bulk = len(self._in_use[True].exchanges) if True in self._in_use else 0
         bulk = bulk and http2 and in_bulk < connections - 1
         http2 = http2 and not bulk
-        setup = _Setup(route, signing, method, http2, origin in self._erratic)
+        setup = Setup(route, signing, method, http2, origin in self._erratic)
         if bulk not in self._in_use:
-            self._channels.append(self._in_use.setdefault(bulk, _Channel(self._on_end)))
+            self._channels.append(self._in_use.setdefault(bulk, Channel(self._on_end)))
         channel, handle = self._in_use[bulk], self._handle(setup)
         response = Response(handle, route.timeout, functools.partial(self._abort, channel))
         handle.setopt(pycurl.URL, origin.ascii + address.target.encode("latin-1"))
@@ -259,7 +157,7 @@ class WebClient:
             self._tick_in(TICK)
         return response
 
-    def _handle(self, setup: _Setup) -> pycurl.Curl:
+    def _handle(self, setup: Setup) -> pycurl.Curl:
         if self._spare:
             handle, former = self._spare.pop()
             if former == setup:
@@ -278,11 +176,11 @@ class WebClient:
         return handle
 
     @staticmethod
-    def _abort(channel: _Channel, response: Response) -> None:
+    def _abort(channel: Channel, response: Response) -> None:
         channel.remove(response.handle)
         response.handle.close()
 
-    def _on_end(self, response: Response, setup: _Setup, channel: _Channel, code: int, text: str) -> None:
+    def _on_end(self, response: Response, setup: Setup, channel: Channel, code: int, text: str) -> None:
         if code or not response.read_headers():
             error: Exception | None = _failure(response, setup.route, code, text or "the connection was closed")
         else:
@@ -294,13 +192,11 @@ class WebClient:
         self._spare.append((response.handle, setup))
         response.end(error)
 
-    def _check_connection(self, response: Response, setup: _Setup, channel: _Channel) -> Exception | None:
+    def _check_connection(self, response: Response, setup: Setup, channel: Channel) -> Exception | None:
         """HTTP/1 has nothing but their order to match replies with requests. Hangs up where that is in doubt."""
         origin, headers, handle = setup.route.origin, response.headers, response.handle
         chunked = "transfer-encoding" in headers
-        surplus = b""
-        if not chunked and (count := response.bytes_read - response.received) > 0:
-            surplus = response.latest_read[-count:]
+        surplus = response.surplus()
         states_a_body = chunked or headers.get("content-length", "0") != "0"
         unfit = response.status in (408, 429, 503) or (response.status in (204, 304) and states_a_body)
         descriptor = handle.getinfo(pycurl.ACTIVESOCKET)
@@ -346,7 +242,7 @@ class WebClient:
             self._spare.pop()[0].close()
         return self._tick_in(shared.used_at + scheduler.IDLE - now)
 
-    def _time_out(self, response: Response, setup: _Setup, channel: _Channel) -> None:
+    def _time_out(self, response: Response, setup: Setup, channel: Channel) -> None:
         error: Exception = Late(timed_out(setup.route.timeout))
         if not response.times_sent:
             error = setup.route.unreachable(response.handle, pycurl.E_OPERATION_TIMEDOUT, "")
@@ -356,7 +252,7 @@ class WebClient:
         self._retire(channel)  # libcurl would go on using a connection that has died in silence
         response.end(error)
 
-    def _retire(self, channel: _Channel) -> None:
+    def _retire(self, channel: Channel) -> None:
         self._in_use = {bulk: other for bulk, other in self._in_use.items() if other is not channel}
 
 

@@ -53,30 +53,7 @@ def post(
     ca_file: str | None,
     timeout: float,
 ) -> Reply:
-    """Errors name only the host. On a thread of its own, since a trickle outlasts the timeouts of requests."""
-    reply: Future[Reply] = Future()
-
-    def run() -> None:
-        try:
-            reply.set_result(_post(address, endpoint, headers, body, ca_file, timeout))
-        except Exception as error:
-            reply.set_exception(error)
-
-    threading.Thread(target=run, name="post", daemon=True).start()
-    try:
-        return reply.result(timeout)
-    except TimeoutError:
-        raise Unreachable(f"{address.origin}: {timed_out(timeout)}") from None
-
-
-def _post(
-    address: WebAddress,
-    endpoint: Endpoint,
-    headers: Mapping[str, str],
-    body: bytes,
-    ca_file: str | None,
-    timeout: float,
-) -> Reply:
+    """Errors name only the host."""
     origin = address.origin
     route = find_route(origin, endpoint, ca_file, timeout)
     tls: dict[str, object] = {}
@@ -86,12 +63,24 @@ def _post(
         pin = route.pin and base64.b64decode(route.pin.removeprefix("SHA256:") + "=").hex()
         tls = {"ssl_context": context, "cert_reqs": context.verify_mode, "assert_fingerprint": pin}
     headers = {"User-Agent": USER_AGENT, "Accept-Encoding": "identity", **headers}
+    reply: Future[Reply] = Future()
+
+    def send() -> None:
+        try:
+            request = requests.Request("POST", address.url, headers, data=body).prepare()
+            with (
+                contextlib.closing(_Adapter(**tls)) as adapter,
+                adapter.send(request, True, timeout, proxies={"all": route.proxy} if route.proxy else None) as response,
+            ):
+                reply.set_result(Reply(response.status_code, without_queries(response.reason or ""), _head(response)))
+        except Exception as error:
+            reply.set_exception(error)
+
+    threading.Thread(target=send, name="post", daemon=True).start()  # a trickle outlasts the timeouts of requests
     try:
-        request = requests.Request("POST", address.url, headers, data=body).prepare()
-        with contextlib.closing(_Adapter(**tls)) as adapter:
-            proxies = {"all": route.proxy} if route.proxy else None
-            with adapter.send(request, stream=True, timeout=timeout, proxies=proxies) as response:
-                return Reply(response.status_code, without_queries(response.reason or ""), _head(response))
+        return reply.result(timeout)
+    except TimeoutError:
+        raise Unreachable(f"{origin}: {timed_out(timeout)}") from None
     except (requests.exceptions.InvalidHeader, UnicodeError):  # whose text would show the header
         raise RemoteError(f"{origin}: a header or the address holds a character that HTTP forbids") from None
     except OSError as error:

@@ -17,6 +17,7 @@ from sr_poll.remote.failures import Lost, without_queries
 MOST_UNREAD = 1 << 20  # beyond it the server is made to wait
 WORTH_DRAINING = 64 << 10
 STATUS_LINE = re.compile(r"HTTP/(\S+) +(\d{3}) *(.*?)\r?$")
+LEFTOVERS = re.compile(rb"Leftovers after chunking: (\d+)")
 PHRASES = {status.value: status.phrase for status in http.HTTPStatus}  # HTTP/2 sends none
 
 
@@ -41,8 +42,9 @@ class Response:
         self.deadline = Deadline(timeout)
         self.deadline.start()
         self.lines: list[bytes] = []
-        self.latest_read = b""
-        self.bytes_read = 0  # from the connection after the headers, whether or not they belong to the body
+        self._latest_read = b""
+        self._bytes_read = 0  # from the connection after the headers, whether or not they belong to the body
+        self._after_chunks = 0
         self._abort = abort
         self._chunks: list[bytes] = []
         self._unread = 0
@@ -59,10 +61,12 @@ class Response:
         return pycurl.PREREQFUNC_OK
 
     def on_trace(self, kind: int, data: bytes) -> None:
-        """The only place where it shows what came with the headers beyond the stated length."""
+        """The only place where it shows what it has read beyond the end of a body."""
         if kind == pycurl.INFOTYPE_DATA_IN and data:
-            self.bytes_read += len(data)
-            self.latest_read = data
+            self._bytes_read += len(data)
+            self._latest_read = data
+        elif kind == pycurl.INFOTYPE_TEXT and (said := LEFTOVERS.match(data)):
+            self._after_chunks = int(said[1])
 
     def on_body(self, data: bytes) -> int | None:
         if self._unread >= MOST_UNREAD:
@@ -79,7 +83,7 @@ class Response:
         return None
 
     def end(self, error: Exception | None) -> None:
-        self.ended, self.error, self.latest_read = True, error, b""
+        self.ended, self.error, self._latest_read = True, error, b""
         self._wake()
 
     def read_headers(self) -> bool:
@@ -108,6 +112,10 @@ class Response:
             if name == "set-cookie":
                 self.cookies.append(value)
         return True
+
+    def surplus(self) -> bytes:
+        count = self._after_chunks if "transfer-encoding" in self.headers else self._bytes_read - self.received
+        return self._latest_read[-count:] if count > 0 else b""
 
     # A coroutine calls these.
 

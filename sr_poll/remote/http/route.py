@@ -29,6 +29,7 @@ UNTRUSTED = (pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_PINNEDPUBKEYNOTMATC
 NO_CONNECTION = (pycurl.E_COULDNT_RESOLVE_HOST, pycurl.E_COULDNT_RESOLVE_PROXY, pycurl.E_COULDNT_CONNECT)
 LEGACY = {pycurl.SSL_CIPHER_LIST: LEGACY_CIPHERS, pycurl.SSLVERSION: pycurl.SSLVERSION_TLSv1_0}
 UNVERIFIED = {pycurl.SSL_VERIFYPEER: 0, pycurl.SSL_VERIFYHOST: 0}
+DER_VERSION = 0xA0  # the tag of a certificate's optional first field
 HASHED_NAME = re.compile(r"[0-9a-f]{8}\.\d+")
 Options = Mapping[int, object]
 
@@ -174,12 +175,22 @@ def _certificate(route: Route, *, verify: bool = False) -> bytes:
 
 
 def _key_pin(certificate: bytes) -> str:
-    from cryptography import x509
-    from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+    """A library would refuse some of the odd certificates that are pinned, or write their keys in another form."""
+    to_be_signed = _der_items(_der_items(certificate)[0][1])[0][1]
+    fields = [whole for whole, _ in _der_items(to_be_signed) if whole[0] != DER_VERSION]
+    key = fields[5]  # after the serial number, algorithm, issuer, dates and subject: RFC 5280 section 4.1
+    return "sha256//" + base64.b64encode(hashlib.sha256(key).digest()).decode()
 
-    key = x509.load_der_x509_certificate(certificate).public_key()
-    digest = hashlib.sha256(key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)).digest()
-    return "sha256//" + base64.b64encode(digest).decode()
+
+def _der_items(data: bytes) -> list[tuple[bytes, bytes]]:
+    """Each whole, and its content."""
+    items = []
+    while data:
+        start = 2 + (data[1] & 0x7F if data[1] & 0x80 else 0)
+        end = start + (int.from_bytes(data[2:start]) if data[1] & 0x80 else data[1])
+        items.append((data[:end], data[start:end]))
+        data = data[end:]
+    return items
 
 
 def _pin_name(origin: WebOrigin) -> str:
