@@ -4,7 +4,7 @@ import json
 
 from sr_poll import wire
 from sr_poll.system.places import config_root
-from tests.rig.commands import put, tree
+from tests.rig.commands import Program, put, tree
 from tests.rig.sources import Source
 
 WITNESS = """
@@ -111,4 +111,46 @@ def test_a_callback_sees_and_does_the_same_as_under_sr3(pump, source_server, tmp
     assert len(diary("ours")) == 1 + 5 + 4 + 3
     assert diary("ours") == diary("sr3")
     assert tree(shelves["ours"].root) == tree(shelves["sr3"].root)
+    assert announced("ours") == announced("sr3")
+
+
+FINDER = """
+import sarracenia
+from sarracenia.filemetadata import FmdStat
+
+
+class Finder(sarracenia.flowcb.FlowCB):
+    def poll(self):
+        facts = FmdStat()
+        facts.st_size, facts.st_mtime, facts.st_mode = 5, sarracenia.nowflt() // 60 * 60 - 600, 0o100644
+        found = [sarracenia.Message.fromFileInfo(name, self.o, facts) for name in ("a.txt", "/x/y/b.txt", "c.tmp")]
+        found[1]["retrievePath"] = "get?id=7"
+        return found
+
+    def after_accept(self, worklist):
+        for m in worklist.incoming:
+            m["seen"] = f"{m['new_file']} of {self.o.component} at {self.o.pollUrl}"
+"""
+
+
+def test_a_callback_that_polls_announces_the_same_as_under_sr3(pump, tmp_path, monkeypatch):
+    put(tmp_path, "finder.py", FINDER.encode())
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    exchanges = {who: pump.new_exchange() for who in ("sr3", "ours")}
+    taps = {who: pump.tap(exchange) for who, exchange in exchanges.items()}
+    lines = (
+        f"post_broker {pump.poster.url}",
+        f"pollUrl {pump.sources['http'].url}/api/",
+        "callback finder",
+        "reject .*tmp",
+    )
+    peer = pump.peer("sr3", "poll", "p", *lines, "scheduled_interval 60", f"post_exchange {exchanges['sr3']}")
+    Program("poll", "p", "dialect sr3", *lines, f"post_exchange {exchanges['ours']}").run("once")
+    peer.wait(lambda: len(taps["sr3"].messages) == 2)
+    taps["ours"].drain()
+
+    def announced(who):
+        keys = "baseUrl", "relPath", "retrievePath", "size", "identity", "mode", "seen"
+        return [(each.topic, *map(json.loads(each.body).get, keys)) for each in taps[who].messages]
+
     assert announced("ours") == announced("sr3")
