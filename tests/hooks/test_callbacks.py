@@ -260,3 +260,10 @@ def test_a_poll_whose_callback_knows_the_server_needs_no_url():
     assert Program("poll", "p", *lines).run("once").stdout.split() == [f"http://127.0.0.1/in/{n}" for n in ("a", "b/c")]
     refused = Program("poll", "q", *lines[:2], "post_broker local:", install("x", "pass")).run("check", expect=2)
     assert "needs a do_poll plugin" in refused.stderr
+
+
+def test_the_address_that_after_accept_asks_for_is_announced_also_at_a_retry(tmp_path):
+    hooks = load_hooks(tmp_path, install("x", on_each("m['new_relPath'] = 'else/where'")), "subscribe")
+    for is_retry in (False, True):
+        file, target = hooks.on_message(FILE, "/d/f", is_retry, "/d")
+    assert [each.path for each in hooks.after_work(file, file, target)[0]] == ["else/where"]

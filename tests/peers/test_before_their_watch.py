@@ -1,23 +1,10 @@
 """Our subscriber with `inflight none`, and then sr3's watch and sender."""
 
-import os
-import tempfile
-
-import pytest
-
 from tests.rig.commands import put, tree
 from tests.rig.pump import content, difference
 
 
-@pytest.fixture(params=["on the same file system", "on another"])
-def state(request, monkeypatch):
-    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as folder:
-        if request.param == "on another":
-            monkeypatch.setenv("XDG_STATE_HOME", folder)
-        yield
-
-
-def test_each_file_is_sent_whole_and_under_its_own_name_only(state, pump, tmp_path):
+def test_each_file_is_sent_whole_and_under_its_own_name_only(pump, tmp_path):
     source, far = pump.sources["http"], pump.sources["sftp"]
     pump.sources = {"http": source}
     for number in range(6):

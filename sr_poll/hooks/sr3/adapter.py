@@ -154,7 +154,7 @@ class Adapter:
                 raise PluginError(f"plugin {hook.plugin} failed in download: it did not write new_file in new_dir")
             shutil.move(file.target, temporary)
             file.target = file.target.replace(folder, directory, 1)
-            self._worklists.keep(file, message, {})
+            self._worklists.keep(file, message)
             for other in os.listdir(folder):  # it meant them to be beside the file
                 shutil.move(f"{folder}/{other}", f"{directory}/{other}")
             return True, temporary

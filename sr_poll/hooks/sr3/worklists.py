@@ -24,6 +24,7 @@ STAGES = ("after_gather", "after_accept", "after_work", "post", "after_post")
 BEFORE_WORK = STAGES[:2]
 _REMEMBERED = 20_000  # files, several times as many as can be under way
 _HELD_FOR = 5.0
+_ADDRESS = "_address"  # the key under which what after_accept has asked to be announced waits for after_work
 
 
 @dataclass
@@ -76,6 +77,7 @@ class Worklists:
         message, shown = self.show(file, stage)
         local = {key: copy.copy(message.get(key)) for key in ("new_baseUrl", "new_relPath", "new_file", "subtopic")}
         if stage == "after_work":
+            message.update(message.pop(_ADDRESS, {}))
             _readdress(message)
         worklist, original = Worklist(), weakref.ref(message)
         name = "incoming" if stage in BEFORE_WORK else "ok"
@@ -88,8 +90,9 @@ class Worklists:
                 messages = self._going_on(hook, worklist, name, original)
             self.take(file, shown, messages[0])
         first = messages[0]
-        addressed = {key: first[key] for key in ("new_baseUrl", "new_relPath") if first.get(key) != local[key]}
-        if stage == "after_accept" and not file.target:  # a poll, which has no work between this and announcing
+        if stage == "after_accept" and file.target:
+            first[_ADDRESS] = {key: first[key] for key in ("new_baseUrl", "new_relPath") if first[key] != local[key]}
+        elif stage == "after_accept":  # a poll, which has no work between this and announcing
             _readdress(first, local["new_file"])
             self.take(file, shown, first)
         if stage not in BEFORE_WORK or not file.target:
@@ -98,17 +101,17 @@ class Worklists:
             raise self._caller.failure(hook, TypeError("only a subscriber's after_work can add to the worklist"))
         if self._config.relays:
             file.added = [*file.added, *(read(to_send(each)) for each in messages[1:])]
-        self.keep(file, first, addressed if stage == "after_accept" and file.target else {})
+        self.keep(file, first)
 
     def take(self, file: HookFile, shown: dict[str, Any], message: Any) -> None:
         file.announcement = written_back(file.announcement, shown, message)
         if file.target and "new_dir" in message:
             file.target = absolute(local_path(message))
 
-    def keep(self, file: HookFile, message: Any, more: dict[str, Any]) -> None:
+    def keep(self, file: HookFile, message: Any) -> None:
         key = _key(file.announcement)
         self._kept.pop(key, None)
-        if kept := {name: message[name] for name in own_keys(message)} | more:
+        if kept := {name: message[name] for name in own_keys(message) if name != _ADDRESS or message[name]}:
             for name in self._unheeded.intersection(kept):
                 self._unheeded.remove(name)
                 log.warning("%s: a callback sets %s, which has no effect here", self._config.label, name)
