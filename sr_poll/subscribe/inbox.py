@@ -18,7 +18,7 @@ from sr_poll.config.queues import KnownQueue
 from sr_poll.errors import BrokerError
 from sr_poll.model import MINUTE, Message
 from sr_poll.runtime.health import Health
-from sr_poll.store import queue_depth
+from sr_poll.store.queue_depth import Depth
 from sr_poll.subscribe import former_queues, subscription
 from sr_poll.subscribe.task import Task
 from sr_poll.subscribe.unread_queues import published_at
@@ -75,6 +75,7 @@ class Inbox:
         self._look: Future[list[str]] | None = None  # a former queue's broker may be far, or gone
         self._look_at = 0.0
         self.failures = 0
+        self.depth: Depth | None = None  # the last count of its queue; only the first instance counts
 
     @property
     def may_have_missed(self) -> bool:
@@ -164,8 +165,6 @@ class Inbox:
             return False
 
     def close(self) -> None:
-        if self._is_first:  # it is out of date, and might pass for work that was left
-            queue_depth.forget(self._config.state_dir)
         if self._opening:
             self._opening.add_done_callback(lambda _: self._link.close())
         else:
@@ -203,10 +202,10 @@ class Inbox:
     def _declare_again(self, broker: Broker) -> None:
         if broker.declare_queue(self._queue):
             self._note_loss(subscription.gone(self._config))
-        if self._leads and (waiting := broker.backlog(self._queue.name)) is not None:
+        if self._is_first and (waiting := broker.backlog(self._queue.name)) is not None:
             waiting += (self._emptying and broker.backlog(self._emptying.queue.name)) or 0
             oldest = self.in_hand()[1] if waiting else None  # those in hand were the head of the queue
-            queue_depth.save(self._config.state_dir, queue_depth.Depth(waiting, oldest, time.time()))
+            self.depth = Depth(waiting, oldest, time.time())
 
     def _heed(self, retention: Retention) -> None:
         if retention == self._retention or self._emptying:

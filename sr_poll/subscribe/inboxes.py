@@ -6,6 +6,8 @@ from sr_poll.broker.base import Broker, Delivery
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
 from sr_poll.runtime.health import Health
+from sr_poll.store import queue_depth
+from sr_poll.store.queue_depth import Depth
 from sr_poll.subscribe.inbox import BROKER, Inbox
 from sr_poll.subscribe.task import Task
 
@@ -21,6 +23,7 @@ class Inboxes:
     ) -> None:
         subscriptions = enumerate(config.subscriptions, 1)
         self._all = [Inbox(each, credentials, health, instance, on_delivery, number) for number, each in subscriptions]
+        self._state_dir, self._is_first, self._counted_at = config.state_dir, instance <= 1, 0.0
         for topic in set(health.topics()) - {inbox.topic for inbox in self._all}:
             if topic.startswith(f"{BROKER} "):  # of one that the config no longer names
                 health.fine(topic)
@@ -48,6 +51,7 @@ class Inboxes:
         """With several, none is waited for at length, since another may have work."""
         for inbox in self._all:
             inbox.keep_connected(patience if len(self._all) == 1 else min(patience or 1, 0.02))
+        self._save_depth()
 
     def receive(self, broker: Broker, delivery: Delivery) -> Task | None:
         for inbox in self._all:
@@ -63,5 +67,14 @@ class Inboxes:
         return all(inbox.is_drained() for inbox in self._all)
 
     def close(self) -> None:
+        if self._is_first:  # it is out of date, and might pass for work that was left
+            queue_depth.forget(self._state_dir)
         for inbox in self._all:
             inbox.close()
+
+    def _save_depth(self) -> None:
+        """Whenever all have been counted anew."""
+        depths = [inbox.depth for inbox in self._all if inbox.depth]
+        if len(depths) == len(self._all) and (at := min(depth.at for depth in depths)) != self._counted_at:
+            self._counted_at, oldest = at, min((depth.oldest for depth in depths if depth.oldest), default=None)
+            queue_depth.save(self._state_dir, Depth(sum(depth.messages for depth in depths), oldest, at))

@@ -239,6 +239,28 @@ def test_the_queue_of_a_stopped_subscriber_is_counted_and_may_not_wait_for_long(
 
 
 @only_files
+def test_the_queues_on_several_brokers_are_counted_together(source, amqp, local, plugin, tmp_path):
+    lines = [f"broker {each.url}\nexchange {each.exchange}\nsubtopic #" for each in (amqp, local)]
+    lines += [
+        plugin("on_message", "time.sleep(0.2)"),
+        "prefetch 1",
+        f"directory {tmp_path}/in",
+        "accept .*",
+    ]
+    fetch = Program("subscribe", "fetch", "dialect sr3", "topicPrefix v02.post", *lines, f"base_dir {source.root}")
+    for number in range(100):
+        put(source.root, f"f{number}")
+    for each in (amqp, local):
+        each.connect().declare_exchange(each.exchange)
+    fetch.run("setup")
+    for each in (amqp, local):
+        poller(source, each, name=each.kind).run("once")
+    (fetch.state / "queue-depth.json").unlink(missing_ok=True)
+    fetch.run("start")
+    assert fetch.wait(lambda: (found := summary(fetch)).queue_counted and found).backlog > 110
+
+
+@only_files
 def test_a_count_does_not_keep_an_unwanted_queue_from_expiring(source, amqp, tmp_path):
     fetch = subscriber(source, amqp, tmp_path / "in", "expire 1h")
     put(source.root, "f")
