@@ -1,6 +1,6 @@
 """What one program says became of one version of a file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from sr_poll.config.programs import Program
@@ -16,6 +16,7 @@ from sr_poll.store.record import FileHistory
 
 DELETE = "delete"
 OF_THE_OUTBOX = ("arrived", "changed", "announced", "not announced", "overtaken", "no longer listed")
+HANDING_ON = ("announced", "stored", "moved")
 NOT_DELIVERED = ("rejected", "skipped", "passed on")
 
 
@@ -24,6 +25,7 @@ class Line(NamedTuple):
     text: str
     job: int | None = None  # if it is still there to look at
     hearsay: bool = False  # another program did it, and may have it on record too
+    hands_on: bool = False  # the next program may have it from then on
 
     def as_json(self) -> dict[str, object]:
         return {"at": moment(self.at), "text": self.text, **({"job": self.job} if self.job else {})}
@@ -101,11 +103,12 @@ def _announcing(file: FileHistory | None, url: str, events: Sequence[Event], out
         ends = [event for event in events if event.event in ("announced", "not announced", "overtaken")]
         last = next((event for event in reversed(ends) if event.event == "announced"), ends[-1])
         state = "announced" if last.event == "announced" else "not announced"
-        text = f"{_words(last._replace(to=''))} at {moment(last.at)}"
+        what, how = (last.event, last.text) if last.version and last.event == "announced" else (_words(last), "")
+        text = ", ".join(filter(None, [f"{what} at {moment(last.at)}", how]))
     if events and events[-1].event == "no longer listed":
         text += f"; gone from the server since {moment(events[-1].at)}"
     name = next((event.url or event.to for event in events if event.version), url)
-    return Answer(name, state, text, tuple(Line(event.at, _words(event)) for event in events))
+    return Answer(name, state, text, _lines(events))
 
 
 def _delivering(evidence: Evidence, url: str, events: Sequence[Event]) -> list[Answer]:
@@ -124,7 +127,7 @@ def _delivering(evidence: Evidence, url: str, events: Sequence[Event]) -> list[A
         found.insert(0, outcome._replace(text=outcome.text + "".join(kept[-1:])))
     published = next((event.published for event in events if event.published), None)
     heard = [Line(published, "announced", hearsay=True)] if published else []
-    return [found[0]._replace(events=(*heard, *_lines(evidence, events))), *found[1:]]
+    return [found[0]._replace(events=(*heard, *_lines(events, evidence.job_ids))), *found[1:]]
 
 
 def _outcome(event: Event, url: str) -> Answer:
@@ -167,11 +170,14 @@ def _processing(evidence: Evidence, url: str, events: Sequence[Event]) -> Answer
     path = item.path if item else next((event.to for event in reversed(events) if event.to), url)
     job = next((job.id for job in jobs if job.status == state != "done"), None)
     shown = [event for event in events if (event.step, event.event) != (MOVE, "done") or not event.version]
-    return Answer(path, state, text or "no step is left to run on it", _lines(evidence, shown), job)
+    return Answer(path, state, text or "no step is left to run on it", _lines(shown, evidence.job_ids), job)
 
 
-def _lines(evidence: Evidence, events: Sequence[Event]) -> tuple[Line, ...]:
-    return tuple(Line(each.at, _words(each), each.job if each.job in evidence.job_ids else None) for each in events)
+def _lines(events: Sequence[Event], jobs: Collection[int] = ()) -> tuple[Line, ...]:
+    return tuple(
+        Line(each.at, _words(each), each.job if each.job in jobs else None, hands_on=each.event in HANDING_ON)
+        for each in events
+    )
 
 
 def _words(event: Event) -> str:
@@ -179,7 +185,7 @@ def _words(event: Event) -> str:
     if word in (*NOT_DELIVERED, "not announced", "overtaken", "abandoned") or (word == "removed" and not to):
         return text
     if word == "announced":
-        return text if text.startswith(word) else " ".join(filter(None, [word, to and f"as {to}", text]))
+        return text if text.startswith(word) else ", ".join(filter(None, [f"{word} as {to}" if to else word, text]))
     if word == "applied":
         return f"{text}: {to}" if to else text
     if not to:

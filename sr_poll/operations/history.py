@@ -20,6 +20,7 @@ T = TypeVar("T")
 FILES = 20  # on a page of several
 VERSIONS = 50  # on a page of one file
 VERSIONS_OF_SEVERAL = 3
+NOTED_WITHIN = 2.0  # seconds
 MOST_PAGES = 100_000
 
 
@@ -50,13 +51,17 @@ class Version(NamedTuple):
     def lines(self) -> list[tuple[Line, Summary, str]]:
         """What, where and to which file, oldest first."""
         announced_here = any(answer.state == "announced" for _, answer in self.stops)
-        lines = [
-            (line, feed, answer.file)
-            for feed, answer in self.stops
-            for line in answer.events
-            if not (line.hearsay and announced_here)
-        ]
-        return sorted(lines, key=lambda each: round(each[0].at, 3))
+        lines, handed_at = [], 0.0
+        for feed, answer in self.stops:
+            # A program notes that it has handed a file on only when the next may have acted already.
+            own = [
+                line._replace(at=handed_at) if 0 < handed_at - line.at < NOTED_WITHIN else line
+                for line in answer.events
+                if not (line.hearsay and announced_here)
+            ]
+            handed_at = next((line.at for line in own if line.hands_on), handed_at)
+            lines += [(line, feed, answer.file) for line in own]
+        return sorted(lines, key=lambda each: each[0].at)
 
     def as_json(self) -> dict[str, object]:
         return {"version": self.id or None, "size": self.size, "mtime": moment(self.mtime)}

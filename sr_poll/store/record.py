@@ -17,7 +17,7 @@ from sr_poll.store.name_query import without_mark
 LONGEST_RECHECK = HOUR
 PAGE = 20_000
 ANNOUNCED_ELSEWHERE = "announced by the node "  # starts a stored note
-OVERTAKEN = "a later version came before the broker had confirmed this one"
+OVERTAKEN = "replaced in the outbox by a later version"
 _pack = struct.Struct("<ddd").pack
 _MARKED = re.compile(rf"({QUERY_MARK})(/[^/]*)\Z")
 
