@@ -15,6 +15,7 @@ SHORT_ERROR = 4096  # an error that is no web page fits in this many bytes
 PAGE_TYPES = ("text/html", "application/xhtml+xml")
 PAGE_ENDINGS = (".html", ".htm", ".xhtml", ".shtml", ".php", ".asp", ".aspx", ".jsp", ".cfm", ".cgi")
 MISSING = "missing"  # a replay for those who lack the file
+HIGHEST_PRIORITY, USUAL_PRIORITY = 9, 4
 NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 Kind = Literal["file", "dir", "link"]
@@ -38,6 +39,14 @@ def printable(text: str) -> str:
 
 def _escaped(char: str) -> str:
     return f"\\x{ord(char) - 0xDC00:02x}" if "\udc80" <= char <= "\udcff" else ascii(char)[1:-1]
+
+
+def rank_of(priority: int | None, is_backlog: bool = False) -> int:
+    """The lowest goes first: by priority, and within one, what has just arrived before a backlog, which is odd."""
+    return 2 * (HIGHEST_PRIORITY - (USUAL_PRIORITY if priority is None else priority)) + is_backlog
+
+
+USUAL_RANK = rank_of(None)
 
 
 def rounding(size: int) -> float:
@@ -134,6 +143,8 @@ class Announcement(NamedTuple):
     listed: Listed | None = None  # from our own poller
     version: str | None = None  # names this version of the file, from our poller to the last step that is run on it
     replay: str | None = None  # an operator had it sent again: `MISSING`, or else a word for that time
+    priority: int | None = None  # None: no config has given it one
+    is_backlog: bool = False  # it was found by a first pass or a catch-up, or is replayed
 
     @property
     def url(self) -> str:

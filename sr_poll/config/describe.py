@@ -124,6 +124,7 @@ def _rule(rule: Rule, now: float) -> dict[str, Any]:
         "mirror": rule.mirror,
         "strip": rule.strip if isinstance(rule.strip, int) else rule.strip.pattern,
         "flatten": rule.flatten,
+        "priority": rule.priority,
         "origin": str(rule.origin),
     }
 

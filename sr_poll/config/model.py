@@ -37,6 +37,7 @@ class Rule:
     flatten: str = "/"
     sees_names: bool = True  # a pattern with no slash is tried on the bare name too
     first_group: int = 0  # the number that `directory` has for it
+    priority: int | None = None  # None: never set
 
     def __str__(self) -> str:
         return f"{'accept' if self.accept else 'reject'} {self.pattern} ({self.origin})"
@@ -110,6 +111,7 @@ class Step:
     timeout: float | None = None
     retries: int = 5
     retry_delay: float = 10
+    priority: int | None = None  # None: that of its file
 
 
 @dataclass(frozen=True)

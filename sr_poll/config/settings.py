@@ -211,6 +211,7 @@ _DIRECTIVES = (
     _declare("accept_unmatch", "off", v.boolean, BROKER_USERS, "Take files that no rule matches.", "accept_unmatched au", meanings=_sr3(default="on", shared=False)),
     _declare("filename", None, v.file_option, BROKER_USERS, "The file option of the rules below it.", meanings=_sr3(optional=False, parse=v.cased_file_option)),
     _declare("rename", None, v.dated_text, BROKER_USERS, "For the rules below it: the path to store a file under. After a final `/` comes the file's name.", "rn", meanings=_sr3(programs=POLLERS)),
+    _declare("priority", None, v.priority, BROKER_USERS, "For the rules below it: 0 to 9, and the higher goes first. Unless written: that of the announcement, or else 4."),
     _declare("mirror", "", v.boolean, CONSUMERS, "For the rules below it: keep the announced directories. `False` also lets one file overwrite another of the same name.", meanings=_sr3(SUBSCRIBERS, shared=False)),
     _declare("strip", "0", v.count_or_regex, CONSUMERS, "For the rules below it: drop this many leading pieces of the path, or the first match of a regular expression."),
     _declare("flatten", "/", v.word, CONSUMERS, "For the rules below it: join the pieces of the path with this text, to make the file's name."),
@@ -262,7 +263,7 @@ CALLBACK_LINES = ("callback", "callback_prepend")
 
 FIELDS = tuple(each.metadata["setting"]._replace(name=each.name) for each in fields(Settings))
 TABLE = (*FIELDS, *_DIRECTIVES, *HOOKS)
-CAPTURED_BY_RULES = ("directory", "filename", "rename", "mirror", "strip", "flatten")
+CAPTURED_BY_RULES = ("directory", "filename", "rename", "mirror", "strip", "flatten", "priority")
 CAPTURED_BY_SUBTOPICS = ("exchange", "exchange_suffix", "topic_prefix")
 CAPTURED = CAPTURED_BY_RULES + CAPTURED_BY_SUBTOPICS
 SUBTOPICS = ("subtopic", "topic")

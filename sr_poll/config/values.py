@@ -89,6 +89,10 @@ def positive_count(text: str) -> int:
     return int(_matched("0*[1-9][0-9]{0,8}", text, "a whole number, 1 or more")[0])
 
 
+def priority(text: str) -> int:
+    return int(_matched("[0-9]", text, "a number from 0, the lowest, to 9")[0])
+
+
 def count_or_switch(text: str) -> int | bool:
     """Of exchanges, which are numbered with two digits."""
     return boolean(text) if text.isalpha() else int(_matched("[0-9]{1,2}|100", text, "on, off or a number to 100")[0])

@@ -9,10 +9,11 @@ import zlib
 from typing import Any
 from urllib.parse import quote, unquote
 
-from sr_poll.model import Announcement, Listed, to_bytes
+from sr_poll.model import HIGHEST_PRIORITY, Announcement, Listed, to_bytes
 
 FIELD = "sr_poll_listed"
 _LONGEST_TAG = 120  # Sarracenia v2 refuses to pass on a header of over 255 bytes
+_PRIORITIES = {str(priority): priority for priority in range(HIGHEST_PRIORITY + 1)}
 _VERSION, _REPLAY = re.compile("[0-9a-f]{16}"), re.compile("[0-9a-z]{1,12}")
 
 
@@ -20,6 +21,10 @@ def write(file: Announcement, base_url: str, path: str) -> str:
     text = _guard(base_url, path) + (_facts(file.listed) if file.listed else " unlisted")
     if file.version:
         text += f" v={file.version}"
+    if file.priority is not None:
+        text += f" p={file.priority}"
+    if file.is_backlog:
+        text += " backlog"
     return f"{text} replay={file.replay}" if file.replay else text
 
 
@@ -33,6 +38,8 @@ def read(field: object, base_url: str, path: str) -> dict[str, Any]:
         "listed": None if "unlisted" in words else _listed(words),
         "version": version if version and _VERSION.fullmatch(version) else None,
         "replay": replay if replay and _REPLAY.fullmatch(replay) else None,
+        "priority": _PRIORITIES.get(words.get("p", "")),
+        "is_backlog": "backlog" in words,
     }
 
 

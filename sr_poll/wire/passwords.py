@@ -13,6 +13,8 @@ _STARTS_AS_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 
 def without_logins(message: Message) -> Message:
     """It decodes to the same announcement."""
+    if b"@" not in message.body and b"\\u" not in message.body and "@" not in repr(message.headers):
+        return message
     return message._replace(body=_body(message), headers=_cleaned(dict(message.headers)))
 
 

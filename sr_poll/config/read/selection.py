@@ -150,13 +150,15 @@ def _options_of(draft: Draft, lines: list[Written], names: Sequence[str], final_
         above = [line.captured.get(final.name) for line in lines]
         only_below = not any(each and each.rank > Rank.SHARED and not _is_own(each) for each in above)
         only_below = only_below and (not draft.dialect.is_strictly_ordered or final.name == "rename")
+        if final.name == "priority" and _is_in_order(final):  # its whole point is to set some rules apart
+            only_below = False
         used = final_used or not lines
         for line, options, own in zip(lines, found, above, strict=True):
             outranked = final.rank > line.rank or (line.rank == Rank.FLAG and (not own or own.rank < Rank.FLAG))
             if (only_below or outranked) and not (own and _is_own(own) and final.rank < Rank.FLAG):
                 options[final.name] = final
             used = used or options.get(final.name) is final
-        if not used and final.position > lines[-1].position and draft.traits.consumes:
+        if not used and final.position > lines[-1].position and (draft.traits.consumes or final.name == "priority"):
             notice_too_late(draft, final)
         elif only_below and lines and final.name in _OF_THE_TREE and _is_written_below(final, lines[-1]):
             draft.notice(
@@ -166,9 +168,12 @@ def _options_of(draft: Draft, lines: list[Written], names: Sequence[str], final_
 
 
 def _is_written_below(option: Written, line: Written) -> bool:
+    return _is_in_order(option) and line.rank == Rank.FILE and option.position > line.position
+
+
+def _is_in_order(option: Written) -> bool:
     """In YAML the order of options means nothing."""
-    is_ordered = option.rank == line.rank == Rank.FILE and not option.origin.file.endswith(YAML_SUFFIXES)
-    return is_ordered and option.position > line.position
+    return option.rank == Rank.FILE and not option.origin.file.endswith(YAML_SUFFIXES)
 
 
 def notice_too_late(draft: Draft, option: Written) -> None:
@@ -205,7 +210,8 @@ def _accept_all(draft: Draft, options: Options, directory: str, origin: Origin) 
     mirror, strip, flatten = _value(options, "mirror"), _value(options, "strip", 0), _value(options, "flatten", "/")
     placing = directory, rename and dated(draft, rename), file_option, mirror, strip, flatten
     first_group = 0 if draft.value("groups_from_zero", True) else 1
-    return Rule(True, EVERYTHING, origin, *placing, draft.dialect.rules_see_names, first_group)
+    priority = _value(options, "priority")
+    return Rule(True, EVERYTHING, origin, *placing, draft.dialect.rules_see_names, first_group, priority)
 
 
 def dated(draft: Draft, text: str) -> str:

@@ -36,6 +36,7 @@ _SINGLE: dict[str, Callable[[str], Any]] = {
     "timeout": values.time_limit,
     "retries": values.count,
     "retry_delay": values.duration,
+    "priority": values.priority,
 }
 _KEYS = (*_SINGLE, "files", "run", "after", "email", "params")
 
