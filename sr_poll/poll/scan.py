@@ -1,7 +1,6 @@
 """A pass made by listing: the parts that look at a feed's server, and committing what they find."""
 
 import logging
-import math
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 
@@ -10,23 +9,21 @@ from sr_poll.config.model import Config
 from sr_poll.config.wildcards import is_wild
 from sr_poll.errors import Missing, RemoteError
 from sr_poll.hooks import Hooks
-from sr_poll.model import MINUTE
 from sr_poll.poll.address import FeedAddress
 from sr_poll.poll.ages import Ages
-from sr_poll.poll.busy import Busy
 from sr_poll.poll.clock import Clock
 from sr_poll.poll.detect import CHUNK, ChangeDetector, Findings, Verdict
 from sr_poll.poll.lingering import Lingering
+from sr_poll.poll.pacing import Pacing
 from sr_poll.poll.reader import Reader, Visit
 from sr_poll.poll.rechecks import DueChecks, RecheckPolicy
 from sr_poll.poll.result import PassResult
 from sr_poll.poll.settle import Settling
-from sr_poll.poll.share import MOST_AT_ONCE, Share
+from sr_poll.poll.share import MOST_AT_ONCE
 from sr_poll.poll.targets import memory
 from sr_poll.poll.unannounced import RENEWED_EVERY
-from sr_poll.poll.walk import TICK, Look, Walk
+from sr_poll.poll.walk import Look, Walk
 from sr_poll.remote.site import Site
-from sr_poll.store.activity import Activities
 from sr_poll.store.database import Database
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
@@ -129,11 +126,7 @@ class Lister:
         self._sightings, self._sightings_swept_at = Sightings(database), 0.0
         self._unsaved: list[Findings] = []
         self._unsaved_rows = 0
-        self._activities, self._share = Activities(database), Share(config.settings)
-        self._is_long: bool | None = self._facts.get("pass_is_long")  # it outlasts `sleep`; None before the first
-        self._busy = Busy(*self._activities.load(), self._is_long is not None, clock.now())
-        self._questions = 0  # those that `_share` has been told of
-        self._minute = 0.0  # for which the walk has its dates
+        self._pacing = Pacing(config.settings, database, scan.reader, scan.lingering, clock)
         scan.reader.address.note_in(database)
         self.thorough = True  # the next pass lists lingering directories whether or not they are due
         if config.settings.log_reject:
@@ -143,35 +136,27 @@ class Lister:
         started, result = self._clock.now(), PassResult()
         self._unsaved, self._unsaved_rows = [], 0
         walk, self.thorough = self._scan.walk(self.thorough), False
-        steady, settings = self._clock.steady, self._config.settings
-        long_from = math.inf if settings.schedule else steady() + settings.sleep
-        self._minute, next_tick = started // MINUTE, -math.inf
-        is_behind, has_arrivals = bool(self._scan.detector.due_checks), False
+        self._pacing.begin()
+        is_behind, arrived_in = bool(self._scan.detector.due_checks), None
         with closing(self._scan.findings(walk, result)) as events:
             for event in events:
                 if stopping():
                     result.complete = False
                     break
                 if isinstance(event, Findings):
-                    has_arrivals |= event.has_arrivals
                     self._keep([event], result)
+                    if event.has_arrivals:
+                        arrived_in = event.directory
                     continue
                 if event:
-                    self._learn(event, has_arrivals)
-                    has_arrivals = False
+                    self._learn(event, arrived_in)
+                    arrived_in = None
                 if not event or event.hurried:
                     self._save()
-                leads_on = event and event.hurried and event.below and not event.again
-                if leads_on or steady() >= next_tick:
-                    is_long = (self._is_long and long_from < math.inf) or steady() >= long_from
-                    self._ask_out_of_turn(walk, result, is_long or is_behind)
-                    if is_long:
-                        self._hurry(walk)
-                    next_tick = steady() + TICK
+                if self._pacing.tick():
+                    self._ask_out_of_turn(walk, result, is_behind)
         self._save()
         if result.complete:
-            if walk.listed:
-                self._is_long = steady() > long_from
             self._finish(walk, started, result)
         return result
 
@@ -183,57 +168,37 @@ class Lister:
         result, failures = PassResult(), dict[str, RemoteError]()
         self._look_at_settled(failures, result)
         if self._scan.detector.due_checks:
-            self._keep(self._scan.check(failures, self._share.at_once), result)
-            self._save()
-        self._questions = self._scan.reader.questions
+            self._commit(self._scan.check(failures, self._pacing.share.at_once), result)
         result.note_failures(self._scan.reader.address.origin, failures)
         return result
 
-    def _learn(self, look: Look, has_arrivals: bool) -> None:
-        now, view = self._clock.now(), look.view
-        self._count(1, in_turn=not look.hurried)
-        if look.below:
-            self._busy.note_below(view and view.visit.path, look.below, len(view.files) if view else 0, now)
-        if view and has_arrivals:
-            if self._scan.rechecks.watching:
-                self._busy.note_news(view.visit.path, now)
-            elif self._scan.settling.names(view.visit.path):
-                self._busy.note_possible(view.visit.path, now)
+    def _learn(self, look: Look, arrived_in: str | None) -> None:
+        self._pacing.note(look)
+        if arrived_in is not None and self._scan.rechecks.watching:
+            self._pacing.busy.note_news(arrived_in, self._clock.now())
+        elif arrived_in is not None and self._scan.settling.names(arrived_in):  # a first pass's backlog tells nothing
+            self._pacing.busy.note_possible(arrived_in, self._clock.now())
 
-    def _count(self, listings: int, in_turn: bool) -> None:
-        """And the questions since the last count."""
-        questions = self._scan.reader.questions
-        self._share.note(listings + questions - self._questions, in_turn)
-        self._questions = questions
+    def _ask_out_of_turn(self, walk: Walk, result: PassResult, is_behind: bool) -> None:
+        """Checks wait for the end of the pass, unless it is long or the last left some over."""
+        pacing, listings = self._pacing, self._look_at_settled(walk.failures, result)
+        if (pacing.is_long or is_behind) and self._scan.detector.due_checks and pacing.share.takes_checks():
+            self._commit(self._scan.check(walk.failures, pacing.share.at_once), result)
+        pacing.count(listings, in_turn=False)
+        for path in pacing.to_hurry(walk):
+            self._save()  # its next listing is compared with the record
+            walk.hurry(path)
 
     def _look_at_settled(self, failures: dict[str, RemoteError], result: PassResult) -> int:
         """Returns how many directories that took."""
         if due := self._scan.settling.due(self._clock.steady()):
-            self._save()
-            self._keep(self._scan.look_again(due, failures), result)
-            self._save()
+            self._commit(self._scan.look_again(due, failures), result)
         return len(due)
 
-    def _ask_out_of_turn(self, walk: Walk, result: PassResult, with_checks: bool) -> None:
-        listings = self._look_at_settled(walk.failures, result)
-        if with_checks and self._scan.detector.due_checks and self._share.takes_checks():
-            self._save()
-            self._keep(self._scan.check(walk.failures, self._share.at_once), result)
-            self._save()
-        self._count(listings, in_turn=False)
-
-    def _hurry(self, walk: Walk) -> None:
-        """List the directories that are likely to have news, where `sleep` has gone by since the last time."""
-        now, lingering = self._clock.now(), self._scan.lingering
-        if lingering.has_dates and now // MINUTE != self._minute:
-            self._minute = now // MINUTE
-            self._busy.note_below(None, walk.renew(lingering.targets(now, False, False)), 0, now)
-        if likely := self._busy.likely(now):
-            if walk.is_held_up:
-                self._share.note_held_up()
-            for path in self._share.to_hurry(likely, walk.next_toward, walk.hurried, self._clock.steady()):
-                self._save()  # its next listing is compared with the record
-                walk.hurry(path)
+    def _commit(self, second_look: Iterator[Findings], result: PassResult) -> None:
+        self._save()  # it is about to read the record
+        self._keep(second_look, result)
+        self._save()
 
     def _keep(self, found: Iterable[Findings], result: PassResult) -> None:
         for findings in found:
@@ -251,7 +216,7 @@ class Lister:
         if not unsaved:
             return
         with self._database.transaction():
-            self._activities.save(*self._busy.take_changes())
+            self._pacing.save()
             for findings in unsaved:
                 if findings.news:
                     self._record.queue(findings.directory, findings.news)
@@ -287,10 +252,8 @@ class Lister:
             ]
             self._record.forget(now - memory(self._config), spare=unproven)
             self._scan.lingering.save(walk, started, not result.problems, self._record.lists_files_under)
-            self._facts.set("pass_is_long", self._is_long)
             if walk.listed:
-                self._busy.end_walk(lambda path: walk.has_found(path) or _reached(walk, path), now)
-            self._activities.save(*self._busy.take_changes())
+                self._pacing.end(lambda path: walk.has_found(path) or _reached(walk, path))
             self._scan.ages.save(not result.problems)
             if not result.problems and abs(now - self._sightings_swept_at) > RENEWED_EVERY:
                 self._sightings.forget(now - memory(self._config) - RENEWED_EVERY)

@@ -1,6 +1,7 @@
 """Busy directories first, under a limit on requests. Each request moves the test's clock by its share of a minute."""
 
 import os
+import time
 from collections import deque
 from concurrent.futures import Future
 from datetime import UTC, datetime
@@ -8,10 +9,11 @@ from itertools import pairwise
 
 import pytest
 
+from sr_poll.errors import RemoteError
 from sr_poll.model import DAY, HOUR, MINUTE
 from tests.rig.commands import put
 
-pytestmark = pytest.mark.parametrize("source", ["file"], indirect=True)
+only = lambda *kinds: pytest.mark.parametrize("source", kinds, indirect=True)  # noqa: E731
 NOON = datetime(2026, 6, 1, 12, tzinfo=UTC).timestamp()
 SLEEP, SETTLE = 3, 2
 
@@ -28,29 +30,34 @@ class Waiting(Future):
 
 
 class Limited:
-    """A feed that runs pass after pass, whose server takes its listings in order and one at a time."""
+    """A feed that runs pass after pass, whose server takes its requests in order and one at a time."""
 
     def __init__(self, source, passes, *lines, per_minute=600, now=NOON):
         self.feed = passes(f"sleep {SLEEP}", f"max_requests_per_minute {per_minute}", *lines, now=now)
         self.source, self.interval = source, MINUTE / per_minute
         self.queue, self.listed, self.announced, self.events = deque(), [], {}, []
-        self._list, self.feed.site = passes(*lines).site.list, self
+        self._site = passes(*lines).site  # with no limit in real time
+        self.failing, self.feed.site = set(), self
         self.feed.restart()
 
-    def list(self, path, *_, **__):
-        self.queue.append((path, future := Waiting(self.serve)))
+    def list(self, path, *_, action="list", **__):
+        self.queue.append((action, path, future := Waiting(self.serve)))
         return future
+
+    def mtime(self, path):
+        return self.list(path, action="mtime")
 
     def serve(self):
         while self.queue:
-            path, future = self.queue.popleft()
+            action, path, future = self.queue.popleft()
             if future.set_running_or_notify_cancel():
                 self.feed.wait(self.interval)
                 while self.events and self.events[0][0] <= self.feed.now:
                     self.write(*self.events.pop(0))
                 self.listed.append((self.feed.now, path.removeprefix(self.source.path).lstrip("/")))
-                answer = self._list(path)
-                future.set_exception(answer.exception()) if answer.exception() else future.set_result(answer.result())
+                answer = getattr(self._site, action)(path)
+                error = RemoteError("500") if len(self.listed) in self.failing else answer.exception()
+                future.set_exception(error) if error else future.set_result(answer.result())
                 return
 
     def write(self, moment, name):
@@ -87,10 +94,11 @@ def tree(source, count=300, below="{}"):
         (source.root / below.format(f"{number // 20:02}/{number % 20:02}")).mkdir(parents=True)
 
 
-def every(seconds, count, directory, start=1):
-    return [(start + seconds * number, f"{directory}/f{number}") for number in range(count)]
+def every(seconds, count, directory, name="f"):
+    return [(1 + seconds * number, f"{directory}/{name}{number}") for number in range(count)]
 
 
+@only("file")
 @pytest.mark.parametrize("per_minute", [120, 600])
 def test_a_busy_directory_is_listed_at_every_sleep(source, passes, per_minute):
     tree(source, per_minute // 2)
@@ -101,6 +109,7 @@ def test_a_busy_directory_is_listed_at_every_sleep(source, passes, per_minute):
     assert max(waits) <= SLEEP + SETTLE + 2
 
 
+@only("file")
 def test_what_was_learned_outlasts_a_restart(source, passes):
     tree(source)
     limited = Limited(source, passes)
@@ -110,6 +119,7 @@ def test_what_was_learned_outlasts_a_restart(source, passes):
     assert max(limited.run(15, every(4, 2, "14/13"))) <= SLEEP + SETTLE + 2
 
 
+@only("file")
 def test_the_others_keep_half_and_the_busiest_keeps_its_pace(source, passes):
     tree(source, 200)
     limited = Limited(source, passes)
@@ -122,6 +132,7 @@ def test_the_others_keep_half_and_the_busiest_keeps_its_pace(source, passes):
     assert max(later - earlier for earlier, later in pairwise(limited.times("02/09"))) <= SLEEP + 1
 
 
+@only("file")
 def test_a_quiet_tree_and_a_short_pass_cost_nothing_more(source, passes):
     tree(source, 100)
     limited = Limited(source, passes)
@@ -138,6 +149,7 @@ def test_a_quiet_tree_and_a_short_pass_cost_nothing_more(source, passes):
     assert len(short.listed) == 106
 
 
+@only("file")
 def test_a_parent_shows_which_of_many_has_changed_or_is_new(source, passes):
     for number in range(300):
         (source.root / f"d{number:03}").mkdir()
@@ -147,6 +159,7 @@ def test_a_parent_shows_which_of_many_has_changed_or_is_new(source, passes):
     assert max(waits) <= SLEEP + SETTLE + 2
 
 
+@only("file")
 @pytest.mark.parametrize("layout", ["%Y%m%d", "gfs.%Y-%m-%d", "%Y/%j"])
 def test_news_at_this_time_yesterday_is_expected_in_todays_directory(source, passes, layout):
     today, tomorrow = (datetime.fromtimestamp(NOON + days * DAY, UTC).strftime(layout) for days in (0, 1))
@@ -164,6 +177,7 @@ def test_news_at_this_time_yesterday_is_expected_in_todays_directory(source, pas
         assert len(limited.times(f"{today}/12")) == 1
 
 
+@only("file")
 @pytest.mark.parametrize("in_names", [False, True])
 def test_a_new_hour_does_not_wait_for_the_next_pass(source, passes, in_names):
     tree(source, below="big/{}")
@@ -177,6 +191,7 @@ def test_a_new_hour_does_not_wait_for_the_next_pass(source, passes, in_names):
     assert wait <= SLEEP + SETTLE + 2
 
 
+@only("file")
 def test_a_pass_ends_although_directories_keep_coming(source, passes):
     tree(source, 100)
     limited = Limited(source, passes)
@@ -184,3 +199,18 @@ def test_a_pass_ends_although_directories_keep_coming(source, passes):
     limited.run(files=[(0, "00/first/f")])
     limited.run(files=[(number / 20, f"00/new{number}/f") for number in range(3000)])
     assert len(limited.listed) < 300
+
+
+@only("ftp")
+def test_checks_for_rewrites_go_on_in_passes_that_never_rest_and_delay_no_news(source, passes):
+    start = time.time() // 60 * 60 - HOUR
+    tree(source, 20)
+    limited = Limited(source, passes, per_minute=240, now=start)
+    limited.run()
+    limited.run(20, [(0, f"00/05/f{number:02}") for number in range(41)])
+    assert len(limited.announced) == 41
+    del limited.announced["00/05/f01"]
+    limited.write(limited.feed.now, "00/05/f01")
+    limited.feed.wait(MINUTE)
+    assert max(limited.run(60, every(9, 5, "00/05", name="g"))) <= SLEEP + SETTLE + 2
+    assert "00/05/f01" in limited.announced
