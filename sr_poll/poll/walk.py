@@ -211,13 +211,13 @@ class Walk:
                 return nothing
             below = self._descend(step, view, late=again or step.late)
         except RemoteError as error:
-            self._steps[path] = None
             self.fail(path, error)
             if not (again or stops_everything(error)):
                 self._try_names(step, with_choices=True)
             return nothing
         self.listed.add(path)
         self.missing.pop(path, None)
+        self.failures.pop(path, None)  # of an earlier listing in this walk
         if step.instead_of is not None:
             self.failures.pop(step.instead_of, None)
         self.found.update(step.visit.targets, (each.target for each in step.visit.branches if each.rest == ("*",)))

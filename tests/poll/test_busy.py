@@ -201,6 +201,17 @@ def test_a_pass_ends_although_directories_keep_coming(source, passes):
     assert len(limited.listed) < 300
 
 
+@only("file")
+def test_one_failure_does_not_leave_a_busy_directory_to_the_next_pass(source, passes):
+    tree(source)
+    limited = Limited(source, passes)
+    limited.run()
+    limited.run(files=[(0, "07/07/first")])
+    limited.run()
+    limited.failing = {[number + 1 for number, (_, path) in enumerate(limited.listed) if path == "07/07"][1]}
+    assert limited.run(files=[(10, "07/07/f")])[0] <= SLEEP + SETTLE + 2
+
+
 @only("ftp")
 def test_checks_for_rewrites_go_on_in_passes_that_never_rest_and_delay_no_news(source, passes):
     start = time.time() // 60 * 60 - HOUR
