@@ -25,9 +25,8 @@ def busy_directory(lab):
         with user.start("sr_poll", "foreground", "bench") as poller:
             poller.wait_until(queue.count)
             with user.state("poll") as state:
-                facts = Facts(state)
-                started = facts.get(Fact.PASS_STARTED_AT)
-                walk = Timing(poller.wait_until(lambda: facts.get("good_pass_at")) - started)
+                poller.wait_until(lambda: Facts(state).get(Fact.GOOD_PASS_AT))
+            walk = Timing(poller.elapsed(), note="with start-up")
             poller.wait_until(lambda: queue.count() == tree.files)
             for number in range(1 + ARRIVALS):
                 time.sleep(dice.uniform(0, SLEEP))
