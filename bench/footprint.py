@@ -1,8 +1,9 @@
-"""A million files, two hundred feeds, and the time to start."""
+"""A million files, thousands of feeds, and the time to start."""
 
 import json
 import sys
 import time
+from contextlib import contextmanager
 from functools import partial
 
 from bench.announcing import plain_pass
@@ -12,6 +13,7 @@ from bench.table import Line, Timing, duration, under, verdict
 from bench.trees import Tree
 
 IDLE = 15
+OPEN_FILES = 1024  # a limit that the program cannot raise
 NETWORK_LIBRARIES = {"paramiko", "pika", "pycurl", "requests", "ftplib", "ssl", "boto3", "botocore", "paho", "flask"}
 
 
@@ -23,21 +25,44 @@ def million(shape, per_directory, most_memory, lab):
     yield under("Memory of that pass", ours.memory, most_memory, "MB")
 
 
-def idle_feeds(lab):
-    feeds = lab.scaled(200)
+@contextmanager
+def polling(lab, feeds):
+    """A service with that many SFTP feeds of ten files each, once it has announced them all."""
     source = lab.source("sftp", Tree(feeds * 10, per_directory=10))
     with lab.user(source) as user, AmqpQueue(lab, user) as queue:
         members = [{"name": path.name, "directory": f"{source.path}/{path.name}"} for path in source.root.iterdir()]
         config = {"broker": queue.url, "exchange": queue.exchange, "destination": source.server.url, "feeds": members}
         user.configure("poll", json.dumps(config), suffix=".yaml")
-        with user.start("sr_poll", "foreground", "bench") as poller:
+        with user.start("sh", "-c", f"ulimit -n {OPEN_FILES} && exec sr_poll foreground bench") as poller:
             poller.wait_until(lambda: queue.count() >= source.files, every=0.2, seconds=300)
-            cpu = poller.cpu()
-            time.sleep(IDLE)
-            memory, usage = poller.memory(), Timing(IDLE, cpu=poller.cpu() - cpu, memory=poller.peak_memory)
-            user.run("sr_poll", "status", "bench")
+            yield user, poller
         verify("messages", queue.count(), source.files)
+
+
+def idle(poller):
+    cpu = poller.cpu()
+    time.sleep(IDLE)
+    return Timing(IDLE, cpu=poller.cpu() - cpu, memory=poller.peak_memory)
+
+
+def idle_feeds(lab):
+    with polling(lab, feeds := lab.scaled(200)) as (user, poller):
+        usage, memory = idle(poller), poller.memory()
+        user.run("sr_poll", "status", "bench")
     yield under(f"{feeds} SFTP feeds in one process, idle for {IDLE} s", memory, 200, "MB", usage)
+
+
+def many_feeds(lab):
+    with polling(lab, feeds := lab.scaled(2000)) as (user, poller):
+        first = Timing(poller.elapsed(), cpu=poller.cpu(), memory=poller.peak_memory)
+        yield under(f"First pass of {feeds:,} new SFTP feeds in one config", first.seconds, 60, "s", first)
+        usage = idle(poller)
+        yield under(f"Most memory, with {IDLE} s of idling", poller.peak_memory, 400, "MB", usage)
+        yield under("Most threads", poller.peak_threads, 100, "threads")
+        status = user.run("sr_poll", "status", "bench")
+        yield Line("`status` of them all", str(status), usage=status)
+        stop = user.run("sr_poll", "stop", "bench")
+        yield Line("`stop`", str(stop))
 
 
 def start_up(lab):
@@ -61,5 +86,6 @@ ROWS = {
     "million-directory": partial(million, "one directory", 0, 600),
     "million-tree": partial(million, "directories of 1,000", 1000, 300),
     "idle-feeds": idle_feeds,
+    "many-feeds": many_feeds,
     "start-up": start_up,
 }

@@ -32,7 +32,7 @@ class Process:
         self._pid, self.output = self._daemon.process.pid, self._daemon.output
         self._root = psutil.Process(self._pid)
         self.ended = threading.Event()
-        self.peak_memory = 0
+        self.peak_memory = self.peak_threads = 0
         for watch in (self._reap, self._sample):
             threading.Thread(target=watch, daemon=True).start()
 
@@ -87,6 +87,7 @@ class Process:
                 # Only those seen twice: until its exec, a short-lived script shows all its parent's memory.
                 earlier, seen = seen, self._family()
                 family = [process for process in seen if process in earlier]
+                self.peak_threads = max(self.peak_threads, _total(family, psutil.Process.num_threads))
             self.peak_memory = max(self.peak_memory, self.memory(family))
 
     def _family(self):

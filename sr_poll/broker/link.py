@@ -45,12 +45,19 @@ class BrokerLink:
         """The same connection until it is dropped. One that was lost is dropped here, and its error is raised."""
         if self._broker is None:
             self._broker, self._declare_at = self._open(), 0.0
+        broker = self._broker
+        if error := self.drop_if_lost():
+            raise error
+        return broker
+
+    def drop_if_lost(self) -> BrokerError | None:
         try:
-            self._broker.check()
+            if self._broker:
+                self._broker.check()
         except BrokerError as error:
             self.drop(error)
-            raise
-        return self._broker
+            return error
+        return None
 
     def keep_declared(self, declare: Callable[[], object]) -> None:
         """Call `declare` for each new connection, and every few seconds: nobody is told of a deleted exchange."""

@@ -49,6 +49,9 @@ class Hooks:
     def has(self, hook: str) -> bool:
         return bool(self._hooks.get(hook))
 
+    def is_in_a_call(self) -> bool:
+        return self._turns.is_taken()
+
     def screen(self, listing: Listing, directory_url: str, now: float) -> Screened:
         """NotAListing if it has only lines that neither we nor a plugin can read."""
         vetoed: dict[str, str] = {}

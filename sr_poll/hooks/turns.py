@@ -34,6 +34,12 @@ class Turns:
     def __exit__(self, *_: object) -> None:
         self._lock.release()
 
+    def is_taken(self) -> bool:
+        """By another thread."""
+        if is_free := self._lock.acquire(blocking=False):
+            self._lock.release()
+        return not is_free
+
     def give_up(self) -> bool:
         """False in a thread that a plugin has started, which has no turn of its own."""
         try:

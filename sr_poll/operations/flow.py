@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from sr_poll.config import patterns
 from sr_poll.config.model import Config
-from sr_poll.runtime.announcer import post_exchanges
+from sr_poll.runtime.post_link import post_exchanges
 from sr_poll.system.files import is_inside
 
 

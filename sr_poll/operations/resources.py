@@ -23,8 +23,8 @@ from sr_poll.config.urls import without_password
 from sr_poll.errors import BrokerError, ConfigError, Error
 from sr_poll.operations.control import while_stopped
 from sr_poll.poll.failover import node_queue
-from sr_poll.runtime.announcer import post_exchanges
 from sr_poll.runtime.health import from_outside
+from sr_poll.runtime.post_link import post_exchanges
 from sr_poll.store.database import Database
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts

@@ -1,14 +1,15 @@
-"""sr_poll: each feed on a thread of its own, with passes at their times and the announcer beside them."""
+"""sr_poll: each feed a routine, with passes at their times and the announcer beside them."""
 
 import logging
 import time
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from datetime import UTC, datetime
 
 from sr_poll import backoff
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
+from sr_poll.config.urls import split_url
 from sr_poll.errors import Error, StateError
 from sr_poll.poll.address import FeedAddress
 from sr_poll.poll.clock import Clock
@@ -17,9 +18,13 @@ from sr_poll.poll.failover import Failover
 from sr_poll.poll.posts import Posts
 from sr_poll.poll.result import PassResult
 from sr_poll.poll.scan import Lister, Scan
+from sr_poll.poll.walk import TICK
+from sr_poll.remote.lending import host_of
 from sr_poll.remote.pool import Pool
 from sr_poll.runtime.context import Context
 from sr_poll.runtime.control import Control, Offer
+from sr_poll.runtime.routines import Routine, Steps
+from sr_poll.runtime.shared import Shared
 from sr_poll.runtime.stalls import OPAQUE_TIMES, Stall, Stillness
 from sr_poll.store.fact_names import STANDBY, Fact
 from sr_poll.store.facts import Facts
@@ -36,9 +41,13 @@ STOP_GRACE = 3.0
 
 
 class Feed:
-    def __init__(self, config: Config, pool: Pool, credentials: Credentials, control: Control) -> None:
+    def __init__(
+        self, config: Config, pool: Pool, credentials: Credentials, control: Control, shared: Shared, routine: Routine
+    ) -> None:
         """Opens the state and loads the plugins, or raises."""
-        self._context = context = Context(config, control, credentials, statements=STATEMENTS)
+        self._context = context = Context(config, control, credentials, statements=STATEMENTS, shared=shared)
+        self._routine, context.on_wake = routine, routine.wake
+        routine.is_in_plugin = context.hooks.is_in_a_call
         with ExitStack() as unless_started:
             unless_started.enter_context(context)
             self._set_up(context, pool)
@@ -55,6 +64,7 @@ class Feed:
             self._source = Posts(config, database, hooks, Clock(), self._queue_posts)
         else:
             scan = Scan(config, database, pool.site(settings.destination, settings), credentials, hooks, Clock())
+            self._routine.server = host_of(split_url(settings.destination))
             address = scan.reader.address  # which learns the login directory
             self._source = Lister(config, database, scan, Clock(), context.wake_announcer)
         self._expectations = Expectations(context)
@@ -79,45 +89,47 @@ class Feed:
     def announced(self) -> int:
         return self._context.announced
 
-    def run(self) -> bool:
+    def run(self) -> Steps[bool]:
         with self._context as context:
-            context.watchdog.watch("the feed", lambda: self._steps)
+            context.watchdog.watch("the feed", lambda: self._steps, self._routine)
             context.watchdog.checks.append(self._check_pass)
             if self._failover:
                 self._failover.start()
-            listed = self._run_once() if self._control.once else self._run_until_stopped()
-            return context.finish() and listed
+            listed = yield from self._run_once() if self._control.once else self._run_until_stopped()
+            self._routine.server = None
+            return (yield from context.finishing()) and listed
 
-    def _run_once(self) -> bool:
+    def _run_once(self) -> Steps[bool]:
         if self._failover and not self._failover.wait_for_role():
             return False
         if self._is_resting():
             log.info("%s: no pass, as this feed is paused or on standby", self._config.label)
             return True
         with self._context.surviving():
-            fine = self._guarded_pass()
+            fine = yield from self._guarded_pass()
             while (due := self._next_look()) is not None:
-                if self._control.stopping.wait(min(due - time.monotonic(), LONGEST_WAIT)):
+                yield 0 if self._control.stopping.is_set() else min(due - time.monotonic(), LONGEST_WAIT)
+                if self._control.stopping.is_set():
                     return False
                 fine &= self._look_again()
             fine &= self._expectations.check(time.time())
         return fine
 
-    def _run_until_stopped(self) -> bool:
+    def _run_until_stopped(self) -> Steps[bool]:
         if self._scheduled_at is not None:
             self._pass_at = float("inf")
         while not self._control.stopping.is_set():
             idle = 0.0
             try:
                 with self._context.surviving():
-                    idle = self._see_to_what_is_due()
+                    idle = yield from self._see_to_what_is_due()
             except Exception as error:
                 self._crashed(error)
                 idle = LONGEST_WAIT
-            self._context.wait(min(idle, self._context.heartbeat()))
+            yield min(idle, self._context.heartbeat())
         return True
 
-    def _see_to_what_is_due(self) -> float:
+    def _see_to_what_is_due(self) -> Steps[float]:
         """Returns how long there is nothing to do."""
         asked_now, resting = self._facts.get(Fact.PASSES_ASKED, 0), self._is_resting()
         self._heed_the_clock()
@@ -128,7 +140,8 @@ class Feed:
             if asked_now != self._asked_now and isinstance(self._source, Lister):
                 self._source.thorough = True
             self._asked_now, self._asked_while_resting = asked_now, resting
-            self._guarded_pass()
+            yield from self._guarded_pass()
+            self._routine.wake()  # the pass may have taken a wake that was for a command
         self._look_again()
         if self._is_standby():
             self._health.fine("pass")
@@ -138,7 +151,14 @@ class Feed:
         times = [self._next_look()]
         if not resting:
             times += [self._pass_at, self._scheduled_at and self._scheduled_at - time.time() + time.monotonic()]
-        return min([1 if resting else LONGEST_WAIT, *(at - time.monotonic() for at in times if at is not None)])
+        elif not self._failover:
+            times.append(self._facts.get(Fact.PAUSED_UNTIL, 0) - time.time() + time.monotonic())
+        return min(
+            [
+                1 if resting and self._failover else LONGEST_WAIT,
+                *(at - time.monotonic() for at in times if at is not None),
+            ]
+        )
 
     def _heed_the_clock(self) -> bool:
         """Whether it has jumped, as after a suspend. Nothing is then called late before a pass has looked."""
@@ -175,12 +195,16 @@ class Feed:
         due = self._source.next_look()
         return None if due is None or self._is_held_back() else due
 
-    def _guarded_pass(self) -> bool:
+    def _guarded_pass(self) -> Steps[bool]:
         started, result = time.monotonic(), PassResult(unreachable=True)
         try:
             self._pass_began = started
             with self._polling():
-                result = self._source.make_pass(self._must_stop)
+                if isinstance(self._source, Lister):
+                    tick = TICK * self._context.shared.leisure
+                    result = yield from self._source.pass_in_steps(self._must_stop, self._routine.wake, tick)
+                else:
+                    result = self._source.make_pass(self._must_stop)
             self._report(result, time.monotonic() - started)
             self._database.rest()
         except Exception as error:
@@ -250,42 +274,76 @@ class Feed:
         self._context.wake_announcer()
 
 
+class _Member:
+    """A feed from its start to its end. One that cannot start fails alone, and is tried again."""
+
+    def __init__(self, config: Config, pool: Pool, credentials: Credentials, control: Control, shared: Shared) -> None:
+        self._config, self._control = config, control
+        self.routine = shared.routine(f"feed {config.label}")
+        self._parts = config, pool, credentials, control, shared, self.routine
+        self.went_well: Future[bool] = Future()
+        self.feed = self._open()
+
+    def start(self) -> None:
+        self.routine.start(self._run())
+
+    def _open(self) -> Feed | Error:
+        try:
+            return Feed(*self._parts)
+        except Error as error:
+            return error
+
+    def _run(self) -> Steps[None]:
+        try:
+            feed = yield from self._opened()
+            self.went_well.set_result(feed is not None and (yield from feed.run()))
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self.went_well.set_exception(error)
+
+    def _opened(self) -> Steps[Feed | None]:
+        control, failures = self._control, 0
+        while isinstance(self.feed, Error):
+            failures += 1
+            log.error("%s: cannot start: %s", self._config.label, self.feed)
+            control.not_started(self._config.feed, str(self.feed))
+            if not (control.once or control.stopping.is_set()):
+                yield backoff.FILE.delay(failures + 3)
+            if control.once or control.stopping.is_set():
+                return None
+            self.feed = self._open()
+        if failures:
+            control.not_started(self._config.feed, None)
+        return self.feed
+
+
 def run(config: Config, control: Control, _offer: Offer | None = None) -> bool:
-    credentials = Credentials()
-    with closing(Pool(credentials)) as pool, ThreadPoolExecutor(len(config.members)) as threads:
-        opened: list[Feed | Error] = []
-        for member in config.members:
-            try:
-                opened.append(Feed(member, pool, credentials, control))
-            except Error as error:
-                opened.append(error)
-        if not any(isinstance(feed, Feed) for feed in opened) and isinstance(opened[0], Error):
-            raise opened[0]
-
-        def run_feed(member: Config, feed: Feed | Error) -> bool:
-            """One that cannot start fails alone, and is tried again."""
-            failures = 0
-            while isinstance(feed, Error):
-                failures += 1
-                log.error("%s: cannot start: %s", member.label, feed)
-                control.not_started(member.feed, str(feed))
-                if control.once or control.stopping.wait(backoff.FILE.delay(failures + 3)):
-                    return False
-                try:
-                    feed = Feed(member, pool, credentials, control)
-                    control.not_started(member.feed, None)
-                except Error as error:
-                    feed = error
-            return feed.run()
-
-        running = [threads.submit(run_feed, *pair) for pair in zip(config.members, opened, strict=True)]
-        control.ready(lambda: f"{sum(feed.announced for feed in opened if isinstance(feed, Feed)):,} announced")
+    credentials, shared = Credentials(), Shared(len(config.members))
+    with closing(Pool(credentials)) as pool:
+        members: list[_Member] = []
+        for each in config.members:
+            members.append(member := _Member(each, pool, credentials, control, shared))
+            if isinstance(member.feed, Feed):
+                member.start()  # at once, while its state is open
+            if control.stopping.is_set():
+                break
+        failed = [member for member in members if isinstance(member.feed, Error)]
+        if len(failed) == len(members) and isinstance(members[0].feed, Error):
+            raise members[0].feed
+        for member in failed:
+            member.start()
+        control.ready(lambda: f"{sum(m.feed.announced for m in members if isinstance(m.feed, Feed)):,} announced")
+        running = [member.went_well for member in members]
         while (progress := wait(running, 0.5, FIRST_EXCEPTION)).not_done:
             if control.once and not control.stopping.is_set():
                 wait(running, 0.5)  # the other feeds make their pass all the same
             elif any(feed.exception() for feed in progress.done):
                 control.stop()  # the worker ends with that error, and its supervisor replaces it
-            if control.stopping.is_set() and wait(running, STOP_GRACE).not_done:
-                pool.close()  # a server that hangs must not hold up the stop
+            if control.stopping.is_set():
+                for member in failed:
+                    member.routine.wake()
+                if wait(running, STOP_GRACE).not_done:
+                    pool.close()  # a server that hangs must not hold up the stop
         results = [feed.result() for feed in running]
-        return all(results)
+        return all(results) and len(members) == len(config.members)

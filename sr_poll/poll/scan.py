@@ -1,6 +1,7 @@
 """A pass made by listing: the parts that look at a feed's server, and committing what they find."""
 
 import logging
+import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 
@@ -22,8 +23,9 @@ from sr_poll.poll.settle import Settling
 from sr_poll.poll.share import MOST_AT_ONCE
 from sr_poll.poll.targets import memory
 from sr_poll.poll.unannounced import RENEWED_EVERY
-from sr_poll.poll.walk import Look, Walk
+from sr_poll.poll.walk import TICK, Look, Walk
 from sr_poll.remote.site import Site
+from sr_poll.runtime.routines import Steps, run_here
 from sr_poll.store.database import Database
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
@@ -133,9 +135,15 @@ class Lister:
             scan.detector.observer = self._log_rejection
 
     def make_pass(self, stopping: Callable[[], bool]) -> PassResult:
+        answered = threading.Event()
+        return run_here(self.pass_in_steps(stopping, answered.set, TICK), answered)
+
+    def pass_in_steps(self, stopping: Callable[[], bool], wake: Callable[[], None], tick: float) -> Steps[PassResult]:
+        """It gives way while it awaits listings, for `tick` or until it calls `wake`, and now and then while busy."""
         started, result = self._clock.now(), PassResult()
         self._unsaved, self._unsaved_rows = [], 0
         walk, self.thorough = self._scan.walk(self.thorough), False
+        walk.on_answer, give_way_at = wake, self._clock.steady() + TICK
         self._pacing.begin()
         is_behind, arrived_in = bool(self._scan.detector.due_checks), None
         with closing(self._scan.findings(walk, result)) as events:
@@ -155,6 +163,9 @@ class Lister:
                     self._save()
                 if self._pacing.tick():
                     self._ask_out_of_turn(walk, result, is_behind)
+                if (awaits := not event and walk.awaits_the_server) or self._clock.steady() >= give_way_at:
+                    yield tick if awaits else 0
+                    give_way_at = self._clock.steady() + TICK
         self._save()
         if result.complete:
             self._finish(walk, started, result)

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -80,6 +80,7 @@ class Walk:
         per_second = math.ceil(settings.max_requests_per_minute / 60) or UNDER_WAY
         self._width = self._widest = min(UNDER_WAY, max(per_second, FEWEST_UNDER_WAY))
         self._largest = 1
+        self.on_answer: Callable[[], None] | None = None  # given this, it leaves the waiting to its caller
         self.hurried = 0  # how many are under way
         self.listed: set[str] = set()
         self.found: set[Target] = set()  # a directory of theirs was listed
@@ -105,20 +106,24 @@ class Walk:
         try:
             yield Look(None, below=self._current_starts())
             while self._waiting or self._under_way or self._follow_links() or self._follow_locations():
-                while self._waiting and len(self._under_way) < min(self._width, self._fitting()) + self.hurried:
+                while self._has_room():
                     step = self._waiting.pop() if len(self._waiting) > 10 * UNDER_WAY else self._waiting.popleft()
                     if step.visit.path not in self._asked_at:
                         self._ask(step, hurried=False)
                 if self._done.empty():
                     yield None
                 with suppress(Empty):
-                    path, future = self._done.get(bool(self._under_way), TICK)
+                    path, future = self._done.get(bool(self._under_way) and not self.on_answer, TICK)
                     if not future.cancelled():
                         yield self._arrived(self._under_way.pop(path))
         finally:
             self._reader.before_asking = None
             for asked in self._under_way.values():
                 asked.future.cancel()
+
+    @property
+    def awaits_the_server(self) -> bool:
+        return bool(self._under_way) and self._done.empty() and not self._has_room()
 
     def fail(self, path: str, error: RemoteError) -> None:
         self.failures[path] = error
@@ -176,7 +181,7 @@ class Walk:
         self.hurried += hurried
         if not hurried:
             self._queued[path] = asked
-        asked.future.add_done_callback(lambda future: self._done.put((path, future)))
+        asked.future.add_done_callback(lambda future: self._note_answer(path, future))
 
     def _is_queued(self, path: str) -> bool:
         return path in self._queued and not (self._queued[path].future.running() or self._queued[path].future.done())
@@ -189,6 +194,15 @@ class Walk:
                 del self._under_way[path], self._asked_at[path]
                 self._waiting.appendleft(asked.step)
                 self._width = min(self._widest, max(FEWEST_UNDER_WAY, 2 * len(self._under_way)))
+
+    def _has_room(self) -> bool:
+        """For one of those that wait to be asked for."""
+        return bool(self._waiting) and len(self._under_way) < min(self._width, self._fitting()) + self.hurried
+
+    def _note_answer(self, path: str, future: Future[Listing]) -> None:
+        self._done.put((path, future))
+        if self.on_answer:
+            self.on_answer()
 
     def _fitting(self) -> int:
         """It grows as directories turn out to be small."""

@@ -7,14 +7,13 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
+from functools import partial
 from itertools import takewhile
 from typing import NamedTuple, Protocol
 from urllib.parse import urlsplit
 
 from sr_poll import backoff
-from sr_poll.broker import BrokerLink
 from sr_poll.broker.base import Broker, Outcome
-from sr_poll.broker.link import TIME_TO_BIND
 from sr_poll.config.credentials import Credentials, without_password
 from sr_poll.config.model import Config
 from sr_poll.config.settings import Settings
@@ -25,6 +24,8 @@ from sr_poll.runtime import arrival
 from sr_poll.runtime.health import Health
 from sr_poll.runtime.quota import Quota
 from sr_poll.runtime.relay import announced, ready_made
+from sr_poll.runtime.routines import Steps
+from sr_poll.runtime.shared import Shared
 from sr_poll.store.database import Database
 from sr_poll.store.history import History
 from sr_poll.store.outbox import AFTER_ERROR, Outbox, Pending
@@ -81,11 +82,15 @@ class Holds:
     def need_review(self) -> bool:
         if time.monotonic() < self._probe_at:
             return False
-        if self._outbox.held() or self._outbox.failed():
+        if self.any:
             return True
         self._probe_at, self._retries, self.refused = time.monotonic() + PROBE_EVERY, 0, False
         self._health.fine(self.topic)
         return False
+
+    @property
+    def any(self) -> bool:
+        return self._outbox.holds_any()
 
     def note_routed(self, turns: Iterable[int]) -> None:
         if self.probes:
@@ -109,11 +114,6 @@ class Holds:
             self._outbox.release(AFTER_ERROR)
         elif self.refused:  # one is enough to learn that a full queue has room again
             self.probes[self._outbox.release_any(AFTER_ERROR)] = AFTER_ERROR
-
-
-def post_exchanges(settings: Settings) -> list[str]:
-    name = settings.post_exchange
-    return [f"{name}{number:02}" for number in range(settings.post_exchange_split)] or [name]
 
 
 class Gate(Protocol):
@@ -140,7 +140,7 @@ class _SentBatch(NamedTuple):
 
 
 class Announcer:
-    """Has its own thread, so that neither a slow server nor an absent broker holds up the other."""
+    """Has its own routine, so that neither a slow server nor an absent broker holds up the other."""
 
     def __init__(
         self,
@@ -149,6 +149,7 @@ class Announcer:
         credentials: Credentials,
         hooks: Hooks,
         health: Health,
+        shared: Shared,
         describe: Callable[[Pending], Announcement] | None = None,
         gate: Gate | None = None,
         quota: Quota | None = None,
@@ -164,40 +165,45 @@ class Announcer:
         self._outbox = Outbox(database)
         host = urlsplit(without_password(settings.post_broker[0])).hostname if settings.post_broker else None
         self._encoder = Encoder(settings, host or "localhost")
-        printing = settings.outlet != "post"
-        self._link = (
-            None if printing else BrokerLink(settings.post_broker, settings, credentials, f"post.{config.label}")
-        )
+        self._link = shared.link(config, credentials) if settings.outlet == "post" else None
+        self._own_link = partial(shared.link, config, credentials, alone=True)
+        self._leisure = shared.leisure
         self._holds = Holds(self._outbox, health, f"announce {name}".strip())
         self._topic, self._screens = f"post_broker {name}".strip(), hooks.has("on_post")
-        self._quiet_until = 0.0
         self._in_flight: list[_SentBatch] = []
         self._cursor = 0
-        self._woken = threading.Event()
         self._give_up_at: float | None = None
         self._patience = 0.0
-        self.thread = threading.Thread(target=self._run, name=f"announce {config.label}", daemon=True)
-        self._halted = False
+        self.routine = shared.routine(f"announce {config.label}")
+        self.routine.server, self.routine.is_in_plugin = settings.post_broker, hooks.is_in_a_call
+        self._halted = self._is_crowded_out = False
         self.announced = 0
 
     def start(self) -> None:
         self._outbox.release_all()
-        self.thread.start()
+        self.routine.start(self._run())
 
     def wake(self) -> None:
-        self._woken.set()
+        self.routine.wake()
 
-    def finish(self, patience: float, stopping: threading.Event) -> bool:
+    def finish(self, patience: float, stopping: threading.Event, wake: Callable[[], None]) -> Steps[bool]:
         """Send all that is ready, for as long as it moves within `patience`; on a stop, only what is in flight.
 
-        Returns whether nothing is left but what nobody is bound to.
+        Returns whether nothing is left but what nobody is bound to. `wake` ends the caller's wait.
         """
+        self.begin_to_finish(patience)
+        return (yield from self.await_the_end(stopping, wake))
+
+    def begin_to_finish(self, patience: float) -> None:
         self._patience, self._give_up_at = patience, time.monotonic() + patience
         self.wake()
-        while self.thread.is_alive():
-            if stopping.is_set():
+
+    def await_the_end(self, stopping: threading.Event, wake: Callable[[], None]) -> Steps[bool]:
+        self.routine.on_end = wake
+        while self.routine.is_alive:
+            if stopping.is_set() and not self._halted:
                 self._halt()
-            self.thread.join(0.05)
+            yield PACED_WAIT
         if held := self._outbox.held():
             log.warning(
                 "%s: %d held, as no queue on %s is bound to them", self._label, held, self._settings.post_exchange
@@ -208,7 +214,7 @@ class Announcer:
         """For an end that did not come to `finish`. What is in flight goes again at the next start."""
         self._patience = self._give_up_at = 0
         self._halt()
-        self.thread.join(IDLE_WAIT)
+        self.routine.join(IDLE_WAIT)
 
     def _halt(self) -> None:
         self._halted = True
@@ -217,30 +223,41 @@ class Announcer:
     def _may_send(self) -> bool:
         return not (self._halted or self._quota.is_spent) and (self._gate is None or self._gate.may_announce())
 
-    def _run(self) -> None:
-        failures = 0
+    def _run(self) -> Steps[None]:
+        failures, retry_at = 0, 0.0
         while True:
-            self._woken.clear()
-            finishing, wait = self._give_up_at is not None, PACED_WAIT if self._quota.is_limited else IDLE_WAIT
+            finishing, before = self._give_up_at is not None, self.announced
             try:
                 self._step(finishing)
-                failures = 0
+                wait = self._time_to_wait()
+                if self.announced > before or not self._in_flight:
+                    failures = 0
                 if finishing and not self._in_flight and not (self._may_send() and self._outbox.ready(0, 1)):
                     break
             except Exception as error:
-                failures += 1
-                wait = self._recover(error, failures)
+                failures += time.monotonic() >= retry_at  # a wake during the wait makes no new try
+                wait = self._recover(error, max(failures, 1))
+                retry_at = time.monotonic() + wait
                 if finishing and (failures > 2 or not self._may_send()):
                     break
             if self._give_up_at is not None and time.monotonic() > self._give_up_at:
                 break
-            quiet = self._quiet_until - time.monotonic()
-            self._woken.wait(min(wait, quiet) if quiet > 0 else wait)
+            quiet = self._quiet_for()
+            yield min(wait, quiet) if quiet > 0 else wait
         if self._link:
-            self._link.close()
+            self._link.leave(self)
+
+    def _time_to_wait(self) -> float:
+        if self._quota.is_limited or self._is_crowded_out:
+            return PACED_WAIT
+        return IDLE_WAIT if self._holds.any else IDLE_WAIT * self._leisure
+
+    def _quiet_for(self) -> float:
+        return self._link.quiet_until - time.monotonic() if self._link else 0
 
     def _recover(self, error: Exception, failures: int) -> float:
         """What was in flight is still in the outbox, and goes again, unless all that failed was noting its confirm."""
+        is_to_blame = any(f"'{sent.message.topic}'" in str(error) for each in self._in_flight for sent in each.sent)
         if not isinstance(error, StateError):
             self._in_flight.clear()
         self._cursor = self._in_flight[-1].sent[-1].file.turn if self._in_flight else 0
@@ -248,14 +265,19 @@ class Announcer:
             log.exception("%s: announcing failed", self._label)
         self._health.failing(self._topic, str(error))
         if self._link and isinstance(error, BrokerError):
-            self._link.drop(error)
-            return max(0.05, self._link.wait)
+            self._link.drop_if_lost()
+            wait = max(0.05 * self._leisure, self._link.wait)
+            if is_to_blame and self._link.is_shared:  # a forbidden topic would end the others' connection again
+                self._link.leave(self)
+                self._link = self._own_link()
+            return wait
         return backoff.RECONNECT.delay(failures)
 
     def _step(self, finishing: bool) -> None:
+        self._is_crowded_out = False
         self._record_confirms()
         broker = self._connect()
-        if time.monotonic() < self._quiet_until and not finishing:
+        if self._quiet_for() > 0 and not finishing:
             return
         review_due = not finishing and self._holds.need_review()
         if not self._in_flight:
@@ -268,6 +290,9 @@ class Announcer:
             return
         while self._may_send() and self._room() >= BATCH:
             if not (files := self._outbox.ready(self._cursor, self._quota.room(BATCH))):
+                break
+            if self._link and self._link.is_full:
+                self._is_crowded_out = True
                 break
             self._send(broker, files)
             self._record_confirms()
@@ -282,21 +307,12 @@ class Announcer:
     def _connect(self) -> Broker | None:
         if self._link is None:
             return None
-        broker = self._link.get()
+        broker = self._link.get(self, self._label)
         if broker.blocked:
             self._health.failing(self._topic, f"the broker holds publishers back: {broker.blocked}")
-        elif not self._in_flight:
-            self._link.keep_declared(lambda: self._declare(broker))
-            if not (self._may_send() and self._outbox.ready(0, 1)):  # otherwise the next confirm says so
-                self._health.fine(self._topic)
+        elif not (self._in_flight or (self._may_send() and self._outbox.ready(0, 1))):  # or the next confirm says so
+            self._health.fine(self._topic)
         return broker
-
-    def _declare(self, broker: Broker) -> None:
-        for exchange in post_exchanges(self._settings) if self._settings.declare_exchange else ():
-            if broker.declare_exchange(exchange) and self.announced:
-                # Otherwise the first subscriber to bind again would be the only one to get the backlog.
-                self._quiet_until = time.monotonic() + TIME_TO_BIND
-                log.warning("%s: %s was gone; declared it again, and waiting for bindings", self._label, exchange)
 
     def _send(self, broker: Broker | None, files: Sequence[Pending]) -> None:
         sent, unsent = [], []
@@ -320,7 +336,11 @@ class Announcer:
 
     def _publish(self, broker: Broker | None, sent: Sequence[Sent]) -> Future[list[Outcome]]:
         messages = [each.message for each in sent]
-        return broker.publish(messages) if broker else print_messages(self._settings.outlet, messages)
+        return (
+            self._link.publish(broker, messages)
+            if self._link and broker
+            else print_messages(self._settings.outlet, messages)
+        )
 
     def _announcement(self, file: Pending, screened: bool) -> Announcement:
         if file.prepared:
@@ -371,6 +391,8 @@ class Announcer:
         if self._give_up_at is not None:
             self._give_up_at = time.monotonic() + self._patience
         self.announced += len(routed)
+        if routed and self._link:
+            self._link.has_routed = True
         self._report(answered, routed)
 
     def _note_announced(self, routed: Sequence[Sent], now: float) -> None:

@@ -29,6 +29,8 @@ from sr_poll.runtime.log_writer import LogWriter
 from sr_poll.runtime.notifier import Alert
 from sr_poll.runtime.publishers import announcer_for
 from sr_poll.runtime.quota import Quota
+from sr_poll.runtime.routines import Steps, run_here
+from sr_poll.runtime.shared import Shared
 from sr_poll.runtime.watchdog import Watchdog
 from sr_poll.store.database import Database
 from sr_poll.store.fact_names import Fact
@@ -53,26 +55,33 @@ class Context:
         *,
         report: Callable[[int, str], object] | None = None,
         statements: int = 128,
+        shared: Shared | None = None,
     ) -> None:
         """Loads the plugins and opens the state, or raises. `report` is what a plugin's `msg.report_publish` calls."""
         self.config, self.control, self.credentials = config, control, credentials or Credentials()
+        self.shared = shared = shared or Shared()
         self.hooks = Hooks(config, self.credentials, instance=control.instance, report=report)
         with ExitStack() as opened:
-            self.database = opened.enter_context(Database(config.state_file, statements=statements))
+            self.database = opened.enter_context(
+                Database(config.state_file, statements=statements, among=shared.open_files)
+            )
             if control.is_first:
                 self.database.verify()
             on_alert = self._call_on_alert if self.hooks.has("on_alert") else None
             with suppress(StateError):
                 Facts(self.database).set(Fact.HAS_ON_ALERT, bool(on_alert))
             self._to_tell_again: dict[str, set[str]] = {}
-            self.health = opened.enter_context(closing(Health(config, self.database, self.credentials, on_alert)))
+            self.health = opened.enter_context(
+                closing(Health(config, self.database, self.credentials, on_alert, shared))
+            )
             if control.is_first:
-                opened.enter_context(closing(LogWriter(self.database, self.health)))
+                opened.enter_context(closing(LogWriter(self.database, self.health, shared)))
             self.watchdog = opened.enter_context(closing(Watchdog(config, control, self.database, self.health)))
             self.resources = opened.pop_all()  # closed last to first, and before the state
         self.history = History(self.database)
         self._announcer: Announcer | None = None
         self._woken = threading.Event()
+        self.on_wake: Callable[[], None] = self._woken.set  # for a program that is a routine, and so does not `wait`
         self._heartbeat_at = time.monotonic() + config.settings.heartbeat
         self._state_fine_at, self._state_failed = 0.0, True  # so that what an earlier run noted is cleared too
 
@@ -87,7 +96,7 @@ class Context:
     ) -> None:
         """For a program that fills the outbox, before `start`. The first instance announces for all."""
         if self.control.is_first:
-            parts = self.config, self.database, self.credentials, self.hooks, self.health
+            parts = self.config, self.database, self.credentials, self.hooks, self.health, self.shared
             quota = Quota(self.config.settings) if self.config.traits.polls else None  # a relay's is on what it takes
             kind = announcer_for(self.config, self.database, self.health)
             self._announcer = kind(*parts, describe, gate, quota, self._complete)
@@ -106,18 +115,23 @@ class Context:
         self.hooks.notify("on_start")
         self.watchdog.checks.remove(starting)
         self.resources.callback(self.hooks.notify, "on_stop")
-        self.control.listen(self.wake)
+        self.control.listen(self._heed_a_command)
         self.health.notifier.resume()
         if self._announcer:
             self._announcer.start()
-            self.watchdog.watch_announcer(self._announcer.thread)
+            self.watchdog.watch_announcer(self._announcer.routine)
             self.resources.callback(self._announcer.close)
 
     def finish(self) -> bool:
         """Let the announcer end its work. False if `once` leaves something unsent."""
-        once = self.control.once
+        return run_here(self.finishing(), self._woken)
+
+    def finishing(self) -> Steps[bool]:
+        once, stopping = self.control.once, self.control.stopping
         patience = self.config.settings.timeout if once else STOP_PATIENCE
-        return not self._announcer or self._announcer.finish(patience, self.control.stopping) or not once
+        if not self._announcer:
+            return True
+        return (yield from self._announcer.finish(patience, stopping, self.on_wake)) or not once
 
     def heartbeat(self) -> float:
         """Call the on_heartbeat plugins if it is time to. Returns the seconds until it is next."""
@@ -132,7 +146,7 @@ class Context:
         self._woken.clear()
 
     def wake(self) -> None:
-        self._woken.set()
+        self.on_wake()
         if self._announcer:
             self._announcer.wake()
 
@@ -168,6 +182,12 @@ class Context:
         if failures:
             self._to_tell_again[key] = set(failures)
             raise next(iter(failures.values()))
+
+    def _heed_a_command(self) -> None:
+        """All feeds hear of each, and most are for one."""
+        if self.control.stopping.is_set() or not self.database.is_untouched():
+            self.watchdog.wake()
+            self.wake()
 
     def _call_on_alert(self, alert: Alert) -> None:
         self.tell_plugins("on_alert", alert=alert)

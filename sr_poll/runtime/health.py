@@ -13,6 +13,7 @@ from sr_poll.config.model import Config
 from sr_poll.errors import StateError
 from sr_poll.model import printable
 from sr_poll.runtime.notifier import UNDELIVERED_ALERT, Alert, Notifier
+from sr_poll.runtime.shared import Shared
 from sr_poll.store.database import Database
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
@@ -35,9 +36,10 @@ class Health:
         database: Database,
         credentials: Credentials,
         on_alert: Callable[[Alert], None] | None = None,
+        shared: Shared | None = None,
     ) -> None:
         self._config, self._database = config, database
-        self.notifier = Notifier(config, database, credentials, on_alert, self.tell)
+        self.notifier = Notifier(config, database, credentials, on_alert, self.tell, shared or Shared())
         self._journal, self._facts = Journal(database), Facts(database)
         self._said: dict[str, tuple[str, float]] = {}
         self._mark, self._marking = unwritable_mark(database.path), threading.Lock()

@@ -1,4 +1,4 @@
-"""Keeps a program's `transfers` log up to date, on a thread of its own so that no file waits for it."""
+"""Keeps a program's `transfers` log up to date, in a routine of its own so that no file waits for it."""
 
 import threading
 import time
@@ -6,6 +6,8 @@ import time
 from sr_poll.errors import StateError
 from sr_poll.model import HOUR
 from sr_poll.runtime.health import Health
+from sr_poll.runtime.routines import Steps
+from sr_poll.runtime.shared import Shared
 from sr_poll.store.database import Database
 from sr_poll.store.facts import Facts
 from sr_poll.store.transfers import Transfers
@@ -16,21 +18,26 @@ EXPIRED_AT = "transfers_expired_at"
 
 
 class LogWriter:
-    def __init__(self, database: Database, health: Health) -> None:
+    def __init__(self, database: Database, health: Health, shared: Shared) -> None:
         self._transfers, self._facts, self._health = Transfers(database), Facts(database), health
-        self._closing = threading.Event()
+        self._writing, self._is_closing = threading.Lock(), False
         self._may_be_failing = True  # an earlier run may have said so
-        self._thread = threading.Thread(target=self._run, name="transfers", daemon=True)
-        self._thread.start()
+        self._routine = shared.routine("transfers")
+        self._routine.start(self._run(EVERY * shared.leisure))
 
     def close(self) -> None:
-        self._closing.set()
-        self._thread.join()
-
-    def _run(self) -> None:
-        while not self._closing.wait(EVERY):
+        with self._writing:
+            self._is_closing = True
             self._write()
-        self._write()
+        self._routine.wake()
+
+    def _run(self, every: float) -> Steps[None]:
+        while True:
+            yield every
+            with self._writing:
+                if self._is_closing:
+                    return
+                self._write()
 
     def _write(self) -> None:
         """What cannot be written stays in the state, where `why` finds it too."""

@@ -21,6 +21,8 @@ from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
 from sr_poll.errors import Error, LoginRefused, RemoteError, StateError, Unreachable
 from sr_poll.model import HOUR
+from sr_poll.runtime.routines import Routine, Steps
+from sr_poll.runtime.shared import Shared
 from sr_poll.store.database import Database
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
@@ -54,6 +56,7 @@ class Notifier:
         credentials: Credentials,
         on_alert: Callable[[Alert], None] | None,
         tell: Tell,
+        shared: Shared,
     ) -> None:
         settings = self._settings = config.settings
         self._database, self._credentials, self._tell = database, credentials, tell
@@ -62,8 +65,9 @@ class Notifier:
             **{BY_MAIL + to: functools.partial(self._mail_alert, to) for to in settings.alert_email},
             "alert_url": self._post_alert if settings.alert_url else None,
         }
-        self._alerts = [_Alerts(config, database, name, tell, deliver) for name, deliver in wanted.items() if deliver]
-        self._mail = _Digests(config, database, tell, self._send_mail)
+        parts = config, database, tell, shared
+        self._alerts = [_Alerts(*parts, name, deliver) for name, deliver in wanted.items() if deliver]
+        self._mail = _Digests(*parts, self._send_mail)
         self._queues = [channel.queue for channel in self._alerts]
         if not on_alert and Facts(database).get(Fact.HAS_ON_ALERT):  # only a worker has the plugins
             self._queues.append(Notifications(database, "on_alert"))
@@ -108,7 +112,7 @@ class Notifier:
     def close(self) -> None:
         """What waits gets one more try. What is left goes out after the next start."""
         for channel in (*self._alerts, self._mail):
-            channel.closing.set()
+            channel.close()
         for channel in self._alerts:
             channel.join(None)
         self._mail.join(MAIL_PATIENCE)
@@ -128,44 +132,61 @@ class Notifier:
 
 
 class _Channel(ABC):
-    """Has a thread while anything waits, so that a dead mail server delays no webhook, and an idle feed costs none."""
+    """Has a routine while anything waits, so that a dead mail server delays no webhook, and an idle feed costs none."""
 
     topic: str  # of the trouble while something cannot be delivered
 
     def __init__(
-        self, config: Config, database: Database, name: str, tell: Tell, gather: float = 0, quiet: float = 0
+        self,
+        config: Config,
+        database: Database,
+        tell: Tell,
+        shared: Shared,
+        name: str,
+        gather: float = 0,
+        quiet: float = 0,
     ) -> None:
-        self._tell = tell
-        self.queue, self.closing = Notifications(database, name), threading.Event()
+        self._tell, self._shared = tell, shared
+        self.queue, self._is_closing = Notifications(database, name), False
+        settings = config.settings
+        self._server = {"on_alert": None, "alert_url": settings.alert_url}.get(name, settings.smtp)
         self._label, self._name, self._gather, self._quiet = config.label, name, gather, quiet
         # Of several instances, one sends at a time.
         self._lock_file = Path(f"{database.path}-{name.replace('/', '_')[:80]}")
         self._lock, self._has_news = threading.Lock(), False
-        self._thread: threading.Thread | None = None
+        self._routine: Routine | None = None
 
     @property
     def is_sending(self) -> bool:
-        return self._thread is not None
+        return self._routine is not None
 
     def wake(self) -> None:
         with self._lock:
             self._has_news = True
-            if self._thread is None and not self.closing.is_set():
-                self._thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
-                self._thread.start()
+            if self._routine is None and not self._is_closing:
+                self._routine = self._shared.routine(self._name)
+                self._routine.server = self._server
+                self._routine.start(self._serve())
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closing = True
+            if self._routine:
+                self._routine.wake()
 
     def join(self, patience: float | None) -> None:
-        if thread := self._thread:
-            thread.join(patience)
+        if routine := self._routine:
+            routine.join(patience)
 
     @abstractmethod
     def _send_waiting(self) -> None:
         """All of it, or raise."""
 
-    def _serve(self) -> None:
+    def _serve(self) -> Steps[None]:
         failures = 0
         while self._goes_on(failures > 0):
-            is_last = self.closing.wait(0 if failures else self._gather)
+            yield 0 if failures or self._is_closing else self._gather
+            is_last = self._is_closing
             try:
                 self._send_waiting()
                 if failures:
@@ -180,13 +201,13 @@ class _Channel(ABC):
                 self._tell(self.topic, f"{self._name} is kept for another try: {error}")
                 if is_last:
                     return
-            self.closing.wait(pause)
+            yield 0 if self._is_closing else pause
 
     def _goes_on(self, has_failed: bool) -> bool:
         with self._lock:
             goes_on, self._has_news = self._has_news or has_failed, False
             if not goes_on:
-                self._thread = None
+                self._routine = None
             return goes_on
 
 
@@ -194,9 +215,15 @@ class _Alerts(_Channel):
     """One by one, in their order."""
 
     def __init__(
-        self, config: Config, database: Database, name: str, tell: Tell, deliver: Callable[[Alert], None]
+        self,
+        config: Config,
+        database: Database,
+        tell: Tell,
+        shared: Shared,
+        name: str,
+        deliver: Callable[[Alert], None],
     ) -> None:
-        super().__init__(config, database, name, tell)
+        super().__init__(config, database, tell, shared, name)
         self.topic = UNDELIVERED_ALERT + name
         self.unsaved: deque[Notification] = deque()
         self._deliver = deliver
@@ -241,8 +268,8 @@ class _Digests(_Channel):
 
     topic = UNDELIVERED_MAIL
 
-    def __init__(self, config: Config, database: Database, tell: Tell, send: SendMail) -> None:
-        super().__init__(config, database, "email", tell, GATHER, QUIET)
+    def __init__(self, config: Config, database: Database, tell: Tell, shared: Shared, send: SendMail) -> None:
+        super().__init__(config, database, tell, shared, "email", GATHER, QUIET)
         self._sender, self._send = f"sr_{config.program} {config.name}", send
         self._sent_up_to: dict[str, int] = {}
 

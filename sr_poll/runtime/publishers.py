@@ -5,8 +5,8 @@ An announcement leaves the config's outbox only when it is committed to all of t
 
 import threading
 import time
-from collections.abc import Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,8 @@ from sr_poll.runtime import arrival
 from sr_poll.runtime.announcer import BATCH, Announcer, Sent, all_routed
 from sr_poll.runtime.health import Health
 from sr_poll.runtime.relay import announced, queue_ready_made, ready_made
+from sr_poll.runtime.routines import Steps
+from sr_poll.runtime.shared import Shared
 from sr_poll.runtime.stalls import Stillness
 from sr_poll.store.database import Database
 from sr_poll.store.fact_names import Fact
@@ -50,15 +52,22 @@ class Distributor(Announcer):
     """Calls the on_post plugins once, and publishes to the outboxes."""
 
     def __init__(
-        self, config: Config, database: Database, credentials: Credentials, hooks: Hooks, health: Health, *more: Any
+        self,
+        config: Config,
+        database: Database,
+        credentials: Credentials,
+        hooks: Hooks,
+        health: Health,
+        shared: Shared,
+        *more: Any,
     ) -> None:
-        super().__init__(config, database, credentials, hooks, health, *more)
+        super().__init__(config, database, credentials, hooks, health, shared, *more)
         self._link = None
         with ExitStack() as opened:
             self._publishers = []
             for each in config.publishers:
-                outbox = opened.enter_context(Database(_outbox_file(each)))
-                self._publishers.append(_Publisher(each, outbox, credentials, hooks, health, History(database)))
+                outbox = opened.enter_context(Database(_outbox_file(each), among=shared.open_files))
+                self._publishers.append(_Publisher(each, outbox, credentials, hooks, health, shared, History(database)))
             self._opened = opened.pop_all()
 
     def start(self) -> None:
@@ -66,12 +75,13 @@ class Distributor(Announcer):
         for each in self._publishers:
             each.start()
 
-    def finish(self, patience: float, stopping: threading.Event) -> bool:
-        handed_over = super().finish(patience, stopping)
-        with ThreadPoolExecutor(len(self._publishers)) as threads:
-            return (
-                all(list(threads.map(lambda each: each.finish(patience, stopping), self._publishers))) and handed_over
-            )
+    def finish(self, patience: float, stopping: threading.Event, wake: Callable[[], None]) -> Steps[bool]:
+        all_sent = yield from super().finish(patience, stopping, wake)
+        for each in self._publishers:
+            each.begin_to_finish(patience)
+        for each in self._publishers:
+            all_sent &= yield from each.await_the_end(stopping, wake)
+        return all_sent
 
     def close(self) -> None:
         super().close()
@@ -102,9 +112,10 @@ class _Publisher(Announcer):
         credentials: Credentials,
         hooks: Hooks,
         health: Health,
+        shared: Shared,
         history: History,
     ) -> None:
-        super().__init__(config, database, credentials, hooks, health, name=database.path.stem)
+        super().__init__(config, database, credentials, hooks, health, shared, name=database.path.stem)
         self._route = f"{config.settings.post_exchange} at {without_password(config.settings.post_broker[0])}"
         self._label, self._screens = f"{config.label} to {self._route}", False
         self._history, self._tidy_at = history, 0.0

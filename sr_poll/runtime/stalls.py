@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from sr_poll.config.model import Config
 from sr_poll.model import MINUTE
+from sr_poll.runtime.routines import Routine
 
 LONGEST_CALL = 10 * MINUTE  # in sr_work, `timeout` may be that of a long step
 OPAQUE_TIMES = 12  # times `stall_after`, for work whose progress we cannot see: a pass, or a step
@@ -44,7 +45,11 @@ class ThreadCheck:
     """A thread is stuck when it stays in one and the same call. Within a plugin, that is our call of the plugin."""
 
     def __init__(
-        self, config: Config, thread: threading.Thread, what: str, progress: Callable[[], object] = lambda: None
+        self,
+        config: Config,
+        thread: threading.Thread | Routine,
+        what: str,
+        progress: Callable[[], object] = lambda: None,
     ) -> None:
         """`progress` changes while a long call is getting somewhere."""
         self._thread, self._what, self._progress = thread, what, progress
@@ -52,7 +57,15 @@ class ThreadCheck:
         self._still = Stillness()
 
     def __call__(self) -> Stall | None:
-        innermost = sys._current_frames().get(self._thread.ident or 0)
+        thread = self._thread
+        if isinstance(thread, Routine):
+            if (running_on := thread.thread) is None and thread.is_alive:
+                self._still.seconds(object())
+                return None
+            ident = running_on and running_on.ident
+        else:
+            ident = thread.ident
+        innermost = sys._current_frames().get(ident or 0)
         if innermost is None:
             return self._still.stall(None, self._settings.stall_after, f"{self._what} has died; `restart` it")
         patience, call = self._settings.stall_after, _outermost_in(self._plugins, innermost)

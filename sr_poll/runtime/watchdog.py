@@ -9,6 +9,7 @@ from sr_poll.config.model import Config
 from sr_poll.errors import StateError
 from sr_poll.runtime.control import Control
 from sr_poll.runtime.health import Health
+from sr_poll.runtime.routines import Routine
 from sr_poll.runtime.stalls import Check, Stall, Stillness, ThreadCheck
 from sr_poll.store.database import Database
 from sr_poll.store.fact_names import STANDBY, Fact
@@ -28,20 +29,17 @@ class Watchdog:
         self._announces, self._was_woken = False, True
         self.checks: list[Check] = []
         control.watched.add(self._look)
-        control.listen(self._wake)
         for topic in health.topics() if control.is_first else ():
             if topic.startswith(TOPIC) and (control.once or int(topic.removeprefix(TOPIC)) > config.settings.instances):
                 health.fine(topic)
 
-    def watch(
-        self, what: str, progress: Callable[[], object] = lambda: None, thread: threading.Thread | None = None
-    ) -> Check:
-        """That thread, or else the caller's."""
-        self.checks.append(check := ThreadCheck(self._config, thread or threading.current_thread(), what, progress))
+    def watch(self, what: str, progress: Callable[[], object] = lambda: None, routine: Routine | None = None) -> Check:
+        """That routine, or else the caller's thread."""
+        self.checks.append(check := ThreadCheck(self._config, routine or threading.current_thread(), what, progress))
         return check
 
-    def watch_announcer(self, thread: threading.Thread) -> None:
-        self.watch("the announcer", thread=thread)
+    def watch_announcer(self, routine: Routine) -> None:
+        self.watch("the announcer", routine=routine)
         self.checks += [self._check_outbox, self._check_bindings]
         self._announces = True
 
@@ -51,7 +49,7 @@ class Watchdog:
             with suppress(StateError):
                 self._check_outbox()
 
-    def _wake(self) -> None:
+    def wake(self) -> None:
         self._was_woken = True
 
     def _look(self) -> None:

@@ -1,9 +1,11 @@
 """One state file: opening it, and transactions."""
 
+import os
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from sr_poll.store.formats import STATE, Format
 
 OLDEST_SQLITE = (3, 34)  # that of RHEL 9. It has no RETURNING, and its ON CONFLICT must name the columns
 MOST_VARIABLES = 30_000
+REMEMBERED_FOR = 300  # seconds, as a file system with coarse times may hide a change
 DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 Row = tuple[Any, ...]
@@ -36,10 +39,40 @@ def readable(text: str) -> str:
     return text.encode("utf-8", "backslashreplace").decode()
 
 
+class OpenFiles:
+    """Keeps all but a few of many databases closed. Each opens again when it is used."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._lock = most, threading.Lock()
+        self._open: dict[Database, None] = {}
+
+    def add(self, database: "Database") -> None:
+        with self._lock:
+            oldest = list(self._open)[: max(0, len(self._open) + 1 - self._most)]
+            for each in oldest:
+                del self._open[each]
+            self._open[database] = None
+        for each in oldest:
+            if not each.suspend():
+                with self._lock:
+                    self._open[each] = None
+
+    def discard(self, database: "Database") -> None:
+        with self._lock:
+            self._open.pop(database, None)
+
+
 class Database:
     """A connection that threads share. Every failure is a StateError."""
 
-    def __init__(self, path: Path, read_only: bool = False, format: Format = STATE, statements: int = 128) -> None:
+    def __init__(
+        self,
+        path: Path,
+        read_only: bool = False,
+        format: Format = STATE,
+        statements: int = 128,
+        among: OpenFiles | None = None,
+    ) -> None:
         """A file that does not exist is created, and an older one is migrated. A reader changes neither: it gets an
         empty stand-in, or a migrated copy.
 
@@ -48,19 +81,58 @@ class Database:
         require_sqlite()
         self.path = path
         self._lock = threading.RLock()
-        self._statements = statements
+        self._statements, self._format, self._read_only, self._among = statements, format, read_only, among
         self.is_a_copy = False  # of an older format, migrated for readers to share
+        self._answers: dict[Row, list[Row]] = {}  # to all that `recall` was asked, as of the suspension
+        self._suspended: tuple[object, float] | None = None  # how the file was left, and when
+        self._cursors = 0
         with self._translated():
             if not read_only and not path.exists():
                 formats.create(path, format)
             if path.exists():
-                self._connection = self._open(format, read_only)
+                self._take(self._open(format, read_only))
             else:
-                self._connection = self._connect(":memory:")
-                formats.make_tables(self._connection, format)
-        self.execute("PRAGMA query_only = ON" if read_only else "PRAGMA synchronous = FULL")
-        self.execute("PRAGMA fullfsync = ON")  # matters on macOS
-        self.execute("PRAGMA journal_size_limit = 16000000")
+                formats.make_tables(stand_in := self._connect(":memory:"), format)
+                self._take(stand_in)
+
+    def suspend(self) -> bool:
+        """Close it until it is next used, which frees its descriptors and its memory. False if it is in use."""
+        if not self._lock.acquire(blocking=False):
+            return False
+        try:
+            with suppress(sqlite3.ProgrammingError):  # it is closed for good
+                if self._cursors or self._handle.in_transaction:
+                    return False
+                stamp = None
+                with suppress(StateError):
+                    version = self.query("PRAGMA data_version")
+                    self._answers = {question: self.query(*question) for question in self._answers}
+                    self.query("PRAGMA wal_checkpoint")  # or closing would change the file
+                    stamp = self._stamp()
+                    if version != self.query("PRAGMA data_version"):
+                        stamp = None
+                self._handle.close()
+                self._suspended = stamp or object(), time.monotonic()
+            return True
+        finally:
+            self._lock.release()
+
+    def is_untouched(self) -> bool:
+        """It is suspended, and no other process has written to it since."""
+        if not (left := self._suspended) or time.monotonic() - left[1] > REMEMBERED_FOR:
+            return False
+        return left[0] == self._stamp() and not _size_of(f"{self.path}-wal")
+
+    def recall(self, sql: str, *values: Any) -> list[Row]:
+        """As `query`, for the few small questions that an idle program keeps asking. They leave it suspended."""
+        if not self._among:
+            return self.query(sql, *values)
+        with self._lock:
+            if (question := (sql, *values)) in self._answers and self.is_untouched():
+                return self._answers[question]
+            rows = self.query(sql, *values)
+            self._answers[question] = []
+            return rows
 
     def verify(self) -> None:
         """Read every page, so that damage is found at the start and not on some later night."""
@@ -92,12 +164,17 @@ class Database:
         with self._translated():
             with self._lock:
                 cursor = self._connection.execute(sql, values)
-            while True:
+                self._cursors += 1
+            try:
+                while True:
+                    with self._lock:
+                        rows = cursor.fetchmany(32)
+                    if not rows:
+                        return
+                    yield from rows
+            finally:
                 with self._lock:
-                    rows = cursor.fetchmany(32)
-                if not rows:
-                    return
-                yield from rows
+                    self._cursors -= 1
 
     def execute(self, sql: str, *values: Any) -> int:
         """Returns how many rows it changed, not counting the work of triggers."""
@@ -144,14 +221,39 @@ class Database:
 
     def close(self) -> None:
         with self._lock:
+            self._suspended = None
+            if self._among:
+                self._among.discard(self)
             if not self.is_a_copy:
-                self._connection.close()
+                self._handle.close()
 
     def __enter__(self) -> "Database":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @property
+    def _connection(self) -> sqlite3.Connection:
+        """With the lock."""
+        if self._suspended:
+            with self._translated():
+                self._take(self._open(self._format, self._read_only))
+        return self._handle
+
+    def _take(self, connection: sqlite3.Connection) -> None:
+        connection.execute("PRAGMA query_only = ON" if self._read_only else "PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA fullfsync = ON")  # matters on macOS
+        connection.execute("PRAGMA journal_size_limit = 16000000").close()
+        self._handle, self._suspended = connection, None
+        if self._among:
+            self._among.add(self)
+
+    def _stamp(self) -> object:
+        with suppress(OSError):
+            facts = os.stat(self.path)
+            return facts.st_ino, facts.st_size, facts.st_mtime_ns
+        return None
 
     def _write(self, sql: str, values: Row) -> sqlite3.Cursor:
         with self._lock:
@@ -210,6 +312,13 @@ class Database:
             f"the state file {self.path} is damaged ({why}). Restore it from a backup, or move it and its -wal file "
             "away to start afresh. A fresh poller announces everything again, unless you first run `sr_poll baseline`"
         )
+
+
+def _size_of(path: str) -> int:
+    try:
+        return os.stat(path).st_size
+    except OSError:
+        return 0
 
 
 def _migrated_copy(path: Path, format: Format) -> sqlite3.Connection:

@@ -11,7 +11,7 @@ class Facts:
         self._database = database
 
     def get(self, name: str, default: Any = None) -> Any:
-        rows = self._database.query("SELECT value FROM facts WHERE name = ?", name)
+        rows = self._database.recall("SELECT value FROM facts WHERE name = ?", name)
         return json.loads(rows[0][0]) if rows else default
 
     def set(self, name: str, value: Any) -> bool:

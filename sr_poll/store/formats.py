@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sr_poll.errors import StateError
-from sr_poll.system.files import locked
+from sr_poll.system.files import locked, sync
 from sr_poll.system.places import make_private_dir
 
 APPLICATION_ID = int.from_bytes(b"srpl")
@@ -27,6 +27,7 @@ class Format(NamedTuple):
 
 STATE = Format(_HERE / "schema", 2)
 LOCAL_QUEUES = Format(_HERE / "local_schema", 1, _HERE / "local_migrations")
+_BLANKS: dict[Format, bytes] = {}  # to copy one is much quicker than to make the tables
 
 
 def version_of(connection: sqlite3.Connection) -> int | None:
@@ -45,9 +46,16 @@ def create(path: Path, format: Format) -> None:
     draft = path.with_name(f"{path.name}.{os.getpid()}.{threading.get_ident()}.new")
     draft.touch(mode=0o600)
     try:
-        with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
-            make_tables(connection, format)
-            connection.execute("PRAGMA journal_mode = WAL")
+        if format in _BLANKS:
+            with draft.open("wb") as file:
+                file.write(_BLANKS[format])
+                file.flush()
+                sync(file.fileno())
+        else:
+            with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
+                make_tables(connection, format)
+                connection.execute("PRAGMA journal_mode = WAL")
+            _BLANKS[format] = draft.read_bytes()
         os.link(draft, path)
     except FileExistsError:
         pass  # another process was first

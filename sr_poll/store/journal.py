@@ -52,7 +52,7 @@ class Journal:
         self._facts = Facts(database)
 
     def troubles(self) -> list[Trouble]:
-        return [Trouble(*row) for row in self._database.query("SELECT * FROM troubles ORDER BY kind, since")]
+        return [Trouble(*row) for row in self._database.recall("SELECT * FROM troubles ORDER BY kind, since")]
 
     def note_trouble(self, topic: str, kind: str, text: str, now: float, since: float | None = None) -> None:
         changed = self._database.execute(

@@ -35,6 +35,8 @@ class Outbox:
         self._database = database
 
     def ready(self, after: int, most: int) -> list[Pending]:
+        if not self._has(READY):
+            return []
         rows = self._database.query(
             f"""SELECT turn, path, name, post_size, iif(other_mtime IS NULL, mtime - shift, post_mtime), rename,
                        changed, details, prepared, size, post_mtime, post_precision, zone_known, post_tag, restless,
@@ -126,8 +128,14 @@ class Outbox:
     def failed(self) -> int:
         return self._count(f"hold = '{AFTER_ERROR}'")
 
+    def holds_any(self) -> bool:
+        return self._has(f"hold >= '{AFTER_ERROR}'")
+
+    def _has(self, condition: str) -> bool:
+        return bool(self._database.recall(f"SELECT 1 FROM files WHERE {condition} LIMIT 1"))
+
     def _count(self, condition: str) -> int:
-        return int(self._database.query(f"SELECT count(*) FROM files WHERE {condition}")[0][0])
+        return int(self._database.recall(f"SELECT count(*) FROM files WHERE {condition}")[0][0])
 
 
 def _pending(row: Row, origin: Origin) -> Pending:

@@ -47,7 +47,7 @@ class Transfers:
     def write(self) -> None:
         """All that waits."""
         try:
-            while self._database.query("SELECT 1 FROM history_spool LIMIT 1"):
+            while self._database.recall("SELECT 1 FROM history_spool LIMIT 1"):
                 make_private_dir(self._directory)
                 with locked(self._directory / ".lock"):
                     self._undo_unfinished()

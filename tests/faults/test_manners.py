@@ -14,13 +14,13 @@ from tests.rig.sources import Source
 # Once the exchange is found gone, the announcer's clock runs past one more try, then stands until the path exists.
 GRACE_UNTIL = """
 import os, time, types
-from sr_poll.runtime import announcer
+from sr_poll.runtime import announcer, post_link
 
 class Grace:
     def __init__(self, parent):
         self.stopped_at = None
         announcer.time = types.SimpleNamespace(time=time.time, monotonic=self.monotonic)
-        announcer.log.addFilter(self.watch)
+        post_link.log.addFilter(self.watch)
 
     def watch(self, record):
         if "was gone" in record.msg:

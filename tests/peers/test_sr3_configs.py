@@ -26,7 +26,7 @@ from sr_poll.config.urls import split_url
 from sr_poll.hooks import Hooks
 from sr_poll.model import DAY, Listed, Message
 from sr_poll.poll.address import FeedAddress
-from sr_poll.runtime.announcer import post_exchanges
+from sr_poll.runtime.post_link import post_exchanges
 from sr_poll.store.outbox import Pending
 from sr_poll.subscribe.relayed import relayed
 from sr_poll.subscribe.select import Selector

@@ -10,6 +10,8 @@ from sr_poll.operations import control
 from sr_poll.poll.feed import Feed
 from sr_poll.remote.pool import Pool
 from sr_poll.runtime.control import Control
+from sr_poll.runtime.routines import Routine, run_here
+from sr_poll.runtime.shared import Shared
 from sr_poll.store.database import Database
 from sr_poll.store.outbox import Outbox
 from tests.rig.commands import poller, put
@@ -20,11 +22,11 @@ def test_a_file_that_was_settling_waits_for_resume(source):
     put(source.root, "f", age=None)
     config = load("poll", poller(source, None, "sleep 1h", "settle 1h", "settle_max 1h").name)
     with Pool(Credentials()) as pool, Database(config.state_file) as database:
-        feed = Feed(config, pool, Credentials(), Control())
-        feed._see_to_what_is_due()
+        feed = Feed(config, pool, Credentials(), Control(), Shared(), routine := Routine("feed"))
+        run_here(feed._see_to_what_is_due(), routine.woken)
         settling = feed._source._scan.settling
         settling._settle, settling._due[source.path] = 0, time.monotonic()  # its hour is up
         for seconds, backlog in ((None, 0), (0, 1)):
             control.pause(config, seconds)
-            assert feed._see_to_what_is_due() > 0
+            assert run_here(feed._see_to_what_is_due(), routine.woken) > 0
             assert Outbox(database).backlog() == backlog
