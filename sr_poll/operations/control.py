@@ -29,7 +29,7 @@ def changing(feed: StateOwner) -> Iterator[Database]:
     """Its state. The program, if it runs, looks at it afterwards."""
     with Database(places.state_file(feed.program, feed.name, feed.feed)) as database:
         yield database
-    wake(places.state_dir(feed.program, feed.name))
+    wake(places.state_dir(feed.program, feed.name), feed=feed.feed)
 
 
 def pidfile(feed: StateOwner) -> Pidfile:

@@ -26,7 +26,10 @@ from sr_poll.runtime.quota import Quota
 from sr_poll.runtime.relay import announced, ready_made
 from sr_poll.runtime.routines import Steps
 from sr_poll.runtime.shared import Shared
+from sr_poll.runtime.stalls import Check, Stall, Stillness
 from sr_poll.store.database import Database
+from sr_poll.store.fact_names import Fact
+from sr_poll.store.facts import Facts
 from sr_poll.store.history import History
 from sr_poll.store.outbox import AFTER_ERROR, Outbox, Pending
 from sr_poll.wire import Encoder, decode, dump_announcement, load_announcement
@@ -172,16 +175,21 @@ class Announcer:
         self._topic, self._screens = f"post_broker {name}".strip(), hooks.has("on_post")
         self._in_flight: list[_SentBatch] = []
         self._cursor = 0
+        self._route, self._unheard = settings.post_exchange, Stillness()
         self._give_up_at: float | None = None
         self._patience = 0.0
         self.routine = shared.routine(f"announce {config.label}")
         self.routine.server, self.routine.is_in_plugin = settings.post_broker, hooks.is_in_a_call
         self._halted = self._is_crowded_out = False
         self.announced = 0
+        self.on_drained: Callable[[], None] = lambda: None
 
     def start(self) -> None:
         self._outbox.release_all()
         self.routine.start(self._run())
+
+    def checks(self) -> list[Check]:
+        return [self._check_bindings]
 
     def wake(self) -> None:
         self.routine.wake()
@@ -215,6 +223,14 @@ class Announcer:
         self._patience = self._give_up_at = 0
         self._halt()
         self.routine.join(IDLE_WAIT)
+
+    def _check_bindings(self) -> Stall | None:
+        """Some may be held for good, as a subscriber need not want every topic. But not all."""
+        is_unheard = not Facts(self._database).get(Fact.FILES_TOTAL) and (
+            self._outbox.held() or (self._holds.probes and self._in_flight)
+        )
+        text = f"all announcements are held until a queue is bound to {self._route}"
+        return self._unheard.stall(True if is_unheard else object(), self._settings.stall_after, text)
 
     def _halt(self) -> None:
         self._halted = True
@@ -394,6 +410,8 @@ class Announcer:
         if routed and self._link:
             self._link.has_routed = True
         self._report(answered, routed)
+        if not self._in_flight:
+            self.on_drained()
 
     def _note_announced(self, routed: Sequence[Sent], now: float) -> None:
         History(self._database).add([announced(sent.file, sent.announcement, now) for sent in routed])

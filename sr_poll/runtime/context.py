@@ -69,13 +69,14 @@ class Context:
                 self.database.verify()
             on_alert = self._call_on_alert if self.hooks.has("on_alert") else None
             with suppress(StateError):
-                Facts(self.database).set(Fact.HAS_ON_ALERT, bool(on_alert))
+                if bool(on_alert) != (facts := Facts(self.database)).get(Fact.HAS_ON_ALERT, False):
+                    facts.set(Fact.HAS_ON_ALERT, bool(on_alert))
             self._to_tell_again: dict[str, set[str]] = {}
             self.health = opened.enter_context(
                 closing(Health(config, self.database, self.credentials, on_alert, shared))
             )
             if control.is_first:
-                opened.enter_context(closing(LogWriter(self.database, self.health, shared)))
+                self._log_writer = opened.enter_context(closing(LogWriter(self.database, self.health, shared)))
             self.watchdog = opened.enter_context(closing(Watchdog(config, control, self.database, self.health)))
             self.resources = opened.pop_all()  # closed last to first, and before the state
         self.history = History(self.database)
@@ -100,6 +101,8 @@ class Context:
             quota = Quota(self.config.settings) if self.config.traits.polls else None  # a relay's is on what it takes
             kind = announcer_for(self.config, self.database, self.health)
             self._announcer = kind(*parts, describe, gate, quota, self._complete)
+            if self.shared.open_files:  # or the state would have to be opened again for that
+                self._announcer.on_drained = self._log_writer.wake
 
     def _complete(self) -> None:
         self.control.completed = True
@@ -115,11 +118,11 @@ class Context:
         self.hooks.notify("on_start")
         self.watchdog.checks.remove(starting)
         self.resources.callback(self.hooks.notify, "on_stop")
-        self.control.listen(self._heed_a_command)
+        self.control.listen(self._heed_a_command, self.config.feed)
         self.health.notifier.resume()
         if self._announcer:
             self._announcer.start()
-            self.watchdog.watch_announcer(self._announcer.routine)
+            self.watchdog.watch_announcer(self._announcer)
             self.resources.callback(self._announcer.close)
 
     def finish(self) -> bool:
@@ -184,7 +187,6 @@ class Context:
             raise next(iter(failures.values()))
 
     def _heed_a_command(self) -> None:
-        """All feeds hear of each, and most are for one."""
         if self.control.stopping.is_set() or not self.database.is_untouched():
             self.watchdog.wake()
             self.wake()

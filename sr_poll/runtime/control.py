@@ -23,7 +23,7 @@ class Control:
         self.progress: Callable[[], str] = lambda: ""
         self.watched: set[Callable[[], None]] = set()  # called every few seconds, by a thread that does no work
         self._on_ready, self._on_not_started = on_ready, on_not_started
-        self._listeners: list[Callable[[], None]] = []
+        self._listeners: dict[str, list[Callable[[], None]]] = {}  # by feed
 
     @property
     def is_first(self) -> bool:
@@ -44,13 +44,15 @@ class Control:
         """With no reason, it has started after all."""
         self._on_not_started(feed, reason)
 
-    def listen(self, listener: Callable[[], None]) -> None:
+    def listen(self, listener: Callable[[], None], feed: str = "") -> None:
         """Have `listener` called, from any thread, on a stop and when another process has changed the state."""
-        self._listeners.append(listener)
+        self._listeners.setdefault(feed, []).append(listener)
 
-    def wake(self) -> None:
-        for listener in self._listeners:
-            listener()
+    def wake(self, *feeds: str) -> None:
+        """Those feeds, or else all."""
+        for feed in feeds or list(self._listeners):
+            for listener in self._listeners.get(feed, ()):
+                listener()
 
     def stop(self) -> None:
         self.stopping.set()

@@ -17,7 +17,7 @@ from sr_poll.runtime.shared import Shared
 from sr_poll.store.database import Database
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
-from sr_poll.store.journal import Arrival, Journal, of_service, overall, unwritable_mark
+from sr_poll.store.journal import Arrival, Journal, Trouble, of_service, overall, unwritable_mark
 from sr_poll.system.wakeup import wake
 
 log = logging.getLogger(__name__)
@@ -58,8 +58,10 @@ class Health:
 
     def review(self) -> None:
         """Alert if the troubles of the service as a whole have changed how it is doing."""
-        with self._writing(), self._database.transaction():
-            self._alert_on_change()
+        with self._writing():
+            if overall(self._troubles()) != self._facts.get("alerted", "ok"):
+                with self._database.transaction():
+                    self._alert_on_change()
 
     def fine(self, topic: str) -> None:
         self._said.pop(topic, None)
@@ -136,14 +138,16 @@ class Health:
 
     def _queue_alert_if_changed(self) -> None:
         """In the transaction that made the change, so that of several instances only one sees it."""
-        troubles = of_service(self._config.state_dir, self._config.feed) + self._journal.troubles()
-        # An alert that waits would otherwise cause the next, and hold back the one that ends it.
-        troubles = [trouble for trouble in troubles if not trouble.topic.startswith(UNDELIVERED_ALERT)]
-        state = overall(troubles)
+        state = overall(troubles := self._troubles())
         if state != self._facts.get("alerted", "ok"):
             self._facts.set("alerted", state)
             reasons = [trouble.text for trouble in troubles]
             self.notifier.alert(self._alert("recovered" if state == "ok" else state, reasons))
+
+    def _troubles(self) -> list[Trouble]:
+        troubles = of_service(self._config.state_dir, self._config.feed) + self._journal.troubles()
+        # An alert that waits would otherwise cause the next, and hold back the one that ends it.
+        return [trouble for trouble in troubles if not trouble.topic.startswith(UNDELIVERED_ALERT)]
 
     def _alert(self, state: str, reasons: list[str]) -> Alert:
         config = self._config
@@ -166,4 +170,4 @@ def from_outside(config: Config) -> Iterator[Health]:
     with Database(config.state_file) as database, closing(Health(config, database, Credentials())) as health:
         yield health
         health.notifier.resume()
-    wake(config.state_dir)
+    wake(config.state_dir, feed=config.feed)

@@ -25,11 +25,14 @@ class LogWriter:
         self._routine = shared.routine("transfers")
         self._routine.start(self._run(EVERY * shared.leisure))
 
+    def wake(self) -> None:
+        self._routine.wake()
+
     def close(self) -> None:
         with self._writing:
             self._is_closing = True
             self._write()
-        self._routine.wake()
+        self.wake()
 
     def _run(self, every: float) -> Steps[None]:
         while True:

@@ -79,13 +79,13 @@ class Notifier:
         """Send what an earlier run, or another process, left."""
         for topic in self._unused:
             self._tell(topic, None)
-        for name in channels(self._database):
+        for name in (waiting := channels(self._database)):
             if name.startswith(BY_MAIL) and name.removeprefix(BY_MAIL) not in self._settings.alert_email:
                 with suppress(StateError):  # the address is no longer written
                     self._tell(UNDELIVERED_ALERT + name, None)
                     Notifications(self._database, name).clear()
         for channel in [*self._alerts, self._mail] if self._settings.smtp else self._alerts:
-            if channel.queue.waiting():
+            if channel.name in waiting:
                 channel.wake()
             elif not channel.is_sending:
                 self._tell(channel.topic, None)
@@ -150,7 +150,7 @@ class _Channel(ABC):
         self.queue, self._is_closing = Notifications(database, name), False
         settings = config.settings
         self._server = {"on_alert": None, "alert_url": settings.alert_url}.get(name, settings.smtp)
-        self._label, self._name, self._gather, self._quiet = config.label, name, gather, quiet
+        self._label, self.name, self._gather, self._quiet = config.label, name, gather, quiet
         # Of several instances, one sends at a time.
         self._lock_file = Path(f"{database.path}-{name.replace('/', '_')[:80]}")
         self._lock, self._has_news = threading.Lock(), False
@@ -164,7 +164,7 @@ class _Channel(ABC):
         with self._lock:
             self._has_news = True
             if self._routine is None and not self._is_closing:
-                self._routine = self._shared.routine(self._name)
+                self._routine = self._shared.routine(self.name)
                 self._routine.server = self._server
                 self._routine.start(self._serve())
 
@@ -190,15 +190,15 @@ class _Channel(ABC):
             try:
                 self._send_waiting()
                 if failures:
-                    log.info("%s: %s: nothing waits any more", self._label, self._name)
+                    log.info("%s: %s: nothing waits any more", self._label, self.name)
                 self._tell(self.topic, None)
                 failures, pause = 0, self._quiet
             except Exception as error:
                 failures += 1
                 pause = (backoff.LOGIN if isinstance(error, LoginRefused) else RETRY).delay(failures)
                 if not isinstance(error, Error | OSError):
-                    log.exception("%s: %s failed", self._label, self._name)
-                self._tell(self.topic, f"{self._name} is kept for another try: {error}")
+                    log.exception("%s: %s failed", self._label, self.name)
+                self._tell(self.topic, f"{self.name} is kept for another try: {error}")
                 if is_last:
                     return
             yield 0 if self._is_closing else pause
@@ -255,7 +255,7 @@ class _Alerts(_Channel):
         except Error as error:
             if time.time() - alert.added < ALERT_LIFE or not self._is_outdated(alert):
                 raise
-            log.error("%s: %s: the alert `%s` is given up: %s", self._label, self._name, alert.subject, error)
+            log.error("%s: %s: the alert `%s` is given up: %s", self._label, self.name, alert.subject, error)
 
     def _is_outdated(self, alert: Notification) -> bool:
         if alert.id:

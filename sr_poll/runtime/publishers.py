@@ -25,7 +25,7 @@ from sr_poll.runtime.health import Health
 from sr_poll.runtime.relay import announced, queue_ready_made, ready_made
 from sr_poll.runtime.routines import Steps
 from sr_poll.runtime.shared import Shared
-from sr_poll.runtime.stalls import Stillness
+from sr_poll.runtime.stalls import Check
 from sr_poll.store.database import Database
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
@@ -75,6 +75,9 @@ class Distributor(Announcer):
         for each in self._publishers:
             each.start()
 
+    def checks(self) -> list[Check]:
+        return [check for each in self._publishers for check in each.checks()]
+
     def finish(self, patience: float, stopping: threading.Event, wake: Callable[[], None]) -> Steps[bool]:
         all_sent = yield from super().finish(patience, stopping, wake)
         for each in self._publishers:
@@ -119,7 +122,7 @@ class _Publisher(Announcer):
         self._route = f"{config.settings.post_exchange} at {without_password(config.settings.post_broker[0])}"
         self._label, self._screens = f"{config.label} to {self._route}", False
         self._history, self._tidy_at = history, 0.0
-        self._facts, self._unheard, self._unheard_topic = Facts(database), Stillness(), f"unheard {database.path.stem}"
+        self._facts = Facts(database)
 
     def take(self, announcements: Iterable[Announcement], first: Settings) -> None:
         """They were made with the settings of the first broker."""
@@ -132,20 +135,9 @@ class _Publisher(Announcer):
                 Record(self._database).forget(time.time() - self._settings.history)
         self.wake()
 
-    def _step(self, finishing: bool) -> None:
-        """Some may be held for good, as a subscriber need not want every topic. But not all."""
-        super()._step(finishing)
-        if self._facts.get(Fact.FILES_TOTAL) or not (self._outbox.held() or self._in_flight):
-            self._unheard.seconds(False)
-        elif self._unheard.seconds(True) > self._settings.stall_after:
-            self._health.failing(
-                self._unheard_topic, f"all announcements are held until a queue is bound to {self._route}"
-            )
-
     def _note_announced(self, routed: Sequence[Sent], now: float) -> None:
         if routed and not self._facts.get(Fact.FILES_TOTAL):
             self._facts.set(Fact.FILES_TOTAL, len(routed))
-            self._health.fine(self._unheard_topic)
         events = (announced(sent.file, sent.announcement, now) for sent in routed)
         self._history.add([event._replace(text=f"on {self._route} {event.text}".strip()) for event in events])
 

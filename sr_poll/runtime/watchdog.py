@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from sr_poll.config.model import Config
 from sr_poll.errors import StateError
+from sr_poll.runtime.announcer import Announcer
 from sr_poll.runtime.control import Control
 from sr_poll.runtime.health import Health
 from sr_poll.runtime.routines import Routine
@@ -25,7 +26,7 @@ class Watchdog:
         self._facts, self._outbox = Facts(database), Outbox(database)
         self._topic = f"{TOPIC}{control.number}"
         self._has_stalled = self._topic in health.topics()  # an earlier run's lasts until this one has had a look
-        self._head, self._unbound = Stillness(), Stillness()
+        self._head = Stillness()
         self._announces, self._was_woken = False, True
         self.checks: list[Check] = []
         control.watched.add(self._look)
@@ -38,9 +39,9 @@ class Watchdog:
         self.checks.append(check := ThreadCheck(self._config, routine or threading.current_thread(), what, progress))
         return check
 
-    def watch_announcer(self, routine: Routine) -> None:
-        self.watch("the announcer", routine=routine)
-        self.checks += [self._check_outbox, self._check_bindings]
+    def watch_announcer(self, announcer: Announcer) -> None:
+        self.watch("the announcer", routine=announcer.routine)
+        self.checks += [self._check_outbox, *announcer.checks()]
         self._announces = True
 
     def close(self) -> None:
@@ -71,9 +72,3 @@ class Watchdog:
             self._facts.set(Fact.OUTBOX_SINCE, time.time() if head else None)
         waiting = head[0].turn if head and self._facts.get(Fact.ROLE) != STANDBY else object()
         return self._head.stall(waiting, self._config.settings.stall_after, "announcements wait, and none leaves")
-
-    def _check_bindings(self) -> Stall | None:
-        """Some may be held for good, as a subscriber need not want every topic. But not all."""
-        is_unheard = not self._facts.get(Fact.FILES_TOTAL) and self._outbox.held()
-        text = f"all announcements are held until a queue is bound to {self._config.settings.post_exchange}"
-        return self._unbound.stall(True if is_unheard else object(), self._config.settings.stall_after, text)

@@ -25,6 +25,7 @@ NEWS = 0
 STOP_MARGIN = 30  # beyond `timeout`, which a worker may spend on what is in flight
 STEADY_AFTER = 30
 START_PATIENCE = 60.0
+START_OF_A_FEED = 0.1
 STARTING_GRACE = 3.0  # at a stop, for a worker that has taken on no work yet
 REPLACE = backoff.Backoff(0.1, 30)
 
@@ -116,7 +117,8 @@ class Supervisor:
     def _stall_of(self, child: Child) -> tuple[str, float] | None:
         """What is wrong with a worker that lives, and since when."""
         patience, now = self._plan.config.settings.stall_after, time.monotonic()
-        if not child.ready and now - child.started > min(patience, START_PATIENCE):
+        for_feeds = START_OF_A_FEED * len(self._plan.config.feeds)
+        if not child.ready and now - child.started > min(patience, START_PATIENCE) + for_feeds:
             text, since = "has not finished starting: is an `on_start` plugin stuck?", child.started
         elif now - child.heard_at > patience:
             text, since = "does not move: it is suspended, or stuck. `restart` it", child.heard_at

@@ -17,6 +17,7 @@ from sr_poll.store.formats import STATE, Format
 OLDEST_SQLITE = (3, 34)  # that of RHEL 9. It has no RETURNING, and its ON CONFLICT must name the columns
 MOST_VARIABLES = 30_000
 REMEMBERED_FOR = 300  # seconds, as a file system with coarse times may hide a change
+TRUSTED_FOR = 0.5  # seconds after a look at the file
 DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 Row = tuple[Any, ...]
@@ -45,6 +46,7 @@ class OpenFiles:
     def __init__(self, most: int) -> None:
         self._most, self._lock = most, threading.Lock()
         self._open: dict[Database, None] = {}
+        self.questions: set[Row] = set()  # all that `recall` was asked. What one is asked, the others will be
 
     def add(self, database: "Database") -> None:
         with self._lock:
@@ -83,7 +85,8 @@ class Database:
         self._lock = threading.RLock()
         self._statements, self._format, self._read_only, self._among = statements, format, read_only, among
         self.is_a_copy = False  # of an older format, migrated for readers to share
-        self._answers: dict[Row, list[Row]] = {}  # to all that `recall` was asked, as of the suspension
+        self._answers: dict[Row, list[Row]] = {}  # to the questions, as of the suspension
+        self._trusted_until = 0.0
         self._suspended: tuple[object, float] | None = None  # how the file was left, and when
         self._cursors = 0
         with self._translated():
@@ -106,12 +109,14 @@ class Database:
                 stamp = None
                 with suppress(StateError):
                     version = self.query("PRAGMA data_version")
-                    self._answers = {question: self.query(*question) for question in self._answers}
+                    questions = list(self._among.questions if self._among else ())
+                    self._answers = {question: self.query(*question) for question in questions}
                     self.query("PRAGMA wal_checkpoint")  # or closing would change the file
                     stamp = self._stamp()
                     if version != self.query("PRAGMA data_version"):
                         stamp = None
                 self._handle.close()
+                self._trusted_until = 0
                 self._suspended = stamp or object(), time.monotonic()
             return True
         finally:
@@ -119,20 +124,26 @@ class Database:
 
     def is_untouched(self) -> bool:
         """It is suspended, and no other process has written to it since."""
-        if not (left := self._suspended) or time.monotonic() - left[1] > REMEMBERED_FOR:
-            return False
-        return left[0] == self._stamp() and not _size_of(f"{self.path}-wal")
+        left, now = self._suspended, time.monotonic()
+        is_so = left is not None and now - left[1] < REMEMBERED_FOR and left[0] == self._stamp()
+        is_so = is_so and not _size_of(f"{self.path}-wal")
+        self._trusted_until = now + TRUSTED_FOR if is_so else 0
+        return is_so
 
     def recall(self, sql: str, *values: Any) -> list[Row]:
         """As `query`, for the few small questions that an idle program keeps asking. They leave it suspended."""
         if not self._among:
             return self.query(sql, *values)
         with self._lock:
-            if (question := (sql, *values)) in self._answers and self.is_untouched():
+            question = (sql, *values)
+            if (
+                self._suspended
+                and question in self._answers
+                and (time.monotonic() < self._trusted_until or self.is_untouched())
+            ):
                 return self._answers[question]
-            rows = self.query(sql, *values)
-            self._answers[question] = []
-            return rows
+            self._among.questions.add(question)
+            return self.query(sql, *values)
 
     def verify(self) -> None:
         """Read every page, so that damage is found at the start and not on some later night."""
@@ -245,7 +256,7 @@ class Database:
         connection.execute("PRAGMA query_only = ON" if self._read_only else "PRAGMA synchronous = FULL")
         connection.execute("PRAGMA fullfsync = ON")  # matters on macOS
         connection.execute("PRAGMA journal_size_limit = 16000000").close()
-        self._handle, self._suspended = connection, None
+        self._handle, self._suspended, self._answers = connection, None, {}
         if self._among:
             self._among.add(self)
 

@@ -15,7 +15,7 @@ class Notification(NamedTuple):
 
 def channels(database: Database) -> list[str]:
     """Those in which something waits."""
-    return [name for (name,) in database.query("SELECT DISTINCT channel FROM letter")]
+    return [name for (name,) in database.recall("SELECT DISTINCT channel FROM letter")]
 
 
 class Notifications:

@@ -25,10 +25,12 @@ class WakeupPipe:
         self._poll = select.poll()
         self._poll.register(self._pipe, select.POLLIN)
 
-    def wait(self, seconds: float | None = None) -> None:
+    def wait(self, seconds: float | None = None) -> bytes:
+        """Returns what was written meanwhile."""
         if self._poll.poll(None if seconds is None else seconds * 1000):
             with suppress(BlockingIOError):
-                os.read(self._pipe, 65536)
+                return os.read(self._pipe, 65536)
+        return b""
 
     def wake(self) -> None:
         with suppress(BlockingIOError):
@@ -54,26 +56,26 @@ def wake_reader(path: Path, data: bytes = b"!") -> bool:
     return True
 
 
-def wake(state_dir: Path, instance: int | None = None) -> None:
-    """Tell the workers of a config, or one of them, that their state has changed.
+def wake(state_dir: Path, instance: int | None = None, feed: str = "") -> None:
+    """Tell the workers of a config, or one of them, that their state has changed, or only that of one feed.
 
     They also look every few seconds, so a wake that is lost only costs time.
     """
     with suppress(OSError):
         for name in os.listdir(state_dir) if instance is None else [f"{PREFIX}{instance}"]:
             if name.startswith(PREFIX):
-                wake_reader(state_dir / name)
+                wake_reader(state_dir / name, f"{feed}\n".encode() if feed else b"!")
 
 
 @contextmanager
-def listening(state_dir: Path, instance: int, on_wake: Callable[[], None]) -> Iterator[None]:
-    """Meanwhile, `wake` in any process has `on_wake` called here, on a thread of its own."""
+def listening(state_dir: Path, instance: int, on_wake: Callable[..., None]) -> Iterator[None]:
+    """Meanwhile, `wake` in any process has `on_wake` called here, on a thread of its own, with any feeds it names."""
     ended = threading.Event()
 
     def listen() -> None:
         while not ended.is_set():
-            pipe.wait()
-            on_wake()
+            written = pipe.wait().decode(errors="replace")
+            on_wake() if "!" in written else on_wake(*set(written.splitlines()))
 
     with ExitStack() as cleanup:
         try:

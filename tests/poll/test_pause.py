@@ -13,7 +13,7 @@ from sr_poll.runtime.control import Control
 from sr_poll.runtime.routines import Routine, run_here
 from sr_poll.runtime.shared import Shared
 from sr_poll.store.database import Database
-from sr_poll.store.outbox import Outbox
+from sr_poll.store.record import Record
 from tests.rig.commands import poller, put
 
 
@@ -26,7 +26,7 @@ def test_a_file_that_was_settling_waits_for_resume(source):
         run_here(feed._see_to_what_is_due(), routine.woken)
         settling = feed._source._scan.settling
         settling._settle, settling._due[source.path] = 0, time.monotonic()  # its hour is up
-        for seconds, backlog in ((None, 0), (0, 1)):
+        for seconds, is_recorded in ((None, False), (0, True)):
             control.pause(config, seconds)
             assert run_here(feed._see_to_what_is_due(), routine.woken) > 0
-            assert Outbox(database).backlog() == backlog
+            assert bool(Record(database).look_up(source.path, ["f"])) == is_recorded
