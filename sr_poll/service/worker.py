@@ -21,7 +21,7 @@ from sr_poll.runtime.control import Control, Offer
 from sr_poll.service import logs
 from sr_poll.system import collector, wakeup
 
-OPEN_FILES = 10_240  # the most that macOS allows; 200 feeds need over a thousand
+OPEN_FILES = 10_240  # the most that macOS allows
 LOOK_EVERY = 5.0
 
 
