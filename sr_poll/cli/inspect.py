@@ -45,6 +45,8 @@ def trace(call: Call) -> int:
     else:
         for story in stories:
             _tell_in_full(story)
+    for late, name in search.overdue(wanted):
+        (complain if call.json else say)(f"{name} is overdue: {late.program}/{late.label} expects it")
     if search.more:
         complain(f"there is more: add --page {page + 1}")
     if not stories and page == 1:

@@ -18,6 +18,7 @@ DELETE = "delete"
 OF_THE_OUTBOX = ("arrived", "changed", "announced", "not announced", "overtaken", "no longer listed")
 HANDING_ON = ("announced", "stored", "moved")
 NOT_DELIVERED = ("rejected", "skipped", "passed on")
+WITHHELD = ("too old", "too young", "not done", "settling")  # the states of a file that a poller keeps back
 
 
 class Line(NamedTuple):
@@ -55,6 +56,8 @@ def answers(evidence: Evidence, url: str, traits: Program, outage: Sequence[str]
         found = _delivering(evidence, url, handling)
     if announcing or evidence.file:
         found.append(_announcing(evidence.file, url, announcing, outage))
+    if sighting := evidence.withheld:
+        found.append(Answer(url, sighting.verdict or "", sighting.reason, (Line(sighting.since, "listed"),)))
     is_listed = traits.polls and not (evidence.file and not evidence.file.directory.startswith("/"))
     return [answer._replace(file=path_in(answer.file)) for answer in found] if is_listed else found
 

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from typing import NamedTuple, TypeVar
 
 from sr_poll.errors import StateError
@@ -22,6 +22,9 @@ VERSIONS = 50  # on a page of one file
 VERSIONS_OF_SEVERAL = 3
 NOTED_WITHIN = 2.0  # seconds
 MOST_PAGES = 100_000
+UNDER_WAY = ("running", "pending")
+DECLINED = ("rejected", "not downloaded")
+FOR_A_PASS = ("new", "changed", "too young", "not done", "settling")
 
 
 class Version(NamedTuple):
@@ -33,9 +36,15 @@ class Version(NamedTuple):
 
     @property
     def state(self) -> str:
-        """A failure anywhere, or else how it stands where it has got to."""
+        """A failure or work under way anywhere, or else how it stands with the last program that took it."""
         states = [answer.state for _, answer in self.stops]
-        return "failed" if "failed" in states else states[-1]
+        # A subscriber's further answers are about deleting it from the server.
+        firsts = {(feed.program, feed.label): answer.state for feed, answer in reversed(self.stops)}.values()
+        under_way = [state for state in UNDER_WAY if state in firsts]
+        furthest = _place_on_the_way(self.stops[-1][0])
+        last = (answer.state for feed, answer in reversed(self.stops) if _place_on_the_way(feed) == furthest)
+        taken = (state for state in last if state not in DECLINED)
+        return "failed" if "failed" in states else next(chain(under_way, taken), states[-1])
 
     @property
     def at(self) -> float | None:
@@ -130,6 +139,13 @@ class Search:
                 return self._page(files, page)
         return []
 
+    def overdue(self, text: str) -> list[tuple[Summary, str]]:
+        """The names that fit and that `expect` misses, as yesterday's file is no answer about today's."""
+        queries = [NameQuery(text, whole) for whole in (True, False)] if text else []
+        missing = ((feed, name) for feed in self._feeds for name in feed.missing)
+        fitting = (each for each in missing if any(query.fits(f"/{each[1]}") for query in queries))
+        return list(islice(fitting, FILES))
+
     def story(self, url: str, page: int = 1, version: str | None = None) -> list[Story]:
         """Of exactly this file. With `version`, the page that has it."""
         paths = self._files(NameQuery(url, whole=True), 1, only=url).get(url, set())
@@ -207,7 +223,8 @@ class Search:
                 evidence = logged[wanted.id] if wanted.id else Evidence()
                 wanted.names.update(name for event in evidence.events for name in (event.to, event.relayed_as) if name)
                 reader.add_rows(evidence, wanted.ids, wanted.names, wanted.at)
-                wanted.stops.extend((feed, each) for each in answers(evidence, wanted.url, feed.traits, outage))
+                found = answers(evidence, wanted.url, feed.traits, outage)
+                wanted.stops.extend((feed, as_things_stand(feed, each)) for each in found)
                 wanted.facts.extend(_facts(evidence))
 
         self._ask(self._feeds if chosen else (), look)
@@ -228,6 +245,16 @@ class Search:
             except StateError as error:
                 self.problems.add(str(error))
         return found
+
+
+def as_things_stand(feed: Summary, answer: Answer) -> Answer:
+    """What is left to do is not being done by a program that does not run."""
+    if answer.state in (*UNDER_WAY, *FOR_A_PASS) and not feed.pid:
+        state = "pending" if answer.state == "running" else answer.state
+        return answer._replace(state=state, text=f"{answer.text}; but {feed.program}/{feed.label} is not running")
+    if answer.state in FOR_A_PASS and feed.paused_until:
+        return answer._replace(text=f"{answer.text}; but {feed.program}/{feed.label} is paused")
+    return answer
 
 
 def _place_on_the_way(feed: Summary) -> tuple[bool, ...]:
@@ -253,6 +280,8 @@ def _facts(evidence: Evidence) -> Iterator[tuple[int | None, float | None]]:
             known.post_size,
             known.post_mtime if known.mtime is None or known.other_mtime else known.mtime - known.shift,
         )
+    if withheld := evidence.withheld:
+        yield withheld.size if withheld.size_exact else None, None
     if evidence.receipt:
         yield evidence.receipt.size, evidence.receipt.mtime
     if evidence.item and not evidence.item.stamp.is_directory:

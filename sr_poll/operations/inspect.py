@@ -16,14 +16,12 @@ from sr_poll.config.rules import Matcher
 from sr_poll.config.urls import split_url
 from sr_poll.errors import ConfigError, RemoteError, StateError, Unsupported
 from sr_poll.model import Listing
-from sr_poll.operations.answers import Answer
-from sr_poll.operations.history import FILES, Search, Story, Version
-from sr_poll.operations.status import Summary
-from sr_poll.operations.words import moment
+from sr_poll.operations.answers import WITHHELD, Answer
+from sr_poll.operations.history import FILES, Search, Story, Version, as_things_stand
+from sr_poll.operations.status import Summary, summaries
 from sr_poll.store.database import Database, require_sqlite
 from sr_poll.store.journal import Journal
 from sr_poll.store.name_query import NameQuery, is_a_glob, path_in
-from sr_poll.store.sightings import Sightings
 
 if TYPE_CHECKING:
     from sr_poll.poll.probe import ProbeReport
@@ -97,20 +95,24 @@ def why_among(feeds: Sequence[Config], wanted: str, page: int = 1) -> Iterator[E
 def why(config: Config, wanted: str, page: int = 1) -> Explanation:
     """A file of that very name comes first: on record, or else on the server. Then any that has a part of it.
 
-    A glob is for the record first. A file that a poller has rejected is tried by the rules of today.
+    A glob is for the record first. A file that a poller has rejected or keeps back is tried by the rules of today.
     """
     found = _on_record(config, wanted, page, whole=None if is_a_glob(wanted) else True)
     unrecorded = []
-    if config.traits.polls and page == 1 and all(story.versions[0].state == "rejected" for story in found.stories):
+    if config.traits.polls and page == 1 and all(map(_was_never_taken, found.stories)):
         unrecorded = _from_the_server(config, wanted)
     if all(answer.state in NOT_THERE for answer in unrecorded):
         if found.stories or (found := _on_record(config, wanted, page, whole=False)).stories or page > 1:
             return found
         unrecorded = unrecorded or [_never_seen(config, wanted)]
     summary = _summary(config)
-    return Explanation(
-        config, [Story(each.file, [Version("", 1, None, None, [(summary, each)])], 1) for each in unrecorded]
-    )
+    stops = [(summary, as_things_stand(summary, each)) for each in unrecorded]
+    return Explanation(config, [Story(stop[1].file, [Version("", 1, None, None, [stop])], 1) for stop in stops])
+
+
+def _was_never_taken(story: Story) -> bool:
+    state = story.versions[0].state
+    return state == "rejected" or (story.total == 1 and state in WITHHELD)
 
 
 def _on_record(config: Config, wanted: str, page: int, whole: bool | None) -> Explanation:
@@ -128,7 +130,6 @@ def _on_record(config: Config, wanted: str, page: int, whole: bool | None) -> Ex
             troubles = [each.text for each in Journal(database).troubles() if each.topic == "pass"]
             for latest in (story.versions[0] for story in stories if story.versions[0].number == story.total):
                 feed, answer = latest.stops[-1]
-                answer = _with_later_version(config, database, answer)
                 unseen = "".join(f"; a later version may be unseen: {text}" for text in troubles)
                 latest.stops[-1] = feed, answer._replace(text=answer.text + unseen)
     return Explanation(config, stories, search.more)
@@ -142,22 +143,8 @@ def _never_seen(config: Config, wanted: str) -> Answer:
 
 
 def _summary(config: Config) -> Summary:
-    return Summary(config.program, config.name, config.feed, None, "", [])
-
-
-def _with_later_version(config: Config, database: Database, answer: Answer) -> Answer:
-    directory, _, name = path_in(answer.file).rpartition("/")
-    later = Sightings(database).within(directory).get(name)
-    if later is None:
-        return answer
-    settings = config.settings
-    if settings.file_age_max and later.written is not None and later.written < time.time() - settings.file_age_max:
-        state = "older than file_age_max"
-    elif settings.done_file:
-        state = "waiting for its done_file"
-    else:
-        return answer
-    return answer._replace(text=f"{answer.text}; the version seen at {moment(later.since)} is {state}")
+    known = (each for each in summaries(config.program, config.name) if each.feed == config.feed)
+    return next(known, Summary(config.program, config.name, config.feed, None, "", []))
 
 
 def _from_the_server(config: Config, name_or_url: str) -> list[Answer]:
@@ -174,12 +161,9 @@ def _from_the_server(config: Config, name_or_url: str) -> list[Answer]:
                 text = f"its permissions lack some of `chmod {config.settings.chmod:03o}` (the line_mode plugin)"
             elif verdict in (Verdict.NEW, Verdict.CHANGED):
                 text = f"on the server, and the next pass will announce it: {reason}"
-            elif verdict is Verdict.SETTLING:
-                text = f"still settling: a pass must see it hold still for {config.settings.settle:g} s"
-                text += ", or longer if it has been seen to grow"
             else:
-                text = f"{verdict.value}: {reason}" if reason else verdict.value
-            answers.append(Answer(path, verdict.name.lower().replace("_", " "), text))
+                text = verdict.because(reason)
+            answers.append(Answer(path, verdict.state, text))
 
     with inspecting(config) as inspection:
         origin = inspection.address.origin

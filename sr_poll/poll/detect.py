@@ -45,6 +45,7 @@ FEWEST_ROTATED = 20
 ROTATION = 60  # passes in which every file of a listing with no times comes up
 CAME_OLD = "it came while we watched, but with an old time, as when a copy keeps its original's"
 NO_MARKER = Ruling()
+BRIEF = 10.0  # seconds of settling that are not worth a write to tell of
 
 
 class Verdict(Enum):
@@ -60,6 +61,13 @@ class Verdict(Enum):
     TOO_YOUNG = "younger than file_age_min"
     NOT_DONE = "waiting for its done_file"
     BEFORE_THE_FEED = "from a period that had ended before this feed began"
+
+    @property
+    def state(self) -> str:
+        return self.name.lower().replace("_", " ")
+
+    def because(self, reason: str) -> str:
+        return f"{self.value}: {reason}" if reason else self.value
 
 
 Observer = Callable[[str, Verdict, str], None]  # path, verdict, and the rule, plugin or name behind it
@@ -103,6 +111,9 @@ class ChangeDetector:
         self._record, self._sightings = Record(database), Sightings(database)
         self._markers = Markers(settings.done_file, settings.settle_max) if settings.done_file else None
         self.rechecks, self.settling, self.due_checks = rechecks, settling, DueChecks()
+        self._to_settle = f"a pass must see it hold still for {settings.settle:g} s"
+        self._to_settle += ", or longer if it has been seen to grow"
+        self.withholding = self._sightings.withholding()
         self.observer: Observer | None = None
         self.polled_before: Collection[str] = ()  # directories, while a first pass sorts out earlier periods
 
@@ -128,14 +139,24 @@ class ChangeDetector:
             names = [name for name in only if name in files]
             due = set(names)
         now, all_moved = self._clock.now(), only is None and 1 < len(names) == len(files)
-        has_sightings = names and (self._markers or settings.file_age_max)
+        has_sightings = (names and (self._markers or settings.file_age_max)) or path in self.withholding
         unannounced = Unannounced(self._sightings.within(path) if has_sightings else {}, now)
+        if unannounced.sightings and only is None:
+            unannounced.release_all_but(set(names))
+            if not any(each.verdict for each in unannounced.sightings.values()):
+                self.withholding.discard(path)
         if unannounced.sightings and not self.observer:
-            names = [name for name in names if not self._ages.is_still_too_old(files[name], unannounced, now)]
-            yield Findings(path, sightings=unannounced.take_changes())
+            is_too_old, sightings = self._ages.is_still_too_old, unannounced.sightings
+            names = [
+                name for name in names if not is_too_old(files[name], unannounced, now) or sightings[name].was_released
+            ]
         names.sort()
         settling_before = self.settling.take(path, only)
         chosen, refused = self._choose(view, names, settling_before)
+        if unannounced.sightings:
+            for name, _ in refused:
+                unannounced.forget(name)
+            yield Findings(path, sightings=unannounced.take_changes())
         if only is None and (refused or view.vetoed):
             yield Findings(path, rejected=_by_reason(refused, view.vetoed))
         if not chosen:
@@ -249,7 +270,7 @@ class ChangeDetector:
             entry, choice = candidate.entry, candidate.choice
             ruling, reply = rulings.get(entry.name, NO_MARKER), replies.get(entry.name, NOT_ASKED)
             if ruling.held:
-                self._tell(view, entry.name, Verdict.NOT_DONE, ruling.held)
+                self._withhold(view, entry, unannounced, Verdict.NOT_DONE, ruling.held)
                 continue
             still = None
             if settings.settle and (candidate.still or self.rechecks.is_fresh(entry, reply.answer, now)):
@@ -257,7 +278,10 @@ class ChangeDetector:
                 still = candidate.still.then(still) if candidate.still else still
                 is_marked = ruling.marked_at <= marked_by and not (candidate.still or reply.is_doubted)
                 if not (is_marked or self.settling.see(view, still)):
-                    self._tell(view, entry.name, Verdict.SETTLING, str(choice.rule))
+                    if still.changes or settings.settle > BRIEF or entry.name in unannounced.sightings:
+                        self._withhold(view, entry, unannounced, Verdict.SETTLING, self._to_settle)
+                    else:
+                        self._tell(view, entry.name, Verdict.SETTLING, self._to_settle)
                     continue
             version = self._version(view, candidate, reply, ruling, still, seen, now)
             if len(news) <= FEW and reply.agreed and version.recheck_at is not None and entry.precision == MINUTE:
@@ -296,14 +320,16 @@ class ChangeDetector:
         now: float,
     ) -> list[_Candidate]:
         subjects = [(each.entry, each.known) for each in candidates if each.change in (Change.SURE, Change.MAYBE)]
-        left_out = set()
-        for name, arrived in self._ages.too_old(view, subjects, questions, unannounced, now).items():
-            left_out.add(name)
-            self._tell(view, name, Verdict.TOO_OLD, CAME_OLD * arrived)
+        too_old = self._ages.too_old(view, subjects, questions, unannounced, now)
+        left_out = {name: (Verdict.TOO_OLD, CAME_OLD * arrived) for name, arrived in too_old.items()}
         for entry, _ in subjects:
             if entry.name not in left_out and self._ages.is_too_young(view, entry, now):
-                left_out.add(entry.name)
-                self._tell(view, entry.name, Verdict.TOO_YOUNG)
+                left_out[entry.name] = Verdict.TOO_YOUNG, ""
+        for each in candidates if left_out else ():
+            if (why := left_out.get(each.entry.name)) and each.change is Change.SURE:
+                self._withhold(view, each.entry, unannounced, *why)
+            elif why:  # it may be the version that was announced, with its time shown otherwise
+                self._tell(view, each.entry.name, *why)
         return [each for each in candidates if each.entry.name not in left_out]
 
     def _ask(
@@ -460,6 +486,16 @@ class ChangeDetector:
         if address.on_the_web and (entry.mtime or 0) - (shift or 0) > self._clock.now() + change.CLOCK_SLACK:
             return NO_TIME  # a web server may date its reply by the clock instead
         return listed_time(entry, shift, not address.on_the_web and entry.precision == SECOND and shift == 0)
+
+    def _withhold(
+        self, view: DirectoryView, entry: Entry, unannounced: Unannounced, verdict: Verdict, reason: str
+    ) -> None:
+        """Tells of it, and has it noted for those who ask later."""
+        unannounced.note(
+            entry.name, unannounced.of(entry)._replace(verdict=verdict.state, reason=verdict.because(reason))
+        )
+        self.withholding.add(view.visit.path)
+        self._tell(view, entry.name, verdict, reason)
 
     def _tell(self, view: DirectoryView, name: str, verdict: Verdict, reason: str = "") -> None:
         if self.observer:

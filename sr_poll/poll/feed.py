@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 
 SHORTEST_SLEEP = 0.1
 LONGEST_WAIT = 5.0  # between looks at the wall clock
+EXPECT_EVERY = 2.0  # during a pass
 PROBLEMS_SHOWN = 3
 STATEMENTS = 24  # enough for the busy loops, and little for hundreds of feeds to keep
 UNREACHABLE = backoff.Backoff(1, 8)
@@ -84,6 +85,8 @@ class Feed:
         self._steps = 0  # taken in passes
         self._pass_began: float | None = None
         self._fruitless = Stillness()
+        self._is_up_to_date = False  # whether `expect` has been checked since the start, a rest or a jump of the clock
+        self._expect_at, self._recorded = 0.0, 0
 
     @property
     def announced(self) -> int:
@@ -132,7 +135,8 @@ class Feed:
     def _see_to_what_is_due(self) -> Steps[float]:
         """Returns how long there is nothing to do."""
         asked_now, resting = self._facts.get(Fact.PASSES_ASKED, 0), self._is_resting()
-        self._heed_the_clock()
+        if self._heed_the_clock() or resting:
+            self._is_up_to_date = False
         if self._scheduled_at and (coming := self._next_on_schedule()):
             self._scheduled_at = min(self._scheduled_at, coming)  # the clock may have been set back
         on_schedule = self._scheduled_at is not None and time.time() >= self._scheduled_at
@@ -148,6 +152,7 @@ class Feed:
             self._expectations.stand_by()
         elif not (resting or self._heed_the_clock()):
             self._expectations.check(time.time())
+            self._is_up_to_date = True
         times = [self._next_look()]
         if not resting:
             times += [self._pass_at, self._scheduled_at and self._scheduled_at - time.time() + time.monotonic()]
@@ -160,10 +165,23 @@ class Feed:
             ]
         )
 
+    def _expect_meanwhile(self) -> None:
+        """In a long pass. After a time in which nobody looked, the pass first gets a while to find what came then."""
+        if time.monotonic() >= self._expect_at and isinstance(self._source, Lister):
+            self._expect_at = time.monotonic() + EXPECT_EVERY
+            self._expectations.note_news(self._source.recorded - self._recorded)
+            self._recorded = self._source.recorded
+            if not (self._is_resting() or self._has_clock_jumped()):
+                self._expectations.check(time.time())
+
+    def _has_clock_jumped(self) -> bool:
+        return abs(time.time() - time.monotonic() - self._clock_lead) > LONGEST_WAIT
+
     def _heed_the_clock(self) -> bool:
         """Whether it has jumped, as after a suspend. Nothing is then called late before a pass has looked."""
+        has_jumped = self._has_clock_jumped()
         before, self._clock_lead = self._clock_lead, time.time() - time.monotonic()
-        if has_jumped := abs(self._clock_lead - before) > LONGEST_WAIT:
+        if has_jumped:
             self._expectations.skip(self._clock_lead - before)
             if self._scheduled_at is None:
                 self._pass_at = time.monotonic()
@@ -202,7 +220,13 @@ class Feed:
             with self._polling():
                 if isinstance(self._source, Lister):
                     tick = TICK * self._context.shared.leisure
-                    result = yield from self._source.pass_in_steps(self._must_stop, self._routine.wake, tick)
+                    self._recorded = self._source.recorded
+                    self._expect_at = started + (
+                        EXPECT_EVERY if self._is_up_to_date else self._config.settings.stall_after
+                    )
+                    result = yield from self._source.pass_in_steps(
+                        self._must_stop, self._routine.wake, tick, self._expect_meanwhile
+                    )
                 else:
                     result = self._source.make_pass(self._must_stop)
             self._report(result, time.monotonic() - started)

@@ -128,6 +128,7 @@ class Lister:
         self._sightings, self._sightings_swept_at = Sightings(database), 0.0
         self._unsaved: list[Findings] = []
         self._unsaved_rows = 0
+        self.recorded = 0  # new versions, so far
         self._pacing = Pacing(config.settings, database, scan.reader, scan.lingering, clock)
         scan.reader.address.note_in(database)
         self.thorough = True  # the next pass lists lingering directories whether or not they are due
@@ -138,7 +139,13 @@ class Lister:
         answered = threading.Event()
         return run_here(self.pass_in_steps(stopping, answered.set, TICK), answered)
 
-    def pass_in_steps(self, stopping: Callable[[], bool], wake: Callable[[], None], tick: float) -> Steps[PassResult]:
+    def pass_in_steps(
+        self,
+        stopping: Callable[[], bool],
+        wake: Callable[[], None],
+        tick: float,
+        before_giving_way: Callable[[], None] = lambda: None,
+    ) -> Steps[PassResult]:
         """It gives way while it awaits listings, for `tick` or until it calls `wake`, and now and then while busy."""
         started, result = self._clock.now(), PassResult()
         self._unsaved, self._unsaved_rows = [], 0
@@ -164,6 +171,7 @@ class Lister:
                 if self._pacing.tick():
                     self._ask_out_of_turn(walk, result, is_behind)
                 if (awaits := not event and walk.awaits_the_server) or self._clock.steady() >= give_way_at:
+                    before_giving_way()
                     yield tick if awaits else 0
                     give_way_at = self._clock.steady() + TICK
         self._save()
@@ -242,6 +250,7 @@ class Lister:
                     self._sightings.save(findings.directory, findings.sightings)
                 if findings.rejected:
                     Rejections(self._database).tell(findings.directory, findings.rejected, self._clock.now())
+        self.recorded += sum(len(findings.news) for findings in unsaved)
         self._on_queued()
 
     def _finish(self, walk: Walk, started: float, result: PassResult) -> None:
@@ -266,6 +275,9 @@ class Lister:
             if walk.listed:
                 self._pacing.end(lambda path: walk.has_found(path) or _reached(walk, path))
             self._scan.ages.save(not result.problems)
+            for path in [path for path in self._scan.detector.withholding if not _reached(walk, path)]:
+                self._sightings.release(path)
+                self._scan.detector.withholding.remove(path)
             if not result.problems and abs(now - self._sightings_swept_at) > RENEWED_EVERY:
                 self._sightings.forget(now - memory(self._config) - RENEWED_EVERY)
                 self._sightings_swept_at = now

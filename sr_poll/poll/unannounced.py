@@ -1,5 +1,7 @@
 """One directory's sightings during one look at it."""
 
+from collections.abc import Container
+
 from sr_poll.model import DAY, Entry
 from sr_poll.store.sightings import Sighting
 
@@ -24,6 +26,12 @@ class Unannounced:
     def note(self, name: str, sighting: Sighting) -> None:
         if sighting != self.sightings.get(name):
             self.sightings[name] = self._changes[name] = sighting
+
+    def release_all_but(self, names: Container[str]) -> None:
+        """The others have gone, or are no longer wanted. What was learned of them stays."""
+        for name, sighting in self.sightings.items():
+            if sighting.verdict and name not in names:
+                self.note(name, sighting._replace(verdict=None))
 
     def forget(self, name: str) -> None:
         if self.sightings.pop(name, None):

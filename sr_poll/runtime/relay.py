@@ -51,4 +51,6 @@ def announced(file: Pending, announcement: Announcement, now: float) -> Event:
     version, url = announcement.version or file.version, whole_url(announcement)
     listed_at = file.url if version == file.version else ""  # a relay has told by now where its file came from
     text = "by `replay`" if announcement.replay else ""
-    return Event(now, "announced", version, listed_at, file.size, file.mtime, "" if url == listed_at else url, text)
+    listed = file.listed  # the server may have told the second, where its listing shows only the minute
+    mtime = (listed.zone_known and listed.precision == SECOND and listed.mtime) or file.mtime
+    return Event(now, "announced", version, listed_at, file.size, mtime, "" if url == listed_at else url, text)

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from sr_poll.identity import hashed
 from sr_poll.model import to_bytes, to_text
 from sr_poll.store.database import Database, Row
 from sr_poll.store.history import Event, History, Mention
@@ -17,6 +18,7 @@ from sr_poll.store.journal import Journal
 from sr_poll.store.name_query import NameQuery, without_mark
 from sr_poll.store.receipts import Receipt, Receipts
 from sr_poll.store.record import FileHistory, Record
+from sr_poll.store.sightings import Sighting, Sightings
 
 LIKE = "{0} LIKE ?1 AND (length({0}) < length(CAST({0} AS BLOB)) OR ?2 NOT NULL AND lower({0}) GLOB ?2)"
 OLD_JOBS = "job INDEXED BY job_without_history WHERE version IS NULL"
@@ -28,6 +30,7 @@ class Evidence:
 
     events: list[Event] = field(default_factory=list)
     file: FileHistory | None = None
+    withheld: Sighting | None = None
     receipt: Receipt | None = None
     item: Item | None = None
     jobs: list[Job] = field(default_factory=list)  # those that are not done, and all that have no history
@@ -42,7 +45,7 @@ class EvidenceReader:
         """`server` is the poller's, for a record that does not name it yet."""
         self._history, self._record, self._jobs = History(database), Record(database), Jobs(database)
         self._database, self._receipts, self._items = database, Receipts(database), Items(database)
-        origin = self._record.origin()
+        self._sightings, origin = Sightings(database), self._record.origin()
         self._origin = origin._replace(server=origin.server or server)
         # Of hundreds of feeds, most have only a record, and need no other question for each file.
         ((self._has_more,),) = database.query(
@@ -61,6 +64,7 @@ class EvidenceReader:
         yield from self._history.mentions_of(urls)
         for url in urls:
             yield from map(self._mention_of_file, self._files(url))
+            yield from (mention for mention, _ in self._withheld(url))
         for url in urls if self._has_more else ():
             yield from map(_mention_of_receipt, self._receipts_of(url))
             yield from (Mention(job.added, "", url) for job in self._jobs_without_history(url))
@@ -89,6 +93,9 @@ class EvidenceReader:
             for file in self._files(name):
                 if self._mention_of_file(file).version in versions:
                     evidence.file = file
+            for mention, sighting in self._withheld(name):
+                if mention.version in versions:
+                    evidence.withheld = sighting
         for name in names if self._has_more else ():
             for receipt in () if evidence.events else self._receipts_of(name):
                 if (receipt.version or "") in versions and not (evidence.receipt and evidence.receipt.at > receipt.at):
@@ -117,6 +124,9 @@ class EvidenceReader:
         files = "directories CROSS JOIN files ON directory = id WHERE true"
         for (path,) in self._like(query, files, "name", ["path || '/' || name"], "ORDER BY id DESC"):
             yield from map(self._mention_of_file, self._record.stories(*path.rsplit("/", 1)))
+        withheld = "sightings WHERE verdict IS NOT NULL"
+        for (path,) in self._like(query, withheld, "name", ["directory || '/' || name"]):
+            yield from (mention for mention, _ in self._withheld(self._origin.url(path)))
 
     def _like(
         self, query: NameQuery, rows: str, name: str, paths: Sequence[str], order: str = ""
@@ -135,6 +145,12 @@ class EvidenceReader:
 
     def _files(self, url: str) -> list[FileHistory]:
         return [file for place in self._origin.places(url) for file in self._record.stories(*place)]
+
+    def _withheld(self, url: str) -> Iterator[tuple[Mention, Sighting]]:
+        """It gets its lasting identity only when it is recorded."""
+        for place in self._origin.places(url):
+            if sighting := self._sightings.withheld(*place):
+                yield Mention(sighting.since, hashed(to_bytes(url)), url), sighting
 
     def _receipts_of(self, url: str) -> list[Receipt]:
         plain = without_mark(url)

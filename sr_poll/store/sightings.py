@@ -21,6 +21,12 @@ class Sighting(NamedTuple):
     written: float | None = None  # the latest that it can have been written, once that has been looked into
     arrived: bool = False  # it came while we watched
     unmarked: bool = False  # it was seen with no `done_file` beside it
+    verdict: str | None = None  # what keeps it back, in a word or two, for as long as something does
+    reason: str = ""
+
+    @property
+    def was_released(self) -> bool:
+        return bool(self.reason) and not self.verdict
 
 
 FIELDS = ", ".join(Sighting._fields)
@@ -33,6 +39,20 @@ class Sightings:
     def within(self, directory: str) -> dict[str, Sighting]:
         rows = self._database.query(f"SELECT name, {FIELDS} FROM sightings WHERE directory = ?", to_bytes(directory))
         return {to_text(row[0]): Sighting._make(row[1:]) for row in rows}
+
+    def withheld(self, directory: str, name: str) -> Sighting | None:
+        sql = f"SELECT {FIELDS} FROM sightings WHERE directory = ? AND name = ? AND verdict IS NOT NULL"
+        rows = self._database.query(sql, to_bytes(directory), to_bytes(name))
+        return Sighting._make(rows[0]) if rows else None
+
+    def withholding(self) -> set[str]:
+        """The directories in which a file is kept back."""
+        rows = self._database.query("SELECT DISTINCT directory FROM sightings WHERE verdict IS NOT NULL")
+        return {to_text(directory) for (directory,) in rows}
+
+    def release(self, directory: str) -> None:
+        """It is no longer listed."""
+        self._database.execute("UPDATE sightings SET verdict = NULL WHERE directory = ?", to_bytes(directory))
 
     def save(self, directory: str, changes: Mapping[str, Sighting | None]) -> None:
         """None forgets one."""

@@ -96,14 +96,16 @@ def search() -> Response:
         abort(400, f"A name may have at most {LONGEST_QUERY} characters.")
     found, page = Search(board().feeds()), min(asked_number(), MOST_PAGES)
     stories = found.story(file, page, request.args.get("version")) if file else found.find(query, page)
-    problems = sorted(found.problems)
+    problems, overdue = sorted(found.problems), found.overdue(query)
 
     def as_json() -> dict[str, Any]:
         files = [story.as_json() for story in stories]
-        return {"files": files, "page": found.page, "more": found.more, "problems": problems}
+        missing = [feed.whose | {"file": name} for feed, name in overdue]
+        return {"files": files, "overdue": missing, "page": found.page, "more": found.more, "problems": problems}
 
-    values = {"query": query or file, "asked": {name: request.args.get(name) for name in ("q", "file")}}
-    return _answer("search.html", as_json, **values, stories=stories, found=found, problems=problems)
+    values: dict[str, Any] = {"query": query or file, "asked": {name: request.args.get(name) for name in ("q", "file")}}
+    values |= {"stories": stories, "found": found, "overdue": overdue}
+    return _answer("search.html", as_json, **values, problems=problems)
 
 
 def search_link(path: str) -> str:

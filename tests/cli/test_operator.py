@@ -260,7 +260,9 @@ def test_why_tells_of_a_correction_that_waits_for_its_marker(source):
     assert announced(feed.run("once")) == ["f"]
     put(source.root, "f", b"half", age=None)
     assert announced(feed.run("once")) == []
-    assert "is waiting for its done_file" in feed.json("why", "f")[0]["text"]
+    correction, original = feed.json("why", "f")
+    assert correction["text"].startswith("waiting for its done_file: f.done is older")
+    assert (correction["state"], correction["size"], original["state"]) == ("not done", 4, "announced")
 
 
 @only("file")

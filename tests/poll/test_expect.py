@@ -13,7 +13,7 @@ from sr_poll.runtime.context import Context
 from sr_poll.runtime.control import Control
 from sr_poll.store.journal import Journal
 from sr_poll.store.record import Known, Record
-from tests.rig.commands import Program
+from tests.rig.commands import Program, put
 
 FIRST_DAY = 20_000 * DAY  # 2024-10-04
 
@@ -163,3 +163,17 @@ def test_quiet_counts_from_the_last_file_and_only_while_we_watch(feed):
     assert feed.context.health.topics() == feed.check(at(5, 0)) == []
     assert feed.check(at(0, 0)) == []  # the clock was set back while it was stopped
     assert feed.check(at(0, 2)) == [at(0, 1)]
+
+
+def test_lateness_is_told_and_ended_during_a_long_pass(tmp_path):
+    """Each directory takes a while, and there are too many for the pass to end."""
+    (tmp_path / "slow.py").write_text(
+        "import time\ndef on_line(parent):\n    time.sleep(0.1 * (parent.entry.kind != 'dir'))\n    return True\n"
+    )
+    for number in range(1000):
+        put(tmp_path, f"data/{number}/f")
+    lines = [f"on_line {tmp_path}/slow.py", "stall_after 1s", "expect every 0.5s", "accept nothing"]
+    service = Program("poll", "feed", "outlet url", f"destination file:{tmp_path}/data", *lines)
+    service.run("start", expect=None)
+    service.wait(lambda: "expect every 0.5s" in [each.topic for each in summaries("poll", "feed")[0].troubles])
+    assert service.status()["good_pass_at"] is None

@@ -51,7 +51,7 @@ CREATE INDEX files_ready ON files (turn, hold) WHERE turn IS NOT NULL AND hold I
 CREATE INDEX files_held ON files (hold, turn) WHERE hold IS NOT NULL;
 CREATE INDEX files_gone ON files (gone_at) WHERE gone_at IS NOT NULL;
 
--- Files that are listed, and too old or waiting for a marker: the fields of `Sighting`.
+-- Files that are listed, and too old, too young, settling or waiting for a marker: the fields of `Sighting`.
 CREATE TABLE sightings (
     directory   BLOB NOT NULL,
     name        BLOB NOT NULL,
@@ -67,5 +67,8 @@ CREATE TABLE sightings (
     written     REAL,
     arrived     INTEGER NOT NULL,
     unmarked    INTEGER NOT NULL,
+    verdict     TEXT,
+    reason      TEXT NOT NULL,
     PRIMARY KEY (directory, name)
 ) WITHOUT ROWID;
+CREATE INDEX sightings_withheld ON sightings (name) WHERE verdict IS NOT NULL;

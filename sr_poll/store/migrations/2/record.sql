@@ -59,5 +59,8 @@ CREATE TABLE sightings (
     written     REAL,
     arrived     INTEGER NOT NULL,
     unmarked    INTEGER NOT NULL,
+    verdict     TEXT,
+    reason      TEXT NOT NULL,
     PRIMARY KEY (directory, name)
 ) WITHOUT ROWID;
+CREATE INDEX sightings_withheld ON sightings (name) WHERE verdict IS NOT NULL;
