@@ -64,12 +64,20 @@ class Provenance:
         newest = max(receipts, key=lambda receipt: receipt.at, default=None)
         return newest if newest and newest.holds_a_file else None
 
+    def name_in(self, directory: str, name: str, origin: ChainOrigin) -> str:
+        """A file that a later one from another URL has overtaken, as while it waited for a retry, goes beside that."""
+        target = os.path.join(directory, name)
+        if origin.source and (found := self._holder(target)):
+            _, other = found
+            if other.source not in (None, origin.source) and other.at >= origin.at:
+                return os.path.relpath(_kept(target, origin.source).path, directory)
+        return name
+
     def judge(self, source: str, origin: ChainOrigin, target: str) -> Fate:
         """What becomes of `target`, if `source` is to have its name."""
-        stamp = look(target)
-        older = stamp and self._delivered(target, version(stamp, sample(target, stamp)))
-        if not (stamp and older):
+        if not (found := self._holder(target)):
             return Older.STAYS
+        stamp, older = found
         if origin.source and older.source:
             if origin.follows(older):
                 return Older.GOES
@@ -91,6 +99,12 @@ class Provenance:
 
     def close(self) -> None:
         self._states.close()
+
+    def _holder(self, target: str) -> tuple[Stamp, ChainOrigin] | None:
+        """Of the file that is there, if a stage moved it there."""
+        stamp = look(target)
+        origin = stamp and self._delivered(target, version(stamp, sample(target, stamp)))
+        return (stamp, origin) if stamp and origin else None
 
     def _delivered(self, path: str, version: str) -> ChainOrigin | None:
         origins = self._states.ask(PROCESSORS, lambda database: Deliveries(database).origin(path, version))

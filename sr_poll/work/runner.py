@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Concatenate, NamedTuple, ParamSpec
 
@@ -48,6 +48,7 @@ class Attempt:
     process: StepProcess
     alarm: float = math.inf
     interrupted: str | None = None  # why it was ended through no fault of its own
+    began: float = field(default_factory=time.monotonic)
     _timed_out: bool = False
     _ending: Ending | None = None
 
@@ -102,7 +103,7 @@ class Move:
     """One try at handing an item over. In a thread, as a copy to another file system may take long."""
 
     def __init__(self, job: Job, item: Item, wake: Callable[[], None]) -> None:
-        self.job, self.item = job, item
+        self.job, self.item, self.began = job, item, time.monotonic()
         self.outcome: Future[str] = Future()
         self.outcome.add_done_callback(lambda _: wake())
 
@@ -114,10 +115,11 @@ class Move:
 
         def move() -> str:
             item.origin = origin = provenance.origin(item)
+            name = item.name if item.stamp.is_directory else provenance.name_in(to, item.name, origin)
             # First, so that neither a crash nor the next stage finds the file there without its proof.
-            deliveries.add(os.path.join(to, item.name), version(item.stamp, item.sample), origin, time.time())
+            deliveries.add(os.path.join(to, name), version(item.stamp, item.sample), origin, time.time())
             judge = partial(provenance.judge, item.path, origin)
-            return hand_over(item.path, to, item.name, claims, may_go, judge=judge, is_idle=provenance.awaits_retry)
+            return hand_over(item.path, to, name, claims, may_go, judge=judge, is_idle=provenance.awaits_retry)
 
         threading.Thread(target=self._run, args=[move], daemon=True).start()
 

@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing, suppress
 from sr_poll.config.model import Config
 from sr_poll.runtime.context import Context
 from sr_poll.runtime.control import Control, Offer
-from sr_poll.runtime.stalls import OPAQUE_TIMES, Stall, Stillness
+from sr_poll.runtime.stalls import OPAQUE_TIMES, Stall
 from sr_poll.store.facts import Facts
 from sr_poll.store.items import MOVE, Deliveries, forget
 from sr_poll.store.jobs import Job, Jobs
@@ -78,7 +78,6 @@ class StageWorker:
         self._settled: list[tuple[str, Stamp]] = []
         self._taken: deque[Job] = deque()
         self._tick_at = self._tidy_at = 0.0
-        self._unended = Stillness()
         for group in (WAITING, MOVING):
             self._jobs.hasten(time.time(), group)
 
@@ -103,15 +102,15 @@ class StageWorker:
         return not self._control.once or self._went_well()
 
     def _check_steps(self) -> Stall | None:
-        """A step may take as long as its `timeout` allows. With none, only as long as others can be left to wait."""
-        running = [each.job for each in [*self._running.attempts] if not each.step.timeout]
-        running += [move.job for move in [*self._running.moves]]
-        counts = self._jobs.counts()
-        if not (running and counts["pending"]):
-            self._unended.seconds(None)
+        """A step may take as long as its `timeout` allows. One that has none may hang while others get done."""
+        running = [(each.began, each.job.headline) for each in [*self._running.attempts] if not each.step.timeout]
+        running += [(move.began, move.job.headline) for move in [*self._running.moves]]
+        began, headline = min(running, default=(math.inf, ""))
+        if (seconds := time.monotonic() - began) <= OPAQUE_TIMES * self._settings.stall_after:
             return None
-        text = f"jobs wait, and {running[0].headline} does not end. If it may take so long, give its step a `timeout`"
-        return self._unended.stall((running, counts["done"]), OPAQUE_TIMES * self._settings.stall_after, text)
+        return Stall(
+            f"{headline} does not end. If it may take so long, give its step a `timeout`", time.time() - seconds
+        )
 
     def _round(self, ready: set[object]) -> bool:
         """Returns whether there is more to do at once."""

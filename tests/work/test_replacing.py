@@ -8,7 +8,7 @@ import pytest
 
 from sr_poll.store.database import Database
 from sr_poll.system import places
-from tests.rig.commands import tree
+from tests.rig.commands import run, tree
 
 TODAY, TOMORROW = "http://host/20270102/a", "http://host/20270103/a"
 KEPT = "20270102/a"
@@ -47,6 +47,17 @@ def test_another_file_takes_the_name_at_any_stage_and_the_older_is_kept(stages, 
         stages.download(stages.inbox / "a", content, url)
         assert all(map(stages.once, configs))
     assert (tree(out), tree(end)) == ({}, {"a": second.encode(), KEPT: b"one"})
+
+
+def test_a_file_that_is_retried_after_the_next_days_has_passed_goes_beside_it(stages, out):
+    step = stages.script("one", 'grep -q two "$1" || test -e mended', retries=0)
+    config = stages.config(step, move_to=out, failed_to=stages.folder("failed"))
+    for content, url in (("one", TODAY), ("two", TOMORROW)):
+        stages.download(stages.inbox / "a", content, url)
+        stages.once(config)
+    (stages.directory / "mended").touch()
+    run("sr_work", "retry", config.path)
+    assert stages.once(config) and tree(out) == {"a": b"two", KEPT: b"one"}
 
 
 @pytest.mark.parametrize("keeps_up", [True, False])
