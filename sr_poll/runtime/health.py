@@ -56,6 +56,12 @@ class Health:
         """Failing if there is a problem, and else fine."""
         self.failing(topic, problem, since) if problem else self.fine(topic)
 
+    def was_failing(self, topic: str, text: str) -> None:
+        """For what was over before anyone could alert."""
+        with self._writing(), self._database.transaction():
+            self.failing(topic, text)
+            self.fine(topic)
+
     def review(self) -> None:
         """Alert if the troubles of the service as a whole have changed how it is doing."""
         with self._writing():

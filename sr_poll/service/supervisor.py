@@ -52,8 +52,11 @@ class Supervisor:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
         try:
+            has_untold_death = self._marks.has_untold_death()
             self._marks.clear()
             self._boot(self._plan)
+            if has_untold_death:
+                self._alerter.note_restart(self._plan.config)
             self._look_around()
             on_up()
             while not self._is_stopping:

@@ -19,6 +19,7 @@ from sr_poll.config.model import Config
 from sr_poll.errors import ConfigError, Error
 from sr_poll.runtime.control import Control, Offer
 from sr_poll.service import logs
+from sr_poll.service.alerter import alert_of_death
 from sr_poll.system import collector, wakeup
 
 OPEN_FILES = 10_240  # the most that macOS allows
@@ -124,7 +125,11 @@ def main() -> None:
 
     def die_with_the_supervisor() -> None:
         os.read(lifeline.fileno(), 1)
-        os._exit(1)
+        try:
+            if instance == 1:
+                alert_of_death(plan.config)
+        finally:
+            os._exit(1)
 
     threading.Thread(target=die_with_the_supervisor, name="lifeline", daemon=True).start()
     logs.set_up(plan.config.settings)

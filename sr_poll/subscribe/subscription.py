@@ -37,7 +37,7 @@ def queue_of(config: Config) -> Queue:
 def gone(config: Config) -> str:
     return (
         f"the queue {config.settings.queue_name} was gone from the broker (expired or deleted), so announcements may "
-        "have been lost. Have the poller run `sr_poll replay NAME --since TIME`, from before the last file that came; "
+        "have been lost. Have the poller run `sr_poll replay NAME --missing`; "
         f"then end this with `sr_{config.program} dismiss {config.name}`"
     )
 

@@ -8,13 +8,19 @@ from pathlib import Path
 from sr_poll.system.pidfile import Pidfile
 from sr_poll.system.places import make_private_dir
 
+DIED, KILLED = "died", "it was not stopped: it was killed, or its machine went down"  # a topic, and its text
+
 
 class Marks:
     """They can be made and removed on a full disk, if not filled."""
 
     def __init__(self, state_dir: Path) -> None:
         self._directory = state_dir
-        self._running, self._refused = state_dir / "running", state_dir / "refused"
+        self._running, self._refused, self._told = (
+            state_dir / "running",
+            state_dir / "refused",
+            state_dir / "death-told",
+        )
 
     def pulse(self) -> None:
         """From a service's start until it is told to stop, so a mark that is left over tells of its death."""
@@ -33,6 +39,14 @@ class Marks:
     def clear(self) -> None:
         self.end_pulse()
         self.end_refusal()
+        self._remove(self._told)
+
+    def note_death_told(self) -> None:
+        self._write(self._told, "")
+
+    def has_untold_death(self) -> bool:
+        """For the next supervisor to ask, before its first pulse."""
+        return self._running.exists() and not self._told.exists()
 
     def any(self) -> bool:
         return self._running.exists() or self._refused.exists()
@@ -51,8 +65,7 @@ class Marks:
         with suppress(OSError, ValueError, KeyError):
             at = self._running.stat().st_mtime
             if not is_up and pidfile.pid() is None:  # again, as it may just have started
-                text = "it was not stopped: it was killed, or its machine went down. `start` it, or `stop` it for good"
-                found.append(("died", text, at))
+                found.append((DIED, f"{KILLED}. `start` it, or `stop` it for good", at))
             # By both clocks: one may be set, or go on through a suspend, and the other is not that of other hosts.
             elif min(time.time() - at, abs(time.monotonic() - float(self._running.read_text()))) > notes["stall_after"]:
                 found.append(("frozen", "its supervisor does not move: was it suspended, as by Ctrl-Z?", at))

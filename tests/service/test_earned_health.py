@@ -13,6 +13,7 @@ from sr_poll import api
 from sr_poll.config.settings import Settings
 from sr_poll.subscribe.download.partial import temporary_path
 from sr_poll.system.pidfile import Pidfile
+from sr_poll.work import add as add_job
 from tests.rig.commands import Program, poller, put, run, subscriber
 from tests.rig.mail import MailServer
 from tests.rig.processes import Daemon, free_port, program, wait_until
@@ -75,6 +76,26 @@ def test_a_service_that_died_is_failing_until_it_is_started_or_stopped(feed):
         assert "it was killed" in run("sr", "status", expect=1).stdout
         run("sr_poll", remedy, elsewhere)
         feed.run("status", expect=after)
+
+
+@pytest.mark.parametrize("worker_too", [False, True])
+def test_a_killed_service_is_alerted_once(feed, worker_too):
+    with MailServer(free_port()) as mail:
+        feed.add(f"smtp {mail.url}", "alert_email ops@example.org")
+        feed.run("start")
+        supervisor, worker = summary(feed).pid, worker_of(feed)
+        if worker_too:  # as when the machine goes down
+            os.kill(supervisor, signal.SIGSTOP)
+            os.kill(worker, signal.SIGKILL)
+        os.kill(supervisor, signal.SIGKILL)
+        becomes(feed, "failing", "it was killed")
+        feed.wait(lambda: worker_too or mail.mails)
+        feed.run("start")
+        feed.wait(lambda: mail.mails[1:])
+        feed.run("stop")
+        feed.run("once")
+    assert [each["Subject"].split()[-1] for each in mail.mails] == ["failing", "recovered"]
+    assert "it was killed" in mail.mails[0].get_content()
 
 
 def test_a_killed_once_is_no_dead_service(feed, plugin):
@@ -378,13 +399,12 @@ def test_a_step_whose_jobs_all_wait_to_retry_is_failing(jobs, patience):
     becomes(work, "ok")
 
 
-def test_a_step_that_never_ends_is_failing_once_others_wait_for_it():
-    steps = "steps: [{name: hung, run: [sleep, '1000']}]"
-    work = Program("work", "stage", "stall_after: 0.3s", "workers: 1", steps, suffix=".yaml")
-    for _ in range(2):
-        work.run("add", "hung")
+def test_a_step_that_never_ends_is_failing_though_others_get_done():
+    steps = "steps: [{name: hung, run: [sleep, '1000']}, {name: good, run: [sleep, '0.1']}]"
+    work = Program("work", "stage", "stall_after: 0.3s", "workers: 2", steps, suffix=".yaml")
+    work.run("add", "hung")
     work.run("start", expect=None)
-    becomes(work, "failing", "does not end")
+    work.wait(lambda: add_job("stage", "good") and "hung does not end" in str(summary(work).troubles))
 
 
 @only_files
