@@ -177,7 +177,7 @@ class Downloads:
         try:
             fetched.result()
         except BaseException:  # such as KeyboardInterrupt. The lock must go, or the next try would wait for ever
-            fetcher.cancel_waiting()
+            fetcher.cancel([transfer.task])
             fetched.add_done_callback(lambda _: partial.abandon(keep=True))
             raise
         return partial

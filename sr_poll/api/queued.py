@@ -23,6 +23,7 @@ from sr_poll.store.history import History
 from sr_poll.store.jobs import Jobs
 from sr_poll.store.journal import Arrival, Journal
 from sr_poll.store.receipts import Receipts
+from sr_poll.store.waiting import Waiting
 from sr_poll.subscribe.deliver import DOWNLOAD
 from sr_poll.subscribe.inbox import BROKER
 from sr_poll.subscribe.inboxes import Inboxes
@@ -30,7 +31,9 @@ from sr_poll.subscribe.pipeline import CONNECTION_TRIES, TICK
 from sr_poll.subscribe.repeats import REPEAT, Repeats
 from sr_poll.subscribe.retries import Retries
 from sr_poll.subscribe.select import Selector
+from sr_poll.subscribe.sharing import BATCH
 from sr_poll.subscribe.task import State, Task
+from sr_poll.wire import load_message
 
 ALL_JOBS = 2**31
 TIDY_EVERY = 300.0
@@ -53,7 +56,7 @@ class QueueReader:
         self._state, self._downloads = shared_state(config), Downloads(config, context.hooks)
         self._selector, self._receipts = Selector(config, context.hooks), Receipts(context.database)
         self._jobs = Jobs(context.database)
-        self._retries = Retries(config, self._jobs, context.health, DOWNLOAD)
+        self._retries = Retries(config, self._jobs, context.health, DOWNLOAD, lambda _: "")
         self._deliveries: SimpleQueue[tuple[Broker, Delivery]] = SimpleQueue()
         self._inbox = Inboxes(config, context.credentials, context.health, 0, lambda *pair: self._deliveries.put(pair))
         self._waiting: deque[Task] = deque()
@@ -68,6 +71,7 @@ class QueueReader:
     def files(self, wait: bool) -> Iterator[File]:
         self._jobs.recover(time.time())
         self._jobs.hasten(0)
+        self._adopt_waiting()
         self._take_jobs()
         with self._state.held(), self._downloads.parts.held():
             while task := self._next(wait):
@@ -118,8 +122,17 @@ class QueueReader:
                 if delivery.keeps_coming_back:
                     self._park(task)
 
+    def _adopt_waiting(self) -> None:
+        """What sr_subscribe has taken ahead from this queue becomes jobs."""
+        waiting = Waiting(self._context.database)
+        while first := waiting.first(BATCH):
+            with self._context.database.transaction():
+                for kept in first.values():
+                    self._retries.add(Task(load_message(kept.message), kept.received), kept.received)
+                waiting.remove(first)
+
     def _take_jobs(self) -> None:
-        for task in self._retries.due(time.time(), ALL_JOBS):
+        for task in self._retries.due(time.time(), lambda lines: dict.fromkeys(lines, ALL_JOBS), paced=False):
             assert task.job
             self._running.add(task.job.id)
             if task.job.step == DOWNLOAD:

@@ -39,7 +39,7 @@ class Delivery(NamedTuple):
 
 class Usage(NamedTuple):
     waiting: bool  # it holds messages
-    read: bool  # it has a consumer
+    read: int  # by how many consumers; over MQTT, only whether by any
 
 
 class Retention(NamedTuple):

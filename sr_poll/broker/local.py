@@ -187,7 +187,7 @@ class LocalBroker:
             self._bury_consumers(queue)
             if not self._queues.has_queue(queue):
                 return None
-            return Usage(self._queues.has_waiting(queue), bool(self._queues.consumers([queue])))
+            return Usage(self._queues.has_waiting(queue), len(self._queues.consumers([queue])))
 
     def delete_exchange(self, name: str, force: bool) -> bool:
         with self._transaction():

@@ -55,6 +55,7 @@ ACTIONS = {
     "setup": Action("resources:setup", BROKER_USERS, "[CONFIG...]", "create and bind exchanges and queues", "force"),
     "cleanup": Action("resources:cleanup", ALL, "CONFIG", "delete those not in use", "force state",
                       readers_first=True),
+    "hand_back": Action("resources:hand_back", CONSUMERS, "CONFIG", "return waiting messages and retries to the queue"),
     "dismiss": Action("resources:dismiss", CONSUMERS, "CONFIG",
                       "end the troubles about a lost or a former queue"),
     "trust": Action("resources:trust", BROKER_USERS, "CONFIG-OR-URL [URL]", "pin a host key or certificate",

@@ -1,4 +1,4 @@
-"""setup, cleanup, dismiss and trust."""
+"""setup, cleanup, hand_back, dismiss and trust."""
 
 from sr_poll.cli.call import Call
 from sr_poll.cli.output import say
@@ -10,6 +10,7 @@ from sr_poll.config.urls import without_password
 from sr_poll.errors import ConfigError
 from sr_poll.operations import resources
 from sr_poll.operations.resources import Effect, ResourceChange
+from sr_poll.operations.words import count
 from sr_poll.remote.trust import pin
 from sr_poll.service import logs
 from sr_poll.system import places
@@ -43,6 +44,12 @@ def cleanup(call: Call) -> int:
     name, force, state = call.known_name(), "force" in call.options, "state" in call.options
     for change in resources.cleanup(call.program, name, _config_unless_gone(call), call.flags, force, state):
         report(change, call.shown(name))
+    return 0
+
+
+def hand_back(call: Call) -> int:
+    config = call.config()
+    say(f"{call.shown(config.label)}: {count(resources.hand_back(config), 'message')} handed back to the broker")
     return 0
 
 

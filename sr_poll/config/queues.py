@@ -112,7 +112,7 @@ def current(config: Config) -> KnownQueue:
     settings = config.settings
     brokers = [without_password(url) for url in settings.broker]
     # On MQTT, what we empty, unbind or delete is only this host's sessions.
-    use = Use.SHARED if config.shares_queue and not _is_mqtt(config) else Use.OWN
+    use = Use.SHARED if config.shares_queue and not is_mqtt(config) else Use.OWN
     return KnownQueue(settings.queue_name, brokers, settings.ca_file, use, expires=bool(settings.expire))
 
 
@@ -164,7 +164,7 @@ def _with_queue(config: Config, memory: Memory, random: str) -> Config:
         return replace(config, shares_queue=True)
     broker = without_password(settings.broker[0])
     is_new = not (os.path.exists(config.state_dir / FILE) or is_format_1(config.state_dir))
-    takes_over = is_new and config.dialect.follows_sr3 and not _is_mqtt(config)
+    takes_over = is_new and config.dialect.follows_sr3 and not is_mqtt(config)
     if takes_over and (theirs := sr3_state.queue_name(config.program, config.name, broker, user)):
         memory.defaults[broker] = theirs
     key = broker if broker in memory.defaults else user
@@ -182,7 +182,7 @@ def _inherit(config: Config, memory: Memory, common: str) -> None:
     by_default = not config.settings.queue_name or is_named_by_flag(config)
     if had_state and by_default and not public:
         memory.defaults[config.broker_user] = common
-    if by_default and (_is_mqtt(config) or (had_state and public)):
+    if by_default and (is_mqtt(config) or (had_state and public)):
         use = Use.OWN
     elif public or not (had_state or by_default):
         return
@@ -201,5 +201,5 @@ def _place(state_dir: Path) -> str:
     return f"{''.join(filter(str.isalnum, host.partition('.')[0]))[:30]}_{number:08x}"
 
 
-def _is_mqtt(config: Config) -> bool:
+def is_mqtt(config: Config) -> bool:
     return config.settings.broker[0].startswith("mqtt")

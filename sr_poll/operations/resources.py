@@ -4,7 +4,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
@@ -20,7 +20,7 @@ from sr_poll.config.programs import PROGRAMS
 from sr_poll.config.queues import KnownQueue, Use
 from sr_poll.config.settings import Settings
 from sr_poll.config.urls import without_password
-from sr_poll.errors import BrokerError, ConfigError, Error
+from sr_poll.errors import BrokerError, ConfigError, Error, StateError
 from sr_poll.operations.control import while_stopped
 from sr_poll.poll.failover import node_queue
 from sr_poll.runtime.health import from_outside
@@ -28,7 +28,9 @@ from sr_poll.runtime.post_link import post_exchanges
 from sr_poll.store.database import Database
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
+from sr_poll.store.waiting import Waiting
 from sr_poll.subscribe import former_queues, subscription
+from sr_poll.subscribe.sharing import hand_back_all
 from sr_poll.system import places
 
 SHARED_EXCHANGES = ("xpublic", "xreport", "xwinnow")
@@ -92,6 +94,17 @@ def reset_queue(config: Config) -> ResourceChange:
         return _delete_queue(config.program, config.name, broker, queues.current(config), force=True)
 
 
+def hand_back(config: Config) -> int:
+    """Put what it has taken from its queue, and not delivered, back there. Returns how many messages."""
+    first = next(iter(config.subscriptions))
+    with (
+        while_stopped(config.state_dir),
+        Database(config.state_file) as database,
+        _connected(first, first.settings.broker) as broker,
+    ):
+        return sum(hand_back_all(first, broker, database))
+
+
 def cleanup(
     program: str, name: str, config: Config | None, flags: Flags = (), force: bool = False, state: bool = False
 ) -> Iterator[ResourceChange]:
@@ -114,6 +127,9 @@ def cleanup(
         if state:
             if not all_gone or (picked and not force):
                 raise Error(f"kept {state_dir}, which alone knows of a queue that is still there; --force deletes both")
+            if PROGRAMS[program].consumes and not force and (waiting := _taken_ahead(program, name)):
+                advice = f"`sr_{program} hand_back {name}` returns them to the queue, and --force deletes them"
+                raise Error(f"kept {state_dir}, which has {waiting:,} messages that were taken ahead; {advice}")
             shutil.rmtree(state_dir)
             yield ResourceChange(Effect.STATE_REMOVED, str(state_dir))
 
@@ -132,6 +148,12 @@ def dismiss(program: str, name: str, config: Config | None) -> Iterator[Resource
             for topic in sorted({subscription.LOST, former_queues.STRANDED} & {*health.topics()}):
                 health.fine(topic)
                 yield ResourceChange(Effect.TROUBLE_ENDED, topic)
+
+
+def _taken_ahead(program: str, name: str) -> int:
+    with suppress(StateError), Database(places.state_file(program, name, ""), read_only=True) as database:
+        return Waiting(database).count()
+    return 0
 
 
 def _note_loss(config: Config, text: str) -> None:

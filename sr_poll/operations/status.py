@@ -18,6 +18,7 @@ from sr_poll.store.jobs import Jobs
 from sr_poll.store.journal import Journal, Trouble, of_service, overall, unwritable_mark
 from sr_poll.store.outbox import Outbox
 from sr_poll.store.queue_depth import Depth
+from sr_poll.store.waiting import Waiting
 from sr_poll.system import places
 from sr_poll.system.marks import Marks
 from sr_poll.system.pidfile import Pidfile
@@ -208,6 +209,7 @@ def _with_state(summary: Summary, notes: dict[str, Any]) -> Summary:
         depth = _depth(summary)
         instances = range(1, notes.get("instances", 1) + 1) if summary.pid else ()
         parts = [facts.get(in_hand(instance), (0, None)) for instance in instances] + ([depth[:2]] if depth else [])
+        parts.append((Waiting(database).count(), Waiting(database).since()))
         queued, (unsent, held, failed) = sum(messages for messages, _ in parts), _in_outboxes(outbox, path)
         times = [Jobs(database).waiting_since(), *(oldest for _, oldest in parts)]
         if (since := facts.get(Fact.OUTBOX_SINCE)) and (head := outbox.ready(0, 1)):

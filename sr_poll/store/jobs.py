@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sr_poll.errors import StateError
-from sr_poll.model import to_bytes, to_text
+from sr_poll.model import USUAL_RANK, to_bytes, to_text
 from sr_poll.store.database import Database, Row, readable
 from sr_poll.store.history import Event, History
 from sr_poll.system.files import try_lock
@@ -24,12 +24,15 @@ GIST, GIST_LINES = 200, 3
 BATCH = 5000
 TRIES_TOLD = 20  # in the history of its file; a move is tried for ever
 ALARMING_ATTEMPTS = 3  # as in the index job_ailing
-COLUMNS = "id, step, file, params, headline, resource, status, added, attempts, not_before, error, version, url"
+COLUMNS = "id, step, file, params, headline, resource, status, added, attempts, not_before, error, version, url, line"
 LINES = "iif(ordered, file, NULL), resource"  # the two lines that a job may stand in
 READY = "job INDEXED BY job_ready WHERE status = 'pending' AND NOT blocked"
+DUE = "job INDEXED BY job_due WHERE status = 'pending' AND NOT blocked AND not_before = 0"
+MISSING_AT = "missing at "  # starts the line of files that their server says it does not have. They have one rank
 WAITS_AFTER_A_TRY = "status = 'pending' AND not_before > 0 AND error IS NOT NULL"
 FIRST_ON_FILE = "SELECT min(id) FROM job INDEXED BY job_open_file WHERE file = ? AND ordered AND finished IS NULL"
-FIRST_ON_RESOURCE = "SELECT min(id) FROM job INDEXED BY job_open_resource WHERE resource = ? AND finished IS NULL"
+ON_RESOURCE = "SELECT id FROM job INDEXED BY job_open_resource WHERE resource = ? AND finished IS NULL"
+FIRST_ON_RESOURCE = f"{ON_RESOURCE} ORDER BY rank, id LIMIT 1"
 
 
 class Owners:
@@ -85,6 +88,7 @@ class Job(NamedTuple):
     error: str | None  # why it last failed or was put off
     version: str | None = None  # of its file
     url: str | None = None  # by which that file's history knows it
+    line: str = ""
 
     @property
     def gist(self) -> str:
@@ -108,7 +112,7 @@ class Jobs:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self.owners = Owners(database.path)
+        self.owners, self.transaction = Owners(database.path), database.transaction
 
     def add(
         self,
@@ -126,23 +130,29 @@ class Jobs:
         ordered: bool = True,
         version: str | None = None,
         url: str | None = None,
+        line: str = "",
+        rank: int = USUAL_RANK,
     ) -> int:
         """`params` must fit in JSON. `error` counts as a first failed attempt. A running job is ours.
 
-        A job that is not `ordered` neither waits for other jobs on its file nor holds them up.
+        A job that is not `ordered` neither waits for other jobs on its file nor holds them up. One that is lends
+        them its `rank`.
         """
         path = None if file is None else to_bytes(file)
         with self._database.transaction():
             id = self._database.insert(
                 "INSERT INTO job (step, file, name, params, headline, resource, ordered, label, status, added,"
-                " finished, attempts, not_before, owner, error, version, url, blocked)"
-                " VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,"
-                f" coalesce(({FIRST_ON_FILE}), ({FIRST_ON_RESOURCE})) IS NOT NULL)",
+                " finished, attempts, not_before, owner, error, version, url, line, rank, blocked)"
+                " VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,"
+                f" coalesce(({FIRST_ON_FILE}), ({ON_RESOURCE} AND rank <= ?)) IS NOT NULL)",
                 *(step, path, path and _base_name(path), json.dumps(dict(params or {})), _shown(headline), resource),
                 *(ordered and path is not None, group, status, now, now if status in ("done", "failed") else None),
                 *(error is not None, not_before, self.owners.me() if status == "running" else None),
-                *(error and _shown(error), version, url and to_bytes(url), path if ordered else None, resource),
+                *(error and _shown(error), version, url and to_bytes(url), line, rank),
+                *(path if ordered else None, resource, rank),
             )
+            if ordered and path is not None:
+                self._lend_ranks(path)
             if error is not None:
                 self._note(id, now, "failed", error)
                 self._tell(id, now, "failed" if status == "failed" else "will retry", error)
@@ -152,18 +162,19 @@ class Jobs:
                 self._note(id, now, "started")
         return id
 
-    def take(self, now: float, limit: int = 1) -> list[Job]:
-        """Make the oldest jobs that may run now ours."""
+    def due_lines(self, now: float) -> list[str]:
+        """Those with a job that may run now."""
+        self._make_due(now)
+        return self._distinct("line", DUE)
+
+    def take(self, now: float, limit: int = 1, line: str = "") -> list[Job]:
+        """Make the first jobs of a line that may run now ours: by rank, and then by age."""
         taken: list[Job] = []
         with self._database.transaction():
-            self._database.execute(
-                "UPDATE job INDEXED BY job_ready SET not_before = 0"
-                " WHERE status = 'pending' AND NOT blocked AND not_before > 0 AND not_before <= ?",
-                now,
-            )
+            self._make_due(now)
             running = self._database.query(f"SELECT {LINES} FROM job WHERE status = 'running'")
             files, resources = {file for file, _ in running}, {resource for _, resource in running}
-            while len(taken) < limit and EXCLUSIVE not in resources and (candidate := self._oldest_due()):
+            while len(taken) < limit and EXCLUSIVE not in resources and (candidate := self._first_due(line)):
                 id, file, resource = candidate
                 in_use = (file is not None and file in files) or (resource is not None and resource in resources)
                 if in_use or self._first_in_line(file, resource) - {id}:
@@ -175,6 +186,19 @@ class Jobs:
                     files.add(file)
                     resources.add(resource)
         return taken
+
+    def take_missing(self, now: float, line: str, after: int | None = None) -> Job | None:
+        """The newest that is due in a line of missing files, or else the next past an id, going round at the end."""
+        due = f"FROM {DUE} AND line = ?1 AND rank = {USUAL_RANK}"
+        next_one = f"SELECT coalesce((SELECT min(id) {due} AND id > ?2), (SELECT min(id) {due}))"
+        with self._database.transaction():
+            sql, values = (f"SELECT max(id) {due}", []) if after is None else (next_one, [after])
+            ((id,),) = self._database.query(sql, line, *values)
+            return None if id is None else self._start(id, now)
+
+    def line_up(self, id: int, line: str, rank: int) -> None:
+        """Move a job that is not `ordered`."""
+        self._database.execute("UPDATE job SET line = ?, rank = ? WHERE id = ?", line, rank, id)
 
     def complete(self, id: int, now: float, output: str = "") -> None:
         """Of a job that is not `ordered`, its caller tells what came of it."""
@@ -240,14 +264,7 @@ class Jobs:
 
     def groups(self) -> list[str]:
         """Those that have pending jobs."""
-        # One probe of the index for each group, where DISTINCT would read every job.
-        least = "SELECT min(label) FROM job INDEXED BY job_label WHERE status = 'pending' AND label"
-        rows = self._database.query(
-            f"WITH RECURSIVE seen (name) AS ({least} IS NOT NULL"
-            f" UNION ALL SELECT ({least} > seen.name) FROM seen WHERE name IS NOT NULL)"
-            " SELECT name FROM seen WHERE name IS NOT NULL"
-        )
-        return [name for (name,) in rows]
+        return self._distinct("label", "job INDEXED BY job_label WHERE status = 'pending'")
 
     def retry(self, ids: Iterable[int] | None, now: float, any_status: bool = False) -> int:
         """Send these failed jobs, or all of them, round again, each in its old place in line. Returns how many."""
@@ -376,15 +393,42 @@ class Jobs:
         values = [] if ids is None else [json.dumps(list(ids))]
         wanted += " AND id IN (SELECT value FROM json_each(?))" * len(values)
         with self._database.transaction():
-            rows = self._database.query(f"SELECT id FROM job WHERE {wanted}", *values)
-            self._database.execute(f"UPDATE job SET {change} WHERE {wanted}", *values)
-            for (id,) in rows:
+            rows = self._database.query(f"SELECT id, {LINES} FROM job WHERE {wanted}", *values)
+            unpaced = f"line = replace(line, '{MISSING_AT}', '')"
+            self._database.execute(f"UPDATE job SET {change}, {unpaced} WHERE {wanted}", *values)
+            for id, file, _ in rows:
+                self._lend_ranks(file)
                 self._note(id, now, "requeued", text)
                 self._tell(id, now, "queued", text)
         return len(rows)
 
-    def _oldest_due(self) -> Row | None:
-        rows = self._database.query(f"SELECT id, {LINES} FROM {READY} AND not_before = 0 ORDER BY id LIMIT 1")
+    def _lend_ranks(self, file: bytes | None) -> None:
+        """So that a file's order and a resource's agree, or two jobs could wait for each other."""
+        sql = "SELECT id, rank FROM job INDEXED BY job_open_file WHERE file = ? AND ordered AND finished IS NULL"
+        best = None
+        for id, rank in sorted(self._database.query(sql, file), reverse=True):
+            if (best := rank if best is None else min(best, rank)) < rank:
+                self._database.execute("UPDATE job SET rank = ?, blocked = 0 WHERE id = ?", best, id)
+
+    def _make_due(self, now: float) -> None:
+        self._database.execute(
+            "UPDATE job INDEXED BY job_ready SET not_before = 0"
+            " WHERE status = 'pending' AND NOT blocked AND not_before > 0 AND not_before <= ?",
+            now,
+        )
+
+    def _distinct(self, column: str, rows: str) -> list[str]:
+        """One probe of the index for each value, where DISTINCT would read every job."""
+        least = f"SELECT min({column}) FROM {rows} AND {column}"
+        found = self._database.query(
+            f"WITH RECURSIVE seen (value) AS ({least} IS NOT NULL"
+            f" UNION ALL SELECT ({least} > seen.value) FROM seen WHERE value IS NOT NULL)"
+            " SELECT value FROM seen WHERE value IS NOT NULL"
+        )
+        return [value for (value,) in found]
+
+    def _first_due(self, line: str) -> Row | None:
+        rows = self._database.query(f"SELECT id, {LINES} FROM {DUE} AND line = ? ORDER BY rank, id LIMIT 1", line)
         return rows[0] if rows else None
 
     def _first_in_line(self, file: bytes | None, resource: str | None) -> set[int]:
@@ -425,8 +469,8 @@ class Jobs:
 
 
 def _job(row: Row) -> Job:
-    id, step, file, params, *rest, url = row
-    return Job._make((id, step, file and to_text(file), json.loads(params), *rest, url and to_text(url)))
+    id, step, file, params, *rest, url, line = row
+    return Job._make((id, step, file and to_text(file), json.loads(params), *rest, url and to_text(url), line))
 
 
 def _base_name(path: bytes) -> bytes:

@@ -2,19 +2,21 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 
 from sr_poll.config.model import Config
 from sr_poll.errors import Vetoed
 from sr_poll.hooks import Hooks
+from sr_poll.model import Announcement, printable
 from sr_poll.subscribe.relayed import relayed
-from sr_poll.subscribe.task import State, Task
+from sr_poll.subscribe.task import State, Task, server_of
 
 log = logging.getLogger(__name__)
 
 DOWNLOAD = "download"  # the step of a subscriber's retries
+LARGE = 1 << 20
 
 Done = Callable[[list[Task]], None]  # hands tasks back to the pipeline. Safe from any thread, and does not wait
 current_task: ContextVar[Task | None] = ContextVar("current_task", default=None)  # what a plugin's report is about
@@ -43,6 +45,18 @@ class Deliverer(ABC):
 
     def tick(self, stopping: bool) -> None:  # noqa: B027
         """Called before each wait, and at least five times a second. When `stopping`, fail what has not begun."""
+
+    def line_of(self, file: Announcement) -> str:
+        """Names whatever it will wait for. No line waits for another, and so large files have one of their own."""
+        size = file.size or (file.listed and file.listed.size) or 0
+        return printable(server_of(file)[:300]) + " (large files)" * (size >= LARGE)
+
+    def not_begun(self) -> Collection[Task]:
+        """Those that wait for their turn at a server."""
+        return ()
+
+    def recall(self, tasks: Sequence[Task]) -> None:  # noqa: B027
+        """Fail with a CancelledError, and hand back, those of these that have still not begun."""
 
     def progress(self, tasks: Sequence[Task]) -> object:
         """Something that changes while any of these is getting on, here or in another process. Any thread may ask."""

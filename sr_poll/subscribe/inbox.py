@@ -151,6 +151,14 @@ class Inbox:
         except BrokerError as error:
             self._lost(error)
 
+    def backlog(self) -> int | None:
+        """How many messages wait in the queue now, if the broker can tell."""
+        try:
+            return self._broker.backlog(self._queue.name) if self._broker else 0
+        except BrokerError as error:
+            self._lost(error)
+            return 0
+
     def is_drained(self) -> bool:
         try:
             if not self._has_vip:
@@ -183,12 +191,15 @@ class Inbox:
         config, queue = self._config, self._queue
         emptying = self._emptying = Emptying(former) if former else None
         unread = self._unread = deque[Message]()
+        back = way_back(former.name if former else queue.name)
 
         def deliver(delivery: Delivery) -> None:
             if emptying:
                 if emptying.reached_end:  # it came after the new queue was bound
                     return
                 emptying.sent += 1
+            if (message := delivery.message).exchange.startswith(back):
+                delivery = delivery._replace(message=message._replace(exchange=message.exchange.removeprefix(back)))
             unread.append(delivery.message)
             self._on_delivery(broker, delivery)
 
@@ -268,6 +279,11 @@ class Inbox:
         self._unread = deque()
         while len(self._orphans) > MOST_ORPHANS:  # their messages went to other workers
             del self._orphans[next(iter(self._orphans))]
+
+
+def way_back(queue: str) -> str:
+    """Starts the name of an exchange by which messages are handed back. Rights to the queue's name cover it."""
+    return f"{queue}.back."
 
 
 def _identity(message: Message) -> tuple[str, bytes, str]:

@@ -63,6 +63,10 @@ class Inboxes:
         for inbox in self._all:
             inbox.acknowledge(tasks if len(self._all) == 1 else list(filter(inbox.has, tasks)))
 
+    def backlog(self) -> int | None:
+        counts = [inbox.backlog() for inbox in self._all]
+        return None if None in counts else sum(filter(None, counts))
+
     def is_drained(self) -> bool:
         return all(inbox.is_drained() for inbox in self._all)
 

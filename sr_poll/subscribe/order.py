@@ -31,6 +31,10 @@ class PathOrder:
             self._lines.setdefault(path, deque()).append(task)
         return is_first
 
+    def is_alone(self, task: Task) -> bool:
+        """Whether it waits for none, and none for it."""
+        return all(len(self._lines[path]) == 1 for path in self._paths.get(task, ()))
+
     def leave(self, task: Task) -> list[Task]:
         """Returns those that may start now."""
         self._directories.pop(task, None)

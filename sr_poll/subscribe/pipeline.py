@@ -27,7 +27,9 @@ from sr_poll.store.journal import Arrival
 from sr_poll.store.receipts import Receipts
 from sr_poll.subscribe.deliver import Deliverer, TargetLocked, attempt
 from sr_poll.subscribe.inboxes import Inboxes
+from sr_poll.subscribe.lines import Lines
 from sr_poll.subscribe.order import PathOrder
+from sr_poll.subscribe.pace import Pace, by_line
 from sr_poll.subscribe.repeats import REPEAT, Repeats
 from sr_poll.subscribe.reporter import Reporter
 from sr_poll.subscribe.retries import Retries
@@ -38,7 +40,7 @@ log = logging.getLogger(__name__)
 
 TICK = 0.2
 LONGEST_ROUND = 0.25
-RETRIES_AT_ONCE = 100
+RETRIES_OF_A_LINE, RETRIES_AT_ONCE = 100, 1000
 PARK_AFTER = 10 * MINUTE  # well within RabbitMQ's consumer_timeout
 CONNECTION_TRIES = 12  # for `once`; most fail at once, within the link's wait
 
@@ -58,16 +60,18 @@ class Pipeline:
         self._jobs = context.resources.enter_context(closing(Jobs(context.database)))
         self._inbox = context.resources.enter_context(closing(inbox))
         self._receipts, self._repeats = Receipts(context.database), Repeats(context.database)
-        self._retries = Retries(config, self._jobs, context.health, self._step)
+        self._pace = Pace(deliverers[0])
+        self._retries = Retries(config, self._jobs, context.health, self._step, deliverers[0].line_of)
         self._selector, self._order = Selector(config, context.hooks), PathOrder()
-        self._open: set[Task] = set()  # all that are not acknowledged and forgotten yet
+        self._lines = Lines(context, inbox, self._selector, deliverers[0], self._jobs.owners, self._pace)
+        self._open: dict[Task, None] = {}  # all that are in hand, in the order in which they came
         self._busy: list[Task] = []  # WAITING for another process
         self._quota, self._beyond_quota = Quota(config.settings), deque[tuple[Broker, Delivery]]()
         self._handed_back: list[Task] = []
         self._ended: list[Task] = []
         self._tick_at = 0.0
         self._retries_until = time.time() if control.once else None  # `once` tries each job once
-        self.delivered = self._failures = 0
+        self.delivered = self._failures = self._concluded = 0
         self._moves = 0  # messages received and tasks ended
         self._locked_out: set[Task] = set()  # those that have been busy, and have not ended
         self._all_still, self._locked_still = Stillness(), Stillness()
@@ -103,7 +107,7 @@ class Pipeline:
                 break
         self._wind_down()
         with suppress(StateError):
-            self._retries.review()
+            self._retries.finish()
         return not (control.once and (self._failures or inbox.may_have_missed))
 
     def _progress(self) -> object:
@@ -127,7 +131,8 @@ class Pipeline:
 
     def _is_idle(self) -> bool:
         due = self._jobs.next_due() if not self._open else 0
-        return not (self._open or self._beyond_quota) and (due is None or due > (self._retries_until or 0))
+        has_work = self._open or self._beyond_quota or self._lines.has_work
+        return not has_work and (due is None or due > (self._retries_until or 0))
 
     def _wind_down(self) -> None:
         """What has not begun goes back to the broker, or stays a job. What has gets `timeout` to end."""
@@ -150,6 +155,7 @@ class Pipeline:
         self._inbox.keep_connected(patience=TICK / 10 if self._open else TICK)
         self._retries.look_around(time.time(), probe=not self._control.once)
         self._take_retries()
+        self._lines.look_around(self._open, self._concluded, self._order.is_alone)
         for task in self._open:
             if task.began and task.tag is not None and time.monotonic() - task.began > PARK_AFTER:
                 self._park(task)
@@ -174,6 +180,10 @@ class Pipeline:
             self._finish()
         if self._ended:
             self._conclude()
+        if self._lines.in_use and not self._control.stopping.is_set():
+            self._lines.commit(self._open)
+            for task in self._lines.take():
+                self._select(task)
 
     def _handle(self, event: Event) -> None:
         if isinstance(event, list):
@@ -188,27 +198,37 @@ class Pipeline:
     def _receive(self, broker: Broker, delivery: Delivery) -> bool:
         """Whether its file is wanted."""
         if task := self._inbox.receive(broker, delivery):
+            is_held = False
             try:
                 if delivery.keeps_coming_back:
                     self._park(task)
+                elif self._lines.in_use:
+                    is_held = self._lines.holds(task)
             finally:
-                self._select(task)
+                if not is_held:
+                    self._select(task)
         return task is not None and task.state is not State.IGNORED
 
     def _take_retries(self) -> None:
-        room = RETRIES_AT_ONCE - sum(task.job is not None for task in self._open)
-        for task in self._retries.due(self._retries_until or time.time(), room):
+        now = self._retries_until or time.time()
+        for task in self._retries.due(now, self._room_for_retries, paced=not self._control.once):
             if self._step_of(task) == self._step:
                 self._select(task)
             else:
-                self._open.add(task)
+                self._open[task] = None
                 self._deliver(task)
 
+    def _room_for_retries(self, lines: Sequence[str]) -> dict[str, int]:
+        in_hand = by_line(task for task in self._open if task.job)
+        most = max(1, min(RETRIES_OF_A_LINE, RETRIES_AT_ONCE // len(lines)))
+        return self._pace.rooms({line: in_hand[line] for line in lines}, most)
+
     def _select(self, task: Task) -> None:
-        self._open.add(task)
+        self._open[task] = None
         self._moves += 1
         with attempt(task):
-            self._selector.select(task)
+            if task.state is State.RECEIVED:
+                self._selector.select(task)
         if task.state is not State.WAITING:
             self._ended.append(task)
         elif self._order.join(task):
@@ -254,17 +274,26 @@ class Pipeline:
         stopping = self._control.stopping.is_set()
         # What a stop cut short is left unacknowledged, and so goes to another worker.
         kept = [task for task in self._ended if not (stopping and task.state is State.FAILED)]
+        if recalled := [task for task in kept if task.error and self._lines.is_recalled(task)]:
+            kept = [task for task in kept if not self._lines.is_recalled(task)]
         messages = [task for task in kept if self._step_of(task) == self._step]
         delivered = [task for task in messages if task.state is State.DELIVERED]
-        self._commit(kept, messages, delivered)
+        with self._context.database.transaction():
+            self._commit(kept, messages, delivered)
+            if self._lines.in_use:
+                self._lines.record(kept, recalled)
         self._inbox.acknowledge(kept)
         ended, self._ended = self._ended, []
+        if self._lines.in_use:
+            self._lines.forget(ended, recalled)
         self._moves += len(ended)
+        self._concluded += len(kept)
+        self._pace.note_ended(kept)
         self._locked_out.difference_update(ended if self._locked_out else ())
         self._failures += sum(not isinstance(task.error, Postponed | None) for task in kept)
         self._tell(messages, delivered)
         for task in ended:
-            self._open.remove(task)
+            del self._open[task]
             for next_up in self._order.leave(task):
                 self._deliver(next_up)
         if any(task.job is not None for task in ended) and not stopping:

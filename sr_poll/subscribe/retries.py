@@ -3,17 +3,19 @@
 import base64
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from sr_poll import backoff
 from sr_poll.config.model import Config
-from sr_poll.errors import BadMessage, Error, Postponed
+from sr_poll.errors import BadMessage, Error, Missing, Postponed
 from sr_poll.identity import identity_of, whole_url
-from sr_poll.model import DAY, Announcement, Message
+from sr_poll.model import DAY, USUAL_RANK, Announcement, Message
 from sr_poll.runtime.health import Health
-from sr_poll.store.jobs import ALARMING_ATTEMPTS, SENT_AGAIN, Job, Jobs
-from sr_poll.subscribe.task import UNREAD, Outage, Task
+from sr_poll.store.jobs import ALARMING_ATTEMPTS, MISSING_AT, SENT_AGAIN, Job, Jobs
+from sr_poll.subscribe.failure_log import FailureLog
+from sr_poll.subscribe.missing import MissingFiles
+from sr_poll.subscribe.task import UNREAD, Outage, Task, rank_for
 from sr_poll.wire import decode, dump_announcement, dump_message, load_announcement, load_message, without_logins
 
 log = logging.getLogger(__name__)
@@ -28,9 +30,12 @@ class Retries:
     One of each group is tried every few seconds, and all go as soon as one works.
     """
 
-    def __init__(self, config: Config, jobs: Jobs, health: Health, step: str) -> None:
-        """`step` is that of the jobs that hold a message."""
-        self._config, self._jobs, self._health, self._step = config, jobs, health, step
+    def __init__(
+        self, config: Config, jobs: Jobs, health: Health, step: str, line_of: Callable[[Announcement], str]
+    ) -> None:
+        """`step` is that of the jobs that hold a message. `line_of` is as in `Deliverer`."""
+        self._config, self._jobs, self._health, self._step, self._line_of = config, jobs, health, step, line_of
+        self._missing, self._log = MissingFiles(jobs), FailureLog(config.label)
         self._probe_at, self._clock_lead = 0.0, time.time() - time.monotonic()
         self._groups: set[str] = set()
         self._probed: dict[str, int] = {}  # the job last tried of each group
@@ -47,6 +52,11 @@ class Retries:
             self._probed[group] = self._jobs.hasten_next(now, group, self._probed.get(group, 0))
         if self._clock_went_back(now):
             self._jobs.hasten(now)
+        self._log.sum_up()
+        self.review()
+
+    def finish(self) -> None:
+        self._log.sum_up(now=True)
         self.review()
 
     def review(self) -> None:
@@ -69,17 +79,30 @@ class Retries:
         far_off = now + max(2 * self._config.settings.retry_ttl, DAY)  # a step made while we were stopped
         return self._clock_lead < before - PROBE_EVERY or (self._jobs.next_due() or 0) > far_off
 
-    def due(self, now: float, most: int) -> list[Task]:
-        due = self._jobs.next_due()
-        return [] if due is None or due > now or most <= 0 else list(map(self._task, self._jobs.take(now, most)))
+    def due(self, now: float, rooms: Callable[[Sequence[str]], Mapping[str, int]], paced: bool) -> list[Task]:
+        """`rooms` says how many to take of each line. Unless `paced`, missing files are like any others."""
+        if (due := self._jobs.next_due()) is None or due > now:
+            return []
+        taken: list[Job] = []
+        with self._jobs.transaction():
+            lines = self._jobs.due_lines(now)
+            for line, room in rooms(lines).items() if lines else ():
+                is_slow = paced and line.startswith(MISSING_AT)
+                taken += self._missing.take(now, room, line) if is_slow else self._jobs.take(now, room, line)
+        return list(map(self._task, taken))
 
     def park(self, task: Task, now: float) -> None:
         """Make a running task durable, so that its message can be acknowledged."""
         task.job = self._jobs.get(self._add(task, now, status="running"))
 
+    def add(self, task: Task, now: float) -> None:
+        """Make a job of a message that has not been tried."""
+        self._add(task, now)
+
     def succeeded(self, task: Task, now: float) -> None:
         if task.job:
             self._jobs.complete(task.job.id, now, task.result.path or task.outcome)
+            self._missing.note_found(task.line)
         for group in self._groups.intersection(task.result.working) if self._groups else ():
             self._groups.discard(group)
             self._jobs.hasten(now, group)
@@ -95,6 +118,7 @@ class Retries:
                 ordered=False,
                 version=task.version,
                 url=whole_url(task.announcement),
+                line=f"{step} at {self._line_of(task.announcement)}",
             )
 
     def supersede(self, delivered: Sequence[Task], now: float) -> None:
@@ -103,7 +127,7 @@ class Retries:
         for job in self._jobs.unfinished(self._step, latest):
             task = latest[job.file or ""]
             with suppress(BadMessage):
-                earlier = decode(_message(job))
+                earlier = decode(message_of(job))
                 if earlier and job.added <= task.received and _is_superseded(earlier, task):
                     self._jobs.supersede(job.id, now, f"a later version was stored as {task.result.path}")
 
@@ -121,9 +145,9 @@ class Retries:
         is_expired = attempts >= ALARMING_ATTEMPTS and now - task.received > settings.retry_ttl
         if is_expired or 0 < settings.retry_count_max < attempts or isinstance(error, BadMessage):
             self._set_aside(task, now, reason)
-            return log.error("%s: set aside the %s of %s: %s", self._config.label, step, url, reason)
+            return self._log.tell(logging.ERROR, task.server, f"set aside the {step} of {url}: {reason}")
         self._later(task, now, backoff.FILE.delay(attempts), reason)
-        return log.warning("%s: will try to %s %s again: %s", self._config.label, step, url, reason)
+        return self._log.tell(logging.WARNING, task.server, f"will try to {step} {url} again: {reason}")
 
     def _wait_for(self, outage: Outage, task: Task, now: float, reason: str) -> None:
         """An outage is not the file's fault, so it uses up none of the file's tries."""
@@ -139,6 +163,14 @@ class Retries:
             self._add(task, now, not_before=now + delay, error=reason if counts else None, group=group)
         else:
             self._jobs.requeue(task.job.id, now, now + delay, reason, counts=counts, group=group)
+            if task.job.step == self._step:
+                self._jobs.line_up(task.job.id, *self._line_and_rank(task))
+
+    def _line_and_rank(self, task: Task) -> tuple[str, int]:
+        line = self._line_of(task.announcement)
+        if isinstance(task.error, Missing):
+            return MISSING_AT + line, USUAL_RANK
+        return line, rank_for(task.announcement, task.received)
 
     def _set_aside(self, task: Task, now: float, reason: str) -> None:
         if task.job is None:
@@ -156,6 +188,7 @@ class Retries:
         group: str | None = None,
     ) -> int:
         url = None if task.announcement is UNREAD else task.announcement.url
+        line, rank = self._line_and_rank(task)
         return self._jobs.add(
             self._step,
             file=url,
@@ -169,16 +202,18 @@ class Retries:
             ordered=False,
             version=task.version or None,
             url=url and whole_url(task.announcement),
+            line=line,
+            rank=rank,
         )
 
     def _task(self, job: Job) -> Task:
         if job.step == self._step:
-            return Task(_message(job), job.added, job=job, again=True)
-        announcement = load_announcement(job.params["announcement"])
-        return Task(Message("", "", b""), job.added, job=job, announcement=announcement, version=job.version or "")
+            return Task(message_of(job), job.added, job=job, again=True, line=job.line)
+        file, version = load_announcement(job.params["announcement"]), job.version or ""
+        return Task(Message("", "", b""), job.added, job=job, line=job.line, announcement=file, version=version)
 
 
-def _message(job: Job) -> Message:
+def message_of(job: Job) -> Message:
     return load_message(base64.b64decode(job.params["message"]))
 
 

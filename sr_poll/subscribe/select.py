@@ -10,12 +10,13 @@ from operator import attrgetter
 from sr_poll.config import patterns
 from sr_poll.config.model import Config, Rule
 from sr_poll.config.rules import Matcher
-from sr_poll.errors import Postponed, Vetoed
+from sr_poll.errors import BadMessage, Postponed, Vetoed
 from sr_poll.hooks import Hooks
 from sr_poll.identity import identity_of, query_mark, version_of
 from sr_poll.model import DAY, MINUTE, Announcement
+from sr_poll.subscribe.order import OF_WHOLE_DIRECTORIES
 from sr_poll.subscribe.placement import Placement, place
-from sr_poll.subscribe.task import State, Task
+from sr_poll.subscribe.task import UNREAD, State, Task
 from sr_poll.system.files import is_inside
 from sr_poll.wire import decode
 
@@ -50,15 +51,38 @@ class Selector:
         except Vetoed as plugin:
             task.end(State.REFUSED, f"refused by the on_message plugin {plugin}")
 
-    def _wants(self, task: Task) -> bool:
+    def glance(self, task: Task) -> tuple[Announcement, str, tuple[str, ...]]:
+        """As far as can be told with no plugin: its announcement, its version, and its paths if the rules want it.
+
+        An operation that takes along what is beneath its paths has two.
+        """
+        file = self._decoded(task) or UNREAD
+        version, found = version_of(file), self.rule_for(file)
+        if file is UNREAD or not (found and found[0].accept):
+            return file, version, ()
+        files = [file := _with_priority(file, found[0])]
+        if other := _other(file) or (file if file.operation in OF_WHOLE_DIRECTORIES else None):
+            files.append(other)
+        try:
+            places = [place(each, *found, self._settings, task.received, _as_it_is) for each in files]
+        except BadMessage:
+            return file, version, ()
+        return file, version, tuple(each.target for each in places)
+
+    def _decoded(self, task: Task) -> Announcement | None:
         announcement = decode(task.message)
         if announcement is None:
-            return False
+            return None
         if self._settings.source_from_exchange and task.message.exchange.startswith("xs_"):
             source = task.message.exchange.split("_")[1]
             announcement = announcement._replace(headers={**announcement.headers, "source": source})
         if self._own_headers:
             announcement = announcement._replace(headers={**announcement.headers, **self._own_headers})
+        return announcement
+
+    def _wants(self, task: Task) -> bool:
+        if (announcement := self._decoded(task)) is None:
+            return False
         task.announcement, task.version = announcement, version_of(announcement)
         task.announcement = announcement = self._hooks.before_rules(announcement)
         task.remote_path = _normal(announcement.path)
@@ -73,9 +97,9 @@ class Selector:
             task.outcome = f"rejected: {beyond}"
             log.info("%s: not taken: %s: %s", self._config.label, announcement.url, beyond)
             return False
+        task.announcement = announcement = _with_priority(announcement, found[0])
         placement = self._place(announcement, *found, task.received)
-        if announcement.operation in ("rename", "hardlink") and announcement.other_path:
-            other = announcement._replace(path=announcement.other_path, rename=None)
+        if other := _other(announcement):
             task.other = self._place(other, *found, task.received)
         task.announcement, target = self._hooks.on_message(
             announcement, placement.target, task.job is not None, found[0].directory
@@ -137,6 +161,19 @@ class Selector:
 
     def _place(self, announcement: Announcement, rule: Rule, match: re.Match[str], now: float) -> Placement:
         return place(announcement, rule, match, self._settings, now, self._hooks.file_name)
+
+
+def _with_priority(file: Announcement, rule: Rule) -> Announcement:
+    return file if rule.priority is None else file._replace(priority=rule.priority)
+
+
+def _other(file: Announcement) -> Announcement | None:
+    is_of_two = file.other_path and file.operation in ("rename", "hardlink")
+    return file._replace(path=file.other_path or "", rename=None) if is_of_two else None
+
+
+def _as_it_is(_script: str, _file: Announcement, name: str) -> str:
+    return name
 
 
 def _normal(path: str) -> str:

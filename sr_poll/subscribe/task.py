@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from sr_poll.identity import canonical, whole_url
-from sr_poll.model import Announcement, Message
+from sr_poll.model import MINUTE, Announcement, Message, rank_of
 from sr_poll.store.history import Event
 from sr_poll.store.jobs import Job
 from sr_poll.store.receipts import DOWNLOADED, Receipt
@@ -15,6 +15,17 @@ from sr_poll.wire.checksums import DIGESTS
 
 UNREAD = Announcement("unknown:", "")
 NOWHERE = Placement("", "")
+CATCHING_UP = 5 * MINUTE  # a message that is older when it comes is part of a backlog
+
+
+def server_of(file: Announcement) -> str:
+    scheme, _, rest = file.url.partition("://")
+    return f"{scheme}://{rest.partition('/')[0]}"
+
+
+def rank_for(file: Announcement, received: float) -> int:
+    is_old = received - (file.published or received) > CATCHING_UP
+    return rank_of(file.priority, file.is_backlog or is_old or bool(file.replay))
 
 
 class State(Enum):
@@ -68,6 +79,7 @@ class Task:
     tag: int | None = None  # the broker's, while it waits for our acknowledgement
     job: Job | None = None  # its durable retry
     again: bool = False  # some of the work may have been done before, so none of it may be skipped as done
+    line: str = ""  # that it has waited in, if any
 
     # From the selector.
     announcement: Announcement = UNREAD
@@ -92,8 +104,7 @@ class Task:
 
     @property
     def server(self) -> str:
-        scheme, _, rest = self.announcement.url.partition("://")
-        return f"{scheme}://{rest.partition('/')[0]}"
+        return server_of(self.announcement)
 
     @property
     def has_digest(self) -> bool:

@@ -226,7 +226,7 @@ class AmqpBroker:
 
     def usage(self, queue: str) -> Usage | None:
         found = self._try(Channel.queue_declare, queue, passive=True, unless=(NOT_FOUND, FORBIDDEN))
-        return Usage(bool(found.message_count), bool(found.consumer_count)) if found else None
+        return Usage(bool(found.message_count), found.consumer_count) if found else None
 
     def delete_exchange(self, name: str, force: bool) -> bool:
         return bool(self._try(Channel.exchange_delete, name, if_unused=not force, unless=(CONFLICT,)))

@@ -4,7 +4,7 @@ import errno
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from sr_poll.config import patterns
@@ -109,7 +109,7 @@ class Downloader(Deliverer):
     def tick(self, stopping: bool) -> None:
         self._fetcher.send_requests()
         if stopping:
-            self._fetcher.cancel_waiting()
+            self.recall(list(self.not_begun()))
         if time.monotonic() >= self._look_at:
             self._look_at = time.monotonic() + LOOK_EVERY
             for task, transfer in self._transfers.items():
@@ -117,6 +117,12 @@ class Downloader(Deliverer):
             if self._sweeps and time.monotonic() >= self._sweep_at:
                 self._sweep_at = time.monotonic() + MINUTE
                 self._sweep_daily(time.time())
+
+    def not_begun(self) -> Collection[Task]:
+        return self._fetcher.not_begun()
+
+    def recall(self, tasks: Sequence[Task]) -> None:
+        self._fetcher.cancel(tasks)
 
     def progress(self, tasks: Sequence[Task]) -> object:
         written = 0

@@ -1,7 +1,7 @@
 """Gets a file's bytes into its temporary file: from the message, from a plugin or from the server."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 
 from sr_poll.config.settings import Settings
@@ -40,7 +40,7 @@ class Fetcher:
         self._prepared: list[tuple[Transfer, RemoteFile]] = []
         self._verifier = Verifier(settings)
         self._made: set[tuple[str, str]] = set()  # the directories of those, checked a moment ago
-        self._under_way: set[Future[Entry]] = set()
+        self._under_way: dict[Task, Future[Entry]] = {}
 
     def start(self, transfer: Transfer) -> None:
         """If it raises, there is no temporary file to give up."""
@@ -68,11 +68,15 @@ class Fetcher:
         for transfer, file in prepared:
             assert transfer.partial
             future = file.site.fetch(file.path, transfer.partial, transfer.task.announcement.size, file.query)
-            self._under_way.add(future)
+            self._under_way[transfer.task] = future
             future.add_done_callback(functools.partial(self._fetched, transfer, file))
 
-    def cancel_waiting(self) -> None:
-        for future in list(self._under_way):
+    def not_begun(self) -> set[Task]:
+        sent = {task for task, future in self._under_way.copy().items() if not future.running()}
+        return sent.union(transfer.task for transfer, _ in self._prepared)
+
+    def cancel(self, tasks: Iterable[Task]) -> None:
+        for future in filter(None, map(self._under_way.get, tasks)):
             future.cancel()
 
     def _open(self, task: Task) -> Partial:
@@ -104,7 +108,7 @@ class Fetcher:
         return digest_method(announcement) or self._own_method
 
     def _fetched(self, transfer: Transfer, file: RemoteFile, future: Future[Entry]) -> None:
-        self._under_way.discard(future)
+        del self._under_way[transfer.task]
         task = transfer.task
         assert transfer.partial
         try:

@@ -3,3 +3,8 @@ ALTER TABLE job ADD version TEXT;
 ALTER TABLE job ADD url BLOB;
 CREATE INDEX job_version ON job (version) WHERE finished IS NULL OR status = 'failed';
 CREATE INDEX job_without_history ON job (name) WHERE version IS NULL;
+ALTER TABLE job ADD line TEXT NOT NULL DEFAULT '';
+ALTER TABLE job ADD rank INTEGER NOT NULL DEFAULT 10;
+CREATE INDEX job_due ON job (line, rank) WHERE status = 'pending' AND NOT blocked AND not_before = 0;
+DROP INDEX job_open_resource;
+CREATE INDEX job_open_resource ON job (resource, rank) WHERE resource IS NOT NULL AND finished IS NULL;
