@@ -97,16 +97,16 @@ def _read(page: Page, calendar: Calendar, encoding: str) -> Listing:
         return read_xml(page.body, start, calendar, encoding)
     from sr_poll.listing.html.index import read_index
 
-    plain, rest = lift_rows(page.body, calendar, encoding)
-    frame = frame_of(rest, page.url) if plain else None
+    plain, firsts, rest = lift_rows(page.body, calendar, encoding)
+    frame = frame_of(rest, len(firsts), page.url) if plain else None
     if frame in _empty_frames:
         return collect(plain, [])
     listing = read_index(rest, page.url, calendar, encoding, is_stock=bool(plain))
     if not plain:
         return listing
-    if plain[0] not in listing.entries:
+    if any(first not in listing.entries for first in firsts):
         return read_index(page.body, page.url, calendar, encoding)
-    if frame and listing == Listing(plain[:1], []):
+    if frame and listing in (Listing(firsts, []), Listing(firsts[::-1], [])):
         if len(_empty_frames) >= _MOST_FRAMES:
             _empty_frames.clear()
         _empty_frames.add(frame)

@@ -44,7 +44,7 @@ def index(layout, content, wrapper="{}"):
     lines = [
         row.format(
             href=quote(name) + slash, label=html.escape(name[:20] + "..>" if name[23:] else name), date=date, size=size
-        )
+        ).replace("[   ]", "[DIR]" if slash else "[   ]")
         for name, slash, date, size in content
     ]
     listed = wrapper.format(f"<{tag}>\n{''.join(lines)}</{tag}>")
@@ -94,6 +94,22 @@ def test_short_cut_takes_the_rows_of_real_servers():
     for name in ("nginx-html", "nginx-html-rounded", "apache-fancy", "apache-table"):
         sample = Sample(f"http/{name}")
         assert len(lift_rows(sample.data, Calendar(sample.now, "UTC"), "utf-8")[0]) >= 17
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_short_cut_takes_directories_and_leaves_one_of_each_kind(layout):
+    names = [("..", "/"), ("a", "/"), ("b", "/"), ("c", ""), ("d", ""), ("e", "/")]
+    body = index(layout, [(name, slash, "09-Mar-2026 10:00", "-" if slash else "1") for name, slash in names])
+    entries, firsts, rest = lift_rows(body, DAY, "utf-8")
+    assert {entry.name: entry.kind for entry in entries} == {
+        "a": "dir",
+        "b": "dir",
+        "c": "file",
+        "d": "file",
+        "e": "dir",
+    }
+    assert [entry.name for entry in firsts] == ["c", "a"]
+    assert re.findall(rb'href="(.*?)"', rest) == [b"../", b"a/", b"c"]
 
 
 def test_an_index_larger_than_one_chunk():
