@@ -16,6 +16,10 @@ from sr_poll.subscribe.download.transfer import Transfer
 from sr_poll.subscribe.download.verify import WrongContent
 from sr_poll.system.files import sync, sync_path
 
+GATHER = 0.03  # the longest that a file waits for others to share its commit
+LULL = 0.005  # with no new file for this long, none is waited for
+ENOUGH = 100  # files in a commit. Those in hand are few, and the rest must keep the server busy meanwhile
+
 
 class Committer:
     def __init__(self, config: Config, database: Database, names: LocalNames) -> None:
@@ -44,6 +48,7 @@ class Committer:
 
         def run() -> None:
             while True:
+                _let_gather(queue)
                 transfers = [queue.get()]
                 while not queue.empty():
                     transfers.append(queue.get())
@@ -98,6 +103,13 @@ class Committer:
             if later and (transfer.fetched is None or (transfer.mtime or 0) < (later.mtime or 0)):
                 raise WrongContent("a later version is already here")
         return self._names.make_room(transfer)
+
+
+def _let_gather(queue: SimpleQueue[Transfer]) -> None:
+    """While files keep coming. A quick disk would get a commit for every few, which costs more than their download."""
+    seen, due = 0, time.monotonic() + GATHER
+    while seen < (seen := queue.qsize()) < ENOUGH and time.monotonic() < due:
+        time.sleep(LULL)
 
 
 def _sync(transfer: Transfer) -> None:
