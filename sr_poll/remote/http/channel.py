@@ -32,8 +32,8 @@ class Channel:
         self._on_end = on_end
         self._loop = asyncio.get_running_loop()
         self._watched: dict[int, int] = {}
-        self._timer: asyncio.Handle | None = None
-        self._is_due = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._due: asyncio.Handle | None = None  # libcurl has something to do at once
         self._multi = pycurl.CurlMulti()
         self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
         self._multi.setopt(pycurl.M_TIMERFUNCTION, self._set_timer)
@@ -69,7 +69,8 @@ class Channel:
             response.close()
         for descriptor in list(self._watched):
             self._watch(pycurl.POLL_REMOVE, descriptor)
-        self._set_timer(-1)
+        for call in filter(None, (self._timer, self._due)):
+            call.cancel()
         for callback in (pycurl.M_SOCKETFUNCTION, pycurl.M_TIMERFUNCTION):
             self._multi.setopt(callback, lambda *_: None)
         return aside(self._multi.close)  # which waits for any lookup of a name
@@ -89,24 +90,29 @@ class Channel:
             self._loop.remove_writer(descriptor)
 
     def _set_timer(self, milliseconds: int) -> None:
-        if self._is_due and not milliseconds:
-            return
-        if self._timer:
-            self._timer.cancel()
-        self._is_due = not milliseconds
-        if milliseconds > 0:
-            self._timer = self._loop.call_later(milliseconds / 1000, self._on_timer)
-        elif not milliseconds:
-            self._timer = self._loop.call_soon(self._on_timer)
+        """Each exchange moves it several times. It is never put off: if called early, libcurl only asks again."""
+        if not milliseconds:
+            self._due = self._due or self._loop.call_soon(self._on_due)
+        elif milliseconds > 0:
+            when = self._loop.time() + milliseconds / 1000
+            if self._timer and self._timer.when() <= when:
+                return
+            if self._timer:
+                self._timer.cancel()
+            self._timer = self._loop.call_at(when, self._on_timer)
 
     def _on_timer(self) -> None:
-        self._is_due = False
+        self._timer = None
+        self._act(pycurl.SOCKET_TIMEOUT, 0)
+
+    def _on_due(self) -> None:
+        self._due = None
         self._act(pycurl.SOCKET_TIMEOUT, 0)
 
     def _act(self, descriptor: int, events: int) -> None:
-        if self._is_due and self._timer:  # else a new exchange could take a connection before it has been checked
-            self._timer.cancel()
-            self._on_timer()
+        if self._due:  # else a new exchange could take a connection before it has been checked
+            self._due.cancel()
+            self._on_due()
         if self._multi.socket_action(descriptor, events)[1] < len(self.exchanges):
             _, good, bad = self._multi.info_read()
             for handle, code, text in (*((handle, 0, "") for handle in good), *bad):

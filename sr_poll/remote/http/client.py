@@ -31,7 +31,7 @@ ROUTE_LASTS = 5.0  # before pins and certificates are read again
 BULK_LINGERS = 2.0
 MOST_ROUTES = 64
 NO_SIGNATURE: Options = {}
-FORBIDDEN = re.compile(r"[\0\r\n\u0100-\U0010ffff]")
+FORBIDDEN = re.compile(r"[^\x01-\x09\x0b\x0c\x0e-\xff]")  # NUL, CR, LF, and what is not Latin-1
 # A cache would answer with the version before. `max-age=0` lets it, if the rewrite kept the file's time.
 NO_CACHE = {"Cache-Control": "no-cache", "Pragma": "no-cache"}
 ALWAYS: Options = {
@@ -148,10 +148,13 @@ class WebClient:
         handle.setopt(pycurl.URL, origin.ascii + address.target.encode("latin-1"))
         handle.setopt(pycurl.HTTPHEADER, [field.encode("latin-1") for field in fields])
         handle.setopt(pycurl.PREREQFUNCTION, response.on_connection)
-        handle.setopt(pycurl.HEADERFUNCTION, response.lines.append)
         handle.setopt(pycurl.WRITEFUNCTION, response.on_body)
         handle.setopt(pycurl.DEBUGFUNCTION, response.on_trace)
-        handle.setopt(pycurl.VERBOSE, not (http2 and multiplexes))
+        # Each call from libcurl takes the GIL and gives it up again, so a header is told of once: traced, or else here.
+        is_traced = not (http2 and multiplexes)
+        configure(
+            handle, {pycurl.VERBOSE: is_traced, pycurl.HEADERFUNCTION: None if is_traced else response.lines.append}
+        )
         channel.add(response, setup, connections if bulk else max(1, connections - in_bulk))
         if not self._is_ticking:
             self._tick_in(TICK)

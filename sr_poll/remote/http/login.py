@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import email.message
 import json
 import math
 import time
@@ -65,9 +64,10 @@ class WebLogin:
     def keep_cookies(self, address: WebAddress, response: Response) -> None:
         if not response.cookies:
             return
+        from email.message import Message
         from http.cookiejar import CookieJar
 
-        message = email.message.Message()
+        message = Message()
         for cookie in response.cookies:
             message["Set-Cookie"] = cookie
         if self._cookies is None or len(self._cookies) > MOST_COOKIES:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import selectors
 import threading
 import time
 from collections import deque
@@ -133,7 +134,8 @@ def the_loop() -> asyncio.AbstractEventLoop:
     global _workers
     with _lock:
         if os.getpid() not in _loops:
-            loop = asyncio.new_event_loop()
+            # On HTTP/1 a socket is watched anew for each request, which with epoll would be two system calls.
+            loop = asyncio.SelectorEventLoop(selectors.PollSelector())
             _workers = _Workers(loop)
             threading.Thread(target=loop.run_forever, name="http", daemon=True).start()
             _loops[os.getpid()] = loop

@@ -62,7 +62,9 @@ class Response:
 
     def on_trace(self, kind: int, data: bytes) -> None:
         """The only place where it shows what it has read beyond the end of a body."""
-        if kind == pycurl.INFOTYPE_DATA_IN and data:
+        if kind == pycurl.INFOTYPE_HEADER_IN:
+            self.lines.append(data)
+        elif kind == pycurl.INFOTYPE_DATA_IN and data:
             self._bytes_read += len(data)
             self._latest_read = data
         elif kind == pycurl.INFOTYPE_TEXT and (said := LEFTOVERS.match(data)):

@@ -1,5 +1,7 @@
 """HTTP and HTTPS: directories are index pages."""
 
+import functools
+import importlib
 import re
 import time
 from collections.abc import Mapping
@@ -15,6 +17,7 @@ from sr_poll.remote.http.access import HttpAccess, facts_of
 from sr_poll.remote.http.address import WebAddress, WebOrigin
 from sr_poll.remote.http.browser import URL_CHARACTERS, Browser
 from sr_poll.remote.http.host import Rest
+from sr_poll.remote.http.loop import hand_off, the_loop
 from sr_poll.remote.http.response import Response
 from sr_poll.remote.lending import login_words
 from sr_poll.remote.request import Request
@@ -48,6 +51,7 @@ class WebAccess(HttpAccess):
         return await Browser(self.origin, self.job).open(method, address, headers)
 
     async def list(self, request: Request) -> Rest:
+        _load_parser()
         return Rest(_read_page, request, await self._page(request))
 
     async def stat(self, request: Request) -> Entry:
@@ -138,6 +142,13 @@ class WebAccess(HttpAccess):
             raise await self.failure(reached, response)
         await response.head(2)
         return reached, response
+
+
+@functools.cache
+def _load_parser() -> None:
+    """While the first connection opens, which takes about as long. It goes behind what that needs from a worker."""
+    for module in ("sr_poll.listing.web", "sr_poll.listing.html.index"):
+        the_loop().call_soon(hand_off, importlib.import_module, module)
 
 
 def _read_page(request: Request, page: Page) -> Listing:
