@@ -266,7 +266,7 @@ class Failover:
         note = f"{ANNOUNCED_ELSEWHERE}{content['node']}"
         for directory, rows in groupby(content.get("files", ()), lambda row: row[0]):
             versions = [_on_our_clock(_checked(_from_row(row))) for row in rows]
-            self._record.take_as_done(directory, versions, note, time.time(), listed=False)
+            self._record.take_as_done([(directory, versions)], note, time.time(), listed=False)
 
     def _share_whole_record(self) -> None:
         """From its start, and as soon as we are active."""

@@ -109,9 +109,7 @@ class Inspection:
         def save() -> None:
             """Many small directories share one sync."""
             nonlocal saved
-            with self._database.transaction():
-                for directory, files in unsaved:
-                    record.take_as_done(directory, files, BASELINE, time.time(), listed=self._scan is not None)
+            record.take_as_done(unsaved, BASELINE, time.time(), listed=self._scan is not None)
             unsaved.clear()
             saved = recorded
 

@@ -245,7 +245,7 @@ class Lister:
                     self._record.mark_gone(findings.directory, findings.vanished, self._clock.now())
                 if findings.passed_over:
                     note = f"not announced: {Verdict.BEFORE_THE_FEED.value}; recorded"
-                    self._record.take_as_done(findings.directory, findings.passed_over, note, self._clock.now())
+                    self._record.take_as_done([(findings.directory, findings.passed_over)], note, self._clock.now())
                 if findings.sightings:
                     self._sightings.save(findings.directory, findings.sightings)
                 if findings.rejected:

@@ -184,17 +184,22 @@ class Record:
                 )
                 self.queue(directory, run, gone_at=now)
 
-    def take_as_done(self, directory: str, files: Sequence[Known], note: str, now: float, listed: bool = True) -> None:
-        """Record versions that are not ours to announce."""
+    def take_as_done(
+        self, found: Sequence[tuple[str, Sequence[Known]]], note: str, now: float, listed: bool = True
+    ) -> None:
+        """Record versions that are not ours to announce, given by directory."""
         with self._database.transaction():
+            ids = self._made_ids({directory for directory, _ in found})
+            columns = _columns_in_use([known for _, files in found for known in files])
             self._database.execute_rows(
-                f"REPLACE INTO files ({KNOWN}, note, left_at, gone_at, directory) "
-                "SELECT *, ?1, ?2, ?3, ?4 FROM (VALUES {rows})",
-                [known_row(known) for known in files],
+                f"REPLACE INTO files ({', '.join(columns)}, directory, note, left_at, gone_at) "
+                "SELECT *, ?1, ?2, ?3 FROM (VALUES {rows})",
+                list(
+                    zip(*columns.values(), (ids[directory] for directory, files in found for _ in files), strict=True)
+                ),
                 note,
                 now,
                 None if listed else now,
-                self._made_id(directory),
             )
 
     def refresh(self, directory: str, files: Sequence[Known]) -> None:
@@ -319,8 +324,14 @@ class Record:
         return int(rows[0][0]) if rows else None
 
     def _made_id(self, directory: str) -> int:
-        sql = "INSERT INTO directories (path) VALUES (?)"
-        return self._id(directory) or self._database.insert(sql, to_bytes(directory))
+        return self._id(directory) or self._made_ids([directory])[directory]
+
+    def _made_ids(self, directories: Collection[str]) -> dict[str, int]:
+        paths = {to_bytes(directory): directory for directory in directories}
+        rows = [(path,) for path in sorted(paths)]
+        self._database.execute_rows("INSERT OR IGNORE INTO directories (path) VALUES {rows}", rows)
+        found = self._database.execute_rows("SELECT path, id FROM directories WHERE path IN (VALUES {rows})", rows)
+        return {paths[path]: key for path, key in found}
 
 
 def _without_repeats(files: Sequence[Known]) -> Iterator[list[Known]]:

@@ -277,3 +277,9 @@ def test_no_error_of_a_page_reader_shows_a_query(connect):
         assert (
             str(connect(server).list("/", "key=s3cret", read_page=refuse).exception()) == f"{server.url}/ is no listing"
         )
+
+
+def test_a_folded_header_is_read_whole(connect):
+    with raw(lambda *_: b'HTTP/1.1 200 OK\r\nETag:\r\n "tag"\r\nContent-Length: 1\r\n\r\nx') as server:
+        site = connect(server)
+        assert [site.fetch("/a", Memory()).result().tag for _ in range(2)] == ["tag", "tag"]
