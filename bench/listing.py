@@ -1,5 +1,6 @@
 """Listing, beside `rclone lsl`."""
 
+import time
 from functools import partial
 from itertools import zip_longest
 
@@ -47,11 +48,12 @@ def nothing_new(lab):
 
 
 def _ordered_pass(user, poller, facts, files, written):
-    """From the poller's own record of the start of the pass to its record of a good one."""
+    """From when the order is in the state to the poller's own record of a good pass."""
     before, cpu = _state_files(user), poller.cpu()
-    passed = facts.get("good_pass_at")
+    passed, asked = facts.get("good_pass_at"), facts.get("now")
     with user.start("sr_poll", "now", "bench") as order:
-        started = poller.wait_until(lambda: facts.get("pass_started_at"), every=0.001)
+        poller.wait_until(lambda: facts.get("now") != asked, every=0.001)
+        started = time.time()
         poller.wait_until(lambda: facts.get("good_pass_at") != passed, every=0.02)
         timing = Timing(facts.get("good_pass_at") - started, files, poller.cpu() - cpu, poller.peak_memory)
         order.finish()
