@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import cache
+from json.encoder import encode_basestring_ascii as quoted
 from pathlib import Path
 
 from sr_poll.broker.base import Delivery, Outcome, Queue, Retention, Usage
@@ -46,8 +47,13 @@ def matches(pattern: str, topic: str) -> bool:
 
 
 def pack(message: Message) -> str:
-    fields = message.exchange, message.topic, to_text(message.body), dict(message.headers), message.content_type
-    return json.dumps(fields)
+    """By hand, as `json.dumps` takes twice as long."""
+    exchange, topic, body, headers, content_type, _, _ = message
+    try:
+        table = "{" + ",".join([f"{quoted(name)}:{quoted(value)}" for name, value in headers.items()]) + "}"
+    except TypeError:  # not all are texts
+        table = json.dumps(dict(headers))
+    return f"[{quoted(exchange)},{quoted(topic)},{quoted(to_text(body))},{table},{quoted(content_type)}]"
 
 
 def _unpack(exchange: str, topic: str, body: str, headers: dict[str, object], content_type: str) -> Message:
@@ -268,7 +274,7 @@ class LocalBroker:
                     batch.refuse(index, message, error)
                     continue
                 for queue, queue_ttl in queues.items():
-                    ttl = min(filter(None, (queue_ttl, message.ttl)), default=None)
+                    ttl = min(queue_ttl, message.ttl) if queue_ttl and message.ttl else queue_ttl or message.ttl or None
                     rows.append((queue, ttl and now + ttl, packed))
                 outcomes[index] = Outcome.ROUTED if queues else Outcome.RETURNED
             self._queues.add_messages(rows)

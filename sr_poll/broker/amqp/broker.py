@@ -5,18 +5,17 @@ import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import closing, suppress
-from functools import lru_cache
-from itertools import starmap, takewhile
+from itertools import takewhile
 from typing import Any
 
 import pika
 from pika.channel import Channel
-from pika.data import encode_short_string, encode_value
 from pika.exceptions import AMQPError
 
+from sr_poll.broker.amqp.frames import frames_of, milliseconds
 from sr_poll.broker.amqp.session import AmqpSession, ChannelRefused
 from sr_poll.broker.base import Delivery, Outcome, Queue, Retention, Usage
-from sr_poll.broker.confirms import LARGEST_BODY, PublishedBatch
+from sr_poll.broker.confirms import PublishedBatch
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.config.model import Binding
 from sr_poll.config.settings import Settings
@@ -26,8 +25,6 @@ from sr_poll.model import Message, to_bytes, to_text
 log = logging.getLogger(__name__)
 
 LARGEST_PREFETCH = 65535
-LONGEST_TTL = 10 * 365 * 86400  # RabbitMQ refuses more
-FRAME_OVERHEAD = 20
 FORBIDDEN, NOT_FOUND, LOCKED, CONFLICT = 403, 404, 405, 406
 LONGEST_NAME = 255
 
@@ -86,56 +83,6 @@ def _text(value: Any) -> Any:
     return to_text(value) if isinstance(value, bytes) else value
 
 
-def milliseconds(seconds: float) -> int:
-    return max(1, round(min(seconds, LONGEST_TTL) * 1000))
-
-
-class _Properties(pika.BasicProperties):
-    """Encodes what recurs from one message to the next only once.
-
-    It refuses here what the broker would answer by closing the channel on the whole batch.
-    """
-
-    def __init__(self, message: Message, number: int, room: int) -> None:
-        if len(message.body) > LARGEST_BODY:
-            raise ValueError(f"its body is over {LARGEST_BODY} bytes")
-        if "CC" in message.headers or "BCC" in message.headers:
-            raise ValueError("RabbitMQ keeps the headers CC and BCC for routing")
-        before, after = _around_headers(message.content_type, message.persistent, message.ttl)
-        table = b"".join(starmap(_header, message.headers.items()))
-        id = b"%d" % number  # a returned message carries no other clue to which one it is
-        self._encoded = b"%b%b%b%b%c%b" % (before, len(table).to_bytes(4), table, after, len(id), id)
-        if len(self._encoded) > room:
-            raise ValueError(f"its headers are over {room} bytes")
-
-    def encode(self) -> list[bytes]:
-        return [self._encoded]
-
-
-@lru_cache(maxsize=16)
-def _around_headers(content_type: str, persistent: bool, ttl: float | None) -> tuple[bytes, bytes]:
-    """The encoded properties before the table of headers, and those between it and the message's id."""
-    expiration = str(milliseconds(ttl)) if ttl else None
-    sample = pika.BasicProperties(content_type, "utf-8", {}, 1 + persistent, expiration=expiration, message_id="")
-    before, _, after = b"".join(sample.encode()).rpartition(bytes(4))
-    return before, after[:-1]
-
-
-def _header(name: str, value: Any) -> bytes:
-    if type(value) is str:
-        text = value.encode()
-        return b"%bS%b%b" % (_header_name(name), len(text).to_bytes(4), text)
-    pieces = [_header_name(name)]
-    encode_value(pieces, value)
-    return b"".join(pieces)
-
-
-@lru_cache(maxsize=256)
-def _header_name(name: str) -> bytes:
-    encode_short_string(pieces := list[bytes](), name)
-    return b"".join(pieces)
-
-
 class AmqpPublisher:
     def __init__(self, session: AmqpSession) -> None:
         self._session = session
@@ -153,18 +100,17 @@ class AmqpPublisher:
         return future
 
     def _send(self, messages: Sequence[Message], batch: PublishedBatch) -> None:
-        room = self._session.connection.params.frame_max - FRAME_OVERHEAD
-        publish, expect = self._channel.basic_publish, self._confirms.expect
+        connection, channel, expect = self._session.connection, self._channel.channel_number, self._confirms.expect
+        frame_max, frames = connection.params.frame_max, []
         for index, message in enumerate(messages):
             try:
-                properties = _Properties(message, self._sent + 1, room)
-                topic: Any = to_bytes(message.topic)
-                publish(message.exchange, topic, message.body, properties, True)
+                frames.append(frames_of(message, self._sent + 1, channel, frame_max))
             except (AMQPError, ValueError, TypeError) as error:
                 batch.refuse(index, message, error)
             else:
                 self._sent += 1
                 expect(self._sent, batch, index)
+        connection.send_frames(frames)
 
     def _on_return(self, _channel: Any, _method: Any, properties: Any, _body: bytes) -> None:
         self._returned.add(int(properties.message_id))

@@ -44,6 +44,9 @@ class _Connection(pika.SelectConnection):
         if not self.is_closed:
             self._terminate_stream(StreamLostError("aborted"))
 
+    def send_frames(self, frames: list[bytes]) -> None:
+        self._output_marshaled_frames(frames)
+
     def _deliver_frame_to_channel(self, value: Any) -> None:
         # pika would throw away a message whose headers nest too deeply. This delivers it without them.
         if value.frame_type == pika.spec.FRAME_HEADER:
