@@ -73,7 +73,8 @@ class Feed:
         if settings.failover or settings.vip:
             self._failover = context.resources.enter_context(closing(Failover(context)))
         else:
-            self._facts.set(Fact.ROLE, None)
+            if self._facts.get(Fact.ROLE):
+                self._facts.set(Fact.ROLE, None)
             self._health.fine("failover")
         context.add_announcer(address.announcement, self._failover)
         self._failures = 0
@@ -265,7 +266,8 @@ class Feed:
         self._failures = self._failures + 1 if result.problems else 0
         if result.unreachable or (result.problems and on_schedule):
             retry = UNREACHABLE if result.unreachable else backoff.FILE
-            self._pass_at = min(self._pass_at, time.monotonic() + retry.delay(self._failures))
+            delay = retry.delay(self._failures) * self._context.shared.leisure  # all may be of one server that is down
+            self._pass_at = min(self._pass_at, time.monotonic() + delay)
 
     def _next_on_schedule(self) -> float | None:
         if not self._config.settings.schedule:

@@ -109,9 +109,14 @@ class Health:
         if text != said or time.monotonic() - said_at > REMIND_AFTER:
             self._said[topic] = text, time.monotonic()
             log.log(logging.ERROR if kind == "failing" else logging.WARNING, "%s: %s", self._config.label, text)
-        with self._writing(), self._database.transaction():
-            self._journal.note_trouble(topic, kind, text, time.time(), since)
-            self._alert_on_change()
+        with self._writing():
+            if self._database.is_untouched() and any(
+                (each.topic, each.text) == (topic, text) for each in self._journal.troubles()
+            ):
+                return  # no cause to open it
+            with self._database.transaction():
+                self._journal.note_trouble(topic, kind, text, time.time(), since)
+                self._alert_on_change()
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

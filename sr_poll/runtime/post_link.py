@@ -17,6 +17,7 @@ from sr_poll.model import Message
 log = logging.getLogger(__name__)
 
 MOST_UNCONFIRMED = 10_000  # of all its announcers together
+WHILE_ANOTHER_TRIES = 2.0
 
 
 def post_exchanges(settings: Settings) -> list[str]:
@@ -31,12 +32,14 @@ class PostLink:
         self._lock = threading.Lock()
         self._users: set[object] = set()
         self._unconfirmed: dict[Future[list[Outcome]], int] = {}
+        self._failure: str | None = None  # of the last try for a connection
+        self._is_retrying = False
         self.has_routed = False
         self.quiet_until = 0.0  # nothing is to be published before
 
     @property
     def wait(self) -> float:
-        return self._link.wait
+        return WHILE_ANOTHER_TRIES if self._is_retrying else self._link.wait
 
     @property
     def is_full(self) -> bool:
@@ -47,17 +50,24 @@ class PostLink:
         return len(self._users) > 1
 
     def get(self, user: object, label: str) -> Broker:
-        """With its exchanges declared. A connection that was lost is dropped here, and its error is raised."""
-        with self._lock:
-            self._users.add(user)
+        """With its exchanges declared. After a failure only one tries again, as a silent broker holds each for long."""
+        self._users.add(user)
+        if not self._enter():
+            raise BrokerError(self._failure or "the broker is being tried again")
+        try:
+            self._is_retrying = bool(self._failure) and not self._link.wait
             broker = self._link.get()
             if not (broker.blocked or self._unconfirmed):
-                try:
-                    self._link.keep_declared(lambda: self._declare(broker, label))
-                except BrokerError as error:
-                    self._link.drop(error)
-                    raise
+                self._link.keep_declared(lambda: self._declare(broker, label))
+            self._failure = None
             return broker
+        except BrokerError as error:
+            self._failure = str(error)
+            self._link.drop(error)
+            raise
+        finally:
+            self._is_retrying = False
+            self._lock.release()
 
     def publish(self, broker: Broker, messages: Sequence[Message]) -> Future[list[Outcome]]:
         with self._lock:
@@ -68,15 +78,26 @@ class PostLink:
 
     def drop_if_lost(self) -> None:
         """Another announcer may have opened a new connection since the caller's failed."""
-        with self._lock:
-            self._link.drop_if_lost()
+        if self._enter():
+            try:
+                self._link.drop_if_lost()
+            finally:
+                self._lock.release()
 
     def leave(self, user: object) -> None:
         """The last one closes it."""
-        with self._lock:
-            self._users.discard(user)
-            if not self._users:
-                self._link.close()
+        self._users.discard(user)
+        if not self._users:
+            with self._lock:
+                if not self._users:
+                    self._link.close()
+
+    def _enter(self) -> bool:
+        """Take the lock, unless its holder is trying a broker that has failed."""
+        while not self._is_retrying:
+            if self._lock.acquire(timeout=0.1):
+                return True
+        return False
 
     def _declare(self, broker: Broker, label: str) -> None:
         for exchange in self._exchanges:

@@ -2,6 +2,7 @@
 
 import json
 import socket
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -54,3 +55,11 @@ def test_a_forbidden_topic_or_exchange_fails_its_feed_alone(amqp, tmp_path):
     poller.run("once", expect=1)
     assert set(names(tap.drain())) == {f"f{n}.dat" for n in range(FEW)}
     assert {each["feed"] for each in poller.json("status", expect=None) if each["troubles"]} == {"lost", "barred"}
+
+
+def test_each_feed_tells_of_a_silent_broker_without_waiting_for_it_in_turn(silent, tmp_path):
+    away = SimpleNamespace(url=silent.replace("http://", "amqp://guest@"), exchange="xs_guest")
+    poller = configure(away, [with_a_file(tmp_path, f"f{n}") for n in range(2 * FEW)])
+    with poller.foreground():
+        poller.wait(lambda: poller.log().count("alert: failing") == 2 * FEW)
+        assert all(each["backlog"] == 1 for each in poller.json("status", expect=None))
