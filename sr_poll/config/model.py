@@ -1,6 +1,5 @@
 """A config as the programs see it: checked, frozen and fit to be pickled."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 
 from sr_poll.config.dialects import DIALECTS, Dialect
 from sr_poll.config.programs import PROGRAMS, Program
+from sr_poll.config.regex import Regex
 from sr_poll.config.settings import Settings
 from sr_poll.system import places
 
@@ -33,7 +33,7 @@ class Rule:
     rename: str | None = None  # from `rename=X` on the rule or in `filename`, else the `rename` setting
     file_option: str | None = None  # any other `filename` option
     mirror: bool | None = None  # None: never set
-    strip: int | re.Pattern[str] = 0
+    strip: int | Regex = 0
     flatten: str = "/"
     sees_names: bool = True  # a pattern with no slash is tried on the bare name too
     first_group: int = 0  # the number that `directory` has for it

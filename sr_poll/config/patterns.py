@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+from sr_poll.config.regex import Regex
 from sr_poll.model import DAY, HOUR, MINUTE, SECOND
 
 UNITS = {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
@@ -61,9 +62,9 @@ def expand(
     return _PATTERN.sub(value, text)
 
 
-def compile_pattern(pattern: str, instant: float) -> re.Pattern[str]:
+def compile_pattern(pattern: str, instant: float) -> Regex:
     """A dot matches a newline too, so that no name slips past a `reject`."""
-    return re.compile(expand(pattern, instant, escape=re.escape), re.DOTALL)
+    return Regex(expand(pattern, instant, escape=re.escape), re.DOTALL)
 
 
 def is_dated(text: str) -> bool:

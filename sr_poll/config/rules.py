@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from itertools import groupby
 from re import _parser  # type: ignore[attr-defined]
 from typing import NamedTuple
 
 from sr_poll.config.model import Rule
 from sr_poll.config.patterns import compile_pattern
+from sr_poll.config.regex import Find, Match, Regex
 
 _FEW_RULES = 3  # so few are tried faster than they are looked up
 _LONGEST_CLUE = 64
@@ -17,7 +18,7 @@ _LONGEST_CLUE = 64
 class _Compiled(NamedTuple):
     position: int
     rule: Rule
-    match: Callable[[str], re.Match[str] | None]
+    match: Find
     fits_names: bool
 
 
@@ -41,7 +42,7 @@ class Matcher:
             for clue in by_clue
         }
 
-    def match(self, url: str, name: str) -> tuple[Rule, re.Match[str]] | None:
+    def match(self, url: str, name: str) -> tuple[Rule, Match] | None:
         candidates = self._without_clue
         if self._find_clue:
             text = url if url.endswith(name) else url + name
@@ -61,11 +62,12 @@ class Matcher:
         return None
 
 
-def _literals(regex: re.Pattern[str]) -> set[str]:
+def _literals(regex: Regex) -> set[str]:
     """Texts that every match holds."""
-    if regex.flags & re.IGNORECASE:
+    parsed = _parser.parse(regex.pattern)
+    if parsed.state.flags & re.IGNORECASE:
         return set()
-    runs = groupby(_parser.parse(regex.pattern).data, key=lambda item: item[0] is _parser.LITERAL)
+    runs = groupby(parsed.data, key=lambda item: item[0] is _parser.LITERAL)
     return {"".join(chr(code) for _, code in run)[-_LONGEST_CLUE:] for literal, run in runs if literal}
 
 

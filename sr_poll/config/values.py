@@ -6,6 +6,7 @@ import string
 from collections.abc import Callable
 
 from sr_poll.config import patterns
+from sr_poll.config.regex import Regex
 from sr_poll.config.urls import WEB, split_url
 
 BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
@@ -191,8 +192,8 @@ def regex(text: str) -> str:
     return text
 
 
-def count_or_regex(text: str) -> int | re.Pattern[str]:
-    return count(text) if re.fullmatch("-?[0-9]+", text) else re.compile(regex(text))
+def count_or_regex(text: str) -> int | Regex:
+    return count(text) if re.fullmatch("-?[0-9]+", text) else Regex(regex(text))
 
 
 def template(text: str) -> str:

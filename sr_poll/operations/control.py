@@ -1,13 +1,13 @@
 """What an operator tells a feed. It is stored first, so it holds whether or not the program is running."""
 
 import os
-import re
 import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from sr_poll.config.regex import Regex
 from sr_poll.errors import Error
 from sr_poll.model import MISSING
 from sr_poll.operations.status import StateOwner
@@ -72,7 +72,7 @@ def resume(feed: StateOwner) -> None:
 
 
 def replay(
-    feed: StateOwner, origin: str, since: float | None, until: float, pattern: re.Pattern[str] | None, missing: bool
+    feed: StateOwner, origin: str, since: float | None, until: float, pattern: Regex | None, missing: bool
 ) -> int:
     """Queue again the files that were announced, or passed over by `baseline`, in that time and are still listed.
 

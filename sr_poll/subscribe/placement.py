@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from sr_poll.config import patterns
 from sr_poll.config.dialects import DIALECTS
 from sr_poll.config.model import Rule
+from sr_poll.config.regex import Match, Regex
 from sr_poll.config.settings import Settings
 from sr_poll.errors import BadMessage
 from sr_poll.model import Announcement, to_bytes
@@ -26,7 +27,7 @@ class Placement(NamedTuple):
 
 
 def place(
-    announcement: Announcement, rule: Rule, match: re.Match[str], settings: Settings, now: float, namer: Namer
+    announcement: Announcement, rule: Rule, match: Match, settings: Settings, now: float, namer: Namer
 ) -> Placement:
     announced = _pieces(announcement.path)
     if not announced:
@@ -82,10 +83,10 @@ def _pieces(path: str) -> list[str]:
     return pieces
 
 
-def _stripped(path: str, strip: int | re.Pattern[str]) -> str:
+def _stripped(path: str, strip: int | Regex) -> str:
     """As in Sarracenia, a leading slash counts as a piece. The name always survives."""
     if not isinstance(strip, int):
-        return strip.sub("", path, count=1)
+        return strip.without_first_match(path)
     pieces = path.split("/")
     return "/".join(pieces[min(strip, len(pieces) - 1) :]) if strip else path
 
@@ -97,7 +98,7 @@ def _reshaped_literally(path: str, rule: Rule, base_dir: str | None) -> list[str
     if isinstance(rule.strip, int):
         pieces = pieces[rule.strip :] or pieces
     else:
-        stripped = rule.strip.sub("", path, count=1)
+        stripped = rule.strip.without_first_match(path)
         pieces = stripped.split("/") if name in stripped else [name]
     if rule.flatten != "/":
         name = rule.flatten.join(pieces)
@@ -146,9 +147,7 @@ def _sundew_name(fields: list[str], with_sender: bool) -> str:
     return ":".join(fields[: 6 if len(fields) < 6 or len(fields[4]) == 1 else 5]).removesuffix(":")
 
 
-def _directory(
-    announcement: Announcement, rule: Rule, match: re.Match[str], settings: Settings, now: float
-) -> tuple[str, str]:
+def _directory(announcement: Announcement, rule: Rule, match: Match, settings: Settings, now: float) -> tuple[str, str]:
     """The part that the operator wrote, and the whole with what the message supplied."""
     if "$" not in rule.directory:
         directory = posixpath.normpath(rule.directory).rstrip("/")
@@ -156,7 +155,9 @@ def _directory(
     roots = {field: getattr(settings, setting) or "" for field, setting in patterns.ROOT_FIELDS.items()}
     written = patterns.expand(rule.directory, now, roots)
     groups = enumerate(match.groups(""), rule.first_group)
-    fields = message_fields(announcement, settings) | {"0": match[0]} | {str(number): text for number, text in groups}
+    fields = (
+        message_fields(announcement, settings) | {"0": match.group()} | {str(number): text for number, text in groups}
+    )
     root = posixpath.normpath(patterns.fixed_part(written))
     directory = patterns.expand(written, now, fields)
     _pieces(directory[len(patterns.fixed_part(written)) :])

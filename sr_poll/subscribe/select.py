@@ -3,12 +3,12 @@
 import logging
 import os
 import posixpath
-import re
 import time
 from operator import attrgetter
 
 from sr_poll.config import patterns
 from sr_poll.config.model import Config, Rule
+from sr_poll.config.regex import Match
 from sr_poll.config.rules import Matcher
 from sr_poll.errors import BadMessage, Postponed, Vetoed
 from sr_poll.hooks import Hooks
@@ -115,7 +115,7 @@ class Selector:
         task.placement, task.source = placement, identity_of(task.announcement)
         return True
 
-    def rule_for(self, announcement: Announcement) -> tuple[Rule, re.Match[str]] | None:
+    def rule_for(self, announcement: Announcement) -> tuple[Rule, Match] | None:
         """Dates in rules are those of the announcement's own time, so a backlog is judged as it would have been."""
         if self._dated:
             instant = announcement.published or time.time()
@@ -159,7 +159,7 @@ class Selector:
             raise Postponed("`file_age_min`", wait)
         return None
 
-    def _place(self, announcement: Announcement, rule: Rule, match: re.Match[str], now: float) -> Placement:
+    def _place(self, announcement: Announcement, rule: Rule, match: Match, now: float) -> Placement:
         return place(announcement, rule, match, self._settings, now, self._hooks.file_name)
 
 

@@ -7,6 +7,7 @@ from functools import lru_cache
 from graphlib import TopologicalSorter
 
 from sr_poll.config.model import Config, Step
+from sr_poll.config.regex import Regex
 from sr_poll.errors import ConfigError
 from sr_poll.watch.tree import WatchedTree
 
@@ -15,7 +16,7 @@ class Stage(WatchedTree):
     def __init__(self, config: Config) -> None:
         self.config = config
         self.steps = _in_order(config.steps)
-        self._patterns = {step.name: [re.compile(text, re.DOTALL) for text in step.files] for step in config.steps}
+        self._patterns = {step.name: [Regex(text, re.DOTALL) for text in step.files] for step in config.steps}
         self._steps_by_name = lru_cache(4096)(self._choose_steps)
         super().__init__(config.settings, (config.settings.move_to, config.settings.failed_to, config.state_dir))
 
