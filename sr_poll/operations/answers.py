@@ -27,6 +27,7 @@ class Line(NamedTuple):
     job: int | None = None  # if it is still there to look at
     hearsay: bool = False  # another program did it, and may have it on record too
     hands_on: bool = False  # the next program may have it from then on
+    to: str = ""  # where it was put
 
     def as_json(self) -> dict[str, object]:
         return {"at": moment(self.at), "text": self.text, **({"job": self.job} if self.job else {})}
@@ -178,7 +179,9 @@ def _processing(evidence: Evidence, url: str, events: Sequence[Event]) -> Answer
 
 def _lines(events: Sequence[Event], jobs: Collection[int] = ()) -> tuple[Line, ...]:
     return tuple(
-        Line(each.at, _words(each), each.job if each.job in jobs else None, hands_on=each.event in HANDING_ON)
+        Line(
+            each.at, _words(each), each.job if each.job in jobs else None, hands_on=each.event in HANDING_ON, to=each.to
+        )
         for each in events
     )
 

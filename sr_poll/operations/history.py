@@ -232,8 +232,19 @@ class Search:
         for url, of_one in versions.items():
             numbered = list(enumerate(reversed(of_one), 1))[::-1][shown]
             if told := [wanted.as_version(number) for number, wanted in numbered if wanted.stops]:
+                if told[0].number == len(of_one):
+                    self._add_what_waits(told[0])
                 stories.append(Story(url, told, len(of_one)))
         return stories
+
+    def _add_what_waits(self, latest: Version) -> None:
+        """A stopped stage has no record of the files that were left for it."""
+        places = {line.to for _, answer in latest.stops for line in answer.events if line.to}
+        for feed in self._feeds:
+            if all(feed is not other for other, _ in latest.stops):
+                for path in places.intersection(feed.unseen):
+                    answer = Answer(path, "pending", "waits in its watched directory")
+                    latest.stops.append((feed, as_things_stand(feed, answer)))
 
     def _ask(self, feeds: Iterable[Summary], question: Callable[[Summary, EvidenceReader], T]) -> list[T]:
         """A state that cannot be read hides no other."""

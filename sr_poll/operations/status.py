@@ -1,4 +1,4 @@
-"""How each feed and worker is doing, read from its state. It reads no config and imports no network library."""
+"""How each feed and worker is doing, read from its state. It needs no config and imports no network library."""
 
 import time
 from contextlib import ExitStack
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from sr_poll.config import owner, search
 from sr_poll.config.programs import PROGRAMS, Program
-from sr_poll.errors import StateError
+from sr_poll.errors import ConfigError, StateError
 from sr_poll.model import DAY, HOUR
 from sr_poll.operations.words import moment
 from sr_poll.store import queue_depth
@@ -29,6 +29,7 @@ BETWEEN_RUNS = DAY + HOUR  # that work may wait for a config that is no service
 OF_PASSES = ("pass", "expect")  # the topics that a pause suspends
 OF_A_RUN = ("stalled ",)
 OF_JOBS = ("jobs", "download ", "retrying ", "move")
+QUEUE_GONE = "queue gone"
 
 
 class StateOwner(Protocol):
@@ -62,6 +63,7 @@ class Summary(NamedTuple):
     queued: int = 0  # messages in its queue, or taken from there and not finished
     queue_counted: bool = True  # if not, more may wait there
     waiting_since: float | None = None  # the oldest of the backlog
+    unseen: tuple[str, ...] = ()  # the files in a stopped stage's watched directories that it has yet to take up
 
     @property
     def label(self) -> str:
@@ -81,7 +83,8 @@ class Summary(NamedTuple):
             for name in ("good_pass_at", "new_file_at", "paused_until", "waiting_since")
         }
         troubles = [trouble._asdict() | {"since": moment(trouble.since)} for trouble in self.troubles]
-        return self._asdict() | times | self.whose | {"troubles": troubles}
+        fields = {name: value for name, value in self._asdict().items() if name != "unseen"}
+        return fields | times | self.whose | {"troubles": troubles}
 
 
 class Installed(NamedTuple):
@@ -133,7 +136,7 @@ def summaries(program: str, name: str) -> list[Summary]:
         troubles = of_service(state_dir, feed)
         summary = Summary(program, name, feed, pid, "", list(troubles))
         try:
-            summary = _with_state(summary, notes)
+            summary = _with_unseen(_with_state(summary, notes), notes)
         except StateError as error:
             if not troubles:
                 summary.troubles.append(Trouble("state", "failing", str(error), time.time()))
@@ -142,7 +145,8 @@ def summaries(program: str, name: str) -> list[Summary]:
         elif left := _left_behind(state_dir) or _left_waiting(summary, notes):
             summary, health = summary._replace(troubles=[left, *summary.troubles]), "failing"
         else:  # what its last run noted may be long past
-            health = "failing" if troubles else "stopped"
+            is_lost = any(trouble.topic == QUEUE_GONE for trouble in summary.troubles)
+            health = "failing" if troubles or is_lost else "stopped"
         found.append(summary._replace(health=health))
     return found
 
@@ -207,6 +211,8 @@ def _with_state(summary: Summary, notes: dict[str, Any]) -> Summary:
         over = () if summary.pid else (OF_A_RUN if has_jobs else OF_A_RUN + OF_JOBS)  # and nobody runs to end them
         troubles = summary.troubles + [each for each in journal.troubles() if not each.topic.startswith(over)]
         depth = _depth(summary)
+        if depth and depth.lost and not summary.pid:
+            troubles.insert(0, _queue_lost(summary, depth))
         instances = range(1, notes.get("instances", 1) + 1) if summary.pid else ()
         parts = [facts.get(in_hand(instance), (0, None)) for instance in instances] + ([depth[:2]] if depth else [])
         parts.append((Waiting(database).count(), Waiting(database).since()))
@@ -233,6 +239,37 @@ def _with_state(summary: Summary, notes: dict[str, Any]) -> Summary:
             queue_counted=bool(depth and depth.is_younger_than(COUNT_HOLDS)),
             waiting_since=min(filter(None, times), default=None),
         )
+
+
+def _queue_lost(summary: Summary, depth: Depth) -> Trouble:
+    text = (
+        f"the queue {depth.lost} is gone from the broker, so announcements are being lost. `start` it, and then have "
+        "the poller run `sr_poll replay NAME --missing`; or give it up with `cleanup`"
+    )
+    return Trouble(QUEUE_GONE, "failing", text, depth.at)
+
+
+def _with_unseen(summary: Summary, notes: dict[str, Any]) -> Summary:
+    """Only a stage's config tells which files it would take."""
+    if summary.pid or not summary.traits.processes or "config" not in notes:
+        return summary
+    from sr_poll.config.load import load  # `status` should start quickly
+    from sr_poll.store.items import Items
+    from sr_poll.work.stage import Stage
+    from sr_poll.work.unseen import unseen
+
+    try:
+        stage = Stage(load(summary.program, notes["config"]))
+    except ConfigError:
+        return summary._replace(queue_counted=False)
+    with reading(summary) as database:
+        since, is_all = unseen(stage, Items(database))
+    return summary._replace(
+        backlog=summary.backlog + len(since),
+        queue_counted=is_all,
+        waiting_since=min(filter(None, [summary.waiting_since, *since.values()]), default=None),
+        unseen=tuple(since),
+    )
 
 
 def _depth(summary: Summary) -> Depth | None:

@@ -15,6 +15,7 @@ class Depth(NamedTuple):
     messages: int
     oldest: float | None  # since when one has waited, at the least
     at: float
+    lost: str = ""  # the name of a queue that the broker no longer has
 
     def is_younger_than(self, seconds: float) -> bool:
         return abs(time.time() - self.at) < seconds

@@ -12,6 +12,7 @@ from sr_poll.errors import BadMessage, Error, Missing, Postponed
 from sr_poll.identity import identity_of, whole_url
 from sr_poll.model import DAY, USUAL_RANK, Announcement, Message
 from sr_poll.runtime.health import Health
+from sr_poll.runtime.stalls import OPAQUE_TIMES
 from sr_poll.store.jobs import ALARMING_ATTEMPTS, MISSING_AT, SENT_AGAIN, Job, Jobs
 from sr_poll.subscribe.failure_log import FailureLog
 from sr_poll.subscribe.missing import MissingFiles
@@ -135,7 +136,11 @@ class Retries:
         error, url, settings = task.error, task.announcement.url, self._config.settings
         assert error
         if isinstance(error, Postponed):
-            return self._later(task, now, error.seconds, f"postponed by {error}", counts=False)
+            # A plugin that keeps putting a file off is in the end like one that keeps failing.
+            patience = OPAQUE_TIMES * settings.stall_after
+            is_overdue = bool(task.job and task.job.step == self._step) and now - task.received > patience
+            reason = f"postponed by {error}" + ", again and again; if that is meant, raise `stall_after`" * is_overdue
+            return self._later(task, now, error.seconds, reason, counts=is_overdue)
         if not isinstance(error, Error | OSError):
             log.error("%s: %s", self._config.label, url, exc_info=error)
         reason = str(error) or type(error).__name__

@@ -49,6 +49,8 @@ def establish(config: Config, broker: Broker, on_loss: Callable[[str], None], fo
     created = broker.declare_queue(queue._replace(bindings=()))  # by itself, since a binding may be refused
     if (created and known and known.seen) or broker.retention.lost:
         on_loss(gone(config))
+    if created:
+        queue_depth.forget(config.state_dir)
     known = _remember(config, created)
     broker.declare_queue(queue)
     if is_common(config.program, config.name, queue.name):

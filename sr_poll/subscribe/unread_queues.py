@@ -26,18 +26,20 @@ NEGLECTED_AFTER = 10.0  # a subscriber that runs counts more often than this
 def count(state_dir: Path, settings: Settings, may_ask: Callable[[KnownQueue], bool]) -> Depth | None:
     """None if it cannot be told."""
     is_stopped, before, now = Pidfile(state_dir).pid() is None, queue_depth.load(state_dir), time.time()
-    messages, times = 0, []
+    messages, times, lost = 0, [], ""
     with suppress(Error):
         known = [queue for queue in queues.recall(state_dir).queues if queue.seen]
         if not all(may_ask(queue) and _can_be_counted(queue, is_stopped) for queue in known):
             return None
         for queue in known:
             with connected(queue, replace(settings, timeout=min(settings.timeout, PATIENCE)), Credentials()) as broker:
-                if (usage := broker.usage(queue.name)) and usage.waiting and not (is_stopped and usage.read):
+                if (usage := broker.usage(queue.name)) is None:
+                    lost = lost if queue.expires else queue.name
+                elif usage.waiting and not (is_stopped and usage.read):
                     messages += broker.backlog(queue.name) or 0
                     head = broker.first_waiting(queue.name)
                     times.append((head and published_at(head)) or (before and before.oldest) or now)
-        return Depth(messages, min(times, default=None), now)
+        return Depth(messages, min(times, default=None), now, lost)
     return None
 
 

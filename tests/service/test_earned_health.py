@@ -424,3 +424,50 @@ def test_monitoring_tells_of_a_dead_subscriber_and_its_queue(source, local, tmp_
         metrics = dict(line.rsplit(" ", 1) for line in requests.get(f"http://{address}/metrics").text.splitlines())
         assert float(metrics[f"sr_poll_oldest_waiting_seconds{labels}"]) > 0
         assert requests.get(f"http://{address}/healthz").status_code == 503
+
+
+@only_files
+@pytest.mark.parametrize("broker", ["rabbitmq", "local"], indirect=True)
+def test_the_lost_queue_of_a_stopped_subscriber_is_failing(source, broker, tmp_path):
+    fetch, feed = subscriber(source, broker, tmp_path / "in"), poller(source, broker)
+    broker.connect().delete_queue(f"{broker.queue}.fetch", force=True)
+    feed.run("once")
+    assert "replay NAME --missing" in fetch.run("status", expect=1).stdout
+    fetch.run("cleanup")
+    fetch.run("status", expect=3)
+
+
+def test_files_that_wait_for_a_stopped_stage_are_counted_and_told(tmp_path):
+    put(tmp_path, "out/finished.nc")
+    put(tmp_path, "in/north/late.nc")
+    first = Program("work", "first", f"watch: [{tmp_path}/in]", f"move_to: {tmp_path}/out", "settle: 0", suffix=".yaml")
+    lines = [
+        f"watch: [{tmp_path}/out]",
+        "settle: 0",
+        "stall_after: 1s",
+        "steps: [{name: a, files: [.*nc], run: ['true']}]",
+    ]
+    second = Program("work", "second", *lines, suffix=".yaml")
+    second.run("start", expect=None)
+    second.wait(lambda: summary(second).files_total == 1)
+    second.run("stop")
+    put(tmp_path, "out/unwanted.txt")
+    assert (summary(second).health, summary(second).backlog) == ("stopped", 0)
+    first.run("once")
+    assert becomes(second, "failing", "work waits, and it is not running").backlog == 1
+    told = run("sr", "why", "late.nc").stdout
+    assert ": pending\n" in told and "waits in its watched directory; but work/second is not running" in told
+    second.run("once")
+    assert (summary(second).health, summary(second).backlog) == ("stopped", 0)
+
+
+@only_files
+def test_a_file_that_is_postponed_for_ever_is_failing(source, local, plugin, tmp_path):
+    body = f"if not os.path.exists('{tmp_path}/go'): return parent.postpone(0.1)"
+    fetch = subscriber(source, local, tmp_path / "in", plugin("on_message", body), "stall_after 0.2s")
+    put(source.root, "f")
+    poller(source, local).run("once")
+    fetch.run("start", expect=None)
+    becomes(fetch, "failing", "again and again")
+    (tmp_path / "go").touch()
+    fetch.wait(lambda: (found := summary(fetch)).files_total == 1 and found.health == "ok")

@@ -1,0 +1,43 @@
+"""The files that have come to a stage's watched directories while it was not running."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from sr_poll.store.items import Items
+from sr_poll.work.stage import Stage
+
+MOST_LOOKED_AT = 10_000  # names, as a report must be quick however many finished files stay there
+
+
+class Unseen(NamedTuple):
+    since: dict[str, float]  # by path
+    is_all: bool
+
+
+def unseen(stage: Stage, items: Items) -> Unseen:
+    found, entries = {}, _entries(stage)
+    for entry in islice(entries, MOST_LOOKED_AT):
+        with suppress(OSError):
+            if (entry.is_file(follow_symlinks=False) or _is_an_item(stage, entry)) and stage.wants(entry.path):
+                item, status = items.get(entry.path), entry.stat(follow_symlinks=False)
+                is_known = item and not item.left and item.stamp.inode == status.st_ino
+                if not (item and is_known and (item.stamp.is_directory or item.stamp.mtime == status.st_mtime_ns)):
+                    found[entry.path] = status.st_ctime
+    return Unseen(found, next(entries, None) is None)
+
+
+def _is_an_item(stage: Stage, entry: os.DirEntry[str]) -> bool:
+    return stage.settings.directories and entry.is_dir(follow_symlinks=False)
+
+
+def _entries(stage: Stage) -> Iterator[os.DirEntry[str]]:
+    waiting = list(stage.roots)
+    while waiting:
+        with suppress(OSError), os.scandir(waiting.pop()) as entries:
+            for entry in (entry for entry in entries if not stage.ignores(entry.path)):
+                yield entry
+                if entry.is_dir(follow_symlinks=False) and not stage.settings.directories:
+                    waiting.append(entry.path)
