@@ -42,7 +42,7 @@ class Request:
 
     @property
     def raw_path(self) -> bytes:
-        """The path as the server spells it. On SFTP, one with `./` in front starts in the login directory."""
+        """The path as the server spells it. On FTP and SFTP, one with `./` in front starts in the login directory."""
         try:
             raw = self.path.encode(self.settings.encoding, "surrogateescape")
         except UnicodeEncodeError:

@@ -6,6 +6,8 @@ import pytest
 from sr_poll.model import Checksum
 from sr_poll.wire import decode
 from tests.rig.commands import put, subscriber, tree
+from tests.rig.source_servers import Pyftpdlib
+from tests.rig.sources import Source
 
 only = lambda *kinds: pytest.mark.parametrize("source", kinds, indirect=True)  # noqa: E731
 
@@ -211,3 +213,18 @@ def test_sarra_announces_again_with_a_real_checksum(source, local, announce, fet
     assert (again.url, again.size, again.rename) == ("http://here.example/model/a b", 7, None)
     assert (again.checksum, again.published, again.headers["source"]) == (sha512(b"content"), 1.7e9, "partner")
     assert tree(inbox) == {"model/a b": b"content"}
+
+
+@pytest.mark.parametrize("source", ["file"], indirect=True)
+def test_in_sr3s_dialect_an_ftp_path_with_no_slash_starts_in_the_login_directory(source, local, announce, inbox):
+    enter = "handler.on_login = lambda self, _: setattr(self.fs, 'cwd', '/home')"
+    with Pyftpdlib(extra=enter) as server:
+        put(server.root, "home/a/f", b"at home")
+        put(server.root, "a/f", b"another f")
+        put(server.root, "a/g", b"at the top")
+        ftp = Source("ftp", server)
+        fetch = subscriber(ftp, local, inbox, "dialect sr3", "topicPrefix v02.post", "subtopic #")
+        announce(path="a/f", base_url=ftp.url)
+        announce(path="a/g", base_url=f"{ftp.url}/")
+        fetch.run("once")
+    assert tree(inbox) == {"f": b"at home", "g": b"at the top"}

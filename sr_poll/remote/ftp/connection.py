@@ -85,12 +85,17 @@ class FtpConnection(OneAtATime):
     def home(self, request: Request) -> str:
         return request.decode(self._learned["home"])
 
+    def _path(self, request: Request) -> bytes:
+        """Never a relative one, since listing changes the directory."""
+        path = request.raw_path
+        return self._learned["home"].rstrip(b"/") + path[1:] if path.startswith(b"./") else path
+
     def list(self, request: Request) -> Listing:
         with _named(request):
-            return self._list(request, _trimmed(request.raw_path))
+            return self._list(request, _trimmed(self._path(request)))
 
     def stat(self, request: Request) -> Entry:
-        path = _trimmed(request.raw_path)
+        path = _trimmed(self._path(request))
         with _named(request):
             facts = self._facts(request)
             if facts.size is not None:
@@ -104,7 +109,7 @@ class FtpConnection(OneAtATime):
     def mtime(self, request: Request) -> Entry:
         with _named(request):
             try:
-                facts = _described(request, self._session.ask(b"MDTM " + request.raw_path))
+                facts = _described(request, self._session.ask(b"MDTM " + self._path(request)))
             except Refused as refusal:
                 if refusal.code in NOT_OFFERED:
                     raise Unsupported(f"the server does not tell the times of files: {refusal}") from None
@@ -115,17 +120,17 @@ class FtpConnection(OneAtATime):
 
     def real_path(self, request: Request) -> str:
         with _named(request):
-            path = _trimmed(request.raw_path)
+            path = _trimmed(self._path(request))
             if refusal := self._enter(path):
                 if not self._allows_cwd():
                     raise Unsupported(f"the server lets us enter no directory: {refusal}")
                 raise self._why_no_directory(request, path, refusal)
-            return request.decode(_directory_in(self._session.attempt(b"PWD")) or request.raw_path)
+            return request.decode(_directory_in(self._session.attempt(b"PWD")) or self._path(request))
 
     def remove(self, request: Request) -> None:
         with _named(request):
             try:
-                self._session.ask(b"DELE " + request.raw_path)
+                self._session.ask(b"DELE " + self._path(request))
             except Refused as refusal:
                 raise self._why_no_file(request, refusal) from None
 
@@ -151,7 +156,7 @@ class FtpConnection(OneAtATime):
 
     def _retrieve_ahead(self, request: Request, download: Download) -> Entry:
         """If anything is amiss, the file starts over on a new connection, one command at a time."""
-        self._session.reserve_port(b"RETR " + request.raw_path)
+        self._session.reserve_port(b"RETR " + self._path(request))
         try:
             with self._session.impatience():
                 return self._retrieve(request, download, ahead=not self._session.wants_pret)
@@ -182,8 +187,8 @@ class FtpConnection(OneAtATime):
         if offset and not self._session.attempt(b"REST 0"):
             offset = 0
         verbs = () if facts else (b"MDTM ", b"SIZE ") if ahead else (b"MDTM ",)
-        meanwhile = [verb + request.raw_path for verb in verbs]
-        with self._session.transfer(b"RETR " + request.raw_path, offset, meanwhile, ahead=ahead) as transfer:
+        meanwhile = [verb + self._path(request) for verb in verbs]
+        with self._session.transfer(b"RETR " + self._path(request), offset, meanwhile, ahead=ahead) as transfer:
             self.in_step = False
             facts = facts or _described(request, *transfer.meanwhile)
             stated = STATED_SIZE.search(transfer.reply)
@@ -222,11 +227,11 @@ class FtpConnection(OneAtATime):
         return reply
 
     def _facts(self, request: Request) -> Entry:
-        sized = self._session.attempt(b"SIZE " + request.raw_path) if self.endpoint.binary else None
-        return _described(request, self._session.attempt(b"MDTM " + request.raw_path), sized)
+        sized = self._session.attempt(b"SIZE " + self._path(request)) if self.endpoint.binary else None
+        return _described(request, self._session.attempt(b"MDTM " + self._path(request)), sized)
 
     def _size(self, request: Request) -> int | None:
-        return _size_in(self._session.attempt(b"SIZE " + request.raw_path)) if self.endpoint.binary else None
+        return _size_in(self._session.attempt(b"SIZE " + self._path(request))) if self.endpoint.binary else None
 
     def _list(self, request: Request, path: bytes) -> Listing:
         """It is entered if we may, since LIST expands wildcards in a path, and may list a missing one as empty."""
@@ -401,7 +406,7 @@ class FtpConnection(OneAtATime):
     def _why_no_file(self, request: Request, refusal: Refused) -> RemoteError:
         absent = _says_absent(refusal, request)
         if absent is None:
-            path = _trimmed(request.raw_path)
+            path = _trimmed(self._path(request))
             absent = not self._accepts(b"SIZE " + path) and not self._accepts(b"CWD " + path)
             parent = path.rpartition(b"/")[0] or b"/"
             if absent and (closed := self._enter(parent)):

@@ -13,6 +13,8 @@ from sr_poll.remote.site import Site
 from sr_poll.subscribe.download import directories
 from sr_poll.system.files import is_inside
 
+WITH_A_HOME = ("ftp", "ftps", "sftp")
+
 
 class RemoteFile(NamedTuple):
     site: Site
@@ -24,11 +26,11 @@ def remote_file(announcement: Announcement, pool: Pool, settings: Settings) -> R
     scheme, prefix, query = _parts(announcement.base_url)
     path = "/" + (announcement.fetch_path or announcement.path).lstrip("/")
     # Sarracenia v2 announces whole paths on FTP and SFTP, whatever path its base URL has.
-    if prefix and not (scheme in ("ftp", "ftps", "sftp") and is_inside(path, prefix)):
+    if prefix and not (scheme in WITH_A_HOME and is_inside(path, prefix)):
         path = prefix + path
     if scheme == "file":
         path = _local(path, settings.base_dir)
-    elif scheme == "sftp" and DIALECTS[settings.dialect].takes_paths_literally and _starts_at_home(announcement):
+    elif scheme in WITH_A_HOME and DIALECTS[settings.dialect].takes_paths_literally and _starts_at_home(announcement):
         path = "." + path
     # With the directory, since credentials.conf may have a login for each part of a web site.
     url = _site_url(announcement.base_url, path.rpartition("/")[0] if scheme.startswith("http") else "")
