@@ -267,3 +267,19 @@ def test_the_address_that_after_accept_asks_for_is_announced_also_at_a_retry(tmp
     for is_retry in (False, True):
         file, target = hooks.on_message(FILE, "/d/f", is_retry, "/d")
     assert [each.path for each in hooks.after_work(file, file, target)[0]] == ["else/where"]
+
+
+def test_extending_sr3s_listing_is_refused_before_any_pass(tmp_path):
+    head = "from sarracenia.flowcb.poll import Poll"
+    with pytest.raises(ConfigError, match=r"super\(\)\.poll\(\).*after_accept"):
+        load_hooks(tmp_path, install("x", "def poll(self): return super().poll()", "Poll", head), "poll")
+    head += "\nclass Own(Poll):\n    def poll(self): return []"
+    assert load_hooks(tmp_path, install("y", "def poll(self): return super().poll()", "Own", head), "poll").has(
+        "do_poll"
+    )
+
+
+def test_after_work_is_told_the_stored_path_which_is_not_announced(tmp_path):
+    line = install("x", on_each("m['seen'] = f\"{m['new_path']} {m['local_offset']}\"", "after_work"))
+    (repost,), _ = load_hooks(tmp_path, line, "subscribe").after_work(FILE, FILE, "/d/f")
+    assert repost.headers == {"seen": "/d/f 0"}

@@ -1,7 +1,9 @@
 """The dialect itself: which entry point is called at which of our moments, and what its answer means."""
 
+import ast
 import logging
 import os
+import re
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -75,7 +77,7 @@ class Adapter:
         try:
             module = self._importer.load(line.callback, line.path, line.source)
             owner = class_in(module, line.callback.class_name)(self._new_options(line.options_above))
-            self._refuse_what_cannot_run(owner)
+            self._refuse_what_cannot_run(owner, line.source)
         except (Exception, SystemExit) as error:
             raise ConfigError(f"{line.origin}: cannot load the callback {describe_failure(error, line.path)}") from None
         if unused := [name for name in _NEVER_CALLED if hasattr(owner, name)]:
@@ -179,11 +181,16 @@ class Adapter:
         self._entry_points[hook] = name
         return hook
 
-    def _refuse_what_cannot_run(self, owner: object) -> None:
+    def _refuse_what_cannot_run(self, owner: object, source: bytes) -> None:
         if hasattr(owner, "gather") and not self._config.traits.polls:
             raise TypeError("`gather` is called only in a poll; announce with one, and subscribe to that")
         if isinstance(owner, bases.Poll) and (names := [n for n in bases.LISTING_METHODS if hasattr(owner, n)]):
             raise TypeError(f"it replaces {names[0]} of sr3's own listing, which does not run here")
+        if isinstance(owner, bases.Poll) and _extends_the_listing(owner, source):
+            raise TypeError(
+                "super().poll() is sr3's own listing, which does not run here; "
+                "remove `poll`, and change or drop the listed files in `after_accept`"
+            )
 
     def _entries_on(self, owner: bases.Poll, given: tuple[Page, Listing]) -> Listing:
         page, found = given
@@ -230,6 +237,13 @@ class Adapter:
 
 def _overrides(owner: bases.Poll, *methods: str) -> bool:
     return any(getattr(type(owner), name) is not getattr(bases.Poll, name) for name in methods)
+
+
+def _extends_the_listing(owner: bases.Poll, source: bytes) -> bool:
+    """It calls super().poll(), and no class of the user's above it has one."""
+    calls = (ast.unparse(node.func) for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call))
+    is_the_only_one = sum("poll" in vars(each) for each in type(owner).__mro__) == 1
+    return is_the_only_one and any(re.fullmatch(r"super\(.*\)\.poll", call) for call in calls)
 
 
 def _entry_after_on_line(owner: bases.Poll, entry: Entry) -> Entry | None:

@@ -55,6 +55,7 @@ class Worklists:
             {key: copy.deepcopy(each) if isinstance(each, dict | list) else each for key, each in shown.items()}
         )
         message.update(subtopic=announcement.path.lstrip("/").split("/")[:-1], exchange=self._options.exchange)
+        message["local_offset"] = 0
         if file.is_retry:
             message["_isRetry"] = True
         if stage != "after_gather":
@@ -66,6 +67,7 @@ class Worklists:
             message.update(new_baseUrl=announcement.base_url, new_relPath=shown["relPath"])
         if stage == "after_work" and file.origin:
             message.update(old_baseUrl=file.origin.base_url, old_relPath=file.origin.path)
+            message.update(new_path=local_path(message), new_inflight_path=message["new_file"])
             message.setReport(201, "Download successful")
         kept = self._kept.get(_key(file.origin or announcement), {})
         message.update(kept)
