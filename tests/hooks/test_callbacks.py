@@ -283,3 +283,20 @@ def test_after_work_is_told_the_stored_path_which_is_not_announced(tmp_path):
     line = install("x", on_each("m['seen'] = f\"{m['new_path']} {m['local_offset']}\"", "after_work"))
     (repost,), _ = load_hooks(tmp_path, line, "subscribe").after_work(FILE, FILE, "/d/f")
     assert repost.headers == {"seen": "/d/f 0"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "value"),
+    [
+        ("duration", "1M", 30.7 * 86400),
+        ("duration", "-1h30m", -5400),
+        ("duration", "5 min", 300),
+        ("size", "2kb", 2048),
+        ("float", "-1.5k", -1500),
+        ("int", "7", 7),
+    ],
+)
+def test_a_callbacks_option_is_read_as_sr3s_own_are(tmp_path, kind, text, value):
+    start = f"def __init__(self, o): self.o = o; o.add_option('mine', '{kind}')\n"
+    line = install("x", start + on_each("m['mine'] = self.o.mine"))
+    assert accepted(tmp_path, f"{line}\nmine {text}")[0].headers == {"mine": value}

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 from urllib.parse import urlparse
 
-from sr_poll.config import patterns, values, vocabulary
+from sr_poll.config import patterns, sr3_words, values, vocabulary
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
 from sr_poll.hooks.logins import PluginCredentials
@@ -23,7 +23,6 @@ _DEFAULTS: Mapping[str, Any] = {
 }  # fmt: skip
 _ZERO_IF_UNSET = ("file_age_max", "expire", "message_ttl")
 _METHODS = {"s": "sha512", "d": "md5", "z,s": "cod,sha512", "z,d": "cod,md5", "n": None}
-_COUNT = re.compile(r"(-?[0-9.]+) ?(?:([kmgt])(i?b?))?", re.IGNORECASE)
 
 
 def seconds(value: Any, default: Any = None) -> float:
@@ -32,15 +31,19 @@ def seconds(value: Any, default: Any = None) -> float:
         return float(value or 0)
     if value.isalpha():
         return seconds(default) if value.lower() != "none" and values.boolean(value) else 0.0
-    sign, parts = -1 if value.startswith("-") else 1, re.findall("[0-9.]+ ?[A-Za-z]*|[^ -]", value)
-    return sign * sum(map(values.duration, parts))  # `1h30m` has two
+    return _signed(value, lambda text: values.duration(sr3_words.duration(text)))
 
 
 def number(value: Any) -> float:
-    """`1k` is a thousand, and `1kb` or `1ki` is 1024."""
-    if not (found := _COUNT.fullmatch(str(value))):
-        raise ValueError(f"'{value}' is not a number")
-    return float(float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index((found[2] or " ").lower()))
+    try:
+        return _signed(str(value), lambda text: float(sr3_words.amount(text)))
+    except ValueError:
+        raise ValueError(f"'{value}' is not a number") from None
+
+
+def _signed(text: str, read: Callable[[str], float]) -> float:
+    text = text.replace(" ", "")
+    return -read(text[1:]) if text.startswith("-") else read(text)
 
 
 def _as_set(lines: list[str], default: Any, every: Any) -> set[str]:
@@ -53,7 +56,7 @@ def _as_set(lines: list[str], default: Any, every: Any) -> set[str]:
 
 
 _KINDS: Mapping[object, Callable[[Any], Any]] = {
-    **dict.fromkeys(("count", "size", int), lambda value: int(number(value))),
+    **dict.fromkeys(("count", "size", "int", int), lambda value: int(number(value))),
     **dict.fromkeys(("flag", bool), lambda value: values.boolean(str(value) or "on")),
     **dict.fromkeys(("float", float), number),
     **dict.fromkeys(("str", str), str),
