@@ -13,6 +13,10 @@ class Busy(Unreachable):
     """The server answered that it has too much to do."""
 
 
+class Throttled(Busy):
+    """It says that we ask too often, and not for how long to wait."""
+
+
 class LoginNeeded(LoginRefused):
     """No credentials were sent, so there is no account to protect by backing off."""
 

@@ -15,9 +15,12 @@ from sr_poll.config.values import SOURCE_SCHEMES
 from sr_poll.errors import Unsupported
 from sr_poll.model import Entry, Listing
 from sr_poll.remote.lending import host_of, lent
+from sr_poll.remote.refused_logins import RefusedLogins
 from sr_poll.remote.request import Request
 from sr_poll.remote.scheduler import Access, Account, Host, Secrets
+from sr_poll.remote.shared import SharedNotes
 from sr_poll.remote.site import PageReader, Sink, Site
+from sr_poll.system import places
 
 MOST_SITES = 4096
 CLOSING_TIME = 0.5
@@ -60,11 +63,13 @@ class Pool:
             endpoint = lent(endpoint, via)
         with self._lock:
             server = (protocol, *protocol.address(endpoint))
-            host = self._hosts.get(server) or self._hosts.setdefault(server, protocol.new_host())
+            notes = places.server_notes(*server[1:]) if endpoint.host else None
+            host = self._hosts.get(server) or self._hosts.setdefault(server, protocol.new_host(SharedNotes(notes)))
             if self._closed:
                 host.close()
             login = (endpoint, via, settings.ca_file, settings.encoding)
-            account = host.accounts.setdefault(login, Account(url, settings, self._credentials, protocol, via))
+            refused = RefusedLogins(host.limits.shared, endpoint.origin)
+            account = host.accounts.setdefault(login, Account(url, settings, self._credentials, protocol, via, refused))
             if len(self._sites) >= MOST_SITES:
                 del self._sites[next(iter(self._sites))]
             return self._sites.setdefault(key, _Site(host, account, settings))

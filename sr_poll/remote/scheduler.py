@@ -4,8 +4,8 @@ A request waits in the queue of its `Account`, which is one login. The `Host` ke
 limits, and decides what a failure means. A `ThreadedHost` starts and wakes `ConnectionThread`s and hands them requests.
 Each thread owns one `Connection`, the only part that knows the protocol. HTTP has a host of its own, in `http/host`.
 
-Every request ends: it is in a queue, held by a thread, or answered. Under the host's lock nothing reads a file or a
-socket, and no future is given its result, since its callbacks may submit more.
+Every request ends: it is in a queue, held by a thread, or answered. Under the host's lock nothing reads a socket, or a
+file but the server's `SharedNotes`, and no future is given its result, since its callbacks may submit more.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 from weakref import WeakValueDictionary
@@ -29,7 +29,9 @@ from sr_poll.remote.failures import Busy, Lost, RequestOnlyError, Requeued, reas
 from sr_poll.remote.lending import lent
 from sr_poll.remote.limits import HostLimits
 from sr_poll.remote.pins import file_stamps
+from sr_poll.remote.refused_logins import RefusedLogins
 from sr_poll.remote.request import Request
+from sr_poll.remote.shared import Note, SharedNotes
 from sr_poll.system import places
 
 log = logging.getLogger(__name__)
@@ -44,6 +46,7 @@ SHORT_WAIT = 10.0  # a longer Retry-After fails the waiting requests rather than
 MOST_WAITS = 2
 MOST_FAILURES = 8  # failures in a row, with no success between, that put the whole server in doubt
 MOST_STUCK = 16
+RETRY_AFTER = "retry after"  # the name of a note
 CLOSED = "the program is stopping"
 Failures = list[tuple[Request, BaseException]]
 
@@ -70,8 +73,8 @@ class Access:
         return endpoint.host, endpoint.port or DEFAULT_PORTS.get(endpoint.scheme, 0)
 
     @classmethod
-    def new_host(cls) -> "Host":
-        return ThreadedHost()
+    def new_host(cls, shared: SharedNotes) -> "Host":
+        return ThreadedHost(HostLimits(shared))
 
     def identify(self) -> str:
         """Check the server's key or certificate without logging in, and return its fingerprint. May be Unpinned."""
@@ -119,8 +122,15 @@ class Account:
     """One login at a server: its waiting requests and its back-off, which its host's lock guards."""
 
     def __init__(
-        self, url: str, settings: Settings, credentials: Secrets, protocol: type[Access], via: str | None = None
+        self,
+        url: str,
+        settings: Settings,
+        credentials: Secrets,
+        protocol: type[Access],
+        via: str | None,
+        refused: RefusedLogins,
     ) -> None:
+        self._refused = refused
         self.url = url
         self.via = via  # the other host whose link led here
         self.settings = settings  # of the latest request
@@ -163,12 +173,16 @@ class Account:
     def note_login(self) -> None:
         self._logged_in_at = time.monotonic()
         if self.protocol.logs_in:
-            self.refused_logins = 0
+            self._forget_refusals()
 
     def note_answer(self) -> None:
         self._failures = 0
         if not self.protocol.logs_in and not self._refusal:
-            self.refused_logins = 0
+            self._forget_refusals()
+
+    def _forget_refusals(self) -> None:
+        self.refused_logins = 0
+        self._refused.forget()
 
     def back_off(self, error: Unreachable, identity: object) -> None:
         self._logged_in_at = -PROOF_LASTS
@@ -179,6 +193,7 @@ class Account:
         elif isinstance(error, LoginRefused):
             self.refused_logins += 1
             delay = backoff.LOGIN.delay(self.refused_logins)
+            self._refused.tell(identity, self.refused_logins, delay, str(error), self.login_urls)
         else:
             self._failures += 1
             delay = backoff.RECONNECT.delay(self._failures)
@@ -197,11 +212,22 @@ class Account:
         if refusal and refusal.error.retry_after is None and refusal.identity != self.identity():
             refusal.until = 0.0
 
-    def identity(self) -> object:
+    def heed_other_processes(self, notes: object) -> None:
+        """Back off from a login that was refused to them. `notes` is where they say so. Reads files."""
+        if self._refusal and self._refusal.until > time.monotonic():
+            return
+        if refused := self._refused.of_others(self.identity):
+            self.refused_logins = max(self.refused_logins, refused.times)
+            self.login_urls |= {*refused.login_urls}
+            if (left := refused.until - time.time()) > 0:
+                text = f"{refused.text} (at an earlier try; to try again before it is due, remove {notes} and restart)"
+                self._refusal = _Refusal(LoginRefused(text), time.monotonic() + left, self.identity())
+
+    def identity(self, login_urls: Collection[str] = ()) -> object:
         """Differs once an operator has changed something that could mend a refusal. Reads files."""
         try:
             own = self.credentials.endpoint(self.url)
-            others = [self.credentials.endpoint(url) for url in sorted(self.login_urls)]
+            others = [self.credentials.endpoint(url) for url in sorted(self.login_urls.union(login_urls))]
         except Error:
             return None
         files = (own.ssh_keyfile, own.client_cert, self.settings.ca_file, "~/.ssh/config", "~/.ssh/known_hosts")
@@ -266,7 +292,7 @@ class ConnectionThread(threading.Thread):
     def wait(self, seconds: float) -> None:
         """Until woken, or until the pace of requests allows another."""
         if self.wants_waking and (self.account.small or self.account.big):
-            seconds = min(seconds, self.host.limits.requests.delay() or 0.05)
+            seconds = min(seconds, self.host.limits.requests.delay() or 0.01)
         self.wakeup.wait(seconds)
         self.wakeup.clear()
 
@@ -355,12 +381,12 @@ class Host(ABC):
         self._waiting: set[Account] = set()
         self._failures_in_a_row = 0
         self._has_answered = False
-        self._retry_after: tuple[float, Unreachable] | None = None
 
     def submit(self, account: Account, request: Request) -> None:
         account.end_back_off_if_mended()
+        account.heed_other_processes(self.limits.shared.path)
         with self._lock:
-            refusal = self._refusal(account, request.made)
+            refusal = self._refusal(account)
             if not refusal:
                 account.settings = request.settings
                 self.limits.note(request.settings, request.made)
@@ -402,11 +428,11 @@ class Host(ABC):
     @abstractmethod
     def _free_big_slots(self) -> int: ...
 
-    def _refusal(self, account: Account, now: float) -> Unreachable | None:
+    def _refusal(self, account: Account) -> Unreachable | None:
         if self.closing.is_set():
             return Unreachable(CLOSED)
-        if self._retry_after and now < self._retry_after[0]:
-            return _copy_of(self._retry_after[1], self._retry_after[0] - now)
+        if (note := self.limits.shared.read().get(RETRY_AFTER)) and (left := note.until - time.time()) > 0:
+            return Unreachable(note.value, left)
         return account.refusal()
 
     def _enqueue(self, account: Account, request: Request, *, first: bool = False) -> None:
@@ -420,12 +446,13 @@ class Host(ABC):
             queue = account.big if big else account.small
             if not queue or not self._has_room_for(queue[0]):
                 break
+            interval = 0.0 if queue[0].future.cancelled() else self.limits.interval
+            if interval and not self.limits.requests.take_turn(interval):
+                break
             request = queue.popleft()
             if not account.small and not account.big:
                 self._waiting.discard(account)
             if request.start():
-                if self.limits.interval:
-                    self.limits.requests.book(self.limits.interval)
                 return request
         return None
 
@@ -437,7 +464,7 @@ class Host(ABC):
         account.note_answer()
 
     def _fail_if_refused(self, account: Account) -> Failures:
-        refusal = self._refusal(account, time.monotonic()) if account in self._waiting else None
+        refusal = self._refusal(account) if account in self._waiting else None
         return self._fail_waiting(account, refusal) if refusal else []
 
     def _classify_busy(self, carrier: Carrier, culprit: Request | None, error: Busy) -> Failures:
@@ -455,7 +482,8 @@ class Host(ABC):
             return self._count_failure(carrier, culprit, error) if culprit else self._back_off(carrier, error)
         failures = self._back_off(carrier, error)
         if refusal := carrier.account.refusal():
-            self._retry_after = (time.monotonic() + (refusal.retry_after or 0), error)
+            with self.limits.shared.changing() as notes:
+                notes[RETRY_AFTER] = Note(time.time() + (refusal.retry_after or 0), str(error))
         return failures + [failure for other in list(self._waiting) for failure in self._fail_waiting(other, error)]
 
     def _count_failure(self, carrier: Carrier, culprit: Request | None, error: RemoteError) -> Failures:
@@ -483,8 +511,8 @@ class Host(ABC):
 
 
 class ThreadedHost(Host):
-    def __init__(self) -> None:
-        super().__init__(HostLimits())
+    def __init__(self, limits: HostLimits) -> None:
+        super().__init__(limits)
         self._threads: list[ConnectionThread] = []
         self._stuck: list[ConnectionThread] = []
 
@@ -561,12 +589,12 @@ class ThreadedHost(Host):
             if thread.held or not thread.connected:
                 thread.deadline.expire()
 
-    def _refusal(self, account: Account, now: float) -> Unreachable | None:
+    def _refusal(self, account: Account) -> Unreachable | None:
         if self._stuck and not self.closing.is_set():
             self._stuck = [thread for thread in self._stuck if thread.is_alive()]
             if len(self._stuck) >= MOST_STUCK:
                 return Unreachable(f"{len(self._stuck)} earlier requests still hang in the operating system")
-        return super()._refusal(account, now)
+        return super()._refusal(account)
 
     def _free_big_slots(self) -> int:
         taken = sum(request.big for thread in self._threads for request in thread.held)

@@ -8,7 +8,9 @@ from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.failures import Unpinned, reason
 from sr_poll.remote.pins import write_pin
 from sr_poll.remote.pool import protocol_for
+from sr_poll.remote.refused_logins import RefusedLogins
 from sr_poll.remote.scheduler import Account, Secrets
+from sr_poll.remote.shared import SharedNotes
 
 
 def pin(url: str, settings: Settings, credentials: Secrets, expected_fingerprint: str | None = None) -> str:
@@ -17,7 +19,7 @@ def pin(url: str, settings: Settings, credentials: Secrets, expected_fingerprint
     Jump hosts are pinned on the way, but with `expected_fingerprint` only the key that has it is pinned.
     What is trusted already needs no pin, so a certificate from an authority can go on being renewed.
     """
-    account = Account(url, settings, credentials, protocol_for(url))
+    account = Account(url, settings, credentials, protocol_for(url), None, RefusedLogins(SharedNotes(None), url))
     pinned: set[str] = set()
     while True:
         try:

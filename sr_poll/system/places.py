@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from urllib.parse import quote
 
 from sr_poll.errors import StateError
 from sr_poll.system import files
@@ -50,6 +51,11 @@ def transfers_dir(state_file: Path) -> Path:
 def pins_dir() -> Path:
     """The host keys and certificates that `trust` has pinned."""
     return state_root() / "trusted"
+
+
+def server_notes(host: str, port: int) -> Path:
+    """The limits and the back-off that all processes share."""
+    return state_root() / "servers" / f"{quote(host.lower(), '', errors='replace')[:200]}_{port}"
 
 
 def make_private_dir(path: Path) -> None:

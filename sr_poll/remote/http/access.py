@@ -10,9 +10,9 @@ from email.utils import formatdate
 from typing import ClassVar
 
 from sr_poll.errors import NotAListing, RemoteError, Unavailable, Unreachable, Unsupported
-from sr_poll.model import NOTHING, SECOND, Entry
+from sr_poll.model import NOTHING, PAGE_ENDINGS, PAGE_TYPES, SECOND, Entry
 from sr_poll.remote.download import CHUNK, LARGE, Download, is_settled
-from sr_poll.remote.failures import RequestOnlyError, Requeued
+from sr_poll.remote.failures import RequestOnlyError, Requeued, Throttled
 from sr_poll.remote.http import route
 from sr_poll.remote.http.address import WebAddress, WebOrigin
 from sr_poll.remote.http.browser import failure, http_time
@@ -20,9 +20,11 @@ from sr_poll.remote.http.host import Job, Rest, WebHost
 from sr_poll.remote.http.loop import aside
 from sr_poll.remote.http.ranges import Ranges
 from sr_poll.remote.http.response import Response
+from sr_poll.remote.http.throttling import throttle_words
 from sr_poll.remote.limits import USUAL_CONNECTIONS, HostLimits
 from sr_poll.remote.request import BIG, Request
 from sr_poll.remote.scheduler import Access
+from sr_poll.remote.shared import SharedNotes
 from sr_poll.remote.spool import IN_MEMORY, Spool
 
 MOST_MIRRORS = 8
@@ -42,8 +44,8 @@ class HttpAccess(Access, ABC):
     origin: WebOrigin
 
     @classmethod
-    def new_host(cls) -> WebHost:
-        return WebHost(cls._answer, HostLimits(cls.usual_connections), offers_http2=cls.offers_http2)
+    def new_host(cls, shared: SharedNotes) -> WebHost:
+        return WebHost(cls._answer, HostLimits(shared, cls.usual_connections), offers_http2=cls.offers_http2)
 
     @classmethod
     async def _answer(cls, job: Job) -> object:
@@ -80,7 +82,7 @@ class HttpAccess(Access, ABC):
         facts, request.answered = facts_of(request.name, response), True
         is_small = max(response.received, facts.size or 0) < LARGE
         if response.is_here and is_small and _is_framed(response) and not (offset or request.settings.kbytes_ps):
-            return Rest(_write_whole, download, facts, await response.read())
+            return Rest(_write_whole, download, facts, self._unless_throttled(await response.read(), facts))
         job.host.note_size(job, facts.size or 0)
         provable = (facts.size or 0) >= LARGE and self.is_provable(facts, response)
         await aside(functools.partial(download.begin, facts, offset, provable=provable))
@@ -88,13 +90,15 @@ class HttpAccess(Access, ABC):
             await self._read_in_ranges(download, asked, facts, response)
         else:
             while chunk := await response.read():
-                await aside(download.write, chunk)
+                await aside(download.write, chunk if download.position else self._unless_throttled(chunk, facts))
                 await job.keep_pace()
         return download.finish(await self._look_again(request, address, response, facts, download.position))
 
     async def failure(self, address: WebAddress, response: Response) -> Exception:
-        await response.head()
+        body = await response.head()
         error = failure(address, response)
+        if type(error) is RemoteError and (words := throttle_words(body, is_an_error=True)):
+            error = Throttled(f"{error}: {words}")
         if isinstance(error, Unreachable) and address.origin != self.origin and error.retry_after is None:
             return Unavailable(str(error))
         return error
@@ -121,7 +125,17 @@ class HttpAccess(Access, ABC):
                 else:
                     await aside(unpacker.add, chunk, spool)
             unpacker.check_ended()
-            return spool.rewind().read() if response.received <= CHUNK else await aside(spool.rewind().read)
+            body = spool.rewind().read() if response.received <= CHUNK else await aside(spool.rewind().read)
+        return self._unless_throttled(body)
+
+    def _unless_throttled(self, start: bytes, file: Entry | None = None) -> bytes:
+        """The start of a listing or a file. A page that was asked for as a file may say what it likes."""
+        request = self.job.request
+        if file and (file.media_type not in PAGE_TYPES or file.name.lower().endswith(PAGE_ENDINGS)):
+            return start
+        if (words := throttle_words(start, is_an_error=False)) and len(start) != request.size_hint:
+            raise Throttled(f"{self.locate(request)}: the server sent a page that says: {words}")
+        return start
 
     async def _resume(self, download: Download, asked: WebAddress) -> tuple[WebAddress, Response, int] | None:
         """A reply to go on with, and its offset, if the earlier download can be continued."""

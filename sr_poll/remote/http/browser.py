@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote, urljoin
 
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.errors import Error, LoginRefused, Missing, RemoteError, Unavailable, Unreachable, Unsupported, Untrusted
-from sr_poll.remote.failures import Busy, LoginNeeded, RequestOnlyError, without_queries
+from sr_poll.remote.failures import Busy, LoginNeeded, RequestOnlyError, Throttled, without_queries
 from sr_poll.remote.http.address import WebAddress, WebOrigin
 from sr_poll.remote.http.host import Job
 from sr_poll.remote.http.login import WebLogin, has_secrets
@@ -204,6 +204,8 @@ def failure(address: WebAddress, response: Response, words: str = "") -> RemoteE
         return Unsupported(text)
     if status in (429, 503):
         return Busy(text, _retry_after(response))
+    if status in REDIRECTS and "location" not in response.headers:  # as NOAA's NOMADS does
+        return Throttled(f"{text} that leads nowhere, which is how some servers throttle")
     if status in OUTAGES:
         return Busy(text, wait) if (wait := _retry_after(response)) else Unavailable(text)
     if status == 407:

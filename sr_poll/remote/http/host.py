@@ -16,7 +16,7 @@ from sr_poll.config.endpoint import Endpoint
 from sr_poll.errors import LoginRefused, RemoteError, Unreachable, Untrusted, stops_everything
 from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.download import LARGE
-from sr_poll.remote.failures import Busy, Lost, Requeued
+from sr_poll.remote.failures import Busy, Lost, Requeued, Throttled
 from sr_poll.remote.http.address import WebAddress, WebOrigin
 from sr_poll.remote.http.client import NO_SIGNATURE, WebClient
 from sr_poll.remote.http.loop import aside, hand_off, the_loop, within
@@ -193,10 +193,10 @@ class WebHost(Host):
             self._will_start, now = False, time.monotonic()
             if not self._jobs and now - self._heard_at > LONG_IDLE:
                 self._width.start_over()
-            allowed = self._allowed_in_flight()
+            allowed, held = self._allowed_in_flight(), self.limits.requests.delay(now)
             while self._in_flight < allowed and not self._is_full() and self._start_job():
                 pass
-            if self._waiting and (delay := self.limits.requests.delay(now)):  # from then: it may have run out meanwhile
+            if self._waiting and (delay := max(held, self.limits.requests.delay(now))):  # it may have run out meanwhile
                 if self._pace_timer:
                     self._pace_timer.cancel()
                 self._pace_timer = self._loop.call_at(now + delay, self._start_jobs)
@@ -345,6 +345,8 @@ class WebHost(Host):
                 request.retried = True
                 return []
             return self._count_failure(job, request, RemoteError(f"{job.endpoint.origin}{request.path}: {error}"))
+        if isinstance(error, Throttled):
+            self.limits.note_throttled(f"{job.endpoint.origin}{request.path}")
         others = max(job.beside, self._in_flight - 1)
         if others and self._may_be_too_many(job, error):
             if job.halvings == self._width.halvings:
