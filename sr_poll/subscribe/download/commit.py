@@ -4,10 +4,11 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from queue import SimpleQueue
 
 from sr_poll.config.model import Config
-from sr_poll.errors import Error
+from sr_poll.errors import Error, StateError
 from sr_poll.store.database import Database
 from sr_poll.store.receipts import DOWNLOADED, Receipts
 from sr_poll.subscribe.deliver import Done
@@ -24,7 +25,7 @@ ENOUGH = 100  # files in a commit. Those in hand are few, and the rest must keep
 class Committer:
     def __init__(self, config: Config, database: Database, names: LocalNames) -> None:
         self._settings, self._database, self._names = config.settings, database, names
-        self._receipts = Receipts(database)
+        self._receipts, self._renames = Receipts(database), names.renames
 
     def commit(self, transfers: Sequence[Transfer]) -> None:
         """Each is stored, or has an error. One that came with an error only gives up its temporary file."""
@@ -45,6 +46,8 @@ class Committer:
     def in_background(self, done: Done) -> Callable[[Transfer], None]:
         """Starts a thread that commits all that have come meanwhile. Returns how to give it one, from any thread."""
         queue: SimpleQueue[Transfer] = SimpleQueue()
+        with suppress(StateError):  # a message that comes again has it tried once more
+            self._renames.recover()
 
         def run() -> None:
             while True:
@@ -68,14 +71,20 @@ class Committer:
             assert transfer.partial
             transfer.partial.store_as(destinations[transfer])
             transfer.stored = destinations[transfer]
+            self._renames.made(places[transfer])
 
-        for step in (self._set_attributes, _sync, make_room, rename):
+        for step in (self._set_attributes, _sync, make_room):
             transfers = [transfer for transfer in transfers if _succeeds(step, transfer)]
+        now, places = time.time(), {transfer: place for place, transfer in enumerate(transfers)}
+        receipts = [each.receipt(DOWNLOADED, now, destinations[each]) for each in transfers]
+        descriptors = [each.partial.descriptor for each in transfers if each.partial]
+        with self._renames.under_way(list(zip(receipts, descriptors, strict=True))):
+            transfers = [transfer for transfer in transfers if _succeeds(rename, transfer)]
         for directory in {destinations[transfer].rpartition("/")[0] or "/" for transfer in transfers}:
             sync_path(directory)
         if transfers:
             now = time.time()
-            receipts = [transfer.receipt(DOWNLOADED, now) for transfer in transfers]
+            receipts = [receipts[places[transfer]]._replace(at=now) for transfer in transfers]
             with self._database.transaction():
                 self._receipts.add(receipts, now + self._settings.history)
             for transfer in transfers:

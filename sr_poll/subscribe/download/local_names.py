@@ -16,6 +16,7 @@ from sr_poll.store.other_states import OtherStates
 from sr_poll.store.receipts import Receipt, Receipts, await_receipt
 from sr_poll.subscribe.download import directories
 from sr_poll.subscribe.download.partial import open_partial
+from sr_poll.subscribe.download.renames import Renames
 from sr_poll.subscribe.download.transfer import Transfer
 from sr_poll.subscribe.placement import Placement, other_names
 from sr_poll.subscribe.task import Task
@@ -30,6 +31,7 @@ class LocalNames:
     def __init__(self, config: Config, database: Database) -> None:
         self._config, self._database = config, database
         self._receipts, self._states = Receipts(database), OtherStates()
+        self.renames = Renames(config, database)
 
     def find(self, placement: Placement, source: str, path: str) -> str | None:
         """Where that remote file is, or would be. None if its name is another's, and it is nowhere else."""
@@ -43,6 +45,8 @@ class LocalNames:
 
     def receipts_of(self, task: Task) -> Iterator[Receipt]:
         """Our own receipts for the task's remote file, whether or not that is still here."""
+        if task.again:  # another instance may have died with it
+            self.renames.recover()
         for name in (task.placement.target, *other_names(task.placement, task.source, task.remote_path)):
             if (receipt := self._receipts.at(name)) and receipt.source == task.source:
                 yield receipt
@@ -93,6 +97,7 @@ class LocalNames:
 
     def close(self) -> None:
         self._states.close()
+        self.renames.close()
 
     def _beside(self, transfer: Transfer) -> str:
         task = transfer.task

@@ -39,6 +39,7 @@ class Transfer:
         if reserved:
             reserved.abandon(keep=True)
 
-    def receipt(self, outcome: str, now: float) -> Receipt:
+    def receipt(self, outcome: str, now: float, target: str | None = None) -> Receipt:
         checksum = self.checksum and ",".join(self.checksum)
-        return self.task.receipt(self.stored or "", outcome, now, self.size, checksum, self.mtime, self.displaced)
+        target = target or self.stored or ""
+        return self.task.receipt(target, outcome, now, self.size, checksum, self.mtime, self.displaced)
