@@ -13,12 +13,12 @@ from pathlib import Path
 
 import psutil
 
-from bench import announcing, downloading, footprint, latency, listing, processing, reporting, table
+from bench import announcing, downloading, footprint, latency, listing, processing, reporting, table, waiting
 from bench.lab import Lab
 from tests.rig.peers import SR3, peer_program
 from tests.rig.processes import TOOLS, program
 
-FAMILIES = (announcing, latency, listing, downloading, footprint, processing, reporting)
+FAMILIES = (announcing, latency, listing, downloading, footprint, processing, reporting, waiting)
 ROWS = {name: row for family in FAMILIES for name, row in family.ROWS.items()}
 
 

@@ -16,6 +16,7 @@ PAGE_TYPES = ("text/html", "application/xhtml+xml")
 PAGE_ENDINGS = (".html", ".htm", ".xhtml", ".shtml", ".php", ".asp", ".aspx", ".jsp", ".cfm", ".cgi")
 MISSING = "missing"  # a replay for those who lack the file
 HIGHEST_PRIORITY, USUAL_PRIORITY = 9, 4
+CATCHING_UP = 5 * MINUTE  # what a program is further behind with is a backlog
 NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 Kind = Literal["file", "dir", "link"]

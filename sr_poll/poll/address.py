@@ -133,7 +133,16 @@ class FeedAddress:
         if not path.isascii() and (raw := to_text(path.encode(self._encoding, "surrogateescape"))) != path:
             fetch_path = raw
         facts = file.size, file.rename, file.mtime, file.changed, fetch_path
-        return Announcement(base_url, path, *facts, listed=listed, version=file.version, replay=file.replay)
+        return Announcement(
+            base_url,
+            path,
+            *facts,
+            listed=listed,
+            version=file.version,
+            replay=file.replay,
+            priority=file.priority,
+            is_backlog=file.is_backlog,
+        )
 
     def linked_announcement(self, path: str, url: str, listed: Listed, rename: str | None) -> Announcement:
         """For an entry that is fetched from another address than its name suggests."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from sr_poll.config.model import Rule
 from sr_poll.config.settings import Settings
-from sr_poll.model import DAY, MINUTE, SECOND, Entry, Listed
+from sr_poll.model import CATCHING_UP, DAY, MINUTE, SECOND, Entry, Listed
 from sr_poll.poll import back_ends, change
 from sr_poll.poll.ages import Ages
 from sr_poll.poll.change import Change
@@ -34,6 +34,8 @@ from sr_poll.poll.targets import Choice
 from sr_poll.poll.unannounced import Unannounced
 from sr_poll.poll.witnesses import Voucher, may_grow_unseen, vouch_for
 from sr_poll.store.database import Database
+from sr_poll.store.fact_names import Fact
+from sr_poll.store.facts import Facts
 from sr_poll.store.record import Known, Record
 from sr_poll.store.sightings import Sighting, Sightings
 from sr_poll.system.files import is_inside
@@ -114,6 +116,7 @@ class ChangeDetector:
         self._to_settle = f"a pass must see it hold still for {settings.settle:g} s"
         self._to_settle += ", or longer if it has been seen to grow"
         self.withholding = self._sightings.withholding()
+        self._facts, self._fresh_from = Facts(database), -math.inf  # what was written earlier is a backlog
         self.observer: Observer | None = None
         self.polled_before: Collection[str] = ()  # directories, while a first pass sorts out earlier periods
 
@@ -258,6 +261,9 @@ class ChangeDetector:
                 findings.refreshed.append(self._refreshed(known, entry, reply, view.asked))
             unannounced.forget(entry.name)
             self._tell(view, entry.name, Verdict.UNCHANGED)
+        if news:
+            is_behind = now - self._facts.get(Fact.COVERED, now) > 2 * settings.sleep + CATCHING_UP
+            self._fresh_from = now - settings.sleep - MINUTE if is_behind or not self.rechecks.watching else -math.inf
         rulings = {}
         if self._markers:
             backlog_before = None if self.rechecks.watching else now + self.rechecks.shift - settings.settle_max
@@ -472,6 +478,9 @@ class ChangeDetector:
             ruling.marker,
             entry.other_mtime,
             written_before,
+            None,
+            candidate.choice.rule.priority,
+            (entry.mtime or 0) - shift < self._fresh_from,
         )
 
     def _listed_time(self, view: DirectoryView, candidate: _Candidate, reply: WeighedAnswer) -> Time:

@@ -281,7 +281,11 @@ def _files(files: Sequence[FileHistory]) -> dict[str, object]:
 def _as_row(file: FileHistory) -> tuple[object, ...]:
     """A 0.1.0 node reads the first two parts, and refuses a field that it does not know, even within `details`."""
     known = file.known
-    later = {name: value for name, value in zip(LATER_FIELDS, known[FIRST_FIELDS:], strict=True) if value}
+    later = {
+        name: value
+        for name, value in zip(LATER_FIELDS, known[FIRST_FIELDS:], strict=True)
+        if value != Known._field_defaults[name]
+    }
     if known.details and '"listed":' in known.details:
         later["details"] = known.details
         known = known._replace(details=dump_announcement(load_announcement(known.details)._replace(listed=None)))

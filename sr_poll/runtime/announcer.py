@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from functools import partial
-from itertools import takewhile
+from itertools import groupby, takewhile
 from typing import NamedTuple, Protocol
 from urllib.parse import urlsplit
 
@@ -32,6 +32,7 @@ from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
 from sr_poll.store.history import History
 from sr_poll.store.outbox import AFTER_ERROR, Outbox, Pending
+from sr_poll.store.record import TURNS
 from sr_poll.wire import Encoder, decode, dump_announcement, load_announcement
 
 log = logging.getLogger(__name__)
@@ -174,7 +175,7 @@ class Announcer:
         self._holds = Holds(self._outbox, health, f"announce {name}".strip())
         self._topic, self._screens = f"post_broker {name}".strip(), hooks.has("on_post")
         self._in_flight: list[_SentBatch] = []
-        self._cursor = 0
+        self._cursors: dict[int, int] = {}  # the last turn that was taken, of each rank
         self._route, self._unheard = settings.post_exchange, Stillness()
         self._give_up_at: float | None = None
         self._patience = 0.0
@@ -276,7 +277,7 @@ class Announcer:
         is_to_blame = any(f"'{sent.message.topic}'" in str(error) for each in self._in_flight for sent in each.sent)
         if not isinstance(error, StateError):
             self._in_flight.clear()
-        self._cursor = self._in_flight[-1].sent[-1].file.turn if self._in_flight else 0
+        self._cursors = {(turn := batch.sent[-1].file.turn) // TURNS: turn for batch in self._in_flight}
         if not isinstance(error, BrokerError | StateError):
             log.exception("%s: announcing failed", self._label)
         self._health.failing(self._topic, str(error))
@@ -298,14 +299,14 @@ class Announcer:
         review_due = not finishing and self._holds.need_review()
         if not self._in_flight:
             # Rows go back to their old turns, so only while no range of turns awaits its confirm.
-            self._cursor = 0
+            self._cursors = {}
             self._holds.release_lifted()
             if review_due:
                 self._holds.review()
         elif review_due:
             return
         while self._may_send() and self._room() >= BATCH:
-            if not (files := self._outbox.ready(self._cursor, self._quota.room(BATCH))):
+            if not (files := self._outbox.next_batch(self._cursors, self._quota.room(BATCH))):
                 break
             if self._link and self._link.is_full:
                 self._is_crowded_out = True
@@ -334,7 +335,7 @@ class Announcer:
         sent, unsent = [], []
         screened, started = self._screens, time.monotonic()
         for file in files:
-            self._cursor = file.turn
+            self._cursors[file.turn // TURNS] = file.turn
             try:
                 announcement = self._announcement(file, screened)
                 sent.append(Sent(file, announcement, self._encoder.encode(announcement)))
@@ -390,7 +391,7 @@ class Announcer:
             answered += zip(batch.sent, batch.outcomes.result(), strict=True)
         if not answered:
             return
-        now, first, last = time.time(), answered[0][0].file.turn, answered[-1][0].file.turn
+        now, turns = time.time(), [sent.file.turn for sent, _ in answered]
         routed = [sent for sent, outcome in answered if outcome is Outcome.ROUTED]
         if failed := self._after_post(routed):
             self._set_aside(failed)
@@ -398,11 +399,13 @@ class Announcer:
             for sent, outcome in answered if len(routed) < len(answered) else ():
                 if outcome is not Outcome.ROUTED:
                     self._hold(sent, outcome)
-            if self._gate:
-                self._gate.share(first, last)
-            self._outbox.confirm(first, last, now)
+            for run in (list(run) for _, run in groupby(turns, lambda turn: turn // TURNS)):
+                if self._gate:
+                    self._gate.share(run[0], run[-1])
+                self._outbox.confirm(run[0], run[-1], now)
             self._note_announced(routed, now)
-        self._in_flight = [batch for batch in self._in_flight if batch.sent[0].file.turn > last]
+        confirmed = set(turns)
+        self._in_flight = [batch for batch in self._in_flight if batch.sent[0].file.turn not in confirmed]
         self._holds.note_routed(sent.file.turn for sent in routed)
         if self._give_up_at is not None:
             self._give_up_at = time.monotonic() + self._patience

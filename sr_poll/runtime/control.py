@@ -19,6 +19,7 @@ class Control:
         self.once = once  # do what is there to do, finish it and return
         self.instance = instance
         self.stopping = threading.Event()
+        self.is_reloading = False  # it is stopped only to start again, so what can be resumed is not waited for
         self.completed = False  # it has come to `message_count_max`, which ends the service too
         self.progress: Callable[[], str] = lambda: ""
         self.watched: set[Callable[[], None]] = set()  # called every few seconds, by a thread that does no work

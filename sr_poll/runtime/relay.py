@@ -12,6 +12,7 @@ from sr_poll.store.record import Known, Record
 from sr_poll.wire import dump_announcement, load_announcement
 
 PROVES_NOTHING = ("random", "cod")
+WIDE = ("rename", "hardlink", "remove_directory")  # these are about other paths than their own
 
 
 def directory_of(announcement: Announcement) -> str:
@@ -31,12 +32,16 @@ def as_known(announcement: Announcement, now: float) -> Known:
         arrived_at=now,
         post_size=announcement.size,
         details=dump_announcement(announcement),
+        priority=announcement.priority,
+        is_backlog=announcement.is_backlog or bool(announcement.replay),
     )
 
 
 def queue_ready_made(database: Database, announcements: Iterable[Announcement], now: float) -> None:
-    for directory, files in groupby(announcements, directory_of):
-        Record(database).append(directory, [as_known(file, now) for file in files], now)
+    for (directory, in_order), files in groupby(
+        announcements, lambda file: (directory_of(file), file.operation in WIDE)
+    ):
+        Record(database).append(directory, [as_known(file, now) for file in files], now, in_order)
 
 
 def ready_made(file: Pending) -> Announcement:
@@ -44,7 +49,9 @@ def ready_made(file: Pending) -> Announcement:
     announcement = load_announcement(file.details or "")
     if announcement.version:
         return announcement
-    return announcement._replace(version=file.version, replay=file.replay)
+    return announcement._replace(
+        version=file.version, replay=file.replay, priority=file.priority, is_backlog=file.is_backlog
+    )
 
 
 def announced(file: Pending, announcement: Announcement, now: float) -> Event:

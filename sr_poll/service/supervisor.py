@@ -15,7 +15,7 @@ from sr_poll.errors import Error
 from sr_poll.service import logs
 from sr_poll.service.alerter import Alerter
 from sr_poll.service.child import Child
-from sr_poll.service.worker import Plan, look_every
+from sr_poll.service.worker import RELOAD, Plan, look_every
 from sr_poll.system.marks import Marks
 from sr_poll.system.pidfile import Pidfile
 
@@ -140,7 +140,8 @@ class Supervisor:
         except Error as error:
             problem = str(error)
         else:
-            self._stop_all()
+            log.info("%s: reloading", old.config.name)
+            self._stop_all(RELOAD)
             try:
                 self._boot(new)
             except Error as error:
@@ -188,9 +189,9 @@ class Supervisor:
             self._pidfile.write_notes(notes)
             self._written = notes
 
-    def _stop_all(self) -> None:
+    def _stop_all(self, how: int = signal.SIGTERM) -> None:
         for child in self._children.values():
-            child.process.terminate()
+            child.process.send_signal(how)
             child.process.send_signal(signal.SIGCONT)
         asked = time.monotonic()
         for child in self._children.values():

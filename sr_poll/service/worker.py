@@ -23,6 +23,7 @@ from sr_poll.service.alerter import alert_of_death
 from sr_poll.system import collector, wakeup
 
 OPEN_FILES = 10_240  # the most that macOS allows
+RELOAD = signal.SIGUSR2  # stops a worker that is about to be replaced
 LOOK_EVERY = 5.0
 
 
@@ -100,12 +101,14 @@ def _watch(config: Config, control: Control, pulse: Callable[[], None]) -> None:
 def _obey_signals(control: Control) -> None:
     """Handlers only queue: they may interrupt a thread that holds a lock."""
     signals: SimpleQueue[int] = SimpleQueue()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, RELOAD):
         signal.signal(number, lambda number, _frame: signals.put(number))
 
     def obey() -> None:
         while True:
-            (control.stop if signals.get() in (signal.SIGTERM, signal.SIGINT) else control.wake)()
+            number = signals.get()
+            control.is_reloading |= number == RELOAD
+            (control.wake if number == signal.SIGHUP else control.stop)()
 
     threading.Thread(target=obey, name="signals", daemon=True).start()
 

@@ -23,6 +23,7 @@ class ChainOrigin(NamedTuple):
     at: float
     version: str = ""  # as in `Item`
     url: str = ""
+    priority: int | None = None
 
     def follows(self, other: "ChainOrigin") -> bool:
         """Whether it is a later version of the same remote file, or else a later file at the same local path."""
@@ -47,6 +48,7 @@ class Item:
     version: str = ""  # its name in the history, which it has from the program before us if there is one
     url: str = ""  # where it came from: a remote file, or else its path in the first stage
     completions: int = 0  # how often its last step has succeeded: more than once after a reset, or with a new step
+    priority: int | None = None  # of its announcement
 
     @property
     def paths(self) -> tuple[str, ...]:

@@ -1,16 +1,17 @@
 """The announcements that have not left yet."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from sr_poll.model import Listed, to_bytes, to_text
+from sr_poll.model import USUAL_PRIORITY, Listed, rank_of, to_bytes, to_text
 from sr_poll.store.database import Database, Row
 from sr_poll.store.facts import Facts
 from sr_poll.store.history import Event, History
-from sr_poll.store.record import Origin, Record
+from sr_poll.store.record import TURNS, Origin, Record
 
 AFTER_ERROR = ""  # the hold of what a plugin or the broker failed on
 READY = "turn IS NOT NULL AND hold IS NULL"
+RANK_OF_A_REPLAY = f"{rank_of(0, is_backlog=True)} - 2 * coalesce(priority, {USUAL_PRIORITY})"
 
 
 class Pending(NamedTuple):
@@ -28,6 +29,8 @@ class Pending(NamedTuple):
     replay: str | None
     url: str  # where it was listed
     version: str
+    priority: int | None = None
+    is_backlog: bool = False
 
 
 class Outbox:
@@ -40,7 +43,7 @@ class Outbox:
         rows = self._database.query(
             f"""SELECT turn, path, name, post_size, iif(other_mtime IS NULL, mtime - shift, post_mtime), rename,
                        changed, details, prepared, size, post_mtime, post_precision, zone_known, post_tag, restless,
-                       whole, precision, arrived_at, replay
+                       whole, precision, arrived_at, replay, priority, is_backlog
                 FROM files CROSS JOIN directories ON directory = id
                 WHERE {READY} AND turn > ? ORDER BY turn LIMIT ?""",
             after,
@@ -48,6 +51,18 @@ class Outbox:
         )
         origin = Record(self._database).origin() if rows else Origin()
         return [_pending(row, origin) for row in rows]
+
+    def next_batch(self, cursors: Mapping[int, int], most: int) -> list[Pending]:
+        """Of one rank, the best that has any. `cursors` has the last turn that was taken of each rank."""
+        after = 0
+        while rows := self._database.query(
+            f"SELECT turn FROM files WHERE {READY} AND turn > ? ORDER BY turn LIMIT 1", after
+        ):
+            rank = rows[0][0] // TURNS
+            if rows[0][0] > cursors.get(rank, 0):
+                return [file for file in self.ready(rows[0][0] - 1, most) if file.turn // TURNS == rank]
+            after = cursors[rank]
+        return []
 
     def confirm(self, first: int, last: int, now: float) -> None:
         """All that is still ready in this range has been announced."""
@@ -113,7 +128,8 @@ class Outbox:
         with self._database.transaction():
             first = Facts(self._database).add("turns", len(files)) - len(files) + 1
             self._database.execute_rows(
-                """UPDATE files SET turn = column3, replay = ?1 FROM (VALUES {rows}) JOIN directories ON path = column1
+                f"""UPDATE files SET replay = ?1, turn = column3 + {TURNS} * ({RANK_OF_A_REPLAY})
+                   FROM (VALUES {{rows}}) JOIN directories ON path = column1
                    WHERE directory = id AND name = column2 AND NOT overtaken AND turn IS NULL""",
                 [(to_bytes(path), to_bytes(name), turn) for turn, (path, name) in enumerate(files, first)],
                 replay,
@@ -140,11 +156,11 @@ class Outbox:
 
 def _pending(row: Row, origin: Origin) -> Pending:
     turn, path, name, size, mtime, rename, changed, details, prepared = row[:9]
-    shown, when, step, zone, tag, grew, whole, precision, seen_at, replay = row[9:]
+    shown, when, step, zone, tag, grew, whole, precision, seen_at, replay, priority, is_backlog = row[9:]
     exact = size is not None
     listed = Listed(size if exact else shown, exact, when, step, zone == 1, tag, 1 in (changed, grew), whole == 1)
     rename = rename and to_text(rename)
     version = origin.version(path := path + b"/" + name, seen_at, size, when, tag)
     path = to_text(path)
-    facts = listed, precision, seen_at, replay, origin.url(path), version
+    facts = listed, precision, seen_at, replay, origin.url(path), version, priority, is_backlog == 1
     return Pending(turn, path, size, mtime, rename, changed, details, prepared, *facts)

@@ -30,6 +30,7 @@ class Receipt(NamedTuple):
     identity: str | None = None
     displaced: str | None = None
     version: str | None = None
+    priority: int | None = None
 
     @property
     def source(self) -> str:
@@ -131,4 +132,4 @@ def _receipt(row: Row) -> Receipt:
 
 def _converted(row: Row, convert: Callable[[Any], Any]) -> Row:
     """Names need not be UTF-8, so they are stored as bytes."""
-    return (*map(convert, row[:4]), *row[4:10], row[10] and convert(row[10]), row[11] and convert(row[11]), row[12])
+    return (*map(convert, row[:4]), *row[4:10], row[10] and convert(row[10]), row[11] and convert(row[11]), *row[12:])

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from sr_poll.identity import QUERY_MARK, hashed
-from sr_poll.model import HOUR, to_bytes, to_text
+from sr_poll.model import HOUR, rank_of, to_bytes, to_text
 from sr_poll.store.database import Database, Row
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
@@ -16,6 +16,8 @@ from sr_poll.store.name_query import without_mark
 
 LONGEST_RECHECK = HOUR
 PAGE = 20_000
+TURNS = 1 << 48  # of each rank
+IN_ORDER = "turn in order"  # a fact
 ANNOUNCED_ELSEWHERE = "announced by the node "  # starts a stored note
 OVERTAKEN = "replaced in the outbox by a later version"
 _pack = struct.Struct("<ddd").pack
@@ -54,6 +56,9 @@ class Known(NamedTuple):
     other_mtime: float | None = None  # as the listing showed it
     written_before: float | None = None  # in place of a stamp: the server's clock, at least, when it was announced
     other_times: str | None = None  # JSON: the versions that were announced at this size, if it is not the first
+    # Its place in the outbox: see `rank_of`.
+    priority: int | None = None
+    is_backlog: bool = False
 
 
 class Origin(NamedTuple):
@@ -156,8 +161,11 @@ class Record:
         )
         return {known.name: known for known in map(known_from, rows)}
 
-    def queue(self, directory: str, files: Sequence[Known], gone_at: float | None = None) -> None:
+    def queue(
+        self, directory: str, files: Sequence[Known], gone_at: float | None = None, ranks: Sequence[int] = ()
+    ) -> None:
         """Record new versions and put them in the outbox, in place of any older version that still waits."""
+        ranks = ranks or [rank_of(known.priority, known.is_backlog) for known in files]
         with self._database.transaction():
             if changed := {known.name: known.arrived_at for known in files if known.changed}:
                 self._tell_of_overtaken(directory, changed)
@@ -166,15 +174,25 @@ class Record:
             self._database.execute_rows(
                 f"REPLACE INTO files ({', '.join(columns)}, turn, directory, gone_at) "
                 "SELECT *, ?1, ?2 FROM (VALUES {rows})",
-                list(zip(*columns.values(), range(first, first + len(files)), strict=True)),
+                list(zip(*columns.values(), (rank * TURNS + n for n, rank in enumerate(ranks, first)), strict=True)),
                 self._made_id(directory),
                 gone_at,
             )
 
-    def append(self, directory: str, files: Sequence[Known], now: float) -> None:
-        """As `queue`, for announcements that come ready-made. Each one counts, so none takes another's place."""
+    def append(self, directory: str, files: Sequence[Known], now: float, in_order: bool = False) -> None:
+        """As `queue`, for announcements that come ready-made. Each one counts, so none takes another's place.
+
+        None passes an earlier one of its name. Those `in_order`, such as renames, pass none and are passed by none.
+        """
         with self._database.transaction():
+            best = self._worst_rank() if in_order else self._rank_kept_in_order()
             for run in _without_repeats(files):
+                sql = (
+                    "SELECT name, turn FROM files WHERE directory = ?1 AND name IN (VALUES {rows}) AND turn ORDER BY 2"
+                )
+                rows = self._database.execute_rows(sql, _rows([known.name for known in run]), self._made_id(directory))
+                earlier = {to_text(name): turn // TURNS for name, turn in rows}
+                ranks = [max(rank_of(each.priority, each.is_backlog), earlier.get(each.name, 0), best) for each in run]
                 self._database.execute_rows(
                     """UPDATE files SET overtaken = turn, gone_at = coalesce(gone_at, ?2)
                        WHERE directory = ?1 AND name IN (VALUES {rows}) AND NOT overtaken AND turn IS NOT NULL""",
@@ -182,7 +200,10 @@ class Record:
                     self._made_id(directory),
                     now,
                 )
-                self.queue(directory, run, gone_at=now)
+                self.queue(directory, run, now, ranks)
+                if in_order:
+                    facts = Facts(self._database)
+                    facts.set(IN_ORDER, (best := max(ranks)) * TURNS + facts.get("turns"))
 
     def take_as_done(
         self, found: Sequence[tuple[str, Sequence[Known]]], note: str, now: float, listed: bool = True
@@ -302,6 +323,16 @@ class Record:
             last,
         )
         return [_story(row) for row in rows]
+
+    def _worst_rank(self) -> int:
+        ((turn,),) = self._database.query("SELECT max(turn) FROM files WHERE turn IS NOT NULL AND hold IS NULL")
+        return int(turn or 0) // TURNS
+
+    def _rank_kept_in_order(self) -> int:
+        """That of the last which may not be passed, while it or one before it waits."""
+        turn: int = Facts(self._database).get(IN_ORDER, 0)
+        sql = "SELECT 1 FROM files WHERE turn BETWEEN ? AND ? AND hold IS NULL LIMIT 1"
+        return turn // TURNS if turn and self._database.query(sql, turn - turn % TURNS, turn) else 0
 
     def _tell_of_overtaken(self, directory: str, names: Mapping[str, float]) -> None:
         """`names` have the times of their next versions."""

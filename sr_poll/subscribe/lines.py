@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 LAG = 1.5  # seconds that a message may wait, here or in the queue, before others are let past it
 LOOK_EVERY = 1.0
+READING_LASTS = 0.2  # after the last large batch from the broker
 WINDOWS = 2  # of `prefetch`: what all lines together have in hand, unless they are many
 MOST_LINES = 500  # that are served at once
 
@@ -59,6 +60,7 @@ class Lines:
         self._lagging: set[str] = set()
         self._marked: dict[str, float] = {}  # lines that count as lagging until then, even with nothing in them
         self._look_at, self._concluded, self._was_full = 0.0, 0, False
+        self._reading_until = 0.0
         self.in_use = self._waiting.since() is not None
 
     @property
@@ -83,12 +85,16 @@ class Lines:
         """Those of the open `tasks` that are not durable go first: after a crash they would come behind later ones."""
         if self._arrivals and self._sharing.has_room():
             self._keep(tasks, self._arrivals)
+            if 4 * len(self._arrivals) >= self._window:
+                self._reading_until = time.monotonic() + READING_LASTS
             self._arrivals, self._arriving, self._is_wide_arriving = {}, set(), False
 
     def take(self) -> list[Task]:
         """Those whose turn has come. One that is WAITING has been selected before."""
         heads, in_hand, now = self._waiting.heads(MOST_LINES), by_line(self._turns), time.monotonic()
-        share = min(self._window, max(2 * FEWEST, WINDOWS * self._window // max(1, len({*heads, *in_hand}))))
+        # Reading a long queue comes first, as what is urgent may be at its end.
+        share = 0 if now < self._reading_until else WINDOWS * self._window // max(1, len({*heads, *in_hand}))
+        share = min(self._window, max(2 * FEWEST, share))
         self._marked = {line: until for line, until in self._marked.items() if until > now}
         self._lagging = {*heads, *self._marked, *(line for line, tasks in in_hand.items() if len(tasks) >= share)}
         ahead = {line: [task for task in in_hand[line] if self._turns[task].rank <= heads[line]] for line in heads}

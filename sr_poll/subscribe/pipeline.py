@@ -41,6 +41,7 @@ log = logging.getLogger(__name__)
 TICK = 0.2
 LONGEST_ROUND = 0.25
 RETRIES_OF_A_LINE, RETRIES_AT_ONCE = 100, 1000
+RELOAD_GRACE = 1.0  # for what is under way. A large download that is broken off resumes
 PARK_AFTER = 10 * MINUTE  # well within RabbitMQ's consumer_timeout
 CONNECTION_TRIES = 12  # for `once`; most fail at once, within the link's wait
 
@@ -136,7 +137,7 @@ class Pipeline:
 
     def _wind_down(self) -> None:
         """What has not begun goes back to the broker, or stays a job. What has gets `timeout` to end."""
-        self._finish_open_tasks(self._settings.timeout)
+        self._finish_open_tasks(RELOAD_GRACE if self._control.is_reloading else self._settings.timeout)
         for deliverer in self._deliverers.values():
             deliverer.close()
         self._finish_open_tasks(5)

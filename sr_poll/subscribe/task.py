@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from sr_poll.identity import canonical, whole_url
-from sr_poll.model import MINUTE, Announcement, Message, rank_of
+from sr_poll.model import CATCHING_UP, Announcement, Message, rank_of
 from sr_poll.store.history import Event
 from sr_poll.store.jobs import Job
 from sr_poll.store.receipts import DOWNLOADED, Receipt
@@ -15,7 +15,6 @@ from sr_poll.wire.checksums import DIGESTS
 
 UNREAD = Announcement("unknown:", "")
 NOWHERE = Placement("", "")
-CATCHING_UP = 5 * MINUTE  # a message that is older when it comes is part of a backlog
 
 
 def server_of(file: Announcement) -> str:
@@ -144,4 +143,4 @@ class Task:
         name, mtime = self.remote_path.rpartition("/")[2], mtime or announcement.mtime
         identity = None if self.source == url or self.source == canonical(url) else self.source
         facts = announcement.published, size, checksum, mtime, identity, displaced, self.version or None
-        return Receipt(target, name, url, self.remote_path, outcome, now, *facts)
+        return Receipt(target, name, url, self.remote_path, outcome, now, *facts, announcement.priority)

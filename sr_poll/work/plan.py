@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from sr_poll.config.model import Step
+from sr_poll.model import rank_of
 from sr_poll.store.database import Database
 from sr_poll.store.history import Event, History
 from sr_poll.store.items import FORMER, MOVE, THEN, Item, Items
@@ -38,7 +39,9 @@ def made_it_done(jobs: Jobs, job: Job, item: Item) -> bool:
 
 
 class Planner:
-    def __init__(self, stage: Stage, database: Database, identify: Callable[[Item, bool], tuple[str, str]]) -> None:
+    def __init__(
+        self, stage: Stage, database: Database, identify: Callable[[Item, bool], tuple[str, str, int | None]]
+    ) -> None:
         """`identify` is `Provenance.identify`."""
         self._stage, self._items, self._jobs = stage, Items(database), Jobs(database)
         self._history, self._identify = History(database), identify
@@ -70,7 +73,7 @@ class Planner:
             if earlier := self._moved_from(path, stamp):
                 self._inherit(item, earlier)
             if not item.version:
-                item.version, item.url = self._identify(item, was_offered)
+                item.version, item.url, item.priority = self._identify(item, was_offered)
             self._tell(item, now, "received", path)
             self._plan(item, now)
 
@@ -154,7 +157,7 @@ class Planner:
         with suppress(OSError):  # the job says so
             if path and (stamp := look(path)) and not (item and unchanged(item, path, stamp)):
                 item = Item(path, "", stamp, sample(path, stamp))
-                item.version, item.url = self._identify(item, False)
+                item.version, item.url, item.priority = self._identify(item, False)
                 self._tell(item, now, "received", path, "added by hand")
         return self._add(step.name, path, item, {**params, THEN: list(then)}, step.resource, now)
 
@@ -256,8 +259,18 @@ class Planner:
     ) -> int:
         headline = f"{step.strip('()')} {os.path.basename(path or '')}".strip()
         version, url = (item.version, item.url) if item and item.version else (None, None)
+        own = self._stage.steps[step].priority if step in self._stage.steps else None
+        rank = rank_of(item.priority if item and own is None else own)
         return self._jobs.add(
-            step, file=path, params=params, headline=headline, resource=resource, now=now, version=version, url=url
+            step,
+            file=path,
+            params=params,
+            headline=headline,
+            resource=resource,
+            now=now,
+            version=version,
+            url=url,
+            rank=rank,
         )
 
     def _withdraw(self, item: Item, step: str) -> None:

@@ -34,18 +34,18 @@ class Provenance:
         self._watched = list(watched)
         self._states = OtherStates()
 
-    def identify(self, item: Item, was_offered: bool) -> tuple[str, str]:
-        """The version and the URL of a new item. One that `was_offered` may have been changed by a plugin."""
+    def identify(self, item: Item, was_offered: bool) -> tuple[str, str, int | None]:
+        """The version, URL and priority of a new item. One that `was_offered` may have been changed by a plugin."""
         path, stamp = item.path, item.stamp
         if not was_offered and (origin := self._delivered(path, version(stamp, item.sample))) and origin.version:
-            return origin.version, origin.url
+            return origin.version, origin.url, origin.priority
         await_receipt(path)
         if (receipt := self.receipt(path)) and receipt.version and _is_about(receipt, item, was_offered):
-            return receipt.version, receipt.whole_url
-        return hashed(ascii((path, stamp)).encode()), path
+            return receipt.version, receipt.whole_url, receipt.priority
+        return hashed(ascii((path, stamp)).encode()), path, None
 
     def origin(self, item: Item) -> ChainOrigin:
-        return self._origin(item)._replace(version=item.version, url=item.url)
+        return self._origin(item)._replace(version=item.version, url=item.url, priority=item.priority)
 
     def _origin(self, item: Item) -> ChainOrigin:
         if origin := item.origin or self._delivered(item.path, version(item.stamp, item.sample)):

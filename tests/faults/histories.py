@@ -67,10 +67,12 @@ class History:
         self.cleanup.close()
 
     def play(self, rounds):
-        for _ in range(rounds):
+        for number in range(rounds):
             for partner in self.partners:
                 offered = partner.faults_on_offer
                 partner.misbehave(self.random.sample(offered, min(len(offered), self.random.choice((0, 1, 1, 2)))))
+                if partner is self.sites[0] and number == 1:  # so that every history has messages taken ahead
+                    partner.misbehave({*partner.faults, "slow"})
                 self.events.append(f"{partner.name}: {sorted(partner.faults)}")
             for _ in range(14):
                 self.random.choices((self._write, self._pause_an_upload, self._wait, self._kill), (16, 3, 4, 1))[0]()
@@ -125,7 +127,7 @@ class History:
             downstream = [broker[0], f"exchange {exchange}"]
         common = [*downstream, "work stage", f"plugin {WITNESS}", f"directory {inbox}"]
         for name, partners, lines in (
-            ("sites", self.sites, ["instances 2", "accept http.*"]),
+            ("sites", self.sites, ["instances 2", "prefetch 2", "accept http.*"]),
             ("boxes", self.boxes, ["delete on", "delete_after 1h", "accept s?ftp.*"]),
         ):
             fetcher = Program("subscribe", name, *common, *lines, environment=environment)

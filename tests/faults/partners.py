@@ -9,6 +9,7 @@ from contextlib import suppress
 from email.utils import formatdate
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
+from sr_poll.subscribe import lines
 from tests.rig.faulty_sources import Web
 from tests.rig.sources import OpenSsh, Pyftpdlib, introduce
 
@@ -131,6 +132,7 @@ class WebSite(Partner):
     def __init__(self, name, cleanup, folder, style, vault):
         self._style, self._vault, self._cached, self._lock = STYLES[style], vault, {}, threading.Lock()
         self.faults_on_offer = ("busy page", "early hints", "bad gateway", "redirect", "login page", "folder missing")
+        self.faults_on_offer += ("slow",)
         if style != "names only":  # where nothing is known, nothing can tell these from the file
             self.faults_on_offer += ("empty reply", "plain error", "stale cache")
         super().__init__(name, folder / name, cleanup.enter_context(Web(self._answer)).url)
@@ -179,6 +181,8 @@ class WebSite(Partner):
         return f'<a href="{link}">{file.name}{slash}</a>{columns}\n'
 
     def _answer_for_file(self, ask, file, faults):
+        if "slow" in faults and ask.command == "GET":
+            time.sleep(lines.LAG + 0.5)
         if "redirect" in faults:
             return ask.reply(302, Location=f"{self._vault.url}/{quote(file.name)}")
         for fault, body, kind in (

@@ -160,3 +160,15 @@ def test_vanished_files_are_asked_for_slowly_and_hold_up_no_other_retry(local, s
         fetch.wait((tmp_path / "in/late").exists)
     assert len(site.seen) < 400
     assert fetch.log().count("will try to") < 50 and f"more failures at {site.url}" in fetch.log()
+
+
+def test_a_reload_does_not_wait_for_downloads_and_loses_none(local, sites, tmp_path):
+    (hung, healthy), fetch = sites, reader(local, tmp_path / "in", "timeout 10m")
+    fetch.run("start")
+    announce(local, hung, ["slow"])
+    fetch.wait(hung.asked)
+    fetch.run("reload")
+    announce(local, healthy, ["healthy"])
+    fetch.wait(lambda: (tmp_path / "in/healthy").exists() and len(hung.asked()) == 2)
+    hung.let_go()
+    fetch.wait((tmp_path / "in/slow").exists)

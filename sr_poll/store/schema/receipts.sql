@@ -13,7 +13,8 @@ CREATE TABLE receipts (
     mtime     REAL,              -- at the source
     identity  BLOB,              -- of the remote file, where its URL does not tell
     displaced BLOB,              -- where the file that had this name before is kept
-    version   TEXT
+    version   TEXT,
+    priority  INTEGER            -- which its steps have too
 ) WITHOUT ROWID;
 CREATE INDEX receipts_name ON receipts (name);
 CREATE INDEX receipts_without_history ON receipts (name) WHERE version IS NULL;

@@ -35,8 +35,10 @@ CREATE TABLE files (
     other_mtime REAL,
     written_before REAL,
     other_times TEXT,
+    priority   INTEGER,
+    is_backlog INTEGER NOT NULL DEFAULT 0,
     -- The outbox.
-    turn       INTEGER,  -- its place in the outbox; NULL once it has left
+    turn       INTEGER,  -- its place in the outbox, by rank and then by number; NULL once it has left
     hold       TEXT,     -- set while it waits: the route that nobody is bound to, or '' after an error
     prepared   TEXT,     -- while held: the announcement as the on_post plugins left it
     left_at    REAL,     -- when it last left the outbox

@@ -27,6 +27,8 @@ CREATE TABLE files (
     other_mtime REAL,
     written_before REAL,
     other_times TEXT,
+    priority   INTEGER,
+    is_backlog INTEGER NOT NULL DEFAULT 0,
     turn       INTEGER,
     hold       TEXT,
     prepared   TEXT,
