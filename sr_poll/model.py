@@ -146,6 +146,7 @@ class Announcement(NamedTuple):
     replay: str | None = None  # an operator had it sent again: `MISSING`, or else a word for that time
     priority: int | None = None  # None: no config has given it one
     is_backlog: bool = False  # it was found by a first pass or a catch-up, or is replayed
+    duplicate_by: Mapping[str, str] = NOTHING  # a callback's own `path` and `key` for `suppress_duplicates`
 
     @property
     def url(self) -> str:

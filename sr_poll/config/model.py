@@ -82,6 +82,7 @@ class PluginLine:
     options_above: Mapping[str, list[str]] = field(default_factory=dict)
     dialect: str = "sarra2"  # the package in hooks/ that runs it
     callback: Callback | None = None
+    is_prepended: bool = False
 
 
 @dataclass(frozen=True)

@@ -140,6 +140,9 @@ class Selector:
         thing = (
             name if basis.startswith("name") else "" if basis == "data" else task.remote_path + query_mark(announcement)
         )
+        thing = announcement.duplicate_by.get("path", thing)
+        if key := announcement.duplicate_by.get("key"):
+            return thing or key, ascii((announcement.operation, key)), now + lifetime
         if basis.endswith("_only"):
             return thing, announcement.operation, now + lifetime
         proof = checksum if task.has_digest else (checksum, announcement.published)

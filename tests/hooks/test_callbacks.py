@@ -300,3 +300,24 @@ def test_a_callbacks_option_is_read_as_sr3s_own_are(tmp_path, kind, text, value)
     start = f"def __init__(self, o): self.o = o; o.add_option('mine', '{kind}')\n"
     line = install("x", start + on_each("m['mine'] = self.o.mine"))
     assert accepted(tmp_path, f"{line}\nmine {text}")[0].headers == {"mine": value}
+
+
+@pytest.mark.parametrize(
+    ("line", "method", "override", "taken"),
+    [
+        ("callback_prepend", "after_accept", "{'path': 'all', 'key': m['relPath'][-1]}", ["a/f", "c/g"]),
+        ("callback", "after_gather", "{'path': 'all', 'key': m['relPath'][-1]}", ["a/f", "c/g"]),
+        ("callback", "after_accept", "{'path': 'all', 'key': m['relPath'][-1]}", ["a/f", "b/f", "c/g"]),  # as in sr3
+        ("callback_prepend", "after_accept", "{'path': 'all'}", ["a/f", "b/f", "c/g"]),  # no checksum shows them alike
+    ],
+)
+def test_a_callback_may_say_what_a_duplicate_is(site, local, tmp_path, line, method, override, taken):
+    install("x", on_each(f"m['nodupe_override'] = {override}", method))
+    fetch = subscriber(site, local, tmp_path / "in", "mirror on", "nodupe_ttl 1h", f"{line} x")
+    poll = poller(site, local, "recursive on")
+    for names in (["a/f"], ["b/f", "c/g"]):
+        for name in names:
+            put(site.root, name)
+        poll.run("once")
+        fetch.run("once")
+    assert sorted(name[-3:] for name in tree(tmp_path / "in")) == taken

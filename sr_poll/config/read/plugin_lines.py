@@ -114,7 +114,7 @@ class PluginLines:
         if not any(
             (each.hook, each.path, each.callback) == (line.hook, line.path, line.callback) for each in self._named
         ):
-            self._named.insert(0 if first else len(self._named), line)
+            self._named.insert(0 if first else len(self._named), replace(line, is_prepended=first))
         return None
 
     def _bundled_serves(self, stock: str) -> bool:

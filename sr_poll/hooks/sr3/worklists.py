@@ -42,6 +42,7 @@ class Worklists:
         self._kept: dict[tuple[str, float | None], dict[str, Any]] = {}  # keys that last from one stage to the next
         self._held: weakref.WeakValueDictionary[int, Message] = weakref.WeakValueDictionary()
         self._unheeded = {"nodupe_override", "exchangeSplitOverride"}  # and not warned of yet
+        self._prepended = {line.path for line in config.plugins if line.is_prepended}
 
     def show(self, file: HookFile, stage: str) -> tuple[Message, dict[str, Any]]:
         """The message, and a copy of those of its keys that are sent."""
@@ -90,6 +91,9 @@ class Worklists:
             for hook in hooks:
                 self._caller.call(hook, worklist)
                 messages = self._going_on(hook, worklist, name, original)
+                # sr3 looks for duplicates before the after_accept of any callback that is not prepended.
+                if stage == "after_gather" or (stage == "after_accept" and hook.path in self._prepended):
+                    self._take_duplicate_key(file, messages[0])
             self.take(file, shown, messages[0])
         first = messages[0]
         if stage == "after_accept" and file.target:
@@ -134,6 +138,12 @@ class Worklists:
             self._held[id(held)] = held
             raise Postponed(hook.plugin, _HELD_FOR)
         raise Vetoed(hook.plugin + _reason(worklist.rejected if name == "incoming" else ()))
+
+    def _take_duplicate_key(self, file: HookFile, message: Any) -> None:
+        if self._config.traits.consumes and (override := message.get("nodupe_override")):
+            self._unheeded.discard("nodupe_override")
+            given = {name: str(value) for name, value in dict(override).items() if value is not None}
+            file.announcement = file.announcement._replace(duplicate_by=given)
 
     def _take_topic(self, file: HookFile, message: Any, subtopic: object) -> None:
         topic = message.get("topic")
