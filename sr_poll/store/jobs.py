@@ -30,7 +30,8 @@ READY = "job INDEXED BY job_ready WHERE status = 'pending' AND NOT blocked"
 DUE = "job INDEXED BY job_due WHERE status = 'pending' AND NOT blocked AND not_before = 0"
 MISSING_AT = "missing at "  # starts the line of files that their server says it does not have. They have one rank
 WAITS_AFTER_A_TRY = "status = 'pending' AND not_before > 0 AND error IS NOT NULL"
-FIRST_ON_FILE = "SELECT min(id) FROM job INDEXED BY job_open_file WHERE file = ? AND ordered AND finished IS NULL"
+ON_FILE = "FROM job INDEXED BY job_open_file WHERE file = ? AND ordered AND finished IS NULL"
+FIRST_ON_FILE = f"SELECT min(id) {ON_FILE} AND NOT passable"
 ON_RESOURCE = "SELECT id FROM job INDEXED BY job_open_resource WHERE resource = ? AND finished IS NULL"
 FIRST_ON_RESOURCE = f"{ON_RESOURCE} ORDER BY rank, id LIMIT 1"
 
@@ -177,7 +178,7 @@ class Jobs:
             while len(taken) < limit and EXCLUSIVE not in resources and (candidate := self._first_due(line)):
                 id, file, resource = candidate
                 in_use = (file is not None and file in files) or (resource is not None and resource in resources)
-                if in_use or self._first_in_line(file, resource) - {id}:
+                if in_use or self._is_behind(id, file, resource):
                     self._database.execute("UPDATE job SET blocked = 1 WHERE id = ?", id)
                 elif resource == EXCLUSIVE and resources:
                     break  # nothing later may start, or it would starve
@@ -268,7 +269,7 @@ class Jobs:
 
     def retry(self, ids: Iterable[int] | None, now: float, any_status: bool = False) -> int:
         """Send these failed jobs, or all of them, round again, each in its old place in line. Returns how many."""
-        change = "status = 'pending', finished = NULL, attempts = 0, not_before = 0, blocked = 0"
+        change = "status = 'pending', finished = NULL, attempts = 0, not_before = 0, blocked = 0, passable = 0"
         wanted = "status != 'running'" if any_status else "status = 'failed'"
         return self._order(ids, wanted, change, now, "sent round again")
 
@@ -290,7 +291,28 @@ class Jobs:
 
     def any_open(self, file: str) -> bool:
         """Whether an ordered job on it is pending or running."""
-        return bool(self._first_in_line(to_bytes(file), None))
+        return bool(self._database.query(f"SELECT 1 {ON_FILE} LIMIT 1", to_bytes(file)))
+
+    def let_pass(self, id: int) -> None:
+        """Later jobs on its file need not wait for it any more. They still never run beside it."""
+        with self._database.transaction():
+            self._database.execute("UPDATE job SET passable = 1 WHERE id = ?", id)
+            for row in self._database.query(f"SELECT {LINES} FROM job WHERE id = ?", id):
+                self._unblock(*row)
+
+    def is_passable(self, id: int) -> bool:
+        return bool(self._database.query("SELECT 1 FROM job WHERE id = ? AND passable", id))
+
+    def waits_for_a_retry(self, resource: str) -> bool:
+        """Whether the first job in its line has failed a try."""
+        return bool(self._database.query(f"SELECT 1 FROM job WHERE id = ({FIRST_ON_RESOURCE}) AND attempts", resource))
+
+    def holding_up_files(self, resource: str) -> list[Job]:
+        """Those in its line that may not be passed."""
+        sql = (
+            f"SELECT {COLUMNS} FROM job INDEXED BY job_holding WHERE resource = ? AND finished IS NULL AND NOT passable"
+        )
+        return list(map(_job, self._database.query(sql, resource)))
 
     def any_in_group(self, group: str) -> bool:
         """Whether one is pending or running."""
@@ -431,9 +453,11 @@ class Jobs:
         rows = self._database.query(f"SELECT id, {LINES} FROM {DUE} AND line = ? ORDER BY rank, id LIMIT 1", line)
         return rows[0] if rows else None
 
-    def _first_in_line(self, file: bytes | None, resource: str | None) -> set[int]:
-        (heads,) = self._database.query(f"SELECT ({FIRST_ON_FILE}), ({FIRST_ON_RESOURCE})", file, resource)
-        return set(heads) - {None}
+    def _is_behind(self, id: int, file: bytes | None, resource: str | None) -> bool:
+        ((on_file, on_resource),) = self._database.query(
+            f"SELECT ({FIRST_ON_FILE}), ({FIRST_ON_RESOURCE})", file, resource
+        )
+        return (on_file or id) < id or on_resource not in (None, id)
 
     def _start(self, id: int, now: float) -> Job:
         self._database.query("UPDATE job SET status = 'running', owner = ? WHERE id = ?", self.owners.me(), id)
@@ -451,8 +475,8 @@ class Jobs:
                 self._unblock(file, resource)
 
     def _unblock(self, file: bytes | None, resource: str | None) -> None:
-        sql = f"UPDATE job SET blocked = 0 WHERE id IN (({FIRST_ON_FILE}), ({FIRST_ON_RESOURCE}))"
-        self._database.query(sql, file, resource)
+        next_ones = f"VALUES (({FIRST_ON_FILE})), (({FIRST_ON_RESOURCE})) UNION ALL SELECT id {ON_FILE} AND passable"
+        self._database.query(f"UPDATE job SET blocked = 0 WHERE id IN ({next_ones})", file, resource, file)
 
     def _tell(self, id: int, now: float, event: str, text: str = "", only: str = "true") -> None:
         """A step's output stays in the job's own log."""

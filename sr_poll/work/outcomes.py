@@ -168,6 +168,12 @@ class Outcomes:
         if job.step != MOVE and self._stage.locate(item.path)[0] is None:
             self.not_started(job, f"{item.path} is gone", now)
             return
+        if item.left and self._jobs.is_passable(job.id):
+            step = self._stage.steps[job.step]
+            reason = f"a step that went ahead has removed the file; give that step `after: {step.name}`"
+            with self._database.transaction():
+                self._give_up(job, step, item, Ending(reason), now)
+            return
         if item.done and job.step != MOVE:
             log.warning("%s: not run, as the file has gone since its last step", job.headline)
         with self._database.transaction():
@@ -233,6 +239,7 @@ class Outcomes:
         log.warning("%s: %s; next try in %.0f s", job.headline, ending.failure, delay)
         self._jobs.requeue(job.id, now, now + delay, _account(ending))
         self._steps.failed(step.name, now)
+        self._planner.let_others_pass(job, now)
         self._hold_back(item, step, now)
 
     def _give_up(self, job: Job, step: Step, item: Item | None, ending: Ending, now: float) -> None:

@@ -140,6 +140,13 @@ class Planner:
         self._withdraw(item, MOVE)
         self._plan(item, now)
 
+    def let_others_pass(self, failed: Job, now: float) -> None:
+        """It waits for a retry, and so do all in line for its resource. Only the steps that follow them wait too."""
+        for job in self._jobs.holding_up_files(failed.resource) if failed.resource else [failed]:
+            self._jobs.let_pass(job.id)
+            if job.id != failed.id and (item := self.item_of(job)):
+                self.hold_back(item, job.step, now)
+
     def destination(self, item: Item) -> str | None:
         """Where it goes, if it has no step left to run."""
         if not (self._stage.move_to or self._stage.failed_to):
@@ -230,18 +237,28 @@ class Planner:
             self._items.put(item, now)
 
     def _queue_missing(self, item: Item, now: float) -> bool:
-        """All steps are queued at once. Jobs on one file run in order, so each finds those before it finished."""
+        """All steps are queued at once. Jobs on one file run in order, so each finds those before it finished.
+
+        The exception is a job that may be passed, so the steps that follow one are left for later.
+        """
         before = dict(item.jobs)
         stopped: set[str] = set()
         for step in self._stage.steps_for(*item.paths):
             if step.name in item.done:
                 continue
             job = self._jobs.get(item.jobs[step.name]) if step.name in item.jobs else None
-            if job.attempts if job else step.name in item.jobs or stopped & {*step.after}:
+            if (
+                (job.attempts or self._jobs.is_passable(job.id))
+                if job
+                else step.name in item.jobs or stopped & {*step.after}
+            ):
                 stopped.add(step.name)
             elif not job:
                 self._withdraw(item, MOVE)
                 item.jobs[step.name] = self._add(step.name, item.path, item, step.params, step.resource, now)
+                if step.resource and self._jobs.waits_for_a_retry(step.resource):
+                    self._jobs.let_pass(item.jobs[step.name])
+                    stopped.add(step.name)
         on_its_way = not stopped and item.jobs.keys() - {MOVE}
         goes_to = self._stage.move_to if on_its_way else self.destination(item)
         if goes_to and MOVE not in item.jobs and item.path != os.path.join(goes_to, item.name):

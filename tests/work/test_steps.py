@@ -274,3 +274,35 @@ def test_a_script_that_cannot_start_and_one_that_floods(stages):
     jobs = stages.jobs(config)
     assert jobs.get(1).error == "cannot start /absent/script: No such file or directory"
     assert jobs.log(2)[-1][1:] == ("completed", "x" * 3996 + "end")
+
+
+@pytest.mark.parametrize("resource", [{}, {"resource": "first customer"}])
+def test_independent_steps_pass_one_that_waits_for_a_retry(stages, resource):
+    down = stages.script("down", UNTIL_MENDED, retry_delay="1h", **resource)
+    steps = down, stages.script("bill", after="down"), stages.script("second"), stages.script("third")
+    out = stages.folder("out")
+    config = stages.config(*steps, move_to=out)
+    for name in "ab":
+        stages.move_in(stages.inbox / name)
+    stages.start(config)
+    stages.until(lambda: {"third in/a", "third in/b"} <= {*stages.runs()})
+    stages.move_in(stages.inbox / "c")
+    stages.until(lambda: "third in/c" in stages.runs())
+    assert not any(run.startswith("bill") for run in stages.runs()) and not os.listdir(out)
+    (stages.directory / "mended").touch()
+    stages.jobs(config).try_now(None, 0)
+    stages.until(lambda: {*"abc"} <= {*os.listdir(out)})
+    for name in "abc":
+        ran = [run.split()[0] for run in stages.runs() if run.endswith(f"/{name}")]
+        assert ran[-4:] == ["second", "third", "down", "bill"]
+
+
+def test_a_step_that_passes_and_removes_the_file_is_no_silent_loss(stages):
+    config = stages.config(stages.script("down", "exit 1", retry_delay="1h"), stages.script("tidy", 'rm "$1"'))
+    stages.move_in(stages.inbox / "a")
+    stages.start(config)
+    stages.until(lambda: stages.jobs(config).find("done"))
+    stages.jobs(config).try_now(None, 0)
+    stages.until(lambda: stages.jobs(config).find("failed"))
+    (failed,) = stages.jobs(config).find("failed")
+    assert failed.step == "down" and "`after: down`" in failed.error

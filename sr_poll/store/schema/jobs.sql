@@ -19,13 +19,15 @@ CREATE TABLE job (
     version TEXT,  -- of its file, in whose history it is told
     url BLOB,  -- by which that history knows the file
     line TEXT NOT NULL DEFAULT '',  -- the server that it is for. Each line's jobs are taken apart from the others'
-    rank INTEGER NOT NULL DEFAULT 10  -- the lowest goes first. No earlier job on its file has a higher one
+    rank INTEGER NOT NULL DEFAULT 10,  -- the lowest goes first. No earlier job on its file has a higher one
+    passable INTEGER NOT NULL DEFAULT 0  -- it waits for a retry, so later jobs on its file may go first
 );
 CREATE INDEX job_status ON job (status);
 CREATE INDEX job_name ON job (name) WHERE name IS NOT NULL;
 CREATE INDEX job_version ON job (version) WHERE finished IS NULL OR status = 'failed';
 CREATE INDEX job_without_history ON job (name) WHERE version IS NULL;
 CREATE INDEX job_ready ON job (not_before) WHERE status = 'pending' AND NOT blocked;
+CREATE INDEX job_holding ON job (resource) WHERE resource IS NOT NULL AND finished IS NULL AND NOT passable;
 CREATE INDEX job_due ON job (line, rank) WHERE status = 'pending' AND NOT blocked AND not_before = 0;
 CREATE INDEX job_label ON job (label) WHERE label IS NOT NULL AND status = 'pending';
 CREATE INDEX job_open_file ON job (file) WHERE ordered AND finished IS NULL;

@@ -5,6 +5,8 @@ CREATE INDEX job_version ON job (version) WHERE finished IS NULL OR status = 'fa
 CREATE INDEX job_without_history ON job (name) WHERE version IS NULL;
 ALTER TABLE job ADD line TEXT NOT NULL DEFAULT '';
 ALTER TABLE job ADD rank INTEGER NOT NULL DEFAULT 10;
+ALTER TABLE job ADD passable INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX job_holding ON job (resource) WHERE resource IS NOT NULL AND finished IS NULL AND NOT passable;
 CREATE INDEX job_due ON job (line, rank) WHERE status = 'pending' AND NOT blocked AND not_before = 0;
 DROP INDEX job_open_resource;
 CREATE INDEX job_open_resource ON job (resource, rank) WHERE resource IS NOT NULL AND finished IS NULL;
