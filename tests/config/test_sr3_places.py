@@ -180,3 +180,14 @@ def test_a_state_of_format_1_keeps_its_own_queue(write, sr3_cache):
     places.make_private_dir(places.state_dir("subscribe", "t"))
     places.state_file("subscribe", "t").touch()
     assert load("subscribe", "t").settings.queue_name == "q_reader.sr_subscribe.t"
+
+
+def test_a_poll_whose_urls_depend_on_strip_is_refused(write, refusal):
+    start = "post_broker amqp://feed@localhost/\npollUrl ftp://localhost/\npath obs/b\nstrip 1\n"
+    mirror = "post_baseUrl http://localhost/obs\n"
+    write("../sr3/poll/t.conf", start + mirror)
+    assert "t.conf:4: a poll does not `strip`" in refusal(load, "poll", "t")
+    write("../sr3/poll/t.conf", start + mirror + "strip 0\npost_baseDir /obs")
+    assert load("poll", "t").settings.post_base_dir == "/obs"
+    write("../sr3/poll/t.conf", start)
+    assert load("poll", "t").settings.post_base_url is None

@@ -58,6 +58,7 @@ class Draft:
         self.current: dict[str, Written] = {}
         self.environment: dict[str, str] = {}
         self.notices: list[str] = []
+        self.passed_over: dict[str, Line] = {}  # the last line of each option that this program does not take
         self.plugins = PluginLines(program, dialect, self.notices)
         self._history: list[Written] = []
         self._variable_ranks: dict[str, Rank] = {}
@@ -192,6 +193,7 @@ class Draft:
     def _pass_over(self, line: Line) -> None:
         if reason := vocabulary.refusal(line.name, line.plugin_value, self.program):
             raise ValueError(reason)
+        self.passed_over[line.name.lower()] = line
         self.plugins.add_unused(line.name, self.substitute(line.plugin_value))
         if self._rank == Rank.SHARED:
             return

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from sr_poll.config import patterns, search, values
+from sr_poll.config import patterns, search, sr3_words, values
 from sr_poll.config.lines import Line, blaming, refuse
 from sr_poll.config.model import Config, Origin, Rule
 from sr_poll.config.read import repeated, selection
@@ -129,6 +129,7 @@ def _polling(draft: Draft, found: Values, file: Origin) -> Values:
             found["destination"] = "file:" + (values.path(path) if path else "")
     _schedule(draft, found)
     if draft.dialect.posts_as_written:
+        _refuse_strip(draft, found)
         _polled_base(found)
     directories = selection.polled_directories(draft)
     return {
@@ -150,6 +151,13 @@ def _schedule(draft: Draft, found: Values) -> None:
         found["sleep"] = pause.value
     elif crons:
         found.setdefault("schedule", "; ".join(crons))
+
+
+def _refuse_strip(draft: Draft, found: Values) -> None:
+    """In sr3 it makes paths fit `post_baseUrl`, so without it every announced URL would be wrong."""
+    line = draft.passed_over.get("strip")
+    if line and found.get("post_base_url") and sr3_words.strip(line.plugin_value) != "0":
+        raise refuse(line.origin, "a poll does not `strip`; write the leading directories as `post_baseDir` instead")
 
 
 def _polled_base(found: Values) -> None:
