@@ -69,6 +69,14 @@ class PluginError(Error):
     """A plugin raised. The file waits for the next try."""
 
 
+class PluginStuck(PluginError):
+    """A call of a plugin has hung or crashed, and is not made for a while."""
+
+
+class PluginCrashed(PluginStuck):
+    """A plugin has ended the process on this very file, and more than once. The file is set aside."""
+
+
 class Vetoed(Error):
     """A plugin returned false. The text is the plugin's name."""
 

@@ -15,12 +15,15 @@ from typing import Any, NamedTuple, Protocol
 from sr_poll.config.model import PluginLine
 from sr_poll.config.urls import without_passwords
 from sr_poll.errors import Error, PluginError
+from sr_poll.hooks.deadlines import Deadlines
 from sr_poll.model import Announcement, Entry, Listing, Page
+from sr_poll.system.plugin_faults import Fault
 
 log = logging.getLogger(__name__)
 
 _QUIET_FOR = 300
 EVERY_SCHEME = "*"
+DOWNLOAD_FOLDER = "-callback"  # after a temporary file's name, for a hook that writes under the file's own
 OTHER_MOMENTS = ("before_rules", "after_work", "after_post", "do_send")  # which no line of a config names
 
 Post = Callable[[Announcement], bool]  # says whether the file is new
@@ -67,7 +70,8 @@ class Screened(NamedTuple):
 class Dialect(Protocol):
     """Shows our values to plugins, and reads their answers back. Only hooks that it has loaded are handed to it.
 
-    Calls never overlap, but one may come within another: from a report, or while a poll is in `post`.
+    Calls never overlap, but one may come within another, from a report; and any may come beside a poll.
+    Where it is handed several files or entries, it sets `deadlines.subject` for each.
     It calls plugins through the Caller, so a plugin's failure is a PluginError that has been logged.
     """
 
@@ -105,14 +109,20 @@ class Dialect(Protocol):
 class Caller:
     """Calls plugins. It logs a traceback once in a while, not for each of a thousand files."""
 
-    def __init__(self) -> None:
+    def __init__(self, deadlines: Deadlines | None) -> None:
+        self._deadlines = deadlines
         self._logged: dict[tuple[str, str, type], tuple[float, int]] = {}
 
     def call(self, hook: Hook, argument: Any) -> object:
         try:
-            return hook.call(argument)
+            if not self._deadlines:
+                return hook.call(argument)
+            result = self._deadlines.call(hook.path, hook.plugin, hook.name, hook.call, argument)
         except (Exception, SystemExit) as error:
             raise self.failure(hook, error) from None
+        if type(result) is Fault:
+            raise result.error(hook.plugin, hook.name)
+        return result
 
     def failure(self, hook: Hook, error: BaseException) -> PluginError:
         text = without_passwords(f"plugin {hook.plugin} failed in {hook.name}: {type(error).__name__}: {error}")

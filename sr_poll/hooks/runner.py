@@ -2,9 +2,8 @@
 
 import os
 import shutil
-import threading
 from collections.abc import Callable, Collection, Sequence
-from contextlib import ExitStack
+from contextlib import suppress
 from functools import cached_property
 from importlib import import_module
 from itertools import groupby
@@ -16,8 +15,20 @@ from sr_poll.config.model import Config, Origin, PluginLine
 from sr_poll.config.search import find_plugin
 from sr_poll.config.settings import HOOKS
 from sr_poll.config.values import SOURCE_SCHEMES
-from sr_poll.errors import ConfigError, NotAListing, PluginError, Postponed, Vetoed
-from sr_poll.hooks.dialect import EVERY_SCHEME, OTHER_MOMENTS, Caller, Dialect, Hook, HookFile, Post, Report, Screened
+from sr_poll.errors import ConfigError, NotAListing, PluginError, Vetoed
+from sr_poll.hooks.deadlines import Deadlines, about_file, has_own_plugins, progress, subject
+from sr_poll.hooks.dialect import (
+    DOWNLOAD_FOLDER,
+    EVERY_SCHEME,
+    OTHER_MOMENTS,
+    Caller,
+    Dialect,
+    Hook,
+    HookFile,
+    Post,
+    Report,
+    Screened,
+)
 from sr_poll.hooks.turns import PollRun, PollThread, Turns
 from sr_poll.listing.entries import UnknownPage, understood
 from sr_poll.model import Announcement, Listing, Page
@@ -29,10 +40,17 @@ class Hooks:
     """Calls take turns. A plugin's failure is a PluginError, and its refusal Vetoed."""
 
     def __init__(
-        self, config: Config, credentials: Credentials, *, instance: int = 0, report: Report | None = None
+        self,
+        config: Config,
+        credentials: Credentials,
+        *,
+        instance: int = 0,
+        report: Report | None = None,
+        is_a_trial: bool = False,
     ) -> None:
         self._config = config
-        self._for_dialects = (config, credentials, instance, report, Caller())
+        caller = Caller(Deadlines(config, is_a_trial) if has_own_plugins(config) else None)
+        self._for_dialects = (config, credentials, instance, report, caller)
         self._dialects: dict[str, Dialect] = {}
         self._hooks: dict[str, list[Hook]] = {name: [] for name in (*(hook.name for hook in HOOKS), *OTHER_MOMENTS)}
         for line in config.plugins:
@@ -43,7 +61,6 @@ class Hooks:
         self._chains["on_file"] = _chain(self._hooks["on_part"] + self._hooks["on_file"])
         self._namers: dict[str, Hook] = {}
         self._turns = Turns()
-        self._beside_a_poll = threading.RLock()
         self.wants_lines = any(not hook.is_by_mode for hook in self._hooks["on_line"])
 
     def has(self, hook: str) -> bool:
@@ -77,6 +94,7 @@ class Hooks:
         try:
             for dialect, hooks in self._chains["on_html_page"]:
                 with self._turns:
+                    subject.set(page.url)
                     given = dialect.read_page(hooks, page, given or found, now) or given
         except PluginError as error:
             raise NotAListing(str(error)) from None
@@ -154,7 +172,12 @@ class Hooks:
         scheme = _scheme_of(file.announcement.base_url)
         for hook in self._downloaders(scheme):
             with self._turns:
-                worked, written = hook.dialect.download(hook, file, temporary)
+                subject.set(about_file(file.announcement))
+                watching = progress.set(lambda: _bytes_at(temporary))
+                try:
+                    worked, written = hook.dialect.download(hook, file, temporary)
+                finally:
+                    progress.reset(watching)
             if worked is None and scheme in SOURCE_SCHEMES:
                 continue
             if not worked or not os.path.lexists(written):
@@ -168,6 +191,7 @@ class Hooks:
     def file_name(self, script_path_or_name: str, announcement: Announcement, name: str) -> str:
         with self._turns:
             hook = self._namer(script_path_or_name)
+            subject.set(about_file(announcement))
             return hook.dialect.name_file(hook, announcement, name)
 
     def notify(self, hook: str, only: Collection[str] | None = None, **details: object) -> dict[str, PluginError]:
@@ -175,11 +199,8 @@ class Hooks:
         failures: dict[str, PluginError] = {}
         if not self._hooks[hook]:
             return failures
-        with ExitStack() as turn:
-            try:
-                turn.enter_context(self._turns)
-            except Postponed:  # an on_stop cannot be put off, and these hooks touch no file
-                turn.enter_context(self._beside_a_poll)
+        with self._turns:
+            subject.set("")
             for each in (each for each in self._hooks[hook] if only is None or each.path in only):
                 try:
                     if not each.dialect.notify(each, details) and hook in ("on_start", "on_stop"):
@@ -239,6 +260,15 @@ class Hooks:
 
 def _chain(hooks: list[Hook]) -> Chain:
     return [(dialect, list(neighbours)) for dialect, neighbours in groupby(hooks, attrgetter("dialect"))]
+
+
+def _bytes_at(temporary: str) -> int:
+    """In that file, or in the folder that a dialect has made beside it."""
+    total, path = 0, Path(temporary)
+    for each in (path, *path.with_name(path.name + DOWNLOAD_FOLDER).glob("*")):
+        with suppress(OSError):
+            total += each.stat().st_size
+    return total
 
 
 def _serves(hook: Hook, scheme: str) -> bool:

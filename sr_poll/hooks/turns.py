@@ -7,29 +7,32 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from queue import SimpleQueue
 
-from sr_poll.errors import Error, Postponed
+from sr_poll.errors import Error
+from sr_poll.hooks.deadlines import progress
 from sr_poll.hooks.dialect import Hook, Post
 from sr_poll.model import Announcement
 
 _TICK = 0.1
 _STOP_GRACE = 0.5  # for a do_poll to end, or to reach its next post
 _BETWEEN_CALLS = 0.005  # a thread that has more files for the hooks is back within this
+_LOAN = 1.0  # for a do_poll to reach its next post, before others run beside it
 _LONGEST_PAUSE = 1.0  # of a do_poll, at one post
 
 
 class Turns:
-    """A re-entrant lock. Nobody waits for a do_poll that was left behind: they get Postponed."""
+    """A re-entrant lock, which a do_poll only borrows: nobody waits for long for one that posts nothing."""
 
     def __init__(self) -> None:
-        self.left_behind: Hook | None = None
         self._lock = threading.RLock()
         self._is_wanted = False
+        self._borrower, self._lent_until = 0, 0.0
+        self._returned = threading.Event()
 
     def __enter__(self) -> None:
         self._is_wanted = True
-        while not self._lock.acquire(True, _TICK):
-            if hook := self.left_behind:
-                raise Postponed(f"{hook.plugin}, which is still in {hook.name}")
+        self._lock.acquire()
+        if self._borrower:
+            self._returned.wait(self._lent_until - time.monotonic())
 
     def __exit__(self, *_: object) -> None:
         self._lock.release()
@@ -38,24 +41,26 @@ class Turns:
         """By another thread."""
         if is_free := self._lock.acquire(blocking=False):
             self._lock.release()
-        return not is_free
+        return not is_free or bool(self._borrower)
 
-    def give_up(self) -> bool:
+    def give_back(self) -> bool:
         """False in a thread that a plugin has started, which has no turn of its own."""
-        try:
-            self._lock.release()
-        except RuntimeError:
+        if self._borrower != threading.get_ident():
             return False
+        self._borrower = 0
+        self._returned.set()
         return True
 
-    def take_back(self) -> None:
+    def borrow(self) -> None:
         """After the others, since a lock is not fair."""
         until = time.monotonic() + _LONGEST_PAUSE
         while self._is_wanted and time.monotonic() < until:
             with self._lock:
                 self._is_wanted = False
             time.sleep(_BETWEEN_CALLS)
-        self._lock.acquire()
+        with self._lock:
+            self._returned.clear()
+            self._borrower, self._lent_until = threading.get_ident(), time.monotonic() + _LOAN
 
 
 class Stopped(BaseException):
@@ -70,20 +75,21 @@ class PollRun:
         self._ended: Future[bool] = Future()
         self._failure: Error | None = None
         self._must_stop = self._is_left = False
+        self._posts = 0
         self._lock = threading.Lock()  # around the calls to whoever asked for the poll
 
     def run(self) -> None:
+        progress.set(lambda: self._posts)
+        self._turns.borrow()
         try:
-            with self._turns:
-                if not self._must_stop:
-                    self._hook.dialect.poll(self._hook, self._take_post)
+            if not self._must_stop:
+                self._hook.dialect.poll(self._hook, self._take_post)
             self._ended.set_result(not self._must_stop)
         except Stopped:
             self._ended.set_result(False)
         except BaseException as error:
             self._ended.set_exception(error)
-        with self._lock:
-            self._turns.left_behind = None
+        self._turns.give_back()
 
     def watch(self, keep_waiting: Callable[[], bool]) -> bool:
         """From another thread than `run`. Whether the hook came to its end."""
@@ -97,14 +103,13 @@ class PollRun:
             wait([self._ended], _STOP_GRACE)
             with self._lock:
                 self._is_left = not self._ended.done()
-                if self._is_left:
-                    self._turns.left_behind = self._hook
         if self._failure:  # even if the plugin has caught it
             raise self._failure
         return not self._is_left and self._ended.result()
 
     def _take_post(self, announcement: Announcement) -> bool:
-        has_turn = self._turns.give_up()
+        self._posts += 1
+        has_turn = self._turns.give_back()
         try:
             with self._lock:
                 # At a stop this one still counts, as the plugin may have removed the file from its source.
@@ -114,7 +119,7 @@ class PollRun:
             raise
         finally:
             if has_turn:
-                self._turns.take_back()
+                self._turns.borrow()
         if self._must_stop:
             raise Stopped
         return is_new

@@ -19,6 +19,7 @@ from sr_poll.operations.words import count, moment
 from sr_poll.store.database import Database
 from sr_poll.store.items import THEN, real_path
 from sr_poll.store.jobs import DROPPED, Job, Jobs, LogLine
+from sr_poll.system.plugin_faults import forget_faults
 
 SECRET_NAME = re.compile("passw|passphrase|secret|token|api.?key", re.IGNORECASE)
 
@@ -72,6 +73,7 @@ def any_waits_after_a_try(feed: StateOwner) -> bool:
 def retry(feed: StateOwner, ids: Sequence[int] = ()) -> JobsChanged:
     """These failed or waiting jobs, or else all that failed or wait for another try."""
     with changing(feed) as database:
+        forget_faults(database.path.parent)
         queue, now = Jobs(database), time.time()
         chosen, refused = _failed_or_pending(queue, ids)
         able = []

@@ -171,7 +171,7 @@ def inspecting(config: Config, writing: bool = False) -> Iterator[Inspection]:
     credentials = Credentials()
     with ExitStack() as cleanup:
         database = cleanup.enter_context(Database(config.state_file, read_only=not writing))
-        hooks = Hooks(config, credentials)
+        hooks = Hooks(config, credentials, is_a_trial=True)
         hooks.notify("on_start")
         cleanup.callback(hooks.notify, "on_stop")
         yield Inspection(config, database, cleanup.enter_context(Pool(credentials)), credentials, hooks)

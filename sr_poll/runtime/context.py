@@ -19,7 +19,7 @@ from typing import Self
 
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
-from sr_poll.errors import StateError
+from sr_poll.errors import PluginStuck, StateError
 from sr_poll.hooks import Hooks
 from sr_poll.model import Announcement
 from sr_poll.runtime.announcer import Announcer, Gate
@@ -140,7 +140,8 @@ class Context:
         """Call the on_heartbeat plugins if it is time to. Returns the seconds until it is next."""
         if time.monotonic() >= self._heartbeat_at:
             self._heartbeat_at = time.monotonic() + self.config.settings.heartbeat
-            self.hooks.notify("on_heartbeat")
+            stuck = [each for each in self.hooks.notify("on_heartbeat").values() if isinstance(each, PluginStuck)]
+            self.health.tell("on_heartbeat", "; ".join(map(str, stuck)))
         return self._heartbeat_at - time.monotonic()
 
     def wait(self, seconds: float) -> None:

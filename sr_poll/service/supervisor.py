@@ -18,6 +18,7 @@ from sr_poll.service.child import Child
 from sr_poll.service.worker import RELOAD, Plan, look_every
 from sr_poll.system.marks import Marks
 from sr_poll.system.pidfile import Pidfile
+from sr_poll.system.plugin_faults import forget_faults
 
 log = logging.getLogger(__name__)
 
@@ -105,6 +106,7 @@ class Supervisor:
         logs.set_up(settings, self._log_file)
         for notice in config.notices:
             log.warning("%s", notice)
+        forget_faults(config.state_dir)
         self._plan, self._deaths, self._replace_at, self._troubles = plan, {}, {}, {}
         self._children = {number: self._spawn(number) for number in range(1, settings.instances + 1)}
         self._notes |= plan.notes | {"log": str(path)}

@@ -65,6 +65,7 @@ def look_every(config: Config) -> float:
 
 
 def run(plan: Plan, control: Control, pulse: Callable[[], None] = lambda: None) -> bool:
+    from sr_poll.hooks.deadlines import guarding_the_process
     from sr_poll.subscribe.unread_queues import count_all, keep_counting  # a supervisor has no use for brokers
 
     config = plan.config
@@ -78,7 +79,8 @@ def run(plan: Plan, control: Control, pulse: Callable[[], None] = lambda: None) 
     if config.traits.uses_a_broker and control.is_first and not control.once:
         counting = (brokers, 3 * look_every(config))
         threading.Thread(target=keep_counting, args=counting, name="count", daemon=True).start()
-    with wakeup.listening(config.state_dir, control.instance, control.wake), plan.offering() as offer:
+    listening = wakeup.listening(config.state_dir, control.instance, control.wake)
+    with guarding_the_process(config, control.number), listening, plan.offering() as offer:
         went_well = bool(entry_point(config, control, offer))
     if control.once and went_well and config.traits.polls:
         for settings in brokers:

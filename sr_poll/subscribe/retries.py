@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from sr_poll import backoff
 from sr_poll.config.model import Config
-from sr_poll.errors import BadMessage, Error, Missing, Postponed
+from sr_poll.errors import BadMessage, Error, Missing, PluginCrashed, Postponed
 from sr_poll.identity import identity_of, whole_url
 from sr_poll.model import DAY, USUAL_RANK, Announcement, Message
 from sr_poll.runtime.health import Health
@@ -148,7 +148,7 @@ class Retries:
             return self._wait_for(task.outage, task, now, reason)
         step, attempts = (task.job.step, task.job.attempts + 1) if task.job else (self._step, 1)
         is_expired = attempts >= ALARMING_ATTEMPTS and now - task.received > settings.retry_ttl
-        if is_expired or 0 < settings.retry_count_max < attempts or isinstance(error, BadMessage):
+        if is_expired or 0 < settings.retry_count_max < attempts or isinstance(error, BadMessage | PluginCrashed):
             self._set_aside(task, now, reason)
             return self._log.tell(logging.ERROR, task.server, f"set aside the {step} of {url}: {reason}")
         self._later(task, now, backoff.FILE.delay(attempts), reason)

@@ -11,7 +11,7 @@ import pytest
 
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.load import load
-from sr_poll.errors import PluginError, Postponed, Vetoed
+from sr_poll.errors import PluginError, Vetoed
 from sr_poll.hooks import Hooks
 from sr_poll.hooks.dialect import Hook, HookFile
 from tests.rig.plugins import FILE, completed, load_hooks
@@ -96,8 +96,7 @@ def test_a_silent_do_poll_is_left_behind_and_holds_up_nobody(tmp_path, shared):
     """
     hooks, posted = load_hooks(tmp_path, "plugin mine", mine=source), []
     assert not hooks.poll(posted.append, lambda: not shared.entered.is_set())
-    with pytest.raises(Postponed, match="mine, which is still in do_poll"):
-        hooks.before_post(completed(tmp_path))
+    assert hooks.before_post(completed(tmp_path)) == completed(tmp_path)
     hooks.notify("on_stop")
     shared.go_on.set()
     assert hooks.poll(posted.append)

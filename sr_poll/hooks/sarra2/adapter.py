@@ -10,13 +10,14 @@ from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config, PluginLine
 from sr_poll.config.rules import Matcher
 from sr_poll.errors import BadMessage, PluginError, Postponed, Vetoed
+from sr_poll.hooks.deadlines import about_file, subject
 from sr_poll.hooks.dialect import Caller, Hook, HookFile, Post, Report, Screened
 from sr_poll.hooks.files import absolute, beside
 from sr_poll.hooks.sarra2.lines import LineScreen
 from sr_poll.hooks.sarra2.loader import Loader
 from sr_poll.hooks.sarra2.message import Msg
 from sr_poll.hooks.sarra2.pages import PageParent, read_with_hooks
-from sr_poll.hooks.sarra2.parent import Parent
+from sr_poll.hooks.sarra2.parent import Parent, PollingParent
 from sr_poll.model import Announcement, Listing, Page
 
 _SPOILT = (BadMessage, TypeError, ValueError, AttributeError)  # from reading a `msg` that a plugin has filled wrongly
@@ -29,7 +30,7 @@ class Adapter:
         self._caller = caller
         self._parent = Parent(config, credentials, instance, report)
         self._loader = Loader(self, self._parent, config.plugins)
-        self._showing = _Showing(self._parent)
+        self._showing, self._polling = _Showing(self._parent), PollingParent(self._parent)
         has_several_directories = len({rule.directory for rule in config.rules}) > 1
         self._rules = Matcher(config.rules, time.time()) if config.traits.consumes and has_several_directories else None
 
@@ -47,11 +48,13 @@ class Adapter:
         return read_with_hooks(hooks, self._caller, PageParent(self._parent, page, now, found))
 
     def poll(self, hook: Hook, post: Post) -> None:
-        with self._showing.file(None), self._parent.poster.posting_to(post):
-            self._caller.call(hook, self._parent)
+        self._polling.msg.begin(None, None)
+        with self._parent.poster.posting_to(post):
+            self._caller.call(hook, self._polling)
 
     def filter(self, moment: str, hooks: Sequence[Hook], files: Sequence[HookFile]) -> None:
         for file in files:
+            subject.set(about_file(file.announcement))
             with self._showing.file(file.announcement, file.target) as msg:
                 try:
                     _FILTERS[moment](self, hooks, file, msg)

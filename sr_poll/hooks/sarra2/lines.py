@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from sr_poll.errors import PluginError, Vetoed
+from sr_poll.hooks.deadlines import about_entry, subject
 from sr_poll.hooks.dialect import Caller, Hook, Screened
 from sr_poll.hooks.sarra2.parent import Parent
 from sr_poll.listing import parse_line, render_line
@@ -58,6 +59,7 @@ class LineScreen:
         passes = self._by_mode.get((hook, entry.mode))
         if passes is None:
             self._parent.show(entry)
+            subject.set(about_entry(self._parent.directory_url, entry))
             passes = self._by_mode[hook, entry.mode] = bool(self._caller.call(hook, self._parent))
         return passes
 
@@ -70,6 +72,7 @@ class LineScreen:
                 else:
                     if not is_shown:
                         parent.show(entry)
+                        subject.set(about_entry(parent.directory_url, entry))
                     passes, is_shown = bool(self._caller.call(hook, parent)), True
                     if passes and (parent.entry is not entry or parent.rewritten is not None):
                         entry = self._revised(entry, hook)
@@ -112,6 +115,7 @@ class LineScreen:
     def _mend(self, line: str) -> Entry | None:
         parent = self._parent
         parent.show(None, line)
+        subject.set(parent.directory_url + line)
         for hook in self._hooks:
             if hook.is_by_mode:
                 continue

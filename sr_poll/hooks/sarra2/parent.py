@@ -172,3 +172,13 @@ class Parent:
         import subprocess
 
         subprocess.run(argv, check=True, stdin=subprocess.DEVNULL)
+
+
+class PollingParent(Parent):
+    """The same attributes, but a `msg` of its own, since other hooks run beside a do_poll."""
+
+    __slots__ = ("msg",)
+
+    def __init__(self, parent: Parent) -> None:
+        self.__dict__ = vars(parent)
+        self.msg = Msg(parent.config.settings, None)

@@ -14,7 +14,8 @@ from typing import Any
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config, PluginLine
 from sr_poll.errors import ConfigError, PluginError, Postponed, Vetoed
-from sr_poll.hooks.dialect import EVERY_SCHEME, Caller, Hook, HookFile, Post, Report, Screened
+from sr_poll.hooks.deadlines import about_entry, about_file, subject
+from sr_poll.hooks.dialect import DOWNLOAD_FOLDER, EVERY_SCHEME, Caller, Hook, HookFile, Post, Report, Screened
 from sr_poll.hooks.files import PostRules, beside
 from sr_poll.hooks.modules import describe_failure
 from sr_poll.hooks.sr3 import bases
@@ -98,6 +99,7 @@ class Adapter:
     def screen(self, hooks: Sequence[Hook], listing: Listing, directory_url: str, now: float) -> Screened:
         result = Screened([], {}, {}, list(listing.unreadable))
         for entry in listing.entries:
+            subject.set(about_entry(directory_url, entry))
             try:
                 for hook in hooks:
                     if not isinstance(given := self._caller.call(hook, entry), Entry):
@@ -123,6 +125,7 @@ class Adapter:
     def filter(self, moment: str, hooks: Sequence[Hook], files: Sequence[HookFile]) -> None:
         stages = [(stage, [hook for hook in hooks if self._entry_points[hook] == stage]) for stage in STAGES]
         for file in files:
+            subject.set(about_file(file.announcement))
             try:
                 if moment == "do_send":
                     self._send(hooks[0], file)
@@ -142,7 +145,7 @@ class Adapter:
     def download(self, hook: Hook, file: HookFile, temporary: str) -> tuple[bool | None, str]:
         """It writes under the file's own name, which it may read, in a folder where no half file is taken for whole."""
         assert file.target
-        (directory, name), folder = os.path.split(file.target), f"{temporary}-callback"
+        (directory, name), folder = os.path.split(file.target), temporary + DOWNLOAD_FOLDER
         message, shown = self._worklists.show(file, "after_accept")
         message.update(new_dir=folder, new_inflight_path=name, new_path=f"{folder}/{name}")
         shutil.rmtree(folder, ignore_errors=True)
