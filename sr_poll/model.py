@@ -120,6 +120,12 @@ class Listed(NamedTuple):
     is_a_copy: bool = False  # it is served by another server than the one listed, which may lag behind
 
 
+class Packed(NamedTuple):
+    """Inline content that is kept as it came, since unpacked it would take far more memory than its message."""
+
+    gzip: bytes
+
+
 class Announcement(NamedTuple):
     """One file, or one operation on a file, in no particular message format."""
 
@@ -137,7 +143,7 @@ class Announcement(NamedTuple):
     mode: int | None = None
     operation: Operation = "file"
     other_path: str | None = None  # a link's target, or the name before a rename
-    content: bytes | None = None  # the file itself, carried inline
+    content: bytes | Packed | None = None  # the file itself, carried inline
     topic: str | None = None  # None: made from the settings and the path
     identifier: str | None = None  # the same for every copy of one WIS2 notification
     headers: Mapping[str, Any] = NOTHING  # all others: source, to_clusters, the user's own

@@ -35,7 +35,7 @@ def is_json(message: Message) -> bool:
 
 
 def _decode(message: Message) -> Announcement | None:
-    if len(message.body) > fields.LARGEST_MESSAGE:
+    if len(message.body) > fields.LARGEST_MESSAGE or fields.CUT in message.headers:
         raise ValueError(f"it is larger than {fields.LARGEST_MESSAGE >> 20} MiB")
     if message.topic.split(".", 2)[:2] in (["v02", "pulse"], ["v02", "report"]):
         return None

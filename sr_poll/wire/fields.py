@@ -9,14 +9,16 @@ from typing import Any
 
 from sr_poll.config.urls import without_password, without_passwords
 from sr_poll.errors import BadMessage
-from sr_poll.model import Announcement, printable, to_bytes, to_text
+from sr_poll.model import Announcement, Packed, printable, to_bytes, to_text
 from sr_poll.wire.times import text_to_time, time_to_text
 
 LARGEST_MESSAGE = 4 << 20
 LARGEST_CONTENT = 16 << 20
+CUT = "x-sr-poll-cut"  # a header of a message that was too large to keep whole
 LONGEST_NAME = 16384
 PARTITIONED = "it announces a part of a file, and partitioned files are not supported"
 _DEEPEST = 20
+_PIECE = 64 << 10
 _PLAIN, _TEXT = (str, int, float, type(None)), frozenset({str})
 _SCHEME = re.compile("[A-Za-z][A-Za-z0-9+.-]*:")
 _PARTS = re.compile(r"([1ip]),(\d+),(\d+),(\d+),\d+", re.ASCII)
@@ -65,14 +67,16 @@ def read_parts(text: object) -> int | None:
     return read_size(found[2] if found[1] == "1" or not found[4].strip("0") else found[4])
 
 
-def write_content(content: bytes) -> dict[str, Any]:
+def write_content(content: bytes | Packed) -> dict[str, Any]:
+    if isinstance(content, Packed):
+        return {"encoding": "gzip", "value": base64.b64encode(content.gzip).decode()}
     try:
         return {"encoding": "utf-8", "value": content.decode()}
     except UnicodeDecodeError:
         return {"encoding": "base64", "value": base64.b64encode(content).decode()}
 
 
-def read_content(inline: Mapping[str, Any] | None) -> bytes | None:
+def read_content(inline: Mapping[str, Any] | None) -> bytes | Packed | None:
     """None also for an encoding that we do not know, since the file can still be downloaded."""
     encoding = str(inline.get("encoding")).lower() if inline else None
     if not inline or encoding not in ("utf-8", "iso-8859-1", "base64", "gzip"):
@@ -80,18 +84,30 @@ def read_content(inline: Mapping[str, Any] | None) -> bytes | None:
     if encoding in ("utf-8", "iso-8859-1"):
         return str.encode(inline["value"], encoding)
     content = base64.b64decode(inline["value"])
-    return _unzipped(content) if encoding == "gzip" else content
+    return _checked(Packed(content)) if encoding == "gzip" else content
 
 
-def _unzipped(packed: bytes) -> bytes:
-    unpacker = zlib.decompressobj(zlib.MAX_WBITS | 16)
-    try:
-        content = unpacker.decompress(packed, LARGEST_CONTENT + 1)
-    except zlib.error as error:
-        raise ValueError("its inline content is not gzip") from error
-    if len(content) > LARGEST_CONTENT or not unpacker.eof or unpacker.unused_data:
-        raise ValueError(f"its inline content is not one whole gzip stream of up to {LARGEST_CONTENT >> 20} MiB")
-    return content
+def _checked(packed: Packed) -> bytes | Packed:
+    pieces = pieces_of(packed)
+    first = next(pieces)
+    return packed if sum(map(len, pieces)) else first
+
+
+def pieces_of(content: bytes | Packed) -> Iterator[bytes]:
+    """Unpacked, a little at a time."""
+    if isinstance(content, bytes):
+        yield content
+        return
+    unpacker, rest, size = zlib.decompressobj(zlib.MAX_WBITS | 16), content.gzip, 0
+    while not unpacker.eof:
+        try:
+            piece = unpacker.decompress(rest, _PIECE)
+        except zlib.error as error:
+            raise ValueError("its inline content is not gzip") from error
+        rest, size = unpacker.unconsumed_tail, size + len(piece)
+        if size > LARGEST_CONTENT or unpacker.unused_data or not (piece or unpacker.eof):
+            raise ValueError(f"its inline content is not one whole gzip stream of up to {LARGEST_CONTENT >> 20} MiB")
+        yield piece
 
 
 def other_fields(fields: Mapping[str, Any], understood: Collection[str]) -> dict[str, Any]:

@@ -7,12 +7,19 @@ from typing import Any
 from sr_poll.config.urls import without_password, without_passwords
 from sr_poll.model import Message, to_bytes, to_text
 from sr_poll.wire.codec import is_json
+from sr_poll.wire.fields import CUT, LARGEST_MESSAGE
 
+_KEPT = 4096  # bytes of a message that is too large
 _STARTS_AS_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 
 
 def without_logins(message: Message) -> Message:
-    """It decodes to the same announcement."""
+    """It decodes to the same announcement. Of one that is too large to decode, only the start is left."""
+    if len(message.body) > LARGEST_MESSAGE:
+        start = without_passwords(to_text(message.body[:_KEPT]))
+        if "://" in start:  # the last address may have been cut before the @ that shows its password
+            start = "".join(start.rpartition("://")[:2])
+        return message._replace(body=to_bytes(start), headers={CUT: len(message.body)})
     if b"@" not in message.body and b"\\u" not in message.body and "@" not in repr(message.headers):
         return message
     return message._replace(body=_body(message), headers=_cleaned(dict(message.headers)))

@@ -7,7 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from sr_poll.model import Announcement, Checksum, Listed, Message
+from sr_poll.model import Announcement, Checksum, Listed, Message, Packed
 from sr_poll.wire.fields import as_json
 
 _to_json = json.JSONEncoder(separators=(",", ":"), default=as_json).encode
@@ -24,7 +24,9 @@ def dump_announcement(announcement: Announcement) -> str:
     """ASCII JSON of the fields that are set."""
     pairs = zip(Announcement._fields, announcement, _DEFAULTS, strict=True)
     found = {name: value for name, value, default in pairs if value is not default and value != default}
-    if announcement.content is not None:
+    if isinstance(announcement.content, Packed):
+        found["content"] = [base64.b64encode(announcement.content.gzip).decode()]
+    elif announcement.content is not None:
         found["content"] = base64.b64encode(announcement.content).decode()
     return _to_json(found)
 
@@ -35,7 +37,9 @@ def load_announcement(text: str) -> Announcement:
         found["checksum"] = Checksum(*found["checksum"])
     if "listed" in found:
         found["listed"] = Listed(*found["listed"])
-    if "content" in found:
+    if isinstance(found.get("content"), list):
+        found["content"] = Packed(*map(base64.b64decode, found["content"]))
+    elif "content" in found:
         found["content"] = base64.b64decode(found["content"])
     return Announcement(**found)
 

@@ -32,7 +32,7 @@ def write(file: Announcement, serialize: Callable[[dict[str, Any]], bytes]) -> b
         "properties": properties,
         "links": [link],
     }
-    if file.content is not None and len(file.content) <= _LARGEST_CONTENT:
+    if isinstance(file.content, bytes) and len(file.content) <= _LARGEST_CONTENT:
         inline = fields.write_content(file.content) | {"size": len(file.content)}
         with_content = serialize(feature | {"properties": properties | {"content": inline}})
         if len(str(inline["value"])) <= _LARGEST_CONTENT and len(with_content) <= LARGEST_BODY:

@@ -1,9 +1,10 @@
+import gzip
 import hashlib
 import os
 
 import pytest
 
-from sr_poll.model import Checksum
+from sr_poll.model import Checksum, Packed
 from sr_poll.wire import decode
 from tests.rig.commands import put, subscriber, tree
 from tests.rig.source_servers import Pyftpdlib
@@ -101,6 +102,17 @@ def test_times_modes_and_inline_content(source, announce, fetcher, inbox):
     assert ((inbox / "d/inline").read_bytes(), found.st_mtime, found.st_mode & 0o7777) == (b"carried", 1.5e9, 0o640)
     assert (inbox / "d").stat().st_mode & 0o777 == 0o750
     assert (inbox / "f").stat().st_mtime == mtime
+
+
+@only("http")
+def test_packed_content_is_stored_and_a_path_too_deep_is_set_aside_at_once(announce, fetcher, inbox):
+    fetch = fetcher("mirror on")
+    for levels in (1500, 8000):
+        announce(path="d/" * levels + "f", format="v03", content=b"deep")
+    announce(path="zeros", format="v03", content=Packed(gzip.compress(bytes(1 << 20))), size=1 << 20)
+    said = fetch.run("once", expect=1).stderr
+    assert tree(inbox) == {"zeros": bytes(1 << 20)} and not (inbox / "d").exists()
+    assert said.count("set aside the download") == 2 and "levels deep" in said and "Recursion" not in said
 
 
 @only("http")

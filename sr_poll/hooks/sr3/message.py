@@ -95,7 +95,7 @@ class Message(dict[str, Any]):
     def getContent(self, options: Any = None) -> bytes:
         """From the message or from this host's disk. A message is not trusted to name any other address or path."""
         if (content := fields.read_content(self.get("content"))) is not None:
-            return content
+            return b"".join(fields.pieces_of(content))
         base_dir, path = getattr(options, "baseDir", None), self["relPath"].lstrip("/")
         if self["baseUrl"].startswith("file:"):
             path = f"{self['baseUrl'].removeprefix('file:')}/{path}"

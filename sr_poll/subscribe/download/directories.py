@@ -8,6 +8,8 @@ from contextlib import suppress
 from sr_poll.errors import BadMessage
 from sr_poll.system.files import TEMPORARY, is_inside, sync_path
 
+DEEPEST = 256  # levels. Much that walks a tree, ours included, recurses
+
 
 def confine(path: str, root: str) -> str:
     """The real path, unless a link takes it out of the root."""
@@ -27,6 +29,8 @@ def make_parent(path: str, root: str, mode: int) -> None:
 def make_directory(path: str, mode: int) -> None:
     if os.path.isdir(path):
         return
+    if (levels := path.count("/")) > DEEPEST:
+        raise BadMessage(f"its directory would be {levels:,} levels deep, and the most is {DEEPEST}")
     make_directory(os.path.dirname(path), mode)
     with suppress(FileExistsError):  # another instance was first; or it is a file, and the next step fails
         os.mkdir(path)

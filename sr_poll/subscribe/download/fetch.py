@@ -18,6 +18,7 @@ from sr_poll.subscribe.download.transfer import Transfer
 from sr_poll.subscribe.download.verify import Verifier, WrongContent, checksum_of, digest_method
 from sr_poll.subscribe.task import Task
 from sr_poll.wire.checksums import DIGESTS
+from sr_poll.wire.fields import pieces_of
 
 SUM_METHODS = {"d": "md5", "s": "sha512", "z,d": "md5", "z,s": "sha512"}
 SENT_TOGETHER = 64
@@ -141,6 +142,7 @@ class Fetcher:
 
 def _write_inline(announcement: Announcement, partial: Partial) -> None:
     partial.begin(None, 0)
-    partial.write(announcement.content or b"")
+    for piece in pieces_of(announcement.content or b""):
+        partial.write(piece)
     if announcement.size not in (None, partial.size):
         raise BadMessage(f"the inline content has {partial.size} bytes, and {announcement.size} were announced")
