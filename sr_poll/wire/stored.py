@@ -23,7 +23,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 def dump_announcement(announcement: Announcement) -> str:
     """ASCII JSON of the fields that are set."""
     pairs = zip(Announcement._fields, announcement, _DEFAULTS, strict=True)
-    found = {name: value for name, value, default in pairs if value is not default and value != default}
+    found: dict[str, Any] = {name: value for name, value, usual in pairs if value is not usual and value != usual}
     if isinstance(announcement.content, Packed):
         found["content"] = [base64.b64encode(announcement.content.gzip).decode()]
     elif announcement.content is not None:
