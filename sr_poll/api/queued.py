@@ -151,7 +151,7 @@ class QueueReader:
                     return False  # an earlier loop wanted it, so it stays a job for the next that does
             elif task.announcement.operation in ("file", "rename"):
                 version = self._selector.version(task, now)
-                if Repeats(self._context.database).includes(task):
+                if Repeats(self._context.database).among([task]):
                     task.end(State.SKIPPED, REPEAT)
                 elif version and self._is_a_duplicate(task, version[:2], now):
                     task.end(State.SKIPPED, "dropped as a duplicate")

@@ -95,7 +95,11 @@ class Receipts:
         self._database.execute("DELETE FROM versions WHERE until < ?", now)
 
     def was_delivered(self, key: int) -> bool:
-        return bool(self._database.query("SELECT 1 FROM delivered WHERE key = ?", key))
+        return bool(self.delivered_among([key]))
+
+    def delivered_among(self, keys: Iterable[int]) -> set[int]:
+        sql = "SELECT key FROM delivered WHERE key IN (VALUES {rows})"
+        return {key for (key,) in self._database.execute_rows(sql, [(key,) for key in keys])}
 
     def remember_delivered(self, keys: Iterable[int], now: float) -> None:
         self._database.execute_rows("REPLACE INTO delivered VALUES {rows}", [(key, int(now)) for key in keys])

@@ -42,6 +42,7 @@ TICK = 0.2
 LONGEST_ROUND = 0.25
 RETRIES_OF_A_LINE, RETRIES_AT_ONCE = 100, 1000
 RELOAD_GRACE = 1.0  # for what is under way. A large download that is broken off resumes
+STARTED_TOGETHER = 50
 PARK_AFTER = 10 * MINUTE  # well within RabbitMQ's consumer_timeout
 CONNECTION_TRIES = 12  # for `once`; most fail at once, within the link's wait
 
@@ -66,6 +67,7 @@ class Pipeline:
         self._selector, self._order = Selector(config, context.hooks), PathOrder()
         self._lines = Lines(context, inbox, self._selector, deliverers[0], self._jobs.owners, self._pace)
         self._open: dict[Task, None] = {}  # all that are in hand, in the order in which they came
+        self._ready: list[Task] = []  # WAITING for nothing: all earlier tasks about the same target are finished
         self._busy: list[Task] = []  # WAITING for another process
         self._quota, self._beyond_quota = Quota(config.settings), deque[tuple[Broker, Delivery]]()
         self._handed_back: list[Task] = []
@@ -146,12 +148,12 @@ class Pipeline:
         deadline = time.monotonic() + seconds
         while self._open and time.monotonic() < deadline:
             with self._context.surviving():
-                self._start_the_busy()
+                self._try_the_busy_again()
                 self._round(stopping=True)
 
     def _tick(self) -> None:
         self._tick_at = time.monotonic() + TICK
-        self._start_the_busy()
+        self._try_the_busy_again()
         # With no task to attend to, waiting for the connection is as good as any other wait.
         self._inbox.keep_connected(patience=TICK / 10 if self._open else TICK)
         self._retries.look_around(time.time(), probe=not self._control.once)
@@ -163,8 +165,7 @@ class Pipeline:
         self._context.heartbeat()
 
     def _round(self, stopping: bool = False) -> None:
-        for deliverer in self._deliverers.values():
-            deliverer.tick(stopping)
+        self._move_on(stopping)
         wait = TICK if stopping else max(0.0, self._tick_at - time.monotonic())
         if self._handed_back or self._ended or (self._control.once and not self._open):
             wait = min(wait, 0.01)
@@ -175,8 +176,7 @@ class Pipeline:
                 self._handle(self._events.get_nowait())
         while self._beyond_quota and self._quota.room(1) and not stopping:
             self._quota.spend(self._receive(*self._beyond_quota.popleft()))
-        for deliverer in self._deliverers.values():
-            deliverer.tick(stopping)
+        self._move_on(stopping)
         if self._handed_back:
             self._finish()
         if self._ended:
@@ -186,6 +186,11 @@ class Pipeline:
             for task in self._lines.take():
                 self._select(task)
 
+    def _move_on(self, stopping: bool) -> None:
+        self._start_the_ready()
+        for deliverer in self._deliverers.values():
+            deliverer.tick(stopping)
+
     def _handle(self, event: Event) -> None:
         if isinstance(event, list):
             self._handed_back += event
@@ -193,6 +198,8 @@ class Pipeline:
             self._beyond_quota.append(event)
         elif not self._control.stopping.is_set():
             self._receive(*event)
+            if len(self._ready) >= STARTED_TOGETHER:
+                self._start_the_ready()
 
     # A task's way, in order.
 
@@ -217,7 +224,7 @@ class Pipeline:
                 self._select(task)
             else:
                 self._open[task] = None
-                self._deliver(task)
+                self._ready.append(task)
 
     def _room_for_retries(self, lines: Sequence[str]) -> dict[str, int]:
         in_hand = by_line(task for task in self._open if task.job)
@@ -233,15 +240,21 @@ class Pipeline:
         if task.state is not State.WAITING:
             self._ended.append(task)
         elif self._order.join(task):
+            self._ready.append(task)
+
+    def _start_the_ready(self) -> None:
+        """They share one question to the state. If that fails, they wait for the next round."""
+        repeats = self._repeats.among(task for task in self._ready if self._step_of(task) == self._step)
+        ready, self._ready = self._ready, []
+        for task in ready:
+            task.is_a_repeat = task in repeats
             self._deliver(task)
 
     def _deliver(self, task: Task) -> None:
-        """When all earlier tasks about the same target are finished."""
         started = False
         with attempt(task):
             if self._control.stopping.is_set():
                 raise CancelledError
-            task.is_a_repeat = self._step_of(task) == self._step and self._repeats.includes(task)
             is_for_followers = task.announcement.replay == MISSING and self._context.config.relays
             if task.is_a_repeat and not is_for_followers:
                 task.end(State.SKIPPED, REPEAT)
@@ -295,8 +308,7 @@ class Pipeline:
         self._tell(messages, delivered)
         for task in ended:
             del self._open[task]
-            for next_up in self._order.leave(task):
-                self._deliver(next_up)
+            self._ready += self._order.leave(task)
         if any(task.job is not None for task in ended) and not stopping:
             self._take_retries()
 
@@ -337,10 +349,9 @@ class Pipeline:
         self._retries.park(task, time.time())
         self._inbox.acknowledge([task])
 
-    def _start_the_busy(self) -> None:
-        busy, self._busy = self._busy, []
-        for task in busy:
-            self._deliver(task)
+    def _try_the_busy_again(self) -> None:
+        self._ready += self._busy
+        self._busy = []
 
     def _is_duplicate(self, task: Task) -> bool:
         now = time.time()

@@ -15,12 +15,15 @@ class Repeats:
     def __init__(self, database: Database) -> None:
         self._receipts = Receipts(database)
 
-    def includes(self, task: Task) -> bool:
+    def among(self, tasks: Iterable[Task]) -> set[Task]:
         """Another's announcement may look like the last and be about new content, unless the broker repeats it."""
-        file = task.announcement
-        if not (file.version or (task.again and file.published)):
-            return False
-        return self._receipts.was_delivered(_key(task, None if file.replay == MISSING else file.replay))
+        keys = {
+            task: _key(task, None if file.replay == MISSING else file.replay)
+            for task in tasks
+            if (file := task.announcement).version or (task.again and file.published)
+        }
+        delivered = self._receipts.delivered_among(keys.values())
+        return {task for task, key in keys.items() if key in delivered}
 
     def is_replayed(self, task: Task) -> bool:
         """Whether a `replay` has it carried out once more. Ask before `add`."""
