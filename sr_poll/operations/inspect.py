@@ -57,7 +57,7 @@ def ls(url: str, flags: Sequence[tuple[str, str]] = ()) -> Listing:
 
         hooks = Hooks(config, credentials)
         read_page = lambda page: hooks.read_page(page, time.time())  # noqa: E731
-    with Pool(credentials) as pool:
+    with Pool(credentials, insists=True) as pool:
         try:
             site = pool.site(url, config.settings)
         except Unsupported as error:

@@ -37,7 +37,7 @@ class ProbeReport:
 
 def probe(url: str, settings: Settings, credentials: Credentials) -> ProbeReport:
     settings = replace(settings, timeout=min(settings.timeout, LONGEST_WAIT))
-    with Pool(credentials) as pool:
+    with Pool(credentials, insists=True) as pool:
         if bucket := config_guess.aws_bucket(url):
             return _bucket(url, *bucket, own_server=False)
         endpoint, site = credentials.endpoint(url), pool.site(url, settings)

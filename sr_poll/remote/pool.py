@@ -40,8 +40,9 @@ def protocol_for(url: str) -> type[Access]:
 class Pool:
     """One for each process."""
 
-    def __init__(self, credentials: Secrets) -> None:
-        self._credentials = credentials
+    def __init__(self, credentials: Secrets, *, insists: bool = False) -> None:
+        """One that `insists` tries a login that was refused to others, as an operator wants to know how it is now."""
+        self._credentials, self._insists = credentials, insists
         self._lock = threading.Lock()
         self._sites: dict[Hashable, Site] = {}
         self._hosts: WeakValueDictionary[tuple[type[Access], str, int], Host] = WeakValueDictionary()
@@ -68,7 +69,7 @@ class Pool:
             if self._closed:
                 host.close()
             login = (endpoint, via, settings.ca_file, settings.encoding)
-            refused = RefusedLogins(host.limits.shared, endpoint.origin)
+            refused = RefusedLogins(host.limits.shared, endpoint.origin, self._insists)
             account = host.accounts.setdefault(login, Account(url, settings, self._credentials, protocol, via, refused))
             if len(self._sites) >= MOST_SITES:
                 del self._sites[next(iter(self._sites))]

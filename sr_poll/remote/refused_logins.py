@@ -23,7 +23,8 @@ class Refused(NamedTuple):
 class RefusedLogins:
     """Of one user at one server. A refusal is about the secrets of an `identity`, and binds no others."""
 
-    def __init__(self, shared: SharedNotes, origin: str) -> None:
+    def __init__(self, shared: SharedNotes, origin: str, insists: bool = False) -> None:
+        self._insists = insists
         self._shared, self._prefix = shared, f"login {origin} "
         self._name: str | None = None
         self._looked_at = -FRESH
@@ -47,6 +48,8 @@ class RefusedLogins:
         for name, note in self._shared.read().items():
             if name.startswith(self._prefix) and name.endswith(_mark(identity(Refused(*note.value).login_urls))):
                 self._name = name
+                if self._insists:
+                    return Refused(*note.value)._replace(until=0)
                 with self._shared.changing() as notes:
                     if not (value := notes.get(name, NO_NOTE).value):
                         return None

@@ -119,3 +119,14 @@ def test_the_rate_holds_for_a_process_whatever_is_wrong_with_the_file(tmp_path, 
     pace = HostLimits(SharedNotes(path)).requests
     assert [round(pace.book(1000), -3) for _ in range(2)] == [0, 1000]
     os.close(holder)
+
+
+def test_an_operators_login_that_works_ends_the_wait_for_later_runs(process):
+    statuses = [401]
+    with Web(lambda exchange: exchange.reply(statuses.pop() if statuses else 200, index("a"))) as server:
+        write_credentials(server.url.replace("://", "://ann:locked@"))
+        url = server.url.replace("://", "://ann@")
+        assert all(isinstance(process(url).list("/").exception(), LoginRefused) for _ in range(2))
+        with Pool(Credentials(), insists=True) as pool:
+            assert pool.site(url, Settings()).list("/").result().entries
+        assert process(url).list("/").result().entries

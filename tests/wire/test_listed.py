@@ -44,7 +44,14 @@ def test_what_the_listing_knew_reaches_the_subscriber(facts, form, path):
 def test_a_version_reaches_the_subscriber_in_a_field_that_sarracenia_passes_on(form, facts):
     file = Announcement("https://partner.example/", "f", listed=facts, version="0123456789abcdef", replay="0a1b2c3d")
     message = encode(form, file._replace(priority=0, is_backlog=True))
-    assert decode(message)[-5:] == (facts, file.version, file.replay, 0, True)
+    found = decode(message)
+    assert (found.listed, found.version, found.replay, found.priority, found.is_backlog) == (
+        facts,
+        file.version,
+        file.replay,
+        0,
+        True,
+    )
     assert len(message.headers.get("sr_poll_listed", "")) <= 255
     if form == "v03":
         assert decode(message._replace(body=message.body.replace(b"v=0", b'v=\\"'))).version is None
