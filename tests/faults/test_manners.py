@@ -1,6 +1,7 @@
 """What a fault must not cause besides loss: a subscriber left out, a storm of alerts or repeats, a stalled schedule."""
 
 import base64
+import itertools
 import json
 import time
 
@@ -36,6 +37,21 @@ class Grace:
         return True
 
 self.plugin = "Grace"
+"""
+
+# Widens the gap between a file's rename and its receipt.
+SLOW_DIRECTORY = """
+import time
+from sr_poll.subscribe.download import commit
+
+class Slow:
+    def __init__(self, parent):
+        commit.sync_path = lambda path: time.sleep(0.4)
+
+    def on_start(self, parent):
+        return True
+
+self.plugin = "Slow"
 """
 
 
@@ -104,7 +120,9 @@ def test_a_schedule_goes_on_after_the_clock_is_set_back(web, amqp, tmp_path):
 
 
 def test_older_inline_content_never_replaces_newer(web, amqp, tmp_path):
-    fetch = subscriber(web, amqp, tmp_path, "topic_prefix v03", "instances 3", "prefetch 1", "accept .*")
+    plugin = put(tmp_path, "slow.py", SLOW_DIRECTORY.encode())
+    lines = ("topic_prefix v03", "instances 3", "prefetch 1", f"plugin {plugin}", "accept .*")
+    fetch = subscriber(web, amqp, tmp_path / "out", *lines)
     fetch.run("start")
 
     def version(name, number):
@@ -112,10 +130,11 @@ def test_older_inline_content_never_replaces_newer(web, amqp, tmp_path):
         body = {"pubTime": f"20270102T03040{number}.0", "baseUrl": web.url, "relPath": name, "content": content}
         return Message(amqp.exchange, "v03.x", json.dumps(body).encode())
 
-    names = [f"f{number}" for number in range(40)]
+    names = [f"f{number}" for number in range(6)]
     broker = amqp.connect()
-    broker.publish([version(name, number) for name in names for number in (2, 3, 1)]).result()
+    orders = zip(names, itertools.permutations((1, 2, 3)), strict=True)
+    broker.publish([version(name, number) for name, order in orders for number in order]).result()
     fetch.wait(lambda: broker.backlog(f"{amqp.queue}.fetch") == 0)
     fetch.run("stop")
     fetch.run("once")
-    assert tree(tmp_path) == dict.fromkeys(names, b"3")
+    assert tree(tmp_path / "out") == dict.fromkeys(names, b"3")

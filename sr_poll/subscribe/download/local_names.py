@@ -54,6 +54,7 @@ class LocalNames:
     def later_version(self, task: Task) -> Receipt | None:
         """The receipt of a later announcement of the task's remote file."""
         published = task.announcement.published
+        await_receipt(task.placement.target)  # another instance may have just renamed it
         return next((each for each in self.receipts_of(task) if published and (each.published or 0) > published), None)
 
     def make_room(self, transfer: Transfer) -> str:
