@@ -45,6 +45,9 @@ def trace(call: Call) -> int:
     else:
         for story in stories:
             _tell_in_full(story)
+            for each in search.behind(story.versions[0]):
+                waiting = count(each.queued, "message")
+                say(f"  => {each.program}/{each.label}: it may be in its queue, which has {waiting}")
     for late, name in search.overdue(wanted):
         (complain if call.json else say)(f"{name} is overdue: {late.program}/{late.label} expects it")
     if search.more:

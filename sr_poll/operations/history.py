@@ -21,6 +21,7 @@ FILES = 20  # on a page of several
 VERSIONS = 50  # on a page of one file
 VERSIONS_OF_SEVERAL = 3
 NOTED_WITHIN = 2.0  # seconds
+COUNTED_WITHIN = 20.0  # seconds after a message came, where the count of a queue is all that dates it
 MOST_PAGES = 100_000
 UNDER_WAY = ("running", "pending")
 DECLINED = ("rejected", "not downloaded")
@@ -145,6 +146,14 @@ class Search:
         missing = ((feed, name) for feed in self._feeds for name in feed.missing)
         fitting = (each for each in missing if any(query.fits(f"/{each[1]}") for query in queries))
         return list(islice(fitting, FILES))
+
+    def behind(self, version: Version) -> list[Summary]:
+        """The subscribers that may have its announcement still to take. No broker tells what is in a queue."""
+        sent = [line.at for _, answer in version.stops if answer.state == "announced" for line in answer.events]
+        others = (feed for feed in self._feeds if all(feed is not other for other, _ in version.stops))
+        return [
+            feed for feed in others if sent and feed.queued and (feed.waiting_since or 0) <= max(sent) + COUNTED_WITHIN
+        ]
 
     def story(self, url: str, page: int = 1, version: str | None = None) -> list[Story]:
         """Of exactly this file. With `version`, the page that has it."""

@@ -82,8 +82,12 @@ def test_one_subscriber_does_not_speak_for_another(source, local, tmp_path):
     second = subscriber(source, local, tmp_path / "2", "reject .*/a$", "accept .*", name="second")
     for name in "ab":
         put(source.root, name)
-    for each in (poller(source, local), first, second):
+    for each in (poller(source, local), first):
         each.run("once")
+    for told in (run("sr", "why", "a").stdout, searched("a")):
+        assert told.count("it may be in its queue, which has 2 messages") == 1
+    second.run("once")
+    assert "in its queue" not in searched("a")
     assert way(stories("a")[0]) == [(4, ["announced", "downloaded", "rejected"])]
     assert (states("a"), states("b")) == (["downloaded"], ["pending"])
 
