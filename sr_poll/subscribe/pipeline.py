@@ -239,7 +239,7 @@ class Pipeline:
                 self._selector.select(task)
         if task.state is not State.WAITING:
             self._ended.append(task)
-        elif self._order.join(task):
+        elif self._order.join(task, self._content_of(task)):
             self._ready.append(task)
 
     def _start_the_ready(self) -> None:
@@ -352,6 +352,10 @@ class Pipeline:
     def _try_the_busy_again(self) -> None:
         self._ready += self._busy
         self._busy = []
+
+    def _content_of(self, task: Task) -> str | None:
+        version = self._selector.version(task, task.received)
+        return version and ascii(version[:2])
 
     def _is_duplicate(self, task: Task) -> bool:
         now = time.time()

@@ -16,6 +16,7 @@ from sr_poll.model import DAY, Message
 from sr_poll.operations.status import everything
 from sr_poll.store.database import Database
 from sr_poll.system import places
+from sr_poll.system.plugin_faults import forget_faults
 from tests.rig.brokers import Mosquitto
 from tests.rig.commands import Program, run
 from tests.rig.proxy import Proxy
@@ -357,6 +358,7 @@ def test_a_message_that_keeps_coming_back_becomes_a_job_before_a_delivery_limit_
     site.announce("1")
     for _ in range(5):
         host.run("once", expect=None)
+        forget_faults(host.state)  # as if no plugin were to blame
     armed.unlink()
     assert taken(host.run("once")) == ["1"]
 

@@ -94,13 +94,15 @@ def test_what_is_too_old_or_too_large_is_left_and_what_is_too_young_waits(source
         ("name_only", ["a/f", "a/g"]),
     ],
 )
-def test_the_basis_of_duplicates(source, local, announce, tmp_path, basis, taken):
+@pytest.mark.parametrize("in_a_burst", [False, True])
+def test_the_basis_of_duplicates(source, local, announce, tmp_path, basis, taken, in_a_burst):
     fetch = subscriber(source, local, tmp_path, "mirror on", "nodupe_ttl 1h", f"nodupe_basis {basis}")
     for files in ({"a/f": b"same"}, {"a/g": b"same", "b/f": b"same", "c/f": b"else"}):
         for name, data in files.items():
             put(source.root, name, data)
             announce(name, checksum=Checksum("md5", hashlib.md5(data).hexdigest()))
-        fetch.run("once")
+        if not in_a_burst or "a/f" not in files:
+            fetch.run("once")
     assert [name[-3:] for name in tree(tmp_path)] == taken
 
 
