@@ -118,7 +118,7 @@ def test_groups_of_a_long_name():
 
 @pytest.mark.parametrize("pattern", [".*", r".*\.nc$", r"/radar/.*", r"\d+_\d+_\d+_[a-z]+\.(gif|png)"])
 def test_usual_patterns_are_matched_by_re_with_nothing_between(pattern):
-    assert Regex(pattern, re.DOTALL).match == re.compile(pattern, re.DOTALL).match
+    assert Regex(pattern, re.DOTALL).match.__self__ == re.compile(pattern, re.DOTALL)
 
 
 def test_a_usual_name_is_cheap_whatever_the_pattern_lacks_in_re2():
