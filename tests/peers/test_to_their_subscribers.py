@@ -35,8 +35,9 @@ def test_they_fetch_new_and_changed_files(pump, tmp_path, version, form):
             put(source.root, name, content(protocol + name))
         put(source.root, "large.bin", content(protocol, 3_000_000))
         put(source.root, "empty", b"")
+        (source.root / "few").mkdir()  # among many, a rewrite is looked for only when its minute is over
         for name in ("grows", "same_size", "goes_back"):
-            rewrite(source.root / name, 1, minute)
+            rewrite(source.root / "few" / name, 1, minute)
     peer = pump.theirs(version, "subscribe", form, "mirror True", f"directory {tmp_path}", "accept .*")
     pollers = pump.our_pollers(f"post_topic_prefix {PREFIXES[form]}", "settle 0")
 
@@ -48,9 +49,9 @@ def test_they_fetch_new_and_changed_files(pump, tmp_path, version, form):
 
     poll_and_compare()
     for source in pump.sources.values():
-        rewrite(source.root / "grows", 2, minute, size=4000)
-        rewrite(source.root / "same_size", 2, minute + 2)
-        rewrite(source.root / "goes_back", 2, minute - 7200)
+        rewrite(source.root / "few/grows", 2, minute, size=4000)
+        rewrite(source.root / "few/same_size", 2, minute + 2)
+        rewrite(source.root / "few/goes_back", 2, minute - 7200)
     poll_and_compare()
 
 
