@@ -55,7 +55,8 @@ def choose(
     found = list({_identity(each): each for each in found}.values())
     if found[1:] and (action.only_one or (rest and "[ID" in action.words)):
         raise ConfigError(f"{name} takes one config here; give one of: {', '.join(each.word for each in found)}")
-    return sorted(found, key=_place_on_the_way, reverse=action.readers_first), errors
+    ordered = sorted(found, key=lambda each: PROGRAMS[each.program].place_on_the_way, reverse=action.readers_first)
+    return ordered, errors
 
 
 def _meaning(word: str, name: str, action: Action) -> list[ConfigRef]:
@@ -138,9 +139,3 @@ def _program_of_path(path: Path, name: str, action: Action) -> str:
 
 def _identity(target: ConfigRef) -> object:
     return target.program, tuple(search.configs_at(target.program, target.word)) or target.word
-
-
-def _place_on_the_way(target: ConfigRef) -> tuple[bool, bool, bool]:
-    """Of a file: announced, relayed, downloaded, processed."""
-    traits = PROGRAMS[target.program]
-    return traits.processes, traits.consumes, not traits.relays

@@ -24,9 +24,8 @@ class Dialect(NamedTuple):
     # Rules
     rules_see_names: bool = True  # as well as URLs
     rules_follow_directories: bool = True  # or else each holds for all that a poll lists
-    takes_paths_literally: bool = (
-        False  # in `strip`, `flatten`, ${BUPL} and from a login directory; `base_dir` is stripped
-    )
+    # In `strip`, `flatten`, ${BUPL} and from a login directory; `base_dir` is stripped.
+    takes_paths_literally: bool = False
     sundew_colons: int = 1  # rules see the `sundew_extension` after a path that has fewer
     has_whole_sundew_names: bool = False  # file options see the `sundew_extension`, and TIME is when it was announced
     # Brokers

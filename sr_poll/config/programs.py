@@ -24,6 +24,11 @@ class Program(NamedTuple):
     def has_jobs(self) -> bool:
         return self.consumes or self.processes
 
+    @property
+    def place_on_the_way(self) -> tuple[bool, ...]:
+        """Of a file: announced, relayed, downloaded, processed."""
+        return self.processes, self.consumes, not self.relays
+
 
 # In the order in which a file passes through them.
 _ROWS = (

@@ -42,8 +42,8 @@ class Version(NamedTuple):
         # A subscriber's further answers are about deleting it from the server.
         firsts = {(feed.program, feed.label): answer.state for feed, answer in reversed(self.stops)}.values()
         under_way = [state for state in UNDER_WAY if state in firsts]
-        furthest = _place_on_the_way(self.stops[-1][0])
-        last = (answer.state for feed, answer in reversed(self.stops) if _place_on_the_way(feed) == furthest)
+        furthest = self.stops[-1][0].traits.place_on_the_way
+        last = (answer.state for feed, answer in reversed(self.stops) if feed.traits.place_on_the_way == furthest)
         taken = (state for state in last if state not in DECLINED)
         return "failed" if "failed" in states else next(chain(under_way, taken), states[-1])
 
@@ -127,7 +127,7 @@ class Search:
 
     def __init__(self, feeds: Iterable[Summary], servers: Mapping[str, str] = NOTHING) -> None:
         """`servers` are those of pollers, by label, for a record that does not name its own yet."""
-        self._feeds, self._servers = sorted(feeds, key=_place_on_the_way), servers
+        self._feeds, self._servers = sorted(feeds, key=lambda feed: feed.traits.place_on_the_way), servers
         self.problems: set[str] = set()
         self.page, self.more = 1, False  # the one that was found, and whether there is another
         self.is_of_several = False
@@ -192,7 +192,7 @@ class Search:
                         break
             return list(found.values())
 
-        for _, feeds in groupby(self._feeds, _place_on_the_way):
+        for _, feeds in groupby(self._feeds, lambda feed: feed.traits.place_on_the_way):
             earlier = versions.copy()
             # Each state's own order is kept, so that no file changes its page with the number that are asked for.
             for mention in heapq.merge(*self._ask(feeds, look), key=lambda mention: -mention.at):
@@ -275,10 +275,6 @@ def as_things_stand(feed: Summary, answer: Answer) -> Answer:
     if answer.state in FOR_A_PASS and feed.paused_until:
         return answer._replace(text=f"{answer.text}; but {feed.program}/{feed.label} is paused")
     return answer
-
-
-def _place_on_the_way(feed: Summary) -> tuple[bool, ...]:
-    return feed.traits.processes, feed.traits.consumes, not feed.traits.relays
 
 
 def _newest_first(versions: dict[str, _Wanted]) -> list[_Wanted]:
