@@ -51,8 +51,10 @@ class Channel:
         del self.exchanges[handle]
         self._multi.remove_handle(handle)
 
-    def is_waiting_on(self, descriptor: int) -> bool:
-        return descriptor in self._watched
+    def has_successor(self, ended: Response) -> bool:
+        """Whether its connection has another exchange already. The socket of one that is paused is not watched."""
+        port = ended.local_port
+        return any(other.local_port == port and other is not ended for other, _ in self.exchanges.values())
 
     def late(self, now: float) -> Iterator[tuple[Response, Setup]]:
         """One that waits for a connection, or for its turn on one, is not late while those before it move."""

@@ -203,7 +203,7 @@ class WebClient:
         states_a_body = chunked or headers.get("content-length", "0") != "0"
         unfit = response.status in (408, 429, 503) or (response.status in (204, 304) and states_a_body)
         descriptor = handle.getinfo(pycurl.ACTIVESOCKET)
-        if descriptor >= 0 and not channel.is_waiting_on(descriptor):  # for the next reply
+        if descriptor >= 0 and not channel.has_successor(response):  # whose bytes they would be
             surplus += _left_over(handle)
         if descriptor >= 0 and (unfit or surplus):
             _hang_up(descriptor)

@@ -30,6 +30,7 @@ class Response:
     ended = False
     error: Exception | None = None
     times_sent = 0  # libcurl sends again what a dead connection or a refused stream has lost
+    local_port = 0  # which tells its connection from the others
     received = 0
     answered_at = 0.0
     heard_at = -math.inf  # when it last earned more time
@@ -53,7 +54,8 @@ class Response:
 
     # libcurl calls these.
 
-    def on_connection(self, *_: object) -> int:
+    def on_connection(self, _address: str, _local_address: str, _port: int, local_port: int) -> int:
+        self.local_port = local_port
         self.times_sent += 1
         self.lines.clear()
         self.deadline.start()
