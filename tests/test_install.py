@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from tests.rig.processes import CHECKOUT
+from tests.rig.processes import CHECKOUT, free_port
+from tests.rig.sites import write_credentials
 
 OUTSIDE = dict(os.environ)  # with the user's own pip settings and cache
 
@@ -46,5 +47,6 @@ def test_the_demo_runs_and_bundled_plugins_load(way, tmp_path):
     config.write_text("outlet url\ndestination https://data.example.org/\non_html_page thredds\non_post post_log\n")
     assert "thredds.py" in call(programs / "sr_poll", "check", config, cwd=tmp_path)
     config.write_text("outlet url\ndestination s3://bucket/\n")
+    write_credentials(f"s3://bucket s3_endpoint=http://127.0.0.1:{free_port()},s3_default_credentials")
     refusal = subprocess.run([programs / "sr_poll", "once", config], capture_output=True, text=True)
     assert "pip install '.[s3]'" in refusal.stderr

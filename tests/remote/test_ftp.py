@@ -301,7 +301,7 @@ def writes(monkeypatch):
         pytest.param(Proftpd, True, id="proftpd"),
         pytest.param(lambda: Proftpd(tls=True), True, id="proftpd-tls"),
         pytest.param(PureFtpd, True, id="pure-ftpd"),
-        pytest.param(Rclone, True, id="rclone"),
+        pytest.param(Rclone, True, id="rclone", marks=pytest.mark.conda),  # Debian's serves no FTP
         pytest.param(Pyftpdlib, False, id="pyftpdlib"),
     ],
 )
