@@ -1,6 +1,8 @@
 """The soak's two long runs: a chain that must stay flat, and a cluster that loses nodes."""
 
+import sqlite3
 import time
+from contextlib import closing
 from statistics import median
 
 import psutil
@@ -10,12 +12,17 @@ from tests.faults import broker_faults, source_faults
 # What the last third of the run may have beyond the middle third: a factor, and then an amount.
 ALLOWED = {"memory, MiB": (1.03, 1), "descriptors": (1, 4), "state, KiB": (1.1, 32), "its journal, KiB": (1.1, 0)}
 OPTIONS = {"poll": "history 5s", "fetch": "history 5s", "wired": True, "meddled": True, "rate": 60}
+# These two tables go with the `transfers` log, and so grow for 35 days.
+STATE = """SELECT page_count * page_size - (SELECT sum(pgsize) FROM dbstat WHERE name IN ('history_block', 'delivered'))
+           FROM pragma_page_count, pragma_page_size"""
 
 
 def sample(node):
     worker = psutil.Process(node.workers()[0])
-    state, journal = ((node.state / name).stat().st_size / 1024 for name in ("state.db", "state.db-wal"))
-    return worker.memory_info().rss / 2**20, worker.num_fds(), state, journal
+    with closing(sqlite3.connect(f"file:{node.state}/state.db?mode=ro", uri=True)) as database:
+        ((state,),) = database.execute(STATE)
+    journal = (node.state / "state.db-wal").stat().st_size
+    return worker.memory_info().rss / 2**20, worker.num_fds(), state / 1024, journal / 1024
 
 
 def churn(seconds, samples):
