@@ -155,7 +155,7 @@ def test_the_modules_that_the_architecture_names_exist():
     names = re.findall(r"`([a-z_0-9]+(?:/[a-z_0-9]+)+(?:\.py)?)`", (CHECKOUT / "docs/architecture.md").read_text())
     paths = [CHECKOUT / name if name.startswith("tests/") else CHECKOUT / "sr_poll" / name for name in names]
     assert paths
-    assert [path for path in paths if not path.with_suffix(".py").exists()] == []
+    assert [path for path in paths if not (path.with_suffix(".py").exists() or path.is_dir())] == []
 
 
 def test_the_readme_names_every_page():

@@ -16,8 +16,8 @@ class PathOrder:
         self._paths: dict[Task, set[str]] = {}
         self._directories: dict[Task, set[str]] = {}  # all that is inside these is touched too
 
-    def join(self, task: Task, content: str | None = None) -> bool:
-        """Whether it may start now. Those with the same `content` take turns too, or none would be a duplicate."""
+    def join(self, task: Task, duplicate_key: str | None = None) -> bool:
+        """Whether it may start now. Those that may be duplicates take turns too, or none would be seen to be one."""
         own = {task.placement.target, task.other.target} if task.other else {task.placement.target}
         paths = set(own)
         for directories in self._directories.values():
@@ -25,8 +25,8 @@ class PathOrder:
         if task.announcement.operation in OF_WHOLE_DIRECTORIES:
             paths |= {path for path in self._lines if any(is_inside(path, directory) for directory in own)}
             self._directories[task] = own
-        if content:
-            paths.add(content)
+        if duplicate_key:
+            paths.add(duplicate_key)
         self._paths[task] = paths
         is_first = self._lines.keys().isdisjoint(paths)
         for path in paths:

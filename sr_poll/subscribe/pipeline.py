@@ -239,7 +239,7 @@ class Pipeline:
                 self._selector.select(task)
         if task.state is not State.WAITING:
             self._ended.append(task)
-        elif self._order.join(task, self._content_of(task)):
+        elif self._order.join(task, self._duplicate_key(task)):
             self._ready.append(task)
 
     def _start_the_ready(self) -> None:
@@ -353,9 +353,9 @@ class Pipeline:
         self._ready += self._busy
         self._busy = []
 
-    def _content_of(self, task: Task) -> str | None:
+    def _duplicate_key(self, task: Task) -> str | None:
         version = self._selector.version(task, task.received)
-        return version and ascii(version[:2])
+        return version and ascii(version[0])
 
     def _is_duplicate(self, task: Task) -> bool:
         now = time.time()
