@@ -5,7 +5,7 @@ from abc import abstractmethod
 from sr_poll.errors import Unsupported, stops_everything
 from sr_poll.model import Entry, Listing
 from sr_poll.remote.request import Request
-from sr_poll.remote.scheduler import Connection, ConnectionThread
+from sr_poll.remote.threaded import Connection, ConnectionThread
 
 
 class OneAtATime(Connection):

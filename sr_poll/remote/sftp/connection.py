@@ -13,12 +13,13 @@ from sr_poll.errors import RemoteError, Unreachable
 from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.failures import Lost, Requeued
 from sr_poll.remote.request import BIG, Request
-from sr_poll.remote.scheduler import Account, Connection, ConnectionThread
+from sr_poll.remote.scheduler import Account
 from sr_poll.remote.sftp import packets as wire
 from sr_poll.remote.sftp.conversations import ACTIONS, Steps
 from sr_poll.remote.sftp.packets import HEADER, U32, Reply
 from sr_poll.remote.sftp.ssh import Packets, Ssh
 from sr_poll.remote.shortcut import Shortcut
+from sr_poll.remote.threaded import Connection, ConnectionThread
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from sr_poll.errors import RemoteError
 from sr_poll.model import Entry, Listing
 from sr_poll.remote.download import Download, not_a_file
 from sr_poll.remote.request import Request
-from sr_poll.remote.scheduler import ConnectionThread
 from sr_poll.remote.sftp import packets as wire
 from sr_poll.remote.sftp.packets import U32, Reply, expect, read_string, status_of, string
 from sr_poll.remote.spool import Spool
+from sr_poll.remote.threaded import ConnectionThread
 
 MOST_READS = 64
 SHORTEST_READ = 4096
