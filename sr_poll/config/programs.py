@@ -12,6 +12,8 @@ class Program(NamedTuple):
     entry_point: str  # `module:function` beneath sr_poll, as text so that only the one in use is imported
     polls: bool = False  # lists a source and announces it, for each of its feeds
     consumes: bool = False  # takes announcements from a queue
+    delivers: bool = False  # puts the file of each somewhere, here or on a server
+    downloads: bool = False  # and that is here
     relays: bool = False  # announces again all that it takes, without being told to
     processes: bool = False  # runs steps on local files
     defaults: Mapping[str, str] = NOTHING  # where they are not those of the table of settings
@@ -38,6 +40,8 @@ _ROWS = (
         "Downloads the files that are announced on a broker.",
         "subscribe.run:run",
         consumes=True,
+        delivers=True,
+        downloads=True,
         defaults={"chmod": "0", "sum": "s"},
     ),
     Program(
@@ -45,6 +49,8 @@ _ROWS = (
         "Downloads announced files, and announces them again from here.",
         "subscribe.run:run",
         consumes=True,
+        delivers=True,
+        downloads=True,
         relays=True,
         defaults={"chmod": "0", "mirror": "on", "accept_unmatch": "on", "post_exchange": "xpublic", "sum": "s"},
     ),
@@ -60,8 +66,11 @@ def named_if(trait: Callable[[Program], bool]) -> tuple[str, ...]:
 ALL = tuple(PROGRAMS)
 POLLERS = named_if(lambda program: program.polls)
 CONSUMERS = named_if(lambda program: program.consumes)
+DELIVERERS = named_if(lambda program: program.delivers)
+DOWNLOADERS = named_if(lambda program: program.downloads)
+SERVER_USERS = named_if(lambda program: program.polls or program.delivers)
 RELAYS = named_if(lambda program: program.relays)
-SUBSCRIBERS = named_if(lambda program: program.consumes and not program.relays)
+SUBSCRIBERS = named_if(lambda program: program.downloads and not program.relays)
 PROCESSORS = named_if(lambda program: program.processes)
 BROKER_USERS = named_if(lambda program: program.uses_a_broker)
 JOB_KEEPERS = named_if(lambda program: program.has_jobs)

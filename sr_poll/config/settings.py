@@ -11,7 +11,19 @@ from typing import Any, NamedTuple
 from sr_poll.config import sr3_words as words
 from sr_poll.config import values as v
 from sr_poll.config.dialects import DIALECTS, SR3, V2
-from sr_poll.config.programs import ALL, BROKER_USERS, CONSUMERS, POLLERS, PROCESSORS, PROGRAMS, RELAYS, SUBSCRIBERS
+from sr_poll.config.programs import (
+    ALL,
+    BROKER_USERS,
+    CONSUMERS,
+    DELIVERERS,
+    DOWNLOADERS,
+    POLLERS,
+    PROCESSORS,
+    PROGRAMS,
+    RELAYS,
+    SERVER_USERS,
+    SUBSCRIBERS,
+)
 
 
 class Meaning(NamedTuple):
@@ -106,15 +118,15 @@ class Settings:
     instances: int = _setting("1", v.positive_count, CONSUMERS, "Worker processes that share the queue.", "i instance")
     vip: str | None = _setting(None, v.word, BROKER_USERS, "Stand by unless this host has this address.")
     # Reaching sources
-    max_connections: int | None = _setting(None, v.positive_count, BROKER_USERS, "Most connections to one host, across the feeds of a process, and most HTTP requests in flight. Unless written: 4 connections, shared by many requests over HTTP/2, and up to 128 for S3.", for_sites=True)
-    max_requests_per_minute: int = _setting("0", v.count, BROKER_USERS, "Most requests to one host in a minute; 0 for no limit.", for_sites=True)
+    max_connections: int | None = _setting(None, v.positive_count, SERVER_USERS, "Most connections to one host, across the feeds of a process, and most HTTP requests in flight. Unless written: 4 connections, shared by many requests over HTTP/2, and up to 128 for S3.", for_sites=True)
+    max_requests_per_minute: int = _setting("0", v.count, SERVER_USERS, "Most requests to one host in a minute; 0 for no limit.", for_sites=True)
     message_rate_max: float = _setting("0", v.rate, BROKER_USERS, "Most files that a poll announces, or a worker accepts, in a second; 0 for no limit.")
     message_count_max: int = _setting("0", v.count, BROKER_USERS, "Stop when a poll has announced, or a worker has accepted, this many files; 0 for no limit.")
-    encoding: str = _setting("utf-8", v.encoding, BROKER_USERS, "The encoding of the server's file names.", for_sites=True)
-    timezone: str = _setting("UTC", v.timezone, BROKER_USERS, "The zone of listing times that name none.", "destination_timezone", for_sites=True)
+    encoding: str = _setting("utf-8", v.encoding, SERVER_USERS, "The encoding of the server's file names.", for_sites=True)
+    timezone: str = _setting("UTC", v.timezone, SERVER_USERS, "The zone of listing times that name none.", "destination_timezone", for_sites=True)
     ls_file_index: int = _setting("-1", v.integer, POLLERS, "The word of a LIST line, from 0, at which the name starts; -1 finds it.", for_sites=True)
     index_page: str | None = _setting(None, v.word, POLLERS, "On the web, the page that lists each directory, such as `catalog.html`, where the directory's own address does not.", for_sites=True)
-    kbytes_ps: float = _setting("0", v.kibibytes, CONSUMERS, "Most KiB downloaded in a second; 0 for no limit.", for_sites=True)
+    kbytes_ps: float = _setting("0", v.kibibytes, DELIVERERS, "Most KiB downloaded in a second; 0 for no limit.", for_sites=True)
     base_dir: str | None = _setting(None, v.path, BROKER_USERS, "The directory beneath which a subscriber may read `file:` URLs.", "bd")
     # Announcing. For a poll, `broker` and `exchange` are folded into these; post_exchange is always resolved.
     post_broker: tuple[str, ...] = _setting("", v.broker_urls, BROKER_USERS, "Where to announce, if not on `broker`. With it, sr_subscribe announces what it downloads, as sr_sarra does.", "pb")
@@ -141,7 +153,7 @@ class Settings:
     destination: str = _setting("", v.url, POLLERS, "The server to poll: an `sftp`, `ftp`, `ftps`, `http`, `https`, `s3` or `file` URL.", "pollUrl")
     sleep: float = _setting("60s", v.duration, POLLERS, "Time from one pass to the next.", meanings=_sr3(default="5m", reword=words.sleep))
     schedule: str | None = _setting(None, v.cron, POLLERS, "Poll at these times, given as five cron fields in UTC, and not every `sleep`. A `;` separates several.")
-    chmod: int = _setting("400", v.mode, BROKER_USERS, "A poll takes only entries with all these permission bits. A subscriber gives files this mode, unless it is 0.", "default_mode dm permDefault", for_sites=True, meanings=_sr3(POLLERS, shared=False) + _sr3(CONSUMERS, sets="chmod_otherwise"))
+    chmod: int = _setting("400", v.mode, SERVER_USERS, "A poll takes only entries with all these permission bits. A subscriber gives files this mode, unless it is 0.", "default_mode dm permDefault", for_sites=True, meanings=_sr3(POLLERS, shared=False) + _sr3(CONSUMERS, sets="chmod_otherwise"))
     recursive: bool = _setting("on", v.boolean, POLLERS, "List subdirectories too.")
     max_depth: int | None = _setting(None, v.count, POLLERS, "How many levels of subdirectories are listed.")
     follow_symlinks: bool = _setting("off", v.boolean, POLLERS, "List linked directories too.", "fs", meanings=_sr3(shared=False))
@@ -163,32 +175,32 @@ class Settings:
     reset: bool = _setting("off", v.boolean, CONSUMERS, "Delete the queue, and what waits in it, at the start.")
     declare_queue: bool = _setting("on", v.boolean, CONSUMERS, "Create the queue if it is missing.", "queueDeclare")
     bind_queue: bool = _setting("on", v.boolean, CONSUMERS, "Bind the queue to each `subtopic`.", "queueBind")
-    inflight: str = _setting(".tmp", v.temporary_name, CONSUMERS, "A file's name while it is downloaded: `.` for a prefix, `.ext` for a suffix, `dir/` or `none`.", "lock", meanings=_sr3(POLLERS, programs=POLLERS, reword=words.poll_inflight, parse=v.time_limit, sets="file_age_min"))
-    overwrite: bool = _setting("off", v.boolean, CONSUMERS, "Download even if the local file has the announced checksum, and keep no other file that had the name.", "o", meanings=_sr3(sets="replace"))
-    replace: bool | None = _setting(None, v.boolean, CONSUMERS, "`off` leaves any file that is here as it is. `on` keeps no other file that had the name. It is what `overwrite` means in sr3.")
+    inflight: str = _setting(".tmp", v.temporary_name, DELIVERERS, "A file's name while it is downloaded: `.` for a prefix, `.ext` for a suffix, `dir/` or `none`.", "lock", meanings=_sr3(POLLERS, programs=POLLERS, reword=words.poll_inflight, parse=v.time_limit, sets="file_age_min"))
+    overwrite: bool = _setting("off", v.boolean, DOWNLOADERS, "Download even if the local file has the announced checksum, and keep no other file that had the name.", "o", meanings=_sr3(sets="replace"))
+    replace: bool | None = _setting(None, v.boolean, DOWNLOADERS, "`off` leaves any file that is here as it is. `on` keeps no other file that had the name. It is what `overwrite` means in sr3.")
     retry_ttl: float = _setting("2d", v.duration, CONSUMERS, "How long a failed download is tried again before it is set aside.", meanings=_sr3(reword=words.retry_ttl))
     retry_count_max: int = _setting("0", v.count, CONSUMERS, "Set a download aside after this many retries; 0 for no limit.")
     suppress_duplicates: float = _setting("off", v.duration_or_switch, CONSUMERS, "Drop an announcement that repeats one of this long ago or less; `on` is 5m.", "cache caching no_duplicates nd sd nodupe_ttl")
     suppress_duplicates_basis: str = _setting("path", v.choice("path", "name", "data", "path_only", "name_only", data_only="data"), CONSUMERS, "What a duplicate has in common besides its content: its `path`, its `name`, or nothing (`data`). With `path_only` or `name_only` the content does not count.", "cache_basis nodupe_basis sdb")
     message_age_max: float | None = _setting(None, v.time_limit, CONSUMERS, "Do not take what was announced longer ago than this.")
-    file_size_max: float = _setting("0", v.size, CONSUMERS, "Do not download what is announced as larger; 0 for no limit.")
-    notify_only: bool = _setting("off", v.boolean, CONSUMERS, "Run the rules and hooks, but download nothing.", "no_download n")
-    discard: bool = _setting("off", v.boolean, CONSUMERS, "Remove the local copy after the download.", "d delete_destination download_and_discard")
-    delete: bool = _setting("off", v.boolean, CONSUMERS, "Remove the remote file once it is stored here and its writer has finished.")
-    delete_source: bool = _setting("off", v.boolean, CONSUMERS, "The same as `delete`, but in sr3's dialect only for `file:` URLs.", sets="delete", meanings=_sr3(sets=""))
-    delete_after: float = _setting("5m", v.duration, CONSUMERS, "How long the remote file must stay as it was downloaded before `delete` removes it, unless its `done_file` showed it whole.")
-    accept_size_wrong: bool = _setting("off", v.boolean, CONSUMERS, "Store a download that does not fit the announced size or time, or is a web page under another kind of name.", for_sites=True)
-    preserve_time: bool = _setting("on", v.boolean, CONSUMERS, "Give a file its announced times.", "pt timeCopy")
-    preserve_mode: bool = _setting("on", v.boolean, CONSUMERS, "Give a file its announced mode.", "pm permCopy")
-    chmod_otherwise: int = _setting("0", v.mode, CONSUMERS, "The mode of a file that is given none by `chmod` or its announcement. It is what `permDefault` means in sr3.")
-    chmod_dir: int = _setting("775", v.mode, CONSUMERS, "The mode of directories that are created.", "default_dir_mode ddm permDirDefault")
+    file_size_max: float = _setting("0", v.size, DELIVERERS, "Do not download what is announced as larger; 0 for no limit.")
+    notify_only: bool = _setting("off", v.boolean, DOWNLOADERS, "Run the rules and hooks, but download nothing.", "no_download n")
+    discard: bool = _setting("off", v.boolean, DOWNLOADERS, "Remove the local copy after the download.", "d delete_destination download_and_discard")
+    delete: bool = _setting("off", v.boolean, DOWNLOADERS, "Remove the remote file once it is stored here and its writer has finished.")
+    delete_source: bool = _setting("off", v.boolean, DOWNLOADERS, "The same as `delete`, but in sr3's dialect only for `file:` URLs.", sets="delete", meanings=_sr3(sets=""))
+    delete_after: float = _setting("5m", v.duration, DOWNLOADERS, "How long the remote file must stay as it was downloaded before `delete` removes it, unless its `done_file` showed it whole.")
+    accept_size_wrong: bool = _setting("off", v.boolean, DOWNLOADERS, "Store a download that does not fit the announced size or time, or is a web page under another kind of name.", for_sites=True)
+    preserve_time: bool = _setting("on", v.boolean, DELIVERERS, "Give a file its announced times.", "pt timeCopy")
+    preserve_mode: bool = _setting("on", v.boolean, DELIVERERS, "Give a file its announced mode.", "pm permCopy")
+    chmod_otherwise: int = _setting("0", v.mode, DELIVERERS, "The mode of a file that is given none by `chmod` or its announcement. It is what `permDefault` means in sr3.")
+    chmod_dir: int = _setting("775", v.mode, DELIVERERS, "The mode of directories that are created.", "default_dir_mode ddm permDirDefault")
     report_back: bool = _setting("off", v.boolean, CONSUMERS, "Publish a report on each message.", "rb report")
     report_exchange: str = _setting("", v.broker_name, CONSUMERS, "Where reports go; `xs_USER` unless written.")
     source_from_exchange: bool = _setting("off", v.boolean, CONSUMERS, "Take the `source` header from the name of an `xs_USER` exchange.", "sfe")
     source_from_message: bool = _setting("on", v.boolean, CONSUMERS, "Keep the `source` header that a message has. Off, it is replaced by `source`, or else by the broker's user.", meanings=_sr3(default="off"))
     base_url_rel_path: bool = _setting("off", v.boolean, CONSUMERS, "Place a file as if its announced path began with the path of its base URL.")
     events: frozenset[str] = _setting("create,delete,link,modify,mkdir,rmdir", v.events, CONSUMERS, "The operations that are obeyed, or `all` or `none`. A `+` or `-` in front adds to them or takes from them.", "e fileEvents")
-    work: str | None = _setting(None, v.word, CONSUMERS, "The sr_work config that is handed each downloaded file.")
+    work: str | None = _setting(None, v.word, DOWNLOADERS, "The sr_work config that is handed each downloaded file.")
     # Processing
     watch: tuple[str, ...] = _setting("", v.path, PROCESSORS, "Directories whose files are processed.", repeats=True)
     workers: int = _setting("1", v.positive_count, PROCESSORS, "How many jobs run at once.")
@@ -225,8 +237,8 @@ _DIRECTIVES = (
     _declare("topic", "", v.topic, (), "A `subtopic` with no prefix.", repeats=True, meanings=_sr3(programs=CONSUMERS)),
     _declare("queue_suffix", None, v.broker_name, CONSUMERS, "Share the queue `q_USER.PROGRAM.CONFIG.SUFFIX` with the other hosts that write this suffix.", "queueShare", meanings=_sr3(parse=v.queue_template)),
     _declare("feeder", "", v.broker_urls, RELAYS, "The default of `post_broker`.", "manager", meanings=_sr3(programs=())),
-    _declare("download", "on", v.switch_to(False, True), CONSUMERS, "The opposite of `notify_only`.", sets="notify_only", meanings=_sr3(shared=False)),
-    _declare("byte_rate_max", "0", v.size_in_kibibytes, CONSUMERS, "`kbytes_ps`, in bytes.", "bytes_per_second bytes_ps", sets="kbytes_ps"),
+    _declare("download", "on", v.switch_to(False, True), DOWNLOADERS, "The opposite of `notify_only`.", sets="notify_only", meanings=_sr3(shared=False)),
+    _declare("byte_rate_max", "0", v.size_in_kibibytes, DELIVERERS, "`kbytes_ps`, in bytes.", "bytes_per_second bytes_ps", sets="kbytes_ps"),
     _declare("post_rate_limit", "0", v.rate, (), "The same as `message_rate_max`.", sets="message_rate_max", meanings=_sr3(programs=BROKER_USERS)),
     _declare("hostname", None, v.word, (), "The value of `${HOSTNAME}`.", meanings=_sr3(programs=ALL)),
     _declare("var_time_offset", "0", v.offset, BROKER_USERS, "Added to the dates of `directory`, `rename` and `post_base_url` that have no offset of their own, as in `-5m`."),
@@ -247,10 +259,10 @@ HOOKS = tuple(_declare(name, default, v.word, programs, help, synonyms, repeats=
     ("do_poll", "", POLLERS, "A plugin that finds files, in place of listing.", ""),
     ("on_post", "", BROKER_USERS, "A plugin called before each announcement.", ""),
     ("on_message", "", CONSUMERS, "A plugin called for each accepted message.", "on_msg"),
-    ("do_download", "", CONSUMERS, "A plugin that downloads a file.", ""),
-    ("do_get", "", CONSUMERS, "A plugin that transfers a file's bytes.", ""),
-    ("on_part", "", CONSUMERS, "A plugin called after each download, before `on_file`.", ""),
-    ("on_file", "", CONSUMERS, "A plugin called after each download.", ""),
+    ("do_download", "", DOWNLOADERS, "A plugin that downloads a file.", ""),
+    ("do_get", "", DOWNLOADERS, "A plugin that transfers a file's bytes.", ""),
+    ("on_part", "", DOWNLOADERS, "A plugin called after each download, before `on_file`.", ""),
+    ("on_file", "", DOWNLOADERS, "A plugin called after each download.", ""),
     ("on_report", "", CONSUMERS, "A plugin called before each report.", "on_rpt"),
     ("destfn_script", "", CONSUMERS, "A plugin that names the local file.", ""),
     ("on_start", "", ALL, "A plugin called at the start.", ""),

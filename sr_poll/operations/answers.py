@@ -18,6 +18,7 @@ DELETE = "delete"
 OF_THE_OUTBOX = ("arrived", "changed", "announced", "not announced", "overtaken", "no longer listed")
 HANDING_ON = ("announced", "stored", "moved")
 NOT_DELIVERED = ("rejected", "skipped", "passed on")
+OF_DOWNLOADS = {"stored": "downloaded", "skipped": "not downloaded", "passed on": "not downloaded"}
 WITHHELD = ("too old", "too young", "not done", "settling")  # the states of a file that a poller keeps back
 
 
@@ -54,7 +55,7 @@ def answers(evidence: Evidence, url: str, traits: Program, outage: Sequence[str]
     if traits.processes and (handling or evidence.item or evidence.jobs):
         found = [_processing(evidence, url, handling)]
     elif handling or evidence.jobs:
-        found = _delivering(evidence, url, handling)
+        found = _delivering(evidence, url, handling, traits)
     if announcing or evidence.file:
         found.append(_announcing(evidence.file, url, announcing, outage))
     if sighting := evidence.withheld:
@@ -115,7 +116,7 @@ def _announcing(file: FileHistory | None, url: str, events: Sequence[Event], out
     return Answer(name, state, text, _lines(events))
 
 
-def _delivering(evidence: Evidence, url: str, events: Sequence[Event]) -> list[Answer]:
+def _delivering(evidence: Evidence, url: str, events: Sequence[Event], traits: Program) -> list[Answer]:
     """How its delivery stands, and then any deletion that is owed. A poller's rejection is told here too."""
     url = next((event.url for event in events if event.url), url)
     found = [_waiting(job, url) for job in evidence.jobs if job.status != "done"]
@@ -126,7 +127,7 @@ def _delivering(evidence: Evidence, url: str, events: Sequence[Event]) -> list[A
     if not is_open and (own or not found):
         carried_out = [event for event in ends if event.event not in (*NOT_DELIVERED, "dropped", "superseded", "kept")]
         carried_out.sort(key=lambda event: bool(event.to))
-        outcome = _outcome(last := (carried_out or ends or events)[-1], url)
+        outcome = _outcome(last := (carried_out or ends or events)[-1], url, traits)
         kept = [f"; now kept as {event.to}" for event in events if event.event == "kept" and event.at > last.at]
         found.insert(0, outcome._replace(text=outcome.text + "".join(kept[-1:])))
     published = next((event.published for event in events if event.published), None)
@@ -134,8 +135,8 @@ def _delivering(evidence: Evidence, url: str, events: Sequence[Event]) -> list[A
     return [found[0]._replace(events=(*heard, *_lines(events, evidence.job_ids))), *found[1:]]
 
 
-def _outcome(event: Event, url: str) -> Answer:
-    state = {"stored": "downloaded", "skipped": "not downloaded", "passed on": "not downloaded"}.get(event.event)
+def _outcome(event: Event, url: str, traits: Program) -> Answer:
+    state = OF_DOWNLOADS.get(event.event) if traits.downloads else None
     if event.event in ("dropped", "superseded"):
         return Answer(url, event.event, f"job {event.job}: {event.text}")
     when = "" if event.event == "rejected" else f" at {moment(event.at)}"

@@ -32,6 +32,6 @@ def _feeds(first: Config, second: Config) -> bool:
         return True
     if second.traits.processes and first.settings.work == second.name:
         return True
-    stores = [patterns.fixed_part(rule.directory) for rule in first.rules if rule.accept and first.traits.consumes]
+    stores = [patterns.fixed_part(rule.directory) for rule in first.rules if rule.accept and first.traits.downloads]
     written = map(os.path.realpath, filter(None, (*stores, first.settings.move_to, first.settings.failed_to)))
     return any(is_inside(path, os.path.realpath(watched)) for path in written for watched in second.settings.watch)

@@ -24,7 +24,7 @@ NOTED_WITHIN = 2.0  # seconds
 COUNTED_WITHIN = 20.0  # seconds after a message came, where the count of a queue is all that dates it
 MOST_PAGES = 100_000
 UNDER_WAY = ("running", "pending")
-DECLINED = ("rejected", "not downloaded")
+DECLINED = ("rejected", "not downloaded", "skipped")
 FOR_A_PASS = ("new", "changed", "too young", "not done", "settling")
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain, count
 
-from sr_poll.config.programs import CONSUMERS, PROCESSORS
+from sr_poll.config.programs import DOWNLOADERS, PROCESSORS
 from sr_poll.identity import hashed
 from sr_poll.store.database import Database
 from sr_poll.store.items import MOVE, ChainOrigin, Deliveries, Item, Items, real_path
@@ -60,7 +60,7 @@ class Provenance:
 
     def receipt(self, path: str) -> Receipt | None:
         """That of the last file that was stored there, as several subscribers may share a directory."""
-        receipts = self._states.ask(CONSUMERS, lambda database: self._receipt(Receipts(database), path))
+        receipts = self._states.ask(DOWNLOADERS, lambda database: self._receipt(Receipts(database), path))
         newest = max(receipts, key=lambda receipt: receipt.at, default=None)
         return newest if newest and newest.holds_a_file else None
 

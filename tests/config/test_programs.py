@@ -273,14 +273,16 @@ print(json.dumps([describe.describe(load.load("ferry", name, given), 0), "sr_fer
 
 
 def test_a_row_in_the_table_is_all_that_a_new_program_needs_here(write):
-    write("ferry/t.conf", "broker amqp://u@127.0.0.1/\non_message msg_log\nsleep 5\n")
+    write("ferry/t.conf", "broker amqp://u@127.0.0.1/\non_message msg_log\nsleep 5\ninflight .\non_file absent\n")
     shown, is_in_the_reference = json.loads(subprocess.check_output([sys.executable, "-c", NEW_PROGRAM]))
     assert is_in_the_reference
     assert shown["settings"]["prefetch"]["value"] == 7
     assert shown["settings"]["queue_name"]["value"].startswith("q_u.sr_ferry.t.")
     assert shown["bindings"] == [{"exchange": "xpublic", "topic": "v02.post.a.#"}]
     assert [plugin["hook"] for plugin in shown["plugins"]] == ["on_message"]
-    assert "sleep has no bearing on sr_ferry" in shown["notices"][0]
+    for name, notice in zip(("sleep", "inflight", "on_file"), shown["notices"], strict=False):
+        assert f"{name} has no bearing on sr_ferry" in notice
+    assert shown["settings"].keys().isdisjoint({"chmod", "delete", "inflight", "max_connections", "work"})
 
 
 def test_every_setting_that_a_site_reads_is_marked_so():

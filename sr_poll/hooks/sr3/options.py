@@ -94,7 +94,7 @@ class Options:
         self.action, self.settings = "start", dict[str, Any]()
         self.scheduled_interval, self.vip = settings.sleep, (settings.vip or "").split()
         self.pollUrl = settings.destination if "destination" in config.origins else None
-        self.download = config.traits.consumes and not settings.notify_only
+        self.download = config.traits.delivers and not settings.notify_only
         self.identity_method = _METHODS.get(settings.sum, "arbitrary" if settings.sum[0] == "a" else "random")
         self.path = [directory.pattern for directory in config.directories]
         self.directory = self.currentDir = accepts[-1].directory if accepts else None

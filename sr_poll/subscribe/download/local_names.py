@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from sr_poll.config.model import Config
-from sr_poll.config.programs import CONSUMERS
+from sr_poll.config.programs import DOWNLOADERS
 from sr_poll.errors import BadMessage, Error
 from sr_poll.store.database import Database
 from sr_poll.store.history import Event, History
@@ -161,7 +161,7 @@ class LocalNames:
         receipt = self._receipts.at(name)
         if not (receipt and is_untouched(name, receipt)):
             await_receipt(name)
-            found = self._states.ask(CONSUMERS, lambda database: Receipts(database).at(name))
+            found = self._states.ask(DOWNLOADERS, lambda database: Receipts(database).at(name))
             receipt = max(found, key=lambda each: each.at, default=None)
         return receipt if receipt and receipt.holds_a_file else None
 
