@@ -8,6 +8,8 @@ import threading
 import pytest
 
 from sr_poll.errors import ChangedMeanwhile, RemoteError
+from sr_poll.remote.http import access
+from sr_poll.remote.http.ranges import Ranges
 from sr_poll.subscribe.download.partial import Partial
 from tests.rig.faulty_sources import Web
 from tests.rig.processes import wait_until
@@ -47,25 +49,34 @@ class Ranged(Web):
         return None
 
 
-@pytest.mark.parametrize("source", ["http", "https", "apache", "s3", "seaweed"], indirect=True)
-def test_ranges_make_the_file_and_its_checksum(source, connect, tmp_path):
+@pytest.mark.parametrize(
+    ("source", "side_by_side"),
+    [("http", True), ("https", True), ("apache", True), ("s3", False), ("seaweed", True)],
+    indirect=["source"],
+)
+def test_ranges_make_the_file_and_its_checksum(source, side_by_side, connect, tmp_path, monkeypatch):
+    """The start is written last, where the server answers more than one request at a time."""
     source.put("a", OLD)
     if source.root:
         age(source.root / "a")
-    ahead = []
+    later_written, write, spans, is_range_of = threading.Event(), Ranges._write, [], access._is_range_of
+    monkeypatch.setattr(access, "_is_range_of", lambda *facts: spans.append(is_range_of(*facts)) or spans[-1])
 
-    class Watched(Partial):
-        def write_ahead(self, offset, data):
-            ahead.append(offset)
-            super().write_ahead(offset, data)
+    def start_last(self, start, data):
+        assert start or not side_by_side or later_written.wait(60)
+        write(self, start, data)
+        later_written.set()
 
+    monkeypatch.setattr(Ranges, "_write", start_last)
     for hint in (len(OLD), None):
-        partial = Watched(str(tmp_path / f"{hint}"), ["md5"], None)
+        later_written.clear()
+        spans.clear()
+        partial = Partial(str(tmp_path / f"{hint}"), ["md5"], None)
         partial._checkpoint = lambda: None
         assert connect(source).fetch(f"{source.path}/a", partial, hint).result().size == partial.size == len(OLD)
         assert (tmp_path / f"{hint}").read_bytes() == OLD and partial.digest("md5") == hashlib.md5(OLD).hexdigest()
         partial.close()
-    assert ahead
+        assert spans and all(spans)
 
 
 def test_four_come_side_by_side(connect):
