@@ -27,6 +27,12 @@ class Board:
 
     def find(self, program: str, label: str) -> Summary | None:
         """The only way from a URL to a state directory: nothing that a request holds becomes a path."""
+        if found := self._known(program, label):
+            return found
+        self.expire()  # it may be newer than the board
+        return self._known(program, label)
+
+    def _known(self, program: str, label: str) -> Summary | None:
         return next((feed for feed in self.feeds() if (feed.program, printable(feed.label)) == (program, label)), None)
 
     def expire(self) -> None:

@@ -3,6 +3,7 @@
 import csv
 import os
 import time
+from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect
@@ -39,6 +40,20 @@ def stage(tmp_path):
         return Program("work", "decode", *lines, suffix=".yaml")
 
     return make
+
+
+@contextmanager
+def not_refreshed(page):
+    """For pressing a button that the page would by then have taken away."""
+
+    def refuse_refreshes(route):
+        is_refresh = (route.request.method, route.request.resource_type) == ("GET", "fetch")
+        route.abort() if is_refresh else route.continue_()
+
+    page.route("**/*", refuse_refreshes)
+    yield
+    page.unroute("**/*")
+    page.clock.fast_forward(5000)
 
 
 def runs(tmp_path):
@@ -116,10 +131,11 @@ def test_a_job_whose_file_was_replaced_or_is_gone_keeps_its_log_until_it_is_drop
     for name in "ab":
         put(tmp_path / "in", name)
         work.run("once", expect=1)
-    page.goto("/jobs/work/decode/1")
-    put(tmp_path / "in", "a", b"a newer one")
-    (tmp_path / "in/b").unlink()
-    press(page, "Retry", "job 1 cannot run again: its file has been replaced")
+    with not_refreshed(page):
+        page.goto("/jobs/work/decode/1")
+        put(tmp_path / "in", "a", b"a newer one")
+        (tmp_path / "in/b").unlink()
+        press(page, "Retry", "job 1 cannot run again: its file has been replaced")
     expect(page.get_by_role("button")).to_have_text(["Drop"])
     work.run("once", expect=1)
     said = work.run("retry", expect=1)

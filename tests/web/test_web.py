@@ -359,3 +359,10 @@ def test_each_program_has_a_unit_whose_command_it_understands(program):
     command, *words = unit["Service"]["ExecStart"].replace("%i", "absent").split()
     done = run(os.path.basename(command), *words, expect=int(unit["Service"]["RestartPreventExitStatus"]))
     assert f"sr_{program}: there is no config 'absent'" in done.stderr
+
+
+def test_a_feed_that_is_newer_than_the_board_is_found(client, state, monkeypatch):
+    monkeypatch.setattr(board, "FRESH_FOR", 3600)
+    assert client.get("/feed/poll/radar").status_code == 404
+    state("poll", "radar")
+    assert client.get("/feed/poll/radar").status_code == 200
