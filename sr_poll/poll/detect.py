@@ -113,6 +113,7 @@ class ChangeDetector:
         self._record, self._sightings = Record(database), Sightings(database)
         self._markers = Markers(settings.done_file, settings.settle_max) if settings.done_file else None
         self.rechecks, self.settling, self.due_checks = rechecks, settling, DueChecks()
+        self._asks_about_all = not settings.max_requests_per_minute  # fresh files, just before they are announced
         self._to_settle = f"a pass must see it hold still for {settings.settle:g} s"
         self._to_settle += ", or longer if it has been seen to grow"
         self.withholding = self._sightings.withholding()
@@ -245,7 +246,7 @@ class ChangeDetector:
             candidates = self._ours(view, candidates, findings, now)
         if settings.file_age_min or settings.file_age_max:
             candidates = self._of_age(view, candidates, questions, unannounced, now)
-        vouchers = self._ask(candidates, due, newest, questions, now)
+        vouchers = self._ask(view, candidates, due, newest, questions, now)
         news = []
         for candidate in candidates:
             entry, known = candidate.entry, candidate.known
@@ -265,13 +266,16 @@ class ChangeDetector:
             is_behind = now - self._facts.get(Fact.COVERED, now) > 2 * settings.sleep + CATCHING_UP
             self._fresh_from = now - settings.sleep - MINUTE if is_behind or not self.rechecks.watching else -math.inf
         rulings = {}
+        marked_by = now + self.rechecks.shift + SECOND  # a marker that is dated ahead would release any version
         if self._markers:
             backlog_before = None if self.rechecks.watching else now + self.rechecks.shift - settings.settle_max
             subjects = [(each.entry, each.known) for each in news]
             rulings = self._markers.rule_on(view, subjects, questions, unannounced, now, backlog_before, vouchers)
+            if self._asks_about_all:
+                marked = {name for name, ruling in rulings.items() if ruling.marked_at <= marked_by} & vouchers.keys()
+                questions.ask(each for each in subjects if each[0].name in marked)
         seen, replies = self._clock.steady(), questions.replies
         findings.has_arrivals = any(not each.still for each in news)
-        marked_by = now + self.rechecks.shift + SECOND  # a marker that is dated ahead would release any version
         for candidate in news:
             entry, choice = candidate.entry, candidate.choice
             ruling, reply = rulings.get(entry.name, NO_MARKER), replies.get(entry.name, NOT_ASKED)
@@ -340,6 +344,7 @@ class ChangeDetector:
 
     def _ask(
         self,
+        view: DirectoryView,
         candidates: Sequence[_Candidate],
         due: Collection[str],
         newest: Collection[str],
@@ -347,7 +352,8 @@ class ChangeDetector:
         now: float,
     ) -> dict[str, Voucher]:
         """Put the questions that cannot wait. Returns what stands in for the others."""
-        vouchers = _recall(candidates, questions)
+        recalled = [each for each in candidates if each.still and not self._is_last_look(view, each.still)]
+        vouchers = _recall(recalled, questions)
         if self.rechecks.seen_shift is None:  # which files look live depends on it
             questions.ask([(each.entry, each.known) for each in candidates if each.entry.name in newest][-1:])
         wanted = [each for each in candidates if self._needs_asking(each, due, newest, now)]
@@ -362,6 +368,10 @@ class ChangeDetector:
         questions.ask((each.entry, each.known) for each in wanted if each.entry.name not in vouchers)
         return vouchers
 
+    def _is_last_look(self, view: DirectoryView, still: Still) -> bool:
+        """At which nothing may stand in for the file's own answer."""
+        return self._asks_about_all and view.asked >= self.settling.ready_at(still)
+
     def _needs_asking(self, candidate: _Candidate, due: Collection[str], newest: Collection[str], now: float) -> bool:
         entry, _, known, kind, still = candidate
         if known and kind is Change.AGAIN:
@@ -370,7 +380,7 @@ class ChangeDetector:
             return True
         if not change.is_imprecise(entry):
             return kind is Change.MAYBE and self._reader.address.on_the_web  # the download must know the zone
-        if kind is Change.MAYBE or (still and still.stamp):
+        if kind is Change.MAYBE or (still and (still.stamp or still.voucher)):
             return True
         if known and kind is Change.NONE:
             return known.watch_from is not None and (entry.name in due or entry.mtime != known.mtime)

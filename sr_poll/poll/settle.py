@@ -42,13 +42,21 @@ class Still(NamedTuple):
         for look in looks:
             if look.is_listed_as(new.entry) and (look.stamp == new.stamp or new.reply is NOT_ASKED):
                 return look._replace(earlier=tuple(each for each in looks if each is not look))
+        if self.is_listed_as(new.entry) and self._was_written_by_then(new.reply.agreed):
+            return self._replace(reply=new.reply)
         changed = not self.is_listed_as(new.entry) or None not in (self.stamp, new.stamp)
         return new._replace(
             first_seen=self.first_seen,
             changes=self.changes + changed,
-            growths=self.growths + (self.size is not None and (new.size or 0) > self.size),
+            growths=self.growths + (changed and self.size is not None and (new.size or 0) > self.size),
             earlier=looks[:MOST_TIMES] if new.size == self.size and (new.entry.mtime or new.stamp) else (),
         )
+
+    def _was_written_by_then(self, answer: Entry | None) -> bool:
+        """Whether a first answer shows no write since the file was first seen like this."""
+        if self.stamp or not (self.voucher and answer and answer.mtime):
+            return False
+        return answer.mtime <= round(self.voucher.lead + self.since)
 
 
 class Settling:
@@ -71,10 +79,13 @@ class Settling:
             self._due.pop(path, None)
         return taken
 
+    def ready_at(self, still: Still) -> float:
+        wait = self._settle * PATIENCE[min(still.growths, len(PATIENCE) - 1)]
+        return min(still.since + wait, still.first_seen + self._settle_max)
+
     def see(self, view: DirectoryView, still: Still) -> bool:
         """Whether it may be announced. If not, it is kept for another look."""
-        wait = self._settle * PATIENCE[min(still.growths, len(PATIENCE) - 1)]
-        ready_at = min(still.since + wait, still.first_seen + self._settle_max)
+        ready_at = self.ready_at(still)
         if view.asked >= ready_at:
             return True
         path = view.visit.path

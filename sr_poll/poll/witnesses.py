@@ -1,8 +1,10 @@
 """Spares a batch of fresh files a question each, where the listing shows only minutes.
 
 A rewrite at the same size can hide within its minute. The exact times of a few files show what the server's clock has
-reached at least. If each of the others later proves older than that clock was at its announcement, its download has
-had every write. So a poor sample can cause a repeat, and never a miss.
+reached at least. So one answer about each of the others, and not two, tells whether it has held still since.
+
+Under a request limit that answer is put off until after the announcement. If the file then proves older than the clock
+was at its announcement, its download has had every write, unless a rewrite was given an earlier time than its own.
 """
 
 import math

@@ -30,6 +30,7 @@ class Request:
     answered: bool = False  # some of the body has arrived, so the connection was not stale
     retried: bool = False
     in_one_piece: bool = False  # a range of it could not be had
+    alone: bool = False  # it was sent with others, and is to be asked by itself
     waits: int = 0  # times that the server said it was busy
 
     @property

@@ -200,6 +200,20 @@ class ThreadedHost(Host):
                 self._assign()
             return request
 
+    def hand_out_alike(self, thread: ConnectionThread, first: Request, most: int) -> list[Request]:
+        """The next requests for the same action, to be sent with the first. None where requests are paced."""
+        with self._lock:
+            queue, requests = thread.account.small, list[Request]()
+            if first.alone or not queue or self.limits.interval:
+                return requests
+            while queue and len(requests) < most and queue[0].action == first.action and not queue[0].alone:
+                if (request := queue.popleft()).start():
+                    thread.held[request] = None
+                    requests.append(request)
+            if not queue and not thread.account.big:
+                self._waiting.discard(thread.account)
+            return requests
+
     def mark_full(self, thread: ConnectionThread) -> None:
         """A pipelined connection has no room for more, so others must take them."""
         if thread.will_ask or thread.wants_waking:

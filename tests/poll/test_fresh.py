@@ -13,6 +13,7 @@ from tests.rig.passes import Passes
 
 only = lambda *kinds: pytest.mark.parametrize("source", kinds, indirect=True)  # noqa: E731
 START = time.time() // 60 * 60 - HOUR
+LIMIT = "max_requests_per_minute 60000"
 
 
 def write(source, name, second, size=4):
@@ -26,12 +27,15 @@ def questions(feed):
 @only("ftp", "http", "apache")
 @pytest.mark.parametrize("seconds_apart", [0, 1])
 @pytest.mark.parametrize("clock_error", [0, 100])
-def test_a_batch_costs_a_few_questions_and_then_one_check_each(source, passes, seconds_apart, clock_error):
+@pytest.mark.parametrize(("lines", "asked"), [([LIMIT], 10), ([], 41 + 10)])
+def test_a_batch_costs_a_sample_a_question_each_unless_limited_and_a_check(
+    source, passes, seconds_apart, clock_error, lines, asked
+):
     for number in range(41):
         write(source, f"f{number:02}", number * seconds_apart, 5000)
-    feed = passes(now=START + 45 + clock_error)
+    feed = passes(*lines, now=START + 45 + clock_error)
     files = feed.announcements()
-    assert len(files) == 41 and questions(feed) <= 10
+    assert len(files) == 41 and questions(feed) <= asked
     for file in files:
         own = os.stat(source.root / file.path.rpartition("/")[2]).st_mtime
         assert file.listed.zone_known and file.listed.mtime <= own < file.listed.mtime + file.listed.precision
@@ -63,6 +67,7 @@ def test_checks_wait_behind_new_files_and_plan_makes_them_too(source, passes):
     for number in range(41):
         write(source, f"a/f{number:02}", 0)
     feed = passes(now=START + 5)
+    feed.steady = time.monotonic() - 75  # `plan` goes by the machine's
     feed.new()
     write(source, "z/new", 70)
     feed.wait(70)
@@ -80,12 +85,46 @@ def test_a_batch_with_markers_costs_as_little(source, passes, marked_after):
     for number in range(41):
         write(source, f"f{number:02}", 0)
         write(source, f"f{number:02}.done", marked_after)
-    feed = passes("done_file ${name}.done", now=START + marked_after + 5)
+    feed = passes("done_file ${name}.done", LIMIT, now=START + marked_after + 5)
     started = feed.steady
     assert len(feed.new()) == 41 and questions(feed) <= 10
     assert feed.steady - started == (0 if marked_after == MINUTE else 2)
     feed.wait(HOUR)
     assert feed.new() == []
+
+
+@only("ftp", "apache")
+@pytest.mark.parametrize("marked_after", [None, 30, MINUTE])
+def test_a_rewrite_that_keeps_an_earlier_time_is_caught_in_every_file_of_a_batch(source, passes, marked_after):
+    names = [f"f{number:02}" for number in range(20)]
+    for number, name in enumerate(names):
+        write(source, name, 5 + number, 5000)
+        if marked_after:
+            write(source, f"{name}.done", marked_after)
+    feed = passes(*["done_file ${name}.done", "settle_max 60"] * bool(marked_after), now=START + 65)
+    assert sorted(feed.new()) == names
+    for number, name in enumerate(names):
+        write(source, name, 4 + number, 5000)  # as by a mirror that keeps its originals' times
+    found = []
+    for _ in range(4):
+        feed.wait(70)
+        found += feed.new()
+    assert sorted(found) == names
+
+
+@only("ftp", "apache")
+@pytest.mark.parametrize("files", [5, 20])
+def test_one_file_of_a_batch_that_is_written_in_place_waits(source, passes, files):
+    def go_on_writing():
+        for second in [seconds.pop(0)] if seconds else []:
+            write(source, "f01", second, 5000)
+
+    for number in range(files):
+        write(source, f"f{number:02}", 5, 5000)
+    feed, seconds = passes(now=START + 5), [7, 9, 11]
+    feed.while_settling = go_on_writing
+    times = [file.listed.mtime - START for file in feed.announcements()]
+    assert times == [5] * (files - 1) + [11]
 
 
 def model(style="ls", clock_error=0, zone=0, *lines):
@@ -101,7 +140,7 @@ def model(style="ls", clock_error=0, zone=0, *lines):
 def test_no_rewrite_in_a_batch_is_missed_whatever_the_servers_clock(seed):
     dice = random.Random(seed)
     error, zone = dice.choice([0, 0, 7, -7, 25, -400, 3 * HOUR]), dice.choice([0, 9 * HOUR])
-    server, feed = model("ls", error, zone, f"settle {dice.choice([0, 1, 2, 2, 5])}")
+    server, feed = model("ls", error, zone, f"settle {dice.choice([0, 1, 2, 2, 5])}", *[LIMIT] * (seed % 2))
     announced, repeats, names = {}, 0, [f"/a/f{number:03}" for number in range(dice.choice([8, 40, 150]))]
     for step in range(12):
         batch = names if step % 6 == 0 else dice.sample(names, dice.choice([0, 1, len(names) // 2]))

@@ -1,4 +1,5 @@
 import socket
+import threading
 import time
 
 import pytest
@@ -318,6 +319,30 @@ def test_files_in_a_row_take_one_write_each(connect, writes, make, takes_them):
         assert writes.count("USER") == 1 and writes.count(AHEAD) >= len(FILES) - 1
     else:
         assert writes.count("USER") == 2 and 0 < writes.count(AHEAD) < 10
+
+
+@pytest.mark.parametrize("drops_them", [False, True])
+def test_times_are_asked_for_together_and_each_file_gets_its_own(connect, monkeypatch, writes, drops_them):
+    monkeypatch.setattr(ftp_session, "PATIENCE", 0.5)
+    all_asked = threading.Event()
+
+    def serve(sock):
+        all_asked.wait()
+        sock.sendall(b"220 hello\r\n")
+        while lines := sock.recv(4096).decode().splitlines():
+            for line in lines[-1:] if drops_them else lines:
+                verb, _, path = line.partition(" ")
+                replies = {"USER": "230 in", "TYPE": "200 ok", "MDTM": f"213 197001010000{path[1:]}"}
+                sock.sendall(f"{'550 No such file' if path == '/absent' else replies.get(verb, '502 no')}\r\n".encode())
+
+    with Scripted(serve, "ftp") as server:
+        site = connect(server, max_connections=1)
+        paths = ["/10", "/absent", *(f"/{second}" for second in range(11, 30))]
+        first, absent, *others = map(site.mtime, paths)
+        all_asked.set()
+        assert [each.result().mtime for each in (first, *others)] == list(range(10, 30))
+        assert isinstance(absent.exception(), Missing)
+    assert writes.count(" ".join(["MDTM"] * 21)) == 1 and writes.count("MDTM") == (21 if drops_them else 1)
 
 
 def test_a_refusal_among_files_in_a_row_keeps_the_connection(connect, writes):

@@ -5,7 +5,7 @@ import ftplib
 import logging
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from sr_poll import listing
@@ -38,6 +38,7 @@ TRUNCATED = re.compile(
 OFFERED_FACTS = re.compile(r"^(?:211-)?\s*MLST +(\S+)", re.I | re.M)
 DIRECTORY_FACT = re.compile(r"type=c?dir;", re.I)
 USED_FACTS = ("type", "size", "modify", "unix.mode")
+MOST_TIMES_AHEAD = 64
 OWNER_READS = 0o400
 DOT_ENTRY = re.compile(rb" \.\.?\r?$", re.M)
 STATED_SIZE = re.compile(r"\((\d{1,19}) bytes\)\.?\s*$", re.I)
@@ -104,9 +105,33 @@ class FtpConnection(OneAtATime):
                 return Entry(request.name, "dir", mtime=facts.mtime, precision=facts.precision)
             if facts.mtime is not None:
                 return facts
-            return self.mtime(request)  # for its reason
+            return self._mtime(request)  # for its reason
 
     def mtime(self, request: Request) -> Entry:
+        if self._ahead.is_open and (others := self.thread.host.hand_out_alike(self.thread, request, MOST_TIMES_AHEAD)):
+            own, *theirs = self._times_ahead([request, *others])
+            for other, facts in zip(others, theirs, strict=True):
+                if facts.mtime is None:
+                    other.alone = True  # for its reason
+                    self.thread.fail(other, Requeued())
+                else:
+                    self.thread.succeed(other, facts)
+            if own.mtime is not None:
+                return own
+        return self._mtime(request)
+
+    def _times_ahead(self, requests: Sequence[Request]) -> Sequence[Entry]:
+        """Replies bear no names, so none counts unless all have come."""
+        try:
+            replies = self._session.attempt_all([b"MDTM " + self._path(each) for each in requests])
+        except (Lost, OSError, EOFError) as error:
+            self._stop_asking_ahead(reason(error))
+            raise Requeued from error
+        except RemoteError:  # one name cannot be sent
+            replies = [None] * len(requests)
+        return [_described(each, reply) for each, reply in zip(requests, replies, strict=True)]
+
+    def _mtime(self, request: Request) -> Entry:
         with _named(request):
             try:
                 facts = _described(request, self._session.ask(b"MDTM " + self._path(request)))

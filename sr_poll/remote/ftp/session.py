@@ -111,6 +111,12 @@ class FtpSession(ftplib.FTP):
         self._send(command)
         return self._reply_unless_refused()
 
+    def attempt_all(self, commands: Sequence[bytes]) -> list[str | None]:
+        """In one round trip."""
+        with self.impatience():
+            self._send(*commands)
+            return [self._reply_unless_refused() for _ in commands]
+
     def reply(self) -> str:
         try:
             reply = self.getresp()
