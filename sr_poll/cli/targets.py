@@ -62,7 +62,7 @@ def choose(
 def _meaning(word: str, name: str, action: Action) -> list[ConfigRef]:
     head, slash, tail = word.rstrip("/").partition("/")
     if program := _program_named(head):
-        word = f"{program}/{tail}"
+        word = f"{head if head == PROGRAMS[program].twin else program}/{tail}"
     elif os.path.isfile(path := os.path.expanduser(word)) or (slash and head != "*"):
         program, tail = _program_of_path(Path(os.path.abspath(path)), name, action), word
     elif not slash:
@@ -99,7 +99,7 @@ def _all(programs: Sequence[str], action: Action) -> list[ConfigRef]:
 
 
 def _program_named(word: str) -> str | None:
-    return program if (program := word.removeprefix("sr_")) in PROGRAMS else None
+    return next((each.name for each in PROGRAMS.values() if word.removeprefix("sr_") in each.folders), None)
 
 
 def _program_of_name(word: str, name: str, action: Action) -> str:
@@ -122,14 +122,15 @@ def _program_of_name(word: str, name: str, action: Action) -> str:
 
 
 def _program_of_path(path: Path, name: str, action: Action) -> str:
-    for program in PROGRAMS:
-        if any(path.is_relative_to(each.root / program) for each in DIALECTS.values()):
+    for program, row in PROGRAMS.items():
+        if any(path.is_relative_to(each.root / folder) for each in DIALECTS.values() for folder in row.folders):
             return program
     for program in PROGRAMS:
         if owner.owner(places.state_dir(program, search.config_name(str(path)))) == path:
             return program
-    if path.parent.name in PROGRAMS:
-        return path.parent.name
+    for program, row in PROGRAMS.items():
+        if path.parent.name in row.folders:
+            return program
     if not action.programs[1:]:
         return action.programs[0]
     if not path.exists():

@@ -16,7 +16,17 @@ class Program(NamedTuple):
     downloads: bool = False  # and that is here
     relays: bool = False  # announces again all that it takes, without being told to
     processes: bool = False  # runs steps on local files
+    twin: str = ""  # Sarracenia's C program that does the same. The configs in its folder are found too
     defaults: Mapping[str, str] = NOTHING  # where they are not those of the table of settings
+
+    @property
+    def folders(self) -> tuple[str, ...]:
+        return (self.name, self.twin) if self.twin else (self.name,)
+
+    @property
+    def passes_on(self) -> bool:
+        """It takes announcements, and touches no file."""
+        return self.consumes and not self.delivers
 
     @property
     def uses_a_broker(self) -> bool:
@@ -28,8 +38,8 @@ class Program(NamedTuple):
 
     @property
     def place_on_the_way(self) -> tuple[bool, ...]:
-        """Of a file: announced, relayed, downloaded, processed."""
-        return self.processes, self.consumes, not self.relays
+        """Of a file: announced, passed on, relayed, downloaded, processed."""
+        return self.processes, self.consumes, self.delivers, not self.relays
 
 
 # In the order in which a file passes through them.

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sr_poll.config import dialects, vocabulary
 from sr_poll.config.dialects import DIALECTS, SR3, V2, Dialect
+from sr_poll.config.programs import PROGRAMS
 from sr_poll.errors import ConfigError
 from sr_poll.system import places
 from sr_poll.system.pidfile import Pidfile
@@ -30,7 +31,7 @@ def config_names(program: str, with_sr3s: bool = False) -> list[str]:
 
 
 def _configs_in(dialect: Dialect, program: str) -> list[Path]:
-    files = (dialect.root / program).glob("[!.]*")
+    files = (file for folder in PROGRAMS[program].folders for file in (dialect.root / folder).glob("[!.]*"))
     return [file for file in files if file.suffix in CONFIG_SUFFIXES and file.is_file()]
 
 
@@ -43,8 +44,8 @@ def configs_at(program: str, name_or_path: str) -> list[Path]:
     wanted = Path(os.path.expanduser(name_or_path))
     has_suffix = wanted.suffix.lower() in CONFIG_SUFFIXES
     homes = [wanted.parent]
-    if str(wanted.parent) in (".", program):
-        homes += [root / program for each in DIALECTS.values() for root in (each.root, each.site_root)]
+    folders = [each for each in PROGRAMS[program].folders if str(wanted.parent) in (".", program, each)]
+    homes += [root / name for each in DIALECTS.values() for root in (each.root, each.site_root) for name in folders]
     for home in homes:
         names = [wanted.name] if has_suffix else [wanted.name + suffix for suffix in CONFIG_SUFFIXES]
         if found := _existing(home / name for name in names):
