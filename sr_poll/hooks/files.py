@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import threading
 from collections.abc import Iterator
 
@@ -11,7 +12,22 @@ from sr_poll.config.rules import Matcher
 from sr_poll.config.urls import without_password
 from sr_poll.model import Announcement, Listed
 
-_WORKING_DIRECTORY = threading.RLock()
+_CLONE_FS = 0x200
+
+
+class _WorkingDirectory(threading.local):
+    lock = threading.RLock()  # the process's, unless the thread has a directory of its own
+
+
+_here = _WorkingDirectory()
+
+
+def own_working_directory() -> None:
+    """For a thread whose hooks run beside others. Where the system refuses, those that change directory take turns."""
+    import ctypes  # which few processes ever need
+
+    if sys.platform == "linux" and ctypes.CDLL(None).unshare(_CLONE_FS) == 0:
+        _here.lock = threading.RLock()
 
 
 @contextlib.contextmanager
@@ -21,7 +37,7 @@ def beside(target: str) -> Iterator[None]:
     The working directory is the whole process's. So every path of ours is absolute from the moment that it is read,
     and two configs in one process do not change directory at once.
     """
-    with _WORKING_DIRECTORY, contextlib.chdir(os.path.dirname(target) or "."):
+    with _here.lock, contextlib.chdir(os.path.dirname(target) or "."):
         yield
 
 
@@ -29,7 +45,7 @@ def absolute(path: str) -> str:
     """While the hook's turn lasts, for later another may have changed directory."""
     if os.path.isabs(path):
         return path
-    with _WORKING_DIRECTORY:
+    with _here.lock:
         return os.path.abspath(path)
 
 

@@ -29,6 +29,7 @@ from sr_poll.hooks.dialect import (
     Report,
     Screened,
 )
+from sr_poll.hooks.transfers import Transfers
 from sr_poll.hooks.turns import PollRun, PollThread, Turns
 from sr_poll.listing.entries import UnknownPage, understood
 from sr_poll.model import Announcement, Listing, Page
@@ -61,6 +62,7 @@ class Hooks:
         self._chains["on_file"] = _chain(self._hooks["on_part"] + self._hooks["on_file"])
         self._namers: dict[str, Hook] = {}
         self._turns = Turns()
+        self.transfers = Transfers(self._turns)
         self.wants_lines = any(not hook.is_by_mode for hook in self._hooks["on_line"])
 
     def has(self, hook: str) -> bool:
@@ -168,7 +170,7 @@ class Hooks:
         return bool(self._downloaders(scheme))
 
     def download(self, file: HookFile, temporary: str) -> bool:
-        """False leaves it to the built-in transfer. The file may be changed."""
+        """False leaves it to the built-in transfer. The file may be changed. Call it through `transfers`."""
         scheme = _scheme_of(file.announcement.base_url)
         for hook in self._downloaders(scheme):
             with self._turns:

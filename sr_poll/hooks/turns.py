@@ -19,28 +19,53 @@ _LOAN = 1.0  # for a do_poll to reach its next post, before others run beside it
 _LONGEST_PAUSE = 1.0  # of a do_poll, at one post
 
 
-class Turns:
-    """A re-entrant lock, which a do_poll only borrows: nobody waits for long for one that posts nothing."""
-
+class _Held(threading.local):
     def __init__(self) -> None:
+        self.locks: list[threading.RLock | None] = []
+
+
+class Turns:
+    """A re-entrant lock, which a do_poll or a transfer only borrows: nobody waits long for those.
+
+    A turn that has lasted for `patience` is left to itself, and the others go on taking theirs.
+    """
+
+    def __init__(self, patience: float = 0) -> None:
         self._lock = threading.RLock()
+        self._patience, self._taken_at, self._replacing = patience, 0.0, threading.Lock()
+        self._held = _Held()
         self._is_wanted = False
         self._borrower, self._lent_until = 0, 0.0
         self._returned = threading.Event()
 
     def __enter__(self) -> None:
+        if self._borrower and self._borrower == threading.get_ident():
+            return self._held.locks.append(None)
         self._is_wanted = True
-        self._lock.acquire()
+        self._held.locks.append(self._take())
         if self._borrower:
             self._returned.wait(self._lent_until - time.monotonic())
+        return None
 
     def __exit__(self, *_: object) -> None:
-        self._lock.release()
+        if lock := self._held.locks.pop():
+            lock.release()
+
+    def _take(self) -> "threading.RLock":
+        while True:
+            if (lock := self._lock).acquire(timeout=_TICK if self._patience else -1):
+                if lock is self._lock:
+                    self._taken_at = time.monotonic()
+                    return lock
+                lock.release()
+            with self._replacing:
+                if lock is self._lock and time.monotonic() - self._taken_at > self._patience:
+                    self._lock, self._taken_at = threading.RLock(), time.monotonic()
 
     def is_taken(self) -> bool:
         """By another thread."""
-        if is_free := self._lock.acquire(blocking=False):
-            self._lock.release()
+        if is_free := (lock := self._lock).acquire(blocking=False):
+            lock.release()
         return not is_free or bool(self._borrower)
 
     def give_back(self) -> bool:
@@ -55,12 +80,14 @@ class Turns:
         """After the others, since a lock is not fair."""
         until = time.monotonic() + _LONGEST_PAUSE
         while self._is_wanted and time.monotonic() < until:
-            with self._lock:
-                self._is_wanted = False
+            lock = self._take()
+            self._is_wanted = False
+            lock.release()
             time.sleep(_BETWEEN_CALLS)
-        with self._lock:
-            self._returned.clear()
-            self._borrower, self._lent_until = threading.get_ident(), time.monotonic() + _LOAN
+        lock = self._take()
+        self._returned.clear()
+        self._borrower, self._lent_until = threading.get_ident(), time.monotonic() + _LOAN
+        lock.release()
 
 
 class Stopped(BaseException):

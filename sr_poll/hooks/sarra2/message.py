@@ -65,6 +65,10 @@ class Msg:
         self.begin(None, None)
         vars(self).update(state)
 
+    def lasting(self) -> dict[str, Any]:
+        """What outlasts the message."""
+        return {name: value for name, value in vars(self).copy().items() if name not in _PER_MESSAGE}
+
     @cached_property
     def headers(self) -> dict[str, Any]:
         self._given_headers = v02_headers(self._file) if self._file is not _NO_FILE else {}

@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import ParseResult, urlparse
@@ -26,6 +27,8 @@ _V2_NAMES = {
     "document_root": "base_dir",
     "post_document_root": "post_base_dir",
 }
+
+side_msg: ContextVar[Msg | None] = ContextVar("side_msg", default=None)  # for a plugin that has kept its first `parent`
 
 
 class Consumer:
@@ -72,7 +75,7 @@ class Parent:
         self.logger = logging.getLogger("sr_poll.plugin")
         self.credentials = PluginCredentials(credentials)
         self.consumer = Consumer()
-        self.msg = Msg(config.settings, report)
+        self._msg = Msg(config.settings, report)
         self.poster = Poster(config)
         self.post = self.poster.post_path
         self.program_name = f"sr_{config.program}"
@@ -95,6 +98,14 @@ class Parent:
     if TYPE_CHECKING:
 
         def __setattr__(self, name: str, value: Any) -> None: ...
+
+    @property
+    def msg(self) -> Msg:
+        return side_msg.get() or self._msg
+
+    @msg.setter
+    def msg(self, msg: Msg) -> None:
+        self._msg = msg
 
     def show(self, entry: Entry | None, line: str | None = None) -> None:
         self.entry, self.shown, self.rewritten = entry, line, None
@@ -182,3 +193,13 @@ class PollingParent(Parent):
     def __init__(self, parent: Parent) -> None:
         self.__dict__ = vars(parent)
         self.msg = Msg(parent.config.settings, None)
+
+
+class SideParent(Parent):
+    """For a file whose call comes beside another's. It has its own of all that is about one file."""
+
+    __slots__ = ("consumer", "currentDir", "msg", "postponed_by")
+
+    def __init__(self, parent: Parent, msg: Msg) -> None:
+        self.__dict__ = vars(parent)
+        self.msg, self.consumer, self.currentDir, self.postponed_by = msg, Consumer(), parent.currentDir, None

@@ -42,7 +42,7 @@ class Downloader(Deliverer):
     def __init__(self, context: Context, pool: Pool, offer: Offer | None, done: Done) -> None:
         config, control, database, hooks = context.config, context.control, context.database, context.hooks
         self._rules, self._sweeps = config.rules, control.is_first and not control.once
-        self._settings, self._database, self._pool, self._done = config.settings, database, pool, done
+        self._settings, self._database, self._done = config.settings, database, done
         self._receipts, self._names = Receipts(database), LocalNames(config, database)
         commit = Committer(config, database, self._names).in_background(done)
         self._fetcher = Fetcher(config.settings, pool, hooks, self._receipts, config.relays, commit)
@@ -132,7 +132,7 @@ class Downloader(Deliverer):
         return written
 
     def close(self) -> None:
-        self._pool.close()
+        self._fetcher.close()
         self._names.close()
 
     def _deletes_source(self, task: Task) -> bool:

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
+from typing import Any
 
 from sr_poll.config.settings import Settings
 from sr_poll.errors import BadMessage
@@ -41,7 +42,7 @@ class Fetcher:
         self._prepared: list[tuple[Transfer, RemoteFile]] = []
         self._verifier = Verifier(settings)
         self._made: set[tuple[str, str]] = set()  # the directories of those, checked a moment ago
-        self._under_way: dict[Task, Future[Entry]] = {}
+        self._under_way: dict[Task, Future[Any]] = {}
 
     def start(self, transfer: Transfer) -> None:
         """If it raises, there is no temporary file to give up."""
@@ -50,8 +51,10 @@ class Fetcher:
         try:
             if announcement.content is not None:
                 _write_inline(announcement, partial)
-            elif self._by_plugin(transfer.task, partial):
-                partial.adopt()
+            elif self._has_plugins and self._hooks.downloads(announcement.base_url.partition(":")[0].lower()):
+                future = self._hooks.transfers.submit(functools.partial(self._by_plugin, transfer.task, partial))
+                self._under_way[transfer.task] = future
+                return future.add_done_callback(functools.partial(self._plugin_ended, transfer))
             else:
                 file = remote_file(announcement, self._pool, self._settings)
         except Exception as error:
@@ -67,10 +70,7 @@ class Fetcher:
         prepared, self._prepared = self._prepared, []
         self._made.clear()
         for transfer, file in prepared:
-            assert transfer.partial
-            future = file.site.fetch(file.path, transfer.partial, transfer.task.announcement.size, file.query)
-            self._under_way[transfer.task] = future
-            future.add_done_callback(functools.partial(self._fetched, transfer, file))
+            self._request(transfer, file)
 
     def not_begun(self) -> set[Task]:
         sent = {task for task, future in self._under_way.copy().items() if not future.running()}
@@ -79,6 +79,10 @@ class Fetcher:
     def cancel(self, tasks: Iterable[Task]) -> None:
         for future in filter(None, map(self._under_way.get, tasks)):
             future.cancel()
+
+    def close(self) -> None:
+        self._hooks.transfers.close()
+        self._pool.close()
 
     def _open(self, task: Task) -> Partial:
         settings, root, target = self._settings, task.placement.root, task.placement.target
@@ -91,16 +95,30 @@ class Fetcher:
         except BlockingIOError:
             raise TargetLocked from None
 
-    def _by_plugin(self, task: Task, partial: Partial) -> bool:
-        if not (self._has_plugins and self._hooks.downloads(task.announcement.base_url.partition(":")[0].lower())):
-            return False
+    def _request(self, transfer: Transfer, file: RemoteFile) -> None:
+        assert transfer.partial
+        future = file.site.fetch(file.path, transfer.partial, transfer.task.announcement.size, file.query)
+        self._under_way[transfer.task] = future
+        future.add_done_callback(functools.partial(self._fetched, transfer, file))
+
+    def _by_plugin(self, task: Task, partial: Partial) -> HookFile | None:
+        """None if it leaves the file to us."""
         partial.begin(None, 0)
         file = HookFile(task.announcement, task.placement.target, task.job is not None)
-        if not self._hooks.download(file, partial.path):
-            return False
-        assert file.target
-        task.announcement, task.placement = file.announcement, task.placement._replace(target=file.target)
-        return True
+        return file if self._hooks.download(file, partial.path) else None
+
+    def _plugin_ended(self, transfer: Transfer, future: Future[HookFile | None]) -> None:
+        del self._under_way[task := transfer.task]
+        assert transfer.partial
+        try:
+            if (file := future.result()) is None:
+                return self._request(transfer, remote_file(task.announcement, self._pool, self._settings))
+            assert file.target
+            task.announcement, task.placement = file.announcement, task.placement._replace(target=file.target)
+            transfer.partial.adopt()
+        except Exception as error:
+            transfer.error = error
+        return self._hand_over(transfer)
 
     def _method(self, announcement: Announcement) -> str | None:
         checksum = announcement.checksum
