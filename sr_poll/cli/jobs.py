@@ -4,6 +4,7 @@ import re
 
 from sr_poll.cli.call import Call
 from sr_poll.cli.output import complain, print_json, print_table, say
+from sr_poll.config.model import Config
 from sr_poll.errors import ConfigError, Error
 from sr_poll.operations import jobs as operations
 from sr_poll.operations.jobs import job_as_json
@@ -15,23 +16,22 @@ PARAMETER = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 
 
 def jobs(call: Call) -> int:
-    if ids := _ids(call):
-        _show(call, ids[0])
-    else:
-        _list(call)
+    ids = _ids(call)
+    for feed in _feeds(call):
+        _show(call, feed, ids[0]) if ids else _list(call, feed)
     return 0
 
 
 def retry(call: Call) -> int:
     ids = _ids(call)
-    return _report(call, operations.retry(call.config(), ids))
+    return max(_report(call, feed, operations.retry(feed, ids)) for feed in _feeds(call))
 
 
 def drop(call: Call) -> int:
     ids = _ids(call)
     if bool(ids) == ("failed" in call.options):
         raise ConfigError(f"usage: {call.command} drop CONFIG ID..., or {call.command} drop CONFIG --failed")
-    return _report(call, operations.drop(call.config(), ids))
+    return max(_report(call, feed, operations.drop(feed, ids)) for feed in _feeds(call))
 
 
 def add(call: Call) -> int:
@@ -71,33 +71,42 @@ def _ids(call: Call) -> list[int]:
     return [_number(word, "a job's ID") for word in call.words[1:]]
 
 
-def _report(call: Call, done: operations.JobsChanged) -> int:
-    whose = f"{call.words[0]}: " if call.targets[1:] else ""
+def _feeds(call: Call) -> tuple[Config, ...]:
+    feeds = call.members()
+    if feeds[1:] and call.words[1:]:
+        names = ", ".join(feed.feed for feed in feeds)
+        raise ConfigError(f"each feed numbers its own jobs; add --feed with one of: {names}")
+    return feeds
+
+
+def _report(call: Call, feed: Config, done: operations.JobsChanged) -> int:
+    whose = f"{call.shown(feed.label)}: " if feed.feed else f"{call.words[0]}: " if call.targets[1:] else ""
     for reason in done.refused:
         complain(whose + reason)
     say(whose + done.text)
     return int(bool(done.refused))
 
 
-def _list(call: Call) -> None:
+def _list(call: Call, feed: Config) -> None:
     status, name = call.options.get("status"), call.options.get("file")
     if status not in (None, *STATUSES):
         raise ConfigError(f"--status is one of {', '.join(STATUSES)}")
     limit = _number(call.options.get("limit", str(LIMIT)), "--limit")
-    found, counts = operations.find(call.config(), status, call.options.get("step"), name, limit or None)
+    found, counts = operations.find(feed, status, call.options.get("step"), name, limit or None)
     found.reverse()
     if call.json:
-        print_json(job_as_json(call.program, job) for job in found)
+        print_json(job_as_json(call.program, job) | ({"feed": feed.feed} if feed.feed else {}) for job in found)
         return
     if found:
         rows = ((job.id, job.status, moment(job.added), job.attempts, _summary(job)) for job in found)
         print_table(("ID", "STATUS", "ADDED", "FAILURES", "JOB"), rows)
     cut = f"; the newest {limit} that match are shown (--limit 0 for all)" if found and len(found) == limit else ""
-    say(", ".join(f"{number} {name}" for name, number in counts.items()) + cut)
+    whose = f"{call.shown(feed.label)}: " if feed.feed else ""
+    say(whose + ", ".join(f"{number} {name}" for name, number in counts.items()) + cut)
 
 
-def _show(call: Call, id: int) -> None:
-    if not (found := operations.with_log(call.config(), id)):
+def _show(call: Call, feed: Config, id: int) -> None:
+    if not (found := operations.with_log(feed, id)):
         raise Error(f"there is no job {id}")
     job, log = found
     if call.json:

@@ -172,9 +172,10 @@ def _plan(call: Call) -> worker.Plan:
 
 def _clear_queue_if_asked(plan: worker.Plan) -> None:
     """Here, and not in the worker: one that replaces a dead one must find the queue as it was."""
-    if plan.config.settings.reset and Pidfile(plan.config.state_dir).pid() in (None, os.getpid()):
+    asked = [each for member in plan.config.members if member.settings.reset for each in member.subscriptions]
+    if asked and Pidfile(plan.config.state_dir).pid() in (None, os.getpid()):
         from sr_poll.cli.resources import report
         from sr_poll.operations.resources import reset_queue
 
-        for each in plan.config.subscriptions:
+        for each in asked:
             report(reset_queue(each))

@@ -42,14 +42,18 @@ def setup(call: Call) -> int:
 
 def cleanup(call: Call) -> int:
     name, force, state = call.known_name(), "force" in call.options, "state" in call.options
-    for change in resources.cleanup(call.program, name, _config_unless_gone(call), call.flags, force, state):
+    if (only_former := "former" in call.options) and state:
+        raise ConfigError("--former leaves the config's own queue, which needs the state; leave out --state")
+    for change in resources.cleanup(
+        call.program, name, _config_unless_gone(call), call.flags, force, state, only_former
+    ):
         report(change, call.shown(name))
     return 0
 
 
 def hand_back(call: Call) -> int:
-    config = call.config()
-    say(f"{call.shown(config.label)}: {count(resources.hand_back(config), 'message')} handed back to the broker")
+    for config in call.members():
+        say(f"{call.shown(config.label)}: {count(resources.hand_back(config), 'message')} handed back to the broker")
     return 0
 
 

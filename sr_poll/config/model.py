@@ -123,6 +123,7 @@ class Config:
     settings: Settings
     feed: str = ""  # its name, for a member of `feeds`
     feeds: tuple["Config", ...] = ()
+    all_feeds: tuple[str, ...] = ("",)  # a consumer's: the names of this one and of those beside it
     directories: tuple[Directory, ...] = ()  # poll
     rules: tuple[Rule, ...] = ()  # all, in order. A subscriber's `accept_unmatch` adds a last `accept .*`
     bindings: tuple[Binding, ...] = ()

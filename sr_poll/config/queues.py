@@ -10,7 +10,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from sr_poll.config import owner, sr3_state, values
-from sr_poll.config.lines import COMMAND_LINE, blaming
+from sr_poll.config.lines import COMMAND_LINE, blaming, refuse
 from sr_poll.config.model import Binding, Config, Origin
 from sr_poll.config.settings import CAPTURED_BY_SUBTOPICS
 from sr_poll.config.urls import without_password
@@ -39,6 +39,7 @@ class KnownQueue:
     bindings: list[Binding] = field(default_factory=list)  # those that we made
     seen: bool = False  # we have had it, so if it is missing, messages went with it
     expires: bool = False
+    feed: str = ""  # each has a queue of its own
 
     @property
     def scheme(self) -> str:
@@ -113,12 +114,19 @@ def current(config: Config) -> KnownQueue:
     brokers = [without_password(url) for url in settings.broker]
     # On MQTT, what we empty, unbind or delete is only this host's sessions.
     use = Use.SHARED if config.shares_queue and not is_mqtt(config) else Use.OWN
-    return KnownQueue(settings.queue_name, brokers, settings.ca_file, use, expires=bool(settings.expire))
+    return KnownQueue(
+        settings.queue_name, brokers, settings.ca_file, use, expires=bool(settings.expire), feed=config.feed
+    )
 
 
 def former(config: Config) -> list[KnownQueue]:
-    """A queue that a flag names is one run's, and does not make a former one of the config's own."""
-    return [] if is_named_by_flag(config) else [q for q in recall(config.state_dir).queues if not is_current(config, q)]
+    """A queue that a flag names is one run's, and does not make a former one of the config's own.
+
+    The first feed answers for the feeds that the config no longer has.
+    """
+    known, feeds = [] if is_named_by_flag(config) else recall(config.state_dir).queues, config.all_feeds
+    own = (queue for queue in known if config.feed == (queue.feed if queue.feed in feeds else feeds[0]))
+    return [queue for queue in own if not is_current(config, queue)]
 
 
 def is_current(config: Config, queue: KnownQueue) -> bool:
@@ -141,9 +149,24 @@ def common_name(user: str, program: str, name: str) -> str:
 def with_queue(config: Config, writing: bool) -> Config:
     """Fill in the default queue. Unless `writing`, a name that is yet to be chosen at random is only shown."""
     if not writing:
-        return _with_queues(config, recall(config.state_dir), NOT_CHOSEN_YET)
+        return _for_each_feed(config, recall(config.state_dir), NOT_CHOSEN_YET)
     with remembering(config.state_dir) as memory:
-        return _with_queues(config, memory, os.urandom(8).hex())
+        return _for_each_feed(config, memory, os.urandom(8).hex())
+
+
+def _for_each_feed(config: Config, memory: Memory, random: str) -> Config:
+    names = tuple(member.feed for member in config.members)
+    members = [_with_queues(replace(member, all_feeds=names), memory, random) for member in config.members]
+    taken = Memory()
+    for each in (each for member in members for each in member.subscriptions):
+        queue = current(each)
+        if (other := taken.find(queue)) and other.feed != each.feed:
+            text = f"the feed {other.feed} reads {queue.name} too, so each would get only a part; name another"
+            raise refuse(each.origins.get("queue_name", Origin(config.path)), f"queue_name: {text}")
+        taken.queues.append(queue)
+        if known := memory.find(queue):
+            known.feed = each.feed
+    return replace(config, feeds=tuple(members)) if config.feeds else members[0]
 
 
 def _with_queues(config: Config, memory: Memory, random: str) -> Config:
@@ -158,13 +181,13 @@ def _with_queues(config: Config, memory: Memory, random: str) -> Config:
 def _with_queue(config: Config, memory: Memory, random: str) -> Config:
     user, settings = config.broker_user, config.settings
     common, public = common_name(user, config.program, config.name), user in PUBLIC_USERS
-    if not os.path.exists(config.state_dir / FILE):
+    if not (config.feed or os.path.exists(config.state_dir / FILE)):
         _inherit(config, memory, common_name(user, config.program, owner.name_at_last_run(config.state_dir)))
     if settings.queue_name:
         return replace(config, shares_queue=True)
     broker = without_password(settings.broker[0])
     is_new = not (os.path.exists(config.state_dir / FILE) or is_format_1(config.state_dir))
-    takes_over = is_new and config.dialect.follows_sr3 and not is_mqtt(config)
+    takes_over = is_new and config.dialect.follows_sr3 and not (is_mqtt(config) or config.feed)
     if takes_over and (theirs := sr3_state.queue_name(config.program, config.name, broker, user)):
         memory.defaults[broker] = theirs
     key = broker if broker in memory.defaults else user
@@ -172,7 +195,9 @@ def _with_queue(config: Config, memory: Memory, random: str) -> Config:
         with blaming(Origin(config.path), "queue_name"):
             memory.defaults[user] = values.broker_name(f"{common}.{random if public else _place(config.state_dir)}")
     expire = DAY if public and "expire" not in config.origins else settings.expire
-    settings = replace(settings, queue_name=memory.defaults[key], expire=expire)
+    with blaming(Origin(config.path), "queue_name"):
+        name = values.broker_name(f"{memory.defaults[key]}.{config.feed}") if config.feed else memory.defaults[key]
+    settings = replace(settings, queue_name=name, expire=expire)
     return replace(config, settings=settings, shares_queue=not settings.queue_name.startswith(f"{common}."))
 
 

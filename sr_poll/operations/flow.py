@@ -28,7 +28,7 @@ def in_order_of_flow(configs: Sequence[Config]) -> list[Config]:
 def _feeds(first: Config, second: Config) -> bool:
     announcing = [member.settings for member in first.members if member.traits.polls or member.relays]
     exchanges = {exchange for settings in announcing for exchange in post_exchanges(settings)}
-    if any(binding.exchange in exchanges for binding in second.bindings):
+    if any(binding.exchange in exchanges for member in second.members for binding in member.bindings):
         return True
     if second.traits.processes and first.settings.work == second.name:
         return True

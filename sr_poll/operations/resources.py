@@ -106,13 +106,20 @@ def hand_back(config: Config) -> int:
 
 
 def cleanup(
-    program: str, name: str, config: Config | None, flags: Flags = (), force: bool = False, state: bool = False
+    program: str,
+    name: str,
+    config: Config | None,
+    flags: Flags = (),
+    force: bool = False,
+    state: bool = False,
+    only_former: bool = False,
 ) -> Iterator[ResourceChange]:
     """Each thing as it is done, since a later one may fail. `config` is None if it is gone."""
     state_dir, all_gone = places.state_dir(program, name), True
+    members = config.members if config and not only_former else ()
     with while_stopped(state_dir):
         if PROGRAMS[program].consumes:
-            for each in config.subscriptions if config else ():
+            for each in (each for member in members for each in member.subscriptions):
                 with _connected(each, each.settings.broker) as broker:
                     yield (change := _delete_queue(program, name, broker, queues.current(each), force))
                 all_gone = all_gone and (change.effect is Effect.QUEUE_DELETED or each.shares_queue)
@@ -121,7 +128,7 @@ def cleanup(
                 yield change
         # A flag that picks one of several queues asks for that one alone.
         picked = config and queues.is_named_by_flag(config) and queues.recall(state_dir).queues
-        for member in config.members if config and not picked else ():
+        for member in () if picked else members:
             for each in member.publishers if _announces(member) else ():
                 yield from _delete_exchanges(each, force)
         if state:
@@ -138,22 +145,25 @@ def dismiss(program: str, name: str, config: Config | None) -> Iterator[Resource
     """End the troubles about a lost or a former queue."""
     state_dir = places.state_dir(program, name)
     with queues.remembering(state_dir) as memory:  # from now on, format 1 state is known to have no queue
-        left = queues.former(config) if config else memory.queues
+        left = [] if config else memory.queues
+    members = config.members if config else ()
+    left += [queue for each in members for queue in queues.former(each) if former_queues.is_reported(each, queue)]
     for queue in left:
-        if not config or former_queues.is_reported(config, queue):
-            queues.forget(state_dir, queue)
-            yield ResourceChange(Effect.QUEUE_FORGOTTEN, str(queue))
-    if config:
-        with from_outside(config) as health:
+        queues.forget(state_dir, queue)
+        yield ResourceChange(Effect.QUEUE_FORGOTTEN, str(queue))
+    for member in members:
+        with from_outside(member) as health:
             for topic in sorted({subscription.LOST, former_queues.STRANDED} & {*health.topics()}):
                 health.fine(topic)
                 yield ResourceChange(Effect.TROUBLE_ENDED, topic)
 
 
 def _taken_ahead(program: str, name: str) -> int:
-    with suppress(StateError), Database(places.state_file(program, name, ""), read_only=True) as database:
-        return Waiting(database).count()
-    return 0
+    count = 0
+    for path in places.state_dir(program, name).glob("*.db"):
+        with suppress(StateError), Database(path, read_only=True) as database:
+            count += Waiting(database).count()
+    return count
 
 
 def _note_loss(config: Config, text: str) -> None:
@@ -167,7 +177,8 @@ def _delete_former_queues(
     state_dir, settings = places.state_dir(program, name), (config or bare_config(flags)).settings
     if not config and queues.is_format_1(state_dir):
         _recall_format_1(program, name, settings)
-    for queue in queues.former(config) if config else queues.recall(state_dir).queues:
+    former = [queue for member in config.members for queue in queues.former(member)] if config else []
+    for queue in former if config else queues.recall(state_dir).queues:
         try:
             with former_queues.connected(queue, settings, Credentials()) as broker:
                 usage = broker.usage(queue.name)

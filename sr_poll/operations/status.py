@@ -26,7 +26,7 @@ from sr_poll.system.pidfile import Pidfile
 COUNT_HOLDS = 150.0  # seconds for which a count of a queue passes for the present one
 RECOUNT_AFTER = 5.0  # where that needs no network
 BETWEEN_RUNS = DAY + HOUR  # that work may wait for a config that is no service
-OF_PASSES = ("pass", "expect")  # the topics that a pause suspends
+OF_PASSES = ("pass", "expect", "destination")  # the topics that a pause suspends
 OF_A_RUN = ("stalled ",)
 OF_JOBS = ("jobs", "download ", "retrying ", "move")
 QUEUE_GONE = "queue gone"
@@ -277,13 +277,13 @@ def _depth(summary: Summary) -> Depth | None:
     state_dir = places.state_dir(summary.program, summary.name)
     if not summary.traits.consumes or not state_dir.exists():
         return Depth(0, None, time.time())
-    last = queue_depth.load(state_dir)
+    last = queue_depth.load(state_dir, summary.feed)
     if summary.pid and last and last.is_younger_than(RECOUNT_AFTER):
         return last
     from sr_poll.config.settings import Settings  # `status` should start quickly
     from sr_poll.subscribe.unread_queues import count
 
-    return count(state_dir, Settings(), lambda queue: queue.scheme == "local") or last
+    return count(state_dir, Settings(), lambda queue: queue.scheme == "local", summary.feed) or last
 
 
 def reading(feed: StateOwner) -> Database:

@@ -8,8 +8,6 @@ from typing import NamedTuple
 
 from sr_poll.system.files import write_whole
 
-FILE = "queue-depth.json"
-
 
 class Depth(NamedTuple):
     messages: int
@@ -21,17 +19,21 @@ class Depth(NamedTuple):
         return abs(time.time() - self.at) < seconds
 
 
-def load(state_dir: Path) -> Depth | None:
+def load(state_dir: Path, feed: str = "") -> Depth | None:
     with suppress(OSError, ValueError, TypeError):
-        return Depth(*json.loads((state_dir / FILE).read_text()))
+        return Depth(*json.loads(_file(state_dir, feed).read_text()))
     return None
 
 
-def save(state_dir: Path, depth: Depth) -> None:
+def save(state_dir: Path, depth: Depth, feed: str = "") -> None:
     with suppress(OSError):
-        write_whole(state_dir / FILE, json.dumps(depth).encode(), synced=False)
+        write_whole(_file(state_dir, feed), json.dumps(depth).encode(), synced=False)
 
 
-def forget(state_dir: Path) -> None:
+def forget(state_dir: Path, feed: str = "") -> None:
     with suppress(OSError):
-        (state_dir / FILE).unlink()
+        _file(state_dir, feed).unlink()
+
+
+def _file(state_dir: Path, feed: str) -> Path:
+    return state_dir / (f"queue-depth-{feed}.json" if feed else "queue-depth.json")

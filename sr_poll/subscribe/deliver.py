@@ -35,6 +35,9 @@ class Deliverer(ABC):
 
     step: str  # names its jobs, as in "cannot download", and with -ed what it has done
     event = "stored"  # in the history of a file that it has delivered, as in "stored" or "sent"
+    # It can deliver nothing for now, so messages wait in their lines. One that it fails with a CancelledError goes
+    # back to its place there, and so do those that wait behind it.
+    is_closed = False
 
     @abstractmethod
     def start(self, task: Task) -> None:

@@ -24,7 +24,7 @@ STRANDED = "former queue"  # the topic of the trouble
 
 def is_reported(config: Config, queue: KnownQueue) -> bool:
     """Rather than emptied."""
-    return queue.use is Use.SHARED or not queue.is_beside(queues.current(config))
+    return queue.use is Use.SHARED or queue.feed != config.feed or not queue.is_beside(queues.current(config))
 
 
 def next_to_empty(config: Config, broker: Broker) -> KnownQueue | None:
@@ -69,6 +69,12 @@ def stranded(config: Config, credentials: Credentials) -> list[str]:
             continue
         if not usage or usage.read or queues.is_read_by_another(config.state_dir, queue):
             queues.forget(config.state_dir, queue)
+        elif usage.waiting and queue.feed != config.feed:
+            whose = f"the feed {queue.feed}, which the config no longer has" if queue.feed else "its time without feeds"
+            found.append(
+                f"messages wait in the queue {queue} of {whose}. A feed with that `queue_name` would take them. "
+                f"Else stop this config, and delete the queue with `{command} cleanup {config.name} --former --force`"
+            )
         elif usage.waiting:
             words = f"{config.name} --queue_name {queue.name} --broker {queue.brokers[0]}"
             found.append(

@@ -60,7 +60,7 @@ class Inbox:
         self.topic, self._leads = BROKER if number == 1 else f"{BROKER} {number}", number == 1 and instance <= 1
         settings = self._settings = config.settings
         self._config, self._health, self._on_delivery = config, health, on_delivery
-        self._link = BrokerLink(settings.broker, settings, credentials, f"{config.program}.{config.name}.{instance}")
+        self._link = BrokerLink(settings.broker, settings, credentials, f"{config.program}.{config.label}.{instance}")
         self._broker: Broker | None = None
         self._unacked: set[Task] = set()
         self._unread: deque[Message] = deque()  # delivered by the broker's thread, and not received yet

@@ -24,6 +24,7 @@ class Inboxes:
         subscriptions = enumerate(config.subscriptions, 1)
         self._all = [Inbox(each, credentials, health, instance, on_delivery, number) for number, each in subscriptions]
         self._state_dir, self._is_first, self._counted_at = config.state_dir, instance <= 1, 0.0
+        self._feed = config.feed
         for topic in set(health.topics()) - {inbox.topic for inbox in self._all}:
             if topic.startswith(f"{BROKER} "):  # of one that the config no longer names
                 health.fine(topic)
@@ -72,7 +73,7 @@ class Inboxes:
 
     def close(self) -> None:
         if self._is_first:  # it is out of date, and might pass for work that was left
-            queue_depth.forget(self._state_dir)
+            queue_depth.forget(self._state_dir, self._feed)
         for inbox in self._all:
             inbox.close()
 
@@ -81,4 +82,4 @@ class Inboxes:
         depths = [inbox.depth for inbox in self._all if inbox.depth]
         if len(depths) == len(self._all) and (at := min(depth.at for depth in depths)) != self._counted_at:
             self._counted_at, oldest = at, min((depth.oldest for depth in depths if depth.oldest), default=None)
-            queue_depth.save(self._state_dir, Depth(sum(depth.messages for depth in depths), oldest, at))
+            queue_depth.save(self._state_dir, Depth(sum(depth.messages for depth in depths), oldest, at), self._feed)

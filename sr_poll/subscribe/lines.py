@@ -1,17 +1,20 @@
 """Taking messages ahead from the broker when deliveries lag, so that what is behind them in the queue can pass.
 
 A message goes straight to its deliverer, unless its server's line is in use or holds an earlier one about its path.
-Then it is committed to that line and acknowledged, and its plugins see it when its turn comes.
+Then it is committed to that line and acknowledged, and its plugins see it when its turn comes. So it is with every
+message while the deliverer is closed.
 """
 
 import logging
 import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import CancelledError
+from dataclasses import replace
 from typing import NamedTuple
 
 from sr_poll.identity import whole_url
 from sr_poll.runtime.context import Context
+from sr_poll.runtime.quota import Quota
 from sr_poll.store.history import Event
 from sr_poll.store.jobs import Owners
 from sr_poll.store.waiting import Kept, Spot, Waiting
@@ -51,6 +54,7 @@ class Lines:
         settings = context.config.settings
         self._window = settings.prefetch
         self._takes_ahead = not (settings.message_rate_max or settings.message_count_max)
+        self._quota = Quota(replace(settings, message_count_max=0))  # for what came while the deliverer was closed
         self._sharing = Sharing(context, owners)
         self._arrivals: dict[Task, Kept] = {}  # for a line, and not committed yet
         self._arriving: set[str] = set()  # their paths
@@ -61,11 +65,11 @@ class Lines:
         self._marked: dict[str, float] = {}  # lines that count as lagging until then, even with nothing in them
         self._look_at, self._concluded, self._was_full = 0.0, 0, False
         self._reading_until = 0.0
-        self.in_use = self._waiting.since() is not None
+        self.in_use = deliverer.is_closed or self._waiting.since() is not None
 
     @property
     def has_work(self) -> bool:
-        return bool(self._arrivals or (self.in_use and self._waiting.heads(1)))
+        return bool(self._arrivals or (self.in_use and not self._deliverer.is_closed and self._waiting.heads(1)))
 
     def holds(self, task: Task) -> bool:
         """Whether a message that has just come is for a line. If so, it is ours from now on."""
@@ -74,7 +78,8 @@ class Lines:
         except Exception:  # the selector will say why
             return False
         is_behind = self._is_wide_arriving or spot.path in self._arriving or (spot.other and self._arrivals)
-        if not (is_wanted and (spot.line in self._lagging or is_behind or self._waiting.touches(spot))):
+        is_held_up = self._deliverer.is_closed or spot.line in self._lagging
+        if not (is_wanted and (is_held_up or is_behind or self._waiting.touches(spot))):
             return False
         self._arrivals[task] = _kept(task, spot, version, url)
         self._arriving.add(spot.path)
@@ -89,8 +94,15 @@ class Lines:
                 self._reading_until = time.monotonic() + READING_LASTS
             self._arrivals, self._arriving, self._is_wide_arriving = {}, set(), False
 
+    def take_in(self, tasks: Collection[Task]) -> None:
+        """Give each of the open tasks a place that it can go back to."""
+        if self._direct(tasks):
+            self._keep(tasks, {})
+
     def take(self) -> list[Task]:
         """Those whose turn has come. One that is WAITING has been selected before."""
+        if self._deliverer.is_closed:
+            return []
         heads, in_hand, now = self._waiting.heads(MOST_LINES), by_line(self._turns), time.monotonic()
         # Reading a long queue comes first, as what is urgent may be at its end.
         share = 0 if now < self._reading_until else WINDOWS * self._window // max(1, len({*heads, *in_hand}))
@@ -101,7 +113,7 @@ class Lines:
         if not (rooms := self._pace.rooms(ahead, share)):
             return []
         with self._context.database.transaction():
-            taken = [self._waiting.take(line, heads[line], room, self._owners.me()) for line, room in rooms.items()]
+            taken = [self._take(line, heads[line], room) for line, room in rooms.items()]
         return [self._task(id, kept, now) for of_a_line in taken for id, kept in of_a_line.items()]
 
     def look_around(self, tasks: Collection[Task], concluded: int, may_recall: Callable[[Task], bool]) -> None:
@@ -119,7 +131,8 @@ class Lines:
         if self._turns:
             self._recall(may_recall)
         was_in_use = self.in_use
-        self.in_use = bool(self._marked or self._arrivals) or self._waiting.since() is not None
+        is_needed = self._deliverer.is_closed or self._marked or self._arrivals
+        self.in_use = bool(is_needed) or self._waiting.since() is not None
         if was_in_use and not self.in_use:
             self._recalled.clear()
 
@@ -138,6 +151,11 @@ class Lines:
             del self._recalled[next(iter(self._recalled))]
         for task in ended:
             self._turns.pop(task, None)
+
+    def _take(self, line: str, rank: int, most: int) -> dict[int, Kept]:
+        taken = self._waiting.take(line, rank, self._quota.room(most), self._owners.me())
+        self._quota.spend(len(taken))
+        return taken
 
     def _look_further(self, concluded: int) -> bool:
         """Whether the queue holds more than we get through in a moment."""

@@ -37,6 +37,10 @@ class PathOrder:
         """Whether it waits for none, and none for it."""
         return all(len(self._lines[path]) == 1 for path in self._paths.get(task, ()))
 
+    def beside(self, task: Task) -> set[Task]:
+        """The others that stand in any of its lines."""
+        return {each for path in self._paths.get(task, ()) for each in self._lines[path]} - {task}
+
     def leave(self, task: Task) -> list[Task]:
         """Returns those that may start now."""
         self._directories.pop(task, None)

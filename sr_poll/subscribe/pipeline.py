@@ -72,6 +72,7 @@ class Pipeline:
         self._quota, self._beyond_quota = Quota(config.settings), deque[tuple[Broker, Delivery]]()
         self._handed_back: list[Task] = []
         self._ended: list[Task] = []
+        self._sent_back: set[Task] = set()  # they wait behind one that has gone back to its line, and must follow it
         self._tick_at = 0.0
         self._retries_until = time.time() if control.once else None  # `once` tries each job once
         self.delivered = self._failures = self._concluded = 0
@@ -133,7 +134,7 @@ class Pipeline:
         return self._locked_still.stall(progress, self._settings.stall_after, text)
 
     def _is_idle(self) -> bool:
-        due = self._jobs.next_due() if not self._open else 0
+        due = 0 if self._open else None if self._deliverers[self._step].is_closed else self._jobs.next_due()
         has_work = self._open or self._beyond_quota or self._lines.has_work
         return not has_work and (due is None or due > (self._retries_until or 0))
 
@@ -218,6 +219,8 @@ class Pipeline:
         return task is not None and task.state is not State.IGNORED
 
     def _take_retries(self) -> None:
+        if self._deliverers[self._step].is_closed:
+            return
         now = self._retries_until or time.time()
         for task in self._retries.due(now, self._room_for_retries, paced=not self._control.once):
             if self._step_of(task) == self._step:
@@ -253,7 +256,7 @@ class Pipeline:
     def _deliver(self, task: Task) -> None:
         started = False
         with attempt(task):
-            if self._control.stopping.is_set():
+            if self._control.stopping.is_set() or task in self._sent_back:
                 raise CancelledError
             is_for_followers = task.announcement.replay == MISSING and self._context.config.relays
             if task.is_a_repeat and not is_for_followers:
@@ -288,6 +291,8 @@ class Pipeline:
         stopping = self._control.stopping.is_set()
         # What a stop cut short is left unacknowledged, and so goes to another worker.
         kept = [task for task in self._ended if not (stopping and task.state is State.FAILED)]
+        if any(isinstance(task.error, CancelledError) for task in kept):
+            self._lines.take_in(self._open)
         if recalled := [task for task in kept if task.error and self._lines.is_recalled(task)]:
             kept = [task for task in kept if not self._lines.is_recalled(task)]
         messages = [task for task in kept if self._step_of(task) == self._step]
@@ -305,7 +310,10 @@ class Pipeline:
         self._pace.note_ended(kept)
         self._locked_out.difference_update(ended if self._locked_out else ())
         self._failures += sum(not isinstance(task.error, Postponed | None) for task in kept)
+        self._failures += sum(task.outage is not None for task in recalled)
         self._tell(messages, delivered)
+        self._sent_back.update(each for task in recalled for each in self._order.beside(task) if not each.job)
+        self._sent_back.difference_update(ended if self._sent_back else ())
         for task in ended:
             del self._open[task]
             self._ready += self._order.leave(task)

@@ -33,8 +33,16 @@ def run(config: Config, control: Control, offer: Offer | None = None) -> bool:
     return consume(config, control, deliverers)
 
 
-def consume(config: Config, control: Control, make: Callable[[Context, Done], Sequence[Deliverer]]) -> bool:
-    """All that a program that consumes messages needs, besides the deliverers that `make` gives it."""
+def consume(
+    config: Config,
+    control: Control,
+    make: Callable[[Context, Done], Sequence[Deliverer]],
+    on_ready: Callable[[Pipeline], None] | None = None,
+) -> bool:
+    """All that a program that consumes messages needs, besides the deliverers that `make` gives it.
+
+    With `on_ready` it is one feed of several, and the caller says when the program has started.
+    """
 
     def report_for_plugin(code: int, text: str) -> None:
         if task := current_task.get():
@@ -51,7 +59,10 @@ def consume(config: Config, control: Control, make: Callable[[Context, Done], Se
         if config.relays:
             context.add_announcer()
         context.start()
-        control.ready(lambda: f"{pipeline.delivered:,} {deliverers[0].step}ed")
+        if on_ready:
+            on_ready(pipeline)
+        else:
+            control.ready(lambda: f"{pipeline.delivered:,} {deliverers[0].step}ed")
         fine = pipeline.run(Housekeeping(context).tick)
         return context.finish() and fine
 

@@ -50,7 +50,7 @@ def establish(config: Config, broker: Broker, on_loss: Callable[[str], None], fo
     if (created and known and known.seen) or broker.retention.lost:
         on_loss(gone(config))
     if created:
-        queue_depth.forget(config.state_dir)
+        queue_depth.forget(config.state_dir, config.feed)
     known = _remember(config, created)
     broker.declare_queue(queue)
     if is_common(config.program, config.name, queue.name):
@@ -89,7 +89,7 @@ def delete(program: str, name: str, broker: Broker, queue: KnownQueue, force: bo
     deleted = broker.delete_queue(queue.name, force)
     if deleted:
         queues.forget(places.state_dir(program, name), queue)
-        queue_depth.forget(places.state_dir(program, name))
+        queue_depth.forget(places.state_dir(program, name), queue.feed)
         if is_common(program, name, queue.name):
             with suppress(BrokerError):
                 broker.delete_exchange(f"{queue.name}.taken", force=True)

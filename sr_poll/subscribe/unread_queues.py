@@ -23,12 +23,12 @@ PATIENCE = 5.0
 NEGLECTED_AFTER = 10.0  # a subscriber that runs counts more often than this
 
 
-def count(state_dir: Path, settings: Settings, may_ask: Callable[[KnownQueue], bool]) -> Depth | None:
+def count(state_dir: Path, settings: Settings, may_ask: Callable[[KnownQueue], bool], feed: str = "") -> Depth | None:
     """None if it cannot be told."""
-    is_stopped, before, now = Pidfile(state_dir).pid() is None, queue_depth.load(state_dir), time.time()
+    is_stopped, before, now = Pidfile(state_dir).pid() is None, queue_depth.load(state_dir, feed), time.time()
     messages, times, lost = 0, [], ""
     with suppress(Error):
-        known = [queue for queue in queues.recall(state_dir).queues if queue.seen]
+        known = [queue for queue in queues.recall(state_dir).queues if queue.seen and queue.feed == feed]
         if not all(may_ask(queue) and _can_be_counted(queue, is_stopped) for queue in known):
             return None
         for queue in known:
@@ -56,10 +56,12 @@ def count_all(settings: Settings, anywhere: bool = False) -> None:
         return queue.scheme != "local" and (anywhere or not ours.isdisjoint(queue.brokers))
 
     for state_dir in (file.parent for file in places.state_root().glob(f"*/*/{queues.FILE}")):
-        last = queue_depth.load(state_dir)
-        counts_itself = Pidfile(state_dir).pid() and (not last or last.is_younger_than(NEGLECTED_AFTER))
-        if not counts_itself and (depth := count(state_dir, settings, may_ask)):
-            queue_depth.save(state_dir, depth)
+        with suppress(Error):
+            for feed in {queue.feed for queue in queues.recall(state_dir).queues} or {""}:
+                last = queue_depth.load(state_dir, feed)
+                counts_itself = Pidfile(state_dir).pid() and (not last or last.is_younger_than(NEGLECTED_AFTER))
+                if not counts_itself and (depth := count(state_dir, settings, may_ask, feed)):
+                    queue_depth.save(state_dir, depth, feed)
 
 
 def keep_counting(among: Collection[Settings], every: float, anywhere: bool = False) -> None:
