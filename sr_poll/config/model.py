@@ -103,6 +103,7 @@ class Step:
     name: str
     origin: Origin
     files: tuple[str, ...] = ()
+    runs: tuple[str, ...] = ()  # the `expect` lines whose complete runs it is for
     run: tuple[str, ...] = ()
     task: str | None = None
     params: Mapping[str, Any] = field(default_factory=dict)
@@ -127,6 +128,7 @@ class Config:
     directories: tuple[Directory, ...] = ()  # poll
     rules: tuple[Rule, ...] = ()  # all, in order. A subscriber's `accept_unmatch` adds a last `accept .*`
     bindings: tuple[Binding, ...] = ()
+    topic_prefixes: tuple[str, ...] = ()  # of the bindings, the longest first
     broker_user: str = ""  # a subscriber's
     shares_queue: bool = False  # other hosts may read its queue
     # Where there are several brokers. The config's own settings and bindings are then those of the first.

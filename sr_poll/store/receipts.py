@@ -87,6 +87,11 @@ class Receipts:
         sql = "SELECT 1 FROM versions WHERE thing = ? AND version = ? AND until > ?"
         return bool(self._database.query(sql, to_bytes(thing), version, now))
 
+    def versions_of(self, things: Iterable[str]) -> list[tuple[str, str]]:
+        sql = "SELECT thing, version FROM versions WHERE thing IN (VALUES {rows})"
+        rows = self._database.execute_rows(sql, [(to_bytes(thing),) for thing in things])
+        return [(to_text(thing), version) for thing, version in rows]
+
     def remember_versions(self, versions: Sequence[tuple[str, str, float]]) -> None:
         rows = [(to_bytes(thing), version, until) for thing, version, until in versions]
         self._database.execute_rows("REPLACE INTO versions VALUES {rows}", rows)

@@ -46,6 +46,9 @@ class Deliverer(ABC):
     def finish(self, tasks: Sequence[Task]) -> None:  # noqa: B027
         """Leave each of these, which were handed back, in an end state. They are committed and acknowledged next."""
 
+    def commit(self, tasks: Sequence[Task], now: float) -> None:  # noqa: B027
+        """First in the transaction that commits these messages, so it may still end one otherwise."""
+
     def tick(self, stopping: bool) -> None:  # noqa: B027
         """Called before each wait, and at least five times a second. When `stopping`, fail what has not begun."""
 

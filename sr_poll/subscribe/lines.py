@@ -53,7 +53,8 @@ class Lines:
         self._owners, self._pace, self._waiting = owners, pace, Waiting(context.database)
         settings = context.config.settings
         self._window = settings.prefetch
-        self._takes_ahead = not (settings.message_rate_max or settings.message_count_max)
+        is_limited = settings.message_rate_max or settings.message_count_max
+        self._takes_ahead = context.config.traits.delivers and not is_limited  # messages alone keep their order
         self._quota = Quota(replace(settings, message_count_max=0))  # for what came while the deliverer was closed
         self._sharing = Sharing(context, owners)
         self._arrivals: dict[Task, Kept] = {}  # for a line, and not committed yet

@@ -66,6 +66,7 @@ class Pipeline:
         self._retries = Retries(config, self._jobs, context.health, self._step, deliverers[0].line_of)
         self._selector, self._order = Selector(config, context.hooks), PathOrder()
         self._lines = Lines(context, inbox, self._selector, deliverers[0], self._jobs.owners, self._pace)
+        self._is_in_order = config.traits.passes_on  # all tasks, so none need wait for another about its path
         self._open: dict[Task, None] = {}  # all that are in hand, in the order in which they came
         self._ready: list[Task] = []  # WAITING for nothing: all earlier tasks about the same target are finished
         self._busy: list[Task] = []  # WAITING for another process
@@ -242,7 +243,7 @@ class Pipeline:
                 self._selector.select(task)
         if task.state is not State.WAITING:
             self._ended.append(task)
-        elif self._order.join(task, self._duplicate_key(task)):
+        elif self._is_in_order or self._order.join(task, self._duplicate_key(task)):
             self._ready.append(task)
 
     def _start_the_ready(self) -> None:
@@ -298,6 +299,7 @@ class Pipeline:
         messages = [task for task in kept if self._step_of(task) == self._step]
         delivered = [task for task in messages if task.state is State.DELIVERED]
         with self._context.database.transaction():
+            self._deliverers[self._step].commit(messages, time.time())
             self._commit(kept, messages, delivered)
             if self._lines.in_use:
                 self._lines.record(kept, recalled)
@@ -342,7 +344,7 @@ class Pipeline:
 
     def _tell(self, messages: Sequence[Task], delivered: Sequence[Task]) -> None:
         label, verb = self._context.config.label, f"{self._step}ed"
-        self.delivered += len(delivered)
+        self.delivered += sum(bool(task.reposts) for task in messages) if self._is_in_order else len(delivered)
         if len(delivered) > LOGGED_BY_NAME and not log.isEnabledFor(logging.DEBUG):
             log.info("%s: %s %d files, up to %s", label, verb, len(delivered), _shown(delivered[-1]))
         else:

@@ -78,9 +78,9 @@ class Housekeeping:
         database, health, history = self._context.database, self._context.health, self._context.config.settings.history
         receipts, facts = Receipts(database), Facts(database)
         receipts.review(now, now + history, os.path.lexists)
-        if abs(now - facts.get("tidied_at", 0)) > min(60 * TIDY_EVERY, history):
+        if abs(now - (tidied_at := facts.get("tidied_at", 0))) > min(60 * TIDY_EVERY, history):
             facts.set("tidied_at", now)
-            receipts.forget_versions(now)
+            receipts.forget_versions(min(now, tidied_at))  # after a stop, the queue may hold copies from before it
             Jobs(database).forget(now - history)
             Record(database).forget(now - history)
         if not health.topics():

@@ -130,17 +130,15 @@ class Selector:
     def version(self, task: Task, now: float) -> tuple[str, str, float] | None:
         """The thing, its version, and until when a second copy of that is dropped."""
         announcement, lifetime = task.announcement, self._settings.suppress_duplicates
+        if self._config.traits.passes_on:  # it has a memory of its own, in `winnow`
+            return None
         if announcement.identifier:
             return announcement.identifier, "", now + max(lifetime, DAY)
         if not lifetime:
             return None
         # Without a real checksum, nothing but being the same announcement shows that it is the same content.
         checksum, basis = announcement.checksum, self._settings.suppress_duplicates_basis
-        name = posixpath.basename(task.remote_path)
-        thing = (
-            name if basis.startswith("name") else "" if basis == "data" else task.remote_path + query_mark(announcement)
-        )
-        thing = announcement.duplicate_by.get("path", thing)
+        thing = duplicate_path(announcement, basis)
         if key := announcement.duplicate_by.get("key"):
             return thing or key, ascii((announcement.operation, key)), now + lifetime
         if basis.endswith("_only"):
@@ -164,6 +162,13 @@ class Selector:
 
     def _place(self, announcement: Announcement, rule: Rule, match: Match, now: float) -> Placement:
         return place(announcement, rule, match, self._settings, now, self._hooks.file_name)
+
+
+def duplicate_path(file: Announcement, basis: str) -> str:
+    """What a duplicate has in common with it, besides its content."""
+    path = _normal(file.path)
+    thing = posixpath.basename(path) if basis.startswith("name") else "" if basis == "data" else path + query_mark(file)
+    return file.duplicate_by.get("path", thing)
 
 
 def _with_priority(file: Announcement, rule: Rule) -> Announcement:
