@@ -141,6 +141,9 @@ def _waiting(context: Context, errors: list[Error]) -> Iterator[tuple[Pending, A
     failed = Facts(context.database).get(FAILED_TURN, 0)
     for file in sorted(files, key=lambda file: file.turn <= failed):
         directory, _, name = file.path.rpartition("/")
+        if file.removal:
+            outbox.drop(file, "`new_files` passes on no deletions", time.time())
+            continue
         if not file.details and any(each.gone_at for each in record.stories(directory, name)):
             outbox.hold(file.turn, AFTER_ERROR)  # which forgets it, so that it is new if it comes back
             continue

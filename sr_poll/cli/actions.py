@@ -67,6 +67,8 @@ ACTIONS = {
                        without_broker=True),
     "replay": Action("poll:replay", POLLERS, "CONFIG", "announce again; with --missing, only for those who lack it",
                      "missing since=TIME until=TIME match=REGEX feed=NAME", without_broker=True),
+    "deletions": Action("poll:deletions", POLLERS, "CONFIG", "list those that are held, or confirm or dismiss them",
+                        "confirm dismiss json feed=NAME", only_one=True),
     "now": Action("poll:now", POLLERS, "CONFIG", "start a pass at once", "feed=NAME", reads_only=True),
     "pause": Action("poll:pause", POLLERS, "CONFIG [DURATION]", "make no passes", "feed=NAME", without_broker=True),
     "resume": Action("poll:resume", POLLERS, "CONFIG", "end a pause", "feed=NAME", without_broker=True),

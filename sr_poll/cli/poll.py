@@ -1,4 +1,4 @@
-"""plan, baseline, replay, now, pause and resume."""
+"""plan, baseline, replay, deletions, now, pause and resume."""
 
 import re
 import time
@@ -39,10 +39,7 @@ def _plan(config: Config, call: Call) -> int:
     else:
         label = call.shown(config.label)
         say(f"{label}: a pass would announce {len(files)} of the files in {result.directories} directories")
-        for path, verdict in files[:NAMES_SHOWN]:
-            say(f"  {path}" + ("" if verdict is Verdict.NEW else f"  ({verdict.value})"))
-        if len(files) > NAMES_SHOWN:
-            say(f"  and {len(files) - NAMES_SHOWN} more; --json lists all")
+        _say_some([path if verdict is Verdict.NEW else f"{path}  ({verdict.value})" for path, verdict in files])
         print_table(("FILES", "VERDICT", "BY"), rows)
     return _problems(result.problems)
 
@@ -72,6 +69,29 @@ def replay(call: Call) -> int:
         count = control.replay(member, origin, since, until, pattern, missing)
         when = "" if control.pidfile(member).pid() or not count else "; they go out at the next `start` or `once`"
         say(f"{call.shown(member.label)}: {count} files queued to be announced again{when}")
+    return 0
+
+
+def deletions(call: Call) -> int:
+    """A word about one feed must not release another's, which its operator may not have seen."""
+    orders = {"confirm": control.confirm_deletions, "dismiss": control.dismiss_deletions}
+    given = [orders[name] for name in orders if name in call.options]
+    held = [(member, paths) for member in call.members() if (paths := control.held_deletions(member))]
+    if given[1:]:
+        raise ConfigError("give either --confirm or --dismiss")
+    if given and held[1:]:
+        raise ConfigError(f"several feeds hold deletions; add --feed with one of {', '.join(m.feed for m, _ in held)}")
+    if call.json and not given:
+        print_json([{"feed": member.label, "held": paths} for member, paths in held])
+        return 0
+    for member, paths in held:
+        if given:
+            say(f"{call.shown(member.label)}: {given[0](member)}")
+        else:
+            say(f"{call.shown(member.label)}: the deletions of {len(paths):,} files are held")
+            _say_some(paths)
+    if not held:
+        say("no deletions are held")
     return 0
 
 
@@ -108,6 +128,13 @@ def _prepared(call: Call) -> tuple[Config, ...]:
     for member in members:
         prepare_process(member)
     return members
+
+
+def _say_some(names: list[str]) -> None:
+    for name in names[:NAMES_SHOWN]:
+        say(f"  {name}")
+    if len(names) > NAMES_SHOWN:
+        say(f"  and {len(names) - NAMES_SHOWN} more; --json lists all")
 
 
 def _problems(problems: list[str]) -> int:

@@ -164,6 +164,7 @@ class Settings:
     file_age_max: float | None = _setting(None, v.time_limit, POLLERS, "Do not take files older than this.", "file_time_limit nodupe_fileAgeMax", meanings=_sr3(POLLERS, default="30d", shared=False) + _sr3(CONSUMERS, programs=CONSUMERS))
     done_file: str | None = _setting(None, v.marker_name, POLLERS, "Hold a file back until this one is beside it and no older, as in `${name}.done`.")
     linger: float = _setting("1d", v.duration, POLLERS, "How long a dated directory is still listed, less and less often, after its pattern has moved on.")
+    announce_deletions: bool = _setting("off", v.boolean, POLLERS, "Announce the removal of a file that two good listings lack, [unless many go at once](mirrors.md#the-guard).")
     failover: bool = _setting("off", v.boolean, POLLERS, "Run this config on several hosts, with one active at a time.")
     # Subscribing
     broker: tuple[str, ...] = _setting("", v.broker_urls, BROKER_USERS, "An `amqp`, `amqps`, `mqtt` or `mqtts` URL, or several for a cluster; or `local:` for the embedded broker.", "b")

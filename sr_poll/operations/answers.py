@@ -12,14 +12,19 @@ from sr_poll.store.jobs import DROPPED, Job, LogLine
 from sr_poll.store.name_query import path_in
 from sr_poll.store.outbox import AFTER_ERROR
 from sr_poll.store.receipts import DOWNLOADED, Receipt
-from sr_poll.store.record import FileHistory
+from sr_poll.store.record import Absence, FileHistory
 
 DELETE = "delete"
-OF_THE_OUTBOX = ("arrived", "changed", "announced", "not announced", "overtaken", "no longer listed")
+OF_THE_OUTBOX = ("arrived", "changed", "deleted", "announced", "not announced", "overtaken", "no longer listed")
 HANDING_ON = ("announced", "stored", "moved")
 NOT_DELIVERED = ("rejected", "skipped", "passed on")
 OF_DOWNLOADS = {"stored": "downloaded", "skipped": "not downloaded", "passed on": "not downloaded"}
 WITHHELD = ("too old", "too young", "not done", "settling")  # the states of a file that a poller keeps back
+ABSENCES = {
+    Absence.SEEN_ONCE: "its deletion is announced if the next listing lacks it too",
+    Absence.HELD: "its deletion is held, as many went at once: see `deletions`",
+    Absence.CONFIRMED: "its deletion is confirmed, and is announced if the next listing lacks it too",
+}
 
 
 class Line(NamedTuple):
@@ -70,11 +75,13 @@ def _unlogged(evidence: Evidence, polls: bool) -> Iterator[Event]:
     if file := evidence.file:
         known = file.known
         if polls:
-            yield Event(known.arrived_at, "changed" if known.changed else "arrived", "", "")
+            yield Event(
+                known.arrived_at, "deleted" if known.removal else "changed" if known.changed else "arrived", "", ""
+            )
         if file.left_at is not None and told.isdisjoint(("announced", "not announced")):
             note = "" if file.hold is not None else file.note or ""
             yield Event(file.left_at, "announced" if file.was_announced else "not announced", "", "", text=note)
-        if file.gone_at and not known.details and not file.note:
+        if file.gone_at and not (known.details or known.removal or file.note):
             yield Event(file.gone_at, "no longer listed", "", "")
     if (receipt := evidence.receipt) and told.issubset(OF_THE_OUTBOX):
         yield _as_event(receipt)
@@ -112,6 +119,10 @@ def _announcing(file: FileHistory | None, url: str, events: Sequence[Event], out
         text = ", ".join(filter(None, [f"{what} at {moment(last.at)}", how]))
     if events and events[-1].event == "no longer listed":
         text += f"; gone from the server since {moment(events[-1].at)}"
+    if file and file.absence:
+        text += f"; {ABSENCES[Absence(file.absence)]}"
+    elif file and file.known.removal and file.waiting:
+        text = f"its deletion is {text}"
     name = next((event.url or event.to for event in events if event.version), url)
     return Answer(name, state, text, _lines(events))
 

@@ -10,13 +10,14 @@ from pathlib import Path
 from sr_poll.config.regex import Regex
 from sr_poll.errors import Error
 from sr_poll.model import MISSING
-from sr_poll.operations.status import StateOwner
+from sr_poll.operations.status import StateOwner, reading
 from sr_poll.store.database import Database
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
 from sr_poll.store.history import KEPT
 from sr_poll.store.outbox import Outbox
-from sr_poll.store.record import FileHistory, Origin, Record
+from sr_poll.store.record import WRITTEN_OFF, FileHistory, Origin, Record
+from sr_poll.store.removals import Removals
 from sr_poll.system import places
 from sr_poll.system.pidfile import AlreadyRunning, Pidfile
 from sr_poll.system.wakeup import wake
@@ -71,6 +72,27 @@ def resume(feed: StateOwner) -> None:
     pause(feed, 0)
 
 
+def held_deletions(feed: StateOwner) -> list[str]:
+    with reading(feed) as database:
+        return [f"{directory}/{name}" for directory, name in Removals(database).held()]
+
+
+def confirm_deletions(feed: StateOwner) -> str:
+    with changing(feed) as database, database.transaction():
+        facts = Facts(database)
+        if not (count := Removals(database).confirm()):
+            return "no deletions are held"
+        if facts.get(Fact.PAUSED_UNTIL, 0) <= time.time():
+            facts.add(Fact.PASSES_ASKED, 1)
+    return f"{count:,} deletions confirmed; each is announced if the next pass still lacks its file"
+
+
+def dismiss_deletions(feed: StateOwner) -> str:
+    with changing(feed) as database:
+        count = Removals(database).dismiss(time.time())
+    return f"{count:,} deletions dismissed; subscribers keep those files" if count else "no deletions are held"
+
+
 def replay(
     feed: StateOwner, origin: str, since: float | None, until: float, pattern: Regex | None, missing: bool
 ) -> int:
@@ -84,6 +106,8 @@ def replay(
     def is_wanted(file: FileHistory) -> bool:
         when = file.known.arrived_at if file.note else file.left_at
         gone = file.gone_at is not None and not file.known.details
+        if file.known.removal:
+            gone = file.known.removal == WRITTEN_OFF or not file.was_announced
         if file.waiting or gone or when is None or not start <= when <= until:
             return False
         if since is None and not file.was_announced:

@@ -18,6 +18,7 @@ from sr_poll.store.jobs import Jobs
 from sr_poll.store.journal import Journal, Trouble, of_service, overall, unwritable_mark
 from sr_poll.store.outbox import Outbox
 from sr_poll.store.queue_depth import Depth
+from sr_poll.store.removals import Removals
 from sr_poll.store.waiting import Waiting
 from sr_poll.system import places
 from sr_poll.system.marks import Marks
@@ -64,6 +65,7 @@ class Summary(NamedTuple):
     queue_counted: bool = True  # if not, more may wait there
     waiting_since: float | None = None  # the oldest of the backlog
     unseen: tuple[str, ...] = ()  # the files in a stopped stage's watched directories that it has yet to take up
+    held_deletions: int = 0  # they wait for an operator
 
     @property
     def label(self) -> str:
@@ -233,6 +235,7 @@ def _with_state(summary: Summary, notes: dict[str, Any]) -> Summary:
             files_total=facts.get(Fact.FILES_TOTAL, 0),
             backlog=unsent + queued + jobs["pending"] + jobs["running"],
             held=held,
+            held_deletions=Removals(database).count_held(),
             failed=failed + jobs["failed"],
             missing=tuple(dict.fromkeys(missing)),
             queued=queued,

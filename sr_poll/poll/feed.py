@@ -23,6 +23,7 @@ from sr_poll.remote.lending import host_of
 from sr_poll.remote.pool import Pool
 from sr_poll.runtime.context import Context
 from sr_poll.runtime.control import Control, Offer
+from sr_poll.runtime.deletions import HELD_DELETIONS, tell_of_held
 from sr_poll.runtime.routines import Routine, Steps
 from sr_poll.runtime.shared import Shared
 from sr_poll.runtime.stalls import OPAQUE_TIMES, Stall, Stillness
@@ -116,7 +117,7 @@ class Feed:
                 if self._control.stopping.is_set():
                     return False
                 fine &= self._look_again()
-            fine &= self._expectations.check(time.time())
+            fine &= self._expectations.check(time.time()) & tell_of_held(self._context)
         return fine
 
     def _run_until_stopped(self) -> Steps[bool]:
@@ -148,8 +149,11 @@ class Feed:
             yield from self._guarded_pass()
             self._routine.wake()  # the pass may have taken a wake that was for a command
         self._look_again()
+        if not self._is_standby():
+            tell_of_held(self._context)
         if self._is_standby():
             self._health.fine("pass")
+            self._health.fine(HELD_DELETIONS)
             self._expectations.stand_by()
         elif not (resting or self._heed_the_clock()):
             self._expectations.check(time.time())

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
+from functools import partial
 
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
@@ -13,6 +14,7 @@ from sr_poll.hooks import Hooks
 from sr_poll.poll.address import FeedAddress
 from sr_poll.poll.ages import Ages
 from sr_poll.poll.clock import Clock
+from sr_poll.poll.deletions import Deletions
 from sr_poll.poll.detect import CHUNK, ChangeDetector, Findings, Verdict
 from sr_poll.poll.lingering import Lingering
 from sr_poll.poll.pacing import Pacing
@@ -31,6 +33,7 @@ from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
 from sr_poll.store.record import Record
 from sr_poll.store.rejections import Rejections
+from sr_poll.store.removals import Removals
 from sr_poll.store.sightings import Sightings
 
 log = logging.getLogger(__name__)
@@ -131,6 +134,7 @@ class Lister:
         self.recorded = 0  # new versions, so far
         self._pacing = Pacing(config.settings, database, scan.reader, scan.lingering, clock)
         scan.reader.address.note_in(database)
+        Removals(database).set_announced(config.settings.announce_deletions)
         self.thorough = True  # the next pass lists lingering directories whether or not they are due
         if config.settings.log_reject:
             scan.detector.observer = self._log_rejection
@@ -152,6 +156,8 @@ class Lister:
         walk, self.thorough = self._scan.walk(self.thorough), False
         walk.on_answer, give_way_at = wake, self._clock.steady() + TICK
         self._pacing.begin()
+        settings, origin = self._config.settings, self._scan.reader.address.origin
+        deletions = Deletions(settings, self._database, origin) if settings.announce_deletions else None
         is_behind, arrived_in = bool(self._scan.detector.due_checks), None
         with closing(self._scan.findings(walk, result)) as events:
             for event in events:
@@ -160,12 +166,16 @@ class Lister:
                     break
                 if isinstance(event, Findings):
                     self._keep([event], result)
+                    if deletions and event.vanished:
+                        deletions.note_vanished(event.directory, event.vanished)
                     if event.has_arrivals:
                         arrived_in = event.directory
                     continue
                 if event:
                     self._learn(event, arrived_in)
                     arrived_in = None
+                    if deletions and event.view:
+                        deletions.note(event.view)
                 if not event or event.hurried:
                     self._save()
                 if self._pacing.tick():
@@ -176,6 +186,8 @@ class Lister:
                     give_way_at = self._clock.steady() + TICK
         self._save()
         if result.complete:
+            if deletions and deletions.finish(walk, partial(_reached, walk), started, self._clock.now()):
+                self._on_queued()
             self._finish(walk, started, result)
         return result
 

@@ -129,6 +129,9 @@ class Walk:
         self.failures[path] = error
         self.unproven.add(path)
 
+    def visit_to(self, path: str) -> Visit:
+        return self._reach.visit_to(path)
+
     def has_found(self, path: str) -> bool:
         return path in self._steps
 

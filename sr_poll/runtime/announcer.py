@@ -23,7 +23,7 @@ from sr_poll.model import Announcement, Message, printable
 from sr_poll.runtime import arrival
 from sr_poll.runtime.health import Health
 from sr_poll.runtime.quota import Quota
-from sr_poll.runtime.relay import announced, ready_made
+from sr_poll.runtime.relay import announced, as_removal, ready_made
 from sr_poll.runtime.routines import Steps
 from sr_poll.runtime.shared import Shared
 from sr_poll.runtime.stalls import Check, Stall, Stillness
@@ -368,6 +368,8 @@ class Announcer:
             announcement = self._describe(file)
         else:
             raise BadMessage("it was recorded by a poller")
+        if file.removal:
+            announcement = as_removal(file, announcement)
         return self._hooks.before_post(self._encoder.complete(announcement)) if screened else announcement
 
     def _set_aside(self, unsent: Sequence[tuple[Pending, Exception]]) -> None:
@@ -419,7 +421,7 @@ class Announcer:
     def _note_announced(self, routed: Sequence[Sent], now: float) -> None:
         History(self._database).add([announced(sent.file, sent.announcement, now) for sent in routed])
         if self._counts_files:
-            self._health.arrived([arrival.announced(sent.file, now) for sent in routed])
+            self._health.arrived([arrival.announced(sent.file, now) for sent in routed if not sent.file.removal])
 
     def _after_post(self, routed: Sequence[Sent]) -> list[tuple[Pending, Exception]]:
         """Before they leave the outbox, so that those on which a plugin fails go again."""
@@ -445,7 +447,9 @@ class Announcer:
             log.info("%s: announced %d files, up to %s", self._label, len(routed), routed[-1].announcement.url)
         else:
             for sent in routed:
-                log.info("%s: announced %s", self._label, sent.announcement.url)
+                log.info(
+                    "%s: announced %s%s", self._label, sent.announcement.url, " as deleted" * bool(sent.file.removal)
+                )
         if len(routed) == len(answered):
             return
         if any(outcome is Outcome.REFUSED for _, outcome in answered):

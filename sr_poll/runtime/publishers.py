@@ -101,7 +101,7 @@ class Distributor(Announcer):
         return []
 
     def _note_announced(self, routed: Sequence[Sent], now: float) -> None:
-        self._health.arrived([arrival.announced(sent.file, now) for sent in routed])
+        self._health.arrived([arrival.announced(sent.file, now) for sent in routed if not sent.file.removal])
 
     def _report(self, answered: Sequence[tuple[Sent, Outcome]], routed: Sequence[Sent]) -> None:
         self._health.fine(self._topic)

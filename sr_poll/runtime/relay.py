@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from sr_poll.identity import query_mark, whole_url
-from sr_poll.model import SECOND, Announcement
+from sr_poll.model import SECOND, Announcement, Listed
 from sr_poll.store.database import Database
 from sr_poll.store.history import Event
 from sr_poll.store.outbox import Pending
@@ -12,6 +12,7 @@ from sr_poll.store.record import Known, Record
 from sr_poll.wire import dump_announcement, load_announcement
 
 PROVES_NOTHING = ("random", "cod")
+OF_THE_PLACE = ("base_url", "path", "rename", "fetch_path", "topic", "headers", "priority")
 WIDE = ("rename", "hardlink", "remove_directory")  # these are about other paths than their own
 
 
@@ -54,10 +55,19 @@ def ready_made(file: Pending) -> Announcement:
     )
 
 
+def as_removal(file: Pending, announcement: Announcement) -> Announcement:
+    """`announcement` is as for the file itself, and tells only where that went."""
+    assert file.removal
+    place = {name: getattr(announcement, name) for name in OF_THE_PLACE}
+    listed = announcement.listed and Listed()  # by which a subscriber knows it as the same file
+    return Announcement(**place, operation=file.removal, listed=listed, version=file.version, replay=file.replay)
+
+
 def announced(file: Pending, announcement: Announcement, now: float) -> Event:
     version, url = announcement.version or file.version, whole_url(announcement)
     listed_at = file.url if version == file.version else ""  # a relay has told by now where its file came from
-    text = "by `replay`" if announcement.replay else ""
+    is_removal = announcement.operation.startswith("remove")
+    text = ", ".join(filter(None, ["as deleted" * is_removal, "by `replay`" * bool(announcement.replay)]))
     listed = file.listed  # the server may have told the second, where its listing shows only the minute
     mtime = (listed.zone_known and listed.precision == SECOND and listed.mtime) or file.mtime
     return Event(now, "announced", version, listed_at, file.size, mtime, "" if url == listed_at else url, text)

@@ -23,7 +23,7 @@ def matches(database: Database, wanted: Sequence[str], since: float) -> Iterator
     rows = database.execute_rows(
         """SELECT column1, path, name, arrived_at FROM (SELECT ?1 AS since), (VALUES {rows})
            CROSS JOIN directories CROSS JOIN files ON directory = id AND name BETWEEN column2 AND column3
-           WHERE arrived_at >= since AND instr(name, column4)""",
+           WHERE arrived_at >= since AND removal IS NULL AND instr(name, column4)""",
         [(index, *_bounds(os.path.basename(each))) for index, each in enumerate(wanted)],
         since,
     )

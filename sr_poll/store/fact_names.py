@@ -15,6 +15,8 @@ class Fact(StrEnum):
     FILES_TOTAL = "files_total"
     ROLE = "role"  # in failover, or None
     ORIGIN = "origin"  # the fields of `Origin`
+    # From a program to its outbox.
+    ANNOUNCES_DELETIONS = "announces_deletions"
     # From a worker to whoever else alerts.
     HAS_ON_ALERT = "has_on_alert"
     # Between a feed's passes and its failover.

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from sr_poll.model import USUAL_PRIORITY, Listed, rank_of, to_bytes, to_text
+from sr_poll.model import USUAL_PRIORITY, Listed, Operation, rank_of, to_bytes, to_text
 from sr_poll.store.database import Database, Row
 from sr_poll.store.facts import Facts
 from sr_poll.store.history import Event, History
-from sr_poll.store.record import TURNS, Origin, Record
+from sr_poll.store.record import NO_REMOVAL_OWED, TURNS, Origin, Record
 
 AFTER_ERROR = ""  # the hold of what a plugin or the broker failed on
 READY = "turn IS NOT NULL AND hold IS NULL"
@@ -31,6 +31,7 @@ class Pending(NamedTuple):
     version: str
     priority: int | None = None
     is_backlog: bool = False
+    removal: Operation | None = None
 
 
 class Outbox:
@@ -43,7 +44,7 @@ class Outbox:
         rows = self._database.query(
             f"""SELECT turn, path, name, post_size, iif(other_mtime IS NULL, mtime - shift, post_mtime), rename,
                        changed, details, prepared, size, post_mtime, post_precision, zone_known, post_tag, restless,
-                       whole, precision, arrived_at, replay, priority, is_backlog
+                       whole, precision, arrived_at, replay, priority, is_backlog, removal
                 FROM files CROSS JOIN directories ON directory = id
                 WHERE {READY} AND turn > ? ORDER BY turn LIMIT ?""",
             after,
@@ -89,9 +90,8 @@ class Outbox:
                 f"UPDATE files SET hold = ?, note = ?, prepared = ? WHERE {READY} AND turn = ?",
                 *(hold, note, prepared, turn),
             ):
-                self._database.execute(
-                    "DELETE FROM files WHERE hold = ? AND turn = ? AND gone_at AND details IS NULL", hold, turn
-                )
+                is_gone = f"gone_at AND details IS NULL AND {NO_REMOVAL_OWED}"
+                self._database.execute(f"DELETE FROM files WHERE hold = ? AND turn = ? AND {is_gone}", hold, turn)
 
     def release(self, hold: str) -> None:
         self._database.execute("UPDATE files SET hold = NULL WHERE hold = ?", hold)
@@ -156,11 +156,11 @@ class Outbox:
 
 def _pending(row: Row, origin: Origin) -> Pending:
     turn, path, name, size, mtime, rename, changed, details, prepared = row[:9]
-    shown, when, step, zone, tag, grew, whole, precision, seen_at, replay, priority, is_backlog = row[9:]
+    shown, when, step, zone, tag, grew, whole, precision, seen_at, replay, priority, is_backlog, removal = row[9:]
     exact = size is not None
     listed = Listed(size if exact else shown, exact, when, step, zone == 1, tag, 1 in (changed, grew), whole == 1)
     rename = rename and to_text(rename)
     version = origin.version(path := path + b"/" + name, seen_at, size, when, tag)
     path = to_text(path)
-    facts = listed, precision, seen_at, replay, origin.url(path), version, priority, is_backlog == 1
+    facts = listed, precision, seen_at, replay, origin.url(path), version, priority, is_backlog == 1, removal
     return Pending(turn, path, size, mtime, rename, changed, details, prepared, *facts)

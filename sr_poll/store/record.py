@@ -4,6 +4,7 @@ import os
 import re
 import struct
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
 from sr_poll.identity import QUERY_MARK, hashed
@@ -20,6 +21,12 @@ TURNS = 1 << 48  # of each rank
 IN_ORDER = "turn in order"  # a fact
 ANNOUNCED_ELSEWHERE = "announced by the node "  # starts a stored note
 OVERTAKEN = "replaced in the outbox by a later version"
+WRITTEN_OFF = "written off"  # the removal that is never announced
+# Where deletions are announced, the row of a file that subscribers may have must last until its removal.
+NO_REMOVAL_OWED = (
+    "removal IS NULL AND NOT ((changed OR left_at IS NOT NULL) AND EXISTS "
+    f"(SELECT 1 FROM facts WHERE facts.name = '{Fact.ANNOUNCES_DELETIONS}' AND value = 'true'))"
+)
 _pack = struct.Struct("<ddd").pack
 _MARKED = re.compile(rf"({QUERY_MARK})(/[^/]*)\Z")
 
@@ -59,6 +66,16 @@ class Known(NamedTuple):
     # Its place in the outbox: see `rank_of`.
     priority: int | None = None
     is_backlog: bool = False
+    removal: str | None = None  # it stands for the file's end: the operation to announce, or `WRITTEN_OFF`
+
+
+class Absence(IntEnum):
+    """How far a file that is gone has come towards its removal."""
+
+    NONE = 0
+    SEEN_ONCE = 1
+    HELD = 2
+    CONFIRMED = 3
 
 
 class Origin(NamedTuple):
@@ -92,6 +109,7 @@ class FileHistory(NamedTuple):
     left_at: float | None
     note: str | None
     gone_at: float | None
+    absence: int = Absence.NONE
 
     @property
     def was_announced(self) -> bool:
@@ -100,7 +118,7 @@ class FileHistory(NamedTuple):
 
 KNOWN = ", ".join(Known._fields)
 FLAGS = [field for field, kind in Known.__annotations__.items() if kind is bool]
-STORY = f"path, {KNOWN}, turn IS NOT NULL, hold, left_at, note, files.gone_at"
+STORY = f"path, {KNOWN}, turn IS NOT NULL, hold, left_at, note, files.gone_at, absence"
 
 
 def known_row(known: Known) -> Row:
@@ -150,12 +168,13 @@ class Record:
             last = rows[-1][0]
 
     def look_up(self, directory: str, names: Sequence[str]) -> dict[str, Known]:
-        """Those of the names that are remembered, gone or not."""
+        """Those of the names that are remembered, gone or not, unless they have been removed."""
         key = self._id(directory)
         if key is None:
             return {}
         rows = self._database.execute_rows(
-            f"SELECT {KNOWN} FROM files WHERE directory = ?1 AND name IN (VALUES {{rows}}) AND NOT overtaken",
+            f"SELECT {KNOWN} FROM files WHERE directory = ?1 AND name IN (VALUES {{rows}}) AND NOT overtaken "
+            "AND removal IS NULL",
             _rows(names),
             key,
         )
@@ -227,7 +246,7 @@ class Record:
         """Store newer facts about versions that have not changed."""
         self._database.execute_rows(
             f"INSERT INTO files ({KNOWN}, directory) SELECT *, ?1 FROM (VALUES {{rows}}) "
-            "WHERE true ON CONFLICT (directory, name, overtaken) DO UPDATE SET gone_at = NULL, "
+            "WHERE true ON CONFLICT (directory, name, overtaken) DO UPDATE SET gone_at = NULL, absence = 0, "
             + ", ".join(f"{field} = excluded.{field}" for field in Known._fields[1:]),
             [known_row(known) for known in files],
             self._made_id(directory),
@@ -237,8 +256,24 @@ class Record:
         """A held announcement goes with its record, so that the file is news again if it comes back."""
         rows, key = _rows(names), self._id(directory)
         these = "directory = ?1 AND name IN (VALUES {rows})"
-        self._database.execute_rows(f"DELETE FROM files WHERE {these} AND hold IS NOT NULL", rows, key)
-        self._database.execute_rows(f"UPDATE files SET gone_at = ?2 WHERE {these}", rows, key, now)
+        held = f"hold IS NOT NULL AND {NO_REMOVAL_OWED}"
+        self._database.execute_rows(f"DELETE FROM files WHERE {these} AND {held}", rows, key)
+        self._database.execute_rows(f"UPDATE files SET gone_at = ?2 WHERE {these} AND gone_at IS NULL", rows, key, now)
+
+    def retire(self, directory: str, names: Collection[str], now: float) -> None:
+        """Make way for their removals. They leave the outbox, and stay on record for `why` and `expect`."""
+        with self._database.transaction():
+            self._tell_of_overtaken(directory, dict.fromkeys(names, now))
+            self._database.execute_rows(
+                """UPDATE files SET overtaken = ?2, gone_at = coalesce(gone_at, ?3), note = iif(left_at, note, ?4),
+                       left_at = coalesce(left_at, ?3), turn = NULL, hold = NULL, prepared = NULL, absence = 0
+                   WHERE directory = ?1 AND name IN (VALUES {rows}) AND NOT overtaken""",
+                _rows(names),
+                self._id(directory),
+                Facts(self._database).add("turns", 1),
+                now,
+                OVERTAKEN,
+            )
 
     def renew(self, directory: str, names: Collection[str], now: float, unless_since: float) -> None:
         """For files that are never listed: count their `history` from now. Rarely, to spare the writes."""
@@ -277,9 +312,9 @@ class Record:
     def forget(self, before: float, spare: Collection[str] = ()) -> None:
         """Drop what has been gone since then, except in the directories to spare: it may be back in those.
 
-        An announcement that waits for the broker is never dropped.
+        An announcement that waits for the broker is never dropped, nor a file whose removal is yet to come.
         """
-        done = "(turn IS NULL OR hold IS NOT NULL)"
+        done = "(turn IS NULL OR hold IS NOT NULL) AND NOT absence"
         with self._database.transaction():
             self._database.execute(
                 f"DELETE FROM files WHERE gone_at < ? AND {done} AND directory NOT IN (SELECT value FROM json_each(?))",
@@ -377,7 +412,7 @@ def _without_repeats(files: Sequence[Known]) -> Iterator[list[Known]]:
 
 
 def _story(row: Row) -> FileHistory:
-    return FileHistory(to_text(row[0]), known_from(row[1:-5]), *row[-5:])
+    return FileHistory(to_text(row[0]), known_from(row[1:-6]), *row[-6:])
 
 
 def _rows(names: Collection[str]) -> list[Row]:

@@ -23,6 +23,9 @@ def for_feed(feed: Summary) -> dict[str, Callable[[Summary], str]]:
         ("resume", _resume, polls and paused),
         ("retry", lambda feed: _outcome(jobs.retry(feed)), feed.traits.has_jobs and (feed.failed or _any_waits(feed))),
         ("drop", lambda feed: _outcome(jobs.drop(feed)), feed.traits.has_jobs and feed.failed),
+        # Named with their number, so that a stale page cannot release more than it shows.
+        (f"confirm-{feed.held_deletions}", control.confirm_deletions, feed.held_deletions),
+        (f"dismiss-{feed.held_deletions}", control.dismiss_deletions, feed.held_deletions),
         ("stop", _stop, running),
     )
     return {name: press for name, press, applies in buttons if applies}

@@ -9,7 +9,7 @@ CREATE TABLE directories (
 CREATE TABLE files (
     directory  INTEGER NOT NULL,
     name       BLOB NOT NULL,
-    overtaken  INTEGER NOT NULL DEFAULT 0,  -- 0 for the latest version; else its turn, kept as it had not left yet
+    overtaken  INTEGER NOT NULL DEFAULT 0,  -- 0 for the latest version; else its turn, kept as it had not left yet or was removed
     -- The fields of `Known`.
     size       INTEGER,
     size_exact INTEGER NOT NULL,
@@ -37,6 +37,7 @@ CREATE TABLE files (
     other_times TEXT,
     priority   INTEGER,
     is_backlog INTEGER NOT NULL DEFAULT 0,
+    removal    TEXT,
     -- The outbox.
     turn       INTEGER,  -- its place in the outbox, by rank and then by number; NULL once it has left
     hold       TEXT,     -- set while it waits: the route that nobody is bound to, or '' after an error
@@ -45,6 +46,7 @@ CREATE TABLE files (
     note       TEXT,     -- why it was not announced
     replay     TEXT,     -- while it waits to be sent again: as in `Announcement`
     gone_at    REAL,     -- since when it has not been listed
+    absence    INTEGER NOT NULL DEFAULT 0,  -- an `Absence`
     PRIMARY KEY (directory, name, overtaken)
 ) WITHOUT ROWID;
 
@@ -52,6 +54,7 @@ CREATE TABLE files (
 CREATE INDEX files_ready ON files (turn, hold) WHERE turn IS NOT NULL AND hold IS NULL;
 CREATE INDEX files_held ON files (hold, turn) WHERE hold IS NOT NULL;
 CREATE INDEX files_gone ON files (gone_at) WHERE gone_at IS NOT NULL;
+CREATE INDEX files_absent ON files (absence, gone_at) WHERE absence;
 
 -- Files that are listed, and too old, too young, settling or waiting for a marker: the fields of `Sighting`.
 CREATE TABLE sightings (

@@ -29,6 +29,7 @@ CREATE TABLE files (
     other_times TEXT,
     priority   INTEGER,
     is_backlog INTEGER NOT NULL DEFAULT 0,
+    removal    TEXT,
     turn       INTEGER,
     hold       TEXT,
     prepared   TEXT,
@@ -36,6 +37,7 @@ CREATE TABLE files (
     note       TEXT,
     replay     TEXT,
     gone_at    REAL,
+    absence    INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (directory, name, overtaken)
 ) WITHOUT ROWID;
 INSERT INTO files (
@@ -46,6 +48,7 @@ DROP TABLE files_1;
 CREATE INDEX files_ready ON files (turn, hold) WHERE turn IS NOT NULL AND hold IS NULL;
 CREATE INDEX files_held ON files (hold, turn) WHERE hold IS NOT NULL;
 CREATE INDEX files_gone ON files (gone_at) WHERE gone_at IS NOT NULL;
+CREATE INDEX files_absent ON files (absence, gone_at) WHERE absence;
 CREATE TABLE sightings (
     directory   BLOB NOT NULL,
     name        BLOB NOT NULL,
