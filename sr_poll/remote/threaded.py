@@ -293,11 +293,12 @@ class ThreadedHost(Host):
             if self.limits.interval or (issubclass(account.protocol, Connection) and account.protocol.pipelined):
                 wanted = min(wanted, 1)
             own = self._threads_of(account)
-            wanted -= sum(thread.will_ask for thread in own)
+            wanted -= sum(thread.will_ask for thread in own if thread.connected)
             for thread in own:
                 if wanted > 0 and thread.wants_waking:
                     thread.wake()
                     wanted -= 1
+            wanted -= sum(thread.will_ask for thread in own if not thread.connected)  # a login takes long: they go last
             if wanted > 0:
                 self._open_connections(account, own, wanted)
 
