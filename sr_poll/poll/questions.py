@@ -83,6 +83,8 @@ class Questions:
             if (future := self._reader.ask_about(self._look.visit.path, entry))
         ]
         try:
+            if futures and self._reader.after_asking:
+                self._reader.after_asking()
             for entry, known, future in futures:
                 try:
                     self.replies[entry.name] = self._weigh(entry, known, future.result())

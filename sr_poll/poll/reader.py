@@ -93,6 +93,7 @@ class Reader:
         # On the web a link may be nothing but a directory that was written with no slash.
         self._enters_links = settings.recursive and (settings.follow_symlinks or address.on_the_web)
         self.before_asking: Callable[[], None] | None = None  # lets a walk take back what it has queued
+        self.after_asking: Callable[[], None] | None = None  # and queue it again behind the questions
         self.questions = 0  # about single files, so far
 
     def location(self, visit: Visit) -> Location:

@@ -103,13 +103,12 @@ class Walk:
         for path in self._reach.roots:
             self._add(_Step(self._reach.visit_to(path)))
         self._reader.before_asking = self._give_way
+        if not self._settings.max_requests_per_minute:  # under a limit they would delay the next question
+            self._reader.after_asking = self._ask_in_turn
         try:
             yield Look(None, below=self._current_starts())
             while self._waiting or self._under_way or self._follow_links() or self._follow_locations():
-                while self._has_room():
-                    step = self._waiting.pop() if len(self._waiting) > 10 * UNDER_WAY else self._waiting.popleft()
-                    if step.visit.path not in self._asked_at:
-                        self._ask(step, hurried=False)
+                self._ask_in_turn()
                 if self._done.empty():
                     yield None
                 with suppress(Empty):
@@ -117,7 +116,7 @@ class Walk:
                     if not future.cancelled():
                         yield self._arrived(self._under_way.pop(path))
         finally:
-            self._reader.before_asking = None
+            self._reader.before_asking = self._reader.after_asking = None
             for asked in self._under_way.values():
                 asked.future.cancel()
 
@@ -177,6 +176,12 @@ class Walk:
         if not step.late:
             self._waiting.append(step)
 
+    def _ask_in_turn(self) -> None:
+        while self._has_room():
+            step = self._waiting.pop() if len(self._waiting) > 10 * UNDER_WAY else self._waiting.popleft()
+            if step.visit.path not in self._asked_at:
+                self._ask(step, hurried=False)
+
     def _ask(self, step: _Step, hurried: bool) -> None:
         path, at = step.visit.path, self._clock.steady()
         asked = self._under_way[path] = _Asked(step, self._reader.ask(step.visit, in_turn=True), at, hurried)
@@ -191,12 +196,13 @@ class Walk:
 
     def _give_way(self) -> None:
         """Take back the listings that still wait for the server, so that another request is next."""
+        half = self._width // 2
         while self._queued:
             path, asked = self._queued.popitem()
             if asked.future.cancel():
                 del self._under_way[path], self._asked_at[path]
                 self._waiting.appendleft(asked.step)
-                self._width = min(self._widest, max(FEWEST_UNDER_WAY, 2 * len(self._under_way)))
+                self._width = min(self._widest, max(FEWEST_UNDER_WAY, 2 * len(self._under_way), half))
 
     def _has_room(self) -> bool:
         """For one of those that wait to be asked for."""

@@ -75,6 +75,28 @@ def test_the_strictest_limit_holds_across_feeds_and_users(connect):
         assert len(gate.held) == 11
 
 
+def test_an_idle_connection_does_not_wait_for_one_that_is_logging_in(connect):
+    may_answer, may_greet, greeted = threading.Event(), threading.Event(), []
+
+    def serve(sock):
+        greeted.append(sock)
+        assert len(greeted) == 1 or may_greet.wait(60)
+        sock.sendall(b"220 hello\r\n")
+        for line in sock.makefile("rb"):
+            assert b"/held" not in line or may_answer.wait(60)
+            sock.sendall(b"230 in\r\n" if line.startswith(b"USER") else b"250 done\r\n")
+
+    with Scripted(serve, "ftp") as server:
+        site = connect(server, max_connections=2)
+        first = [site.remove("/held"), site.remove("/a")]
+        wait_until(lambda: len(greeted) == 2)
+        may_answer.set()
+        wait(first)
+        wait_until(lambda: any(thread.wants_waking for thread in site._host._threads))
+        assert site.remove("/b").exception(30) is None
+        may_greet.set()
+
+
 def test_requests_and_bytes_are_paced(connect):
     with Web(lambda exchange: exchange.reply(200, bytes(10240))) as server:
         began = time.monotonic()
