@@ -150,7 +150,7 @@ class QueueReader:
                 if is_saved:
                     return False  # an earlier loop wanted it, so it stays a job for the next that does
             elif task.announcement.operation in ("file", "rename"):
-                version = self._selector.version(task, now)
+                version = task.original
                 if Repeats(self._context.database).among([task]):
                     task.end(State.SKIPPED, REPEAT)
                 elif version and self._is_a_duplicate(task, version[:2], now):
@@ -217,9 +217,9 @@ class QueueReader:
             with database.transaction():
                 if task.job:
                     jobs.complete(task.job.id, now, "done")
-                if version := self._selector.version(task, now):
-                    Receipts(database).remember_versions([version])
-                    self._yielded.discard(version[:2])
+                if task.original:
+                    Receipts(database).remember_versions([task.original.remembered(now)])
+                    self._yielded.discard(task.original[:2])
                 Repeats(database).add([task], now)
                 History(database).add([task.event("done", now)._replace(text=DONE)])
                 Journal(database).note_arrivals([Arrival(task.announcement.url, task.announcement.size, None)], now)

@@ -104,6 +104,7 @@ class Settings:
     timeout: float = _setting("60s", v.positive_duration, ALL, "Deadline of each network call. In sr_work, if written, also the default `timeout` of steps.", for_sites=True, meanings=_sr3(default="5m", reword=words.timeout))
     stall_after: float = _setting("5m", v.positive_duration, ALL, "How long work may wait without moving, or one call of a plugin may last, before `status` fails.")
     plugin_timeout: float = _setting("10m", v.positive_duration, ALL, "Deadline of each call of a plugin. One that polls or transfers has six times that, from its last progress.")
+    plugin_wait: float = _setting("30s", v.duration, CONSUMERS, "How long other files wait for one call of a plugin. Then their calls run beside it. 0: they wait for its end.")
     heartbeat: float = _setting("5m", v.positive_duration, ALL, "Time between calls of the `on_heartbeat` hooks.", "housekeeping")
     loglevel: str = _setting("info", v.choice("debug", "info", "warning", "error", "critical", "none", warn="warning", notset="debug"), ALL, "One of `debug`, `info`, `warning`, `error`, `critical`, `none`.", "ll")
     log: str | None = _setting(None, v.path, ALL, "The log file, in place of the one in the state directory.", "l")

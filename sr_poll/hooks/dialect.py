@@ -70,7 +70,7 @@ class Screened(NamedTuple):
 class Dialect(Protocol):
     """Shows our values to plugins, and reads their answers back. Only hooks that it has loaded are handed to it.
 
-    One call may come within another, from a report. Any may come beside a poll or a transfer, on another thread.
+    One call may come within another, from a report. Any may come beside a poll, a transfer or a late call.
     Where it is handed several files or entries, it sets `deadlines.subject` for each.
     It calls plugins through the Caller, so a plugin's failure is a PluginError that has been logged.
     """

@@ -61,7 +61,7 @@ class Hooks:
         self._chains = {name: _chain(hooks) for name, hooks in self._hooks.items()}
         self._chains["on_file"] = _chain(self._hooks["on_part"] + self._hooks["on_file"])
         self._namers: dict[str, Hook] = {}
-        self._turns = Turns()
+        self._turns = Turns(config.settings.plugin_wait if config.traits.consumes else 0)
         self.transfers = Transfers(self._turns)
         self.wants_lines = any(not hook.is_by_mode for hook in self._hooks["on_line"])
 

@@ -43,6 +43,9 @@ class Deliverer(ABC):
     def start(self, task: Task) -> None:
         """Set about it, and hand it back when there is no more to wait for. Raising fails it and hands it back."""
 
+    def screen(self, task: Task) -> None:  # noqa: B027
+        """Call the plugins for one that was handed back. If they take long, another thread goes on with the rest."""
+
     def finish(self, tasks: Sequence[Task]) -> None:  # noqa: B027
         """Leave each of these, which were handed back, in an end state. They are committed and acknowledged next."""
 
@@ -100,8 +103,10 @@ class PassOn(Deliverer):
     def start(self, task: Task) -> None:
         log.info("%s: announced: %s", self._label, task.announcement.url)
         task.end(State.PASSED_ON, "not downloaded, because of notify_only")
+        self._done([task])
+
+    def screen(self, task: Task) -> None:
         with suppress(Vetoed):
             file, target = task.announcement, task.placement.target
             reposts, _ = self._hooks.after_work(file, relayed(file, target, self._settings), target)
             task.reposts = reposts if self._relays else []
-        self._done([task])

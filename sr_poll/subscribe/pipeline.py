@@ -1,7 +1,7 @@
 """The loop of whatever consumes messages: receive, select, order, deliver, commit, acknowledge.
 
-A message is acknowledged only when its task is carried out, or a durable retry exists. One thread decides and calls
-the plugins. What carrying out means is its deliverer's business.
+A message is acknowledged only when its task is carried out, or a durable retry exists. One thread at a time decides,
+and calls the plugins. What carrying out means is its deliverer's business.
 """
 
 import logging
@@ -14,6 +14,7 @@ from queue import Empty, SimpleQueue
 
 from sr_poll.broker.base import Broker, Delivery
 from sr_poll.errors import Postponed, StateError
+from sr_poll.hooks.deadlines import has_own_plugins
 from sr_poll.model import MINUTE, MISSING
 from sr_poll.runtime.announcer import LOGGED_BY_NAME
 from sr_poll.runtime.context import Context
@@ -34,6 +35,7 @@ from sr_poll.subscribe.repeats import REPEAT, Repeats
 from sr_poll.subscribe.reporter import Reporter
 from sr_poll.subscribe.retries import Retries
 from sr_poll.subscribe.select import Selector
+from sr_poll.subscribe.stand_ins import StandIns
 from sr_poll.subscribe.task import State, Task
 
 log = logging.getLogger(__name__)
@@ -68,10 +70,14 @@ class Pipeline:
         self._lines = Lines(context, inbox, self._selector, deliverers[0], self._jobs.owners, self._pace)
         self._is_in_order = config.traits.passes_on  # all tasks, so none need wait for another about its path
         self._open: dict[Task, None] = {}  # all that are in hand, in the order in which they came
+        self._unselected = deque[Task]()
+        self._selecting: set[Task] = set()  # several, only if a plugin takes long over one
+        self._behind_selecting: list[Task] = []  # they are about the same paths as those
         self._ready: list[Task] = []  # WAITING for nothing: all earlier tasks about the same target are finished
         self._busy: list[Task] = []  # WAITING for another process
         self._quota, self._beyond_quota = Quota(config.settings), deque[tuple[Broker, Delivery]]()
-        self._handed_back: list[Task] = []
+        self._handed_back = deque[Task]()
+        self._screened: list[Task] = []
         self._ended: list[Task] = []
         self._sent_back: set[Task] = set()  # they wait behind one that has gone back to its line, and must follow it
         self._tick_at = 0.0
@@ -81,6 +87,8 @@ class Pipeline:
         self._locked_out: set[Task] = set()  # those that have been busy, and have not ended
         self._all_still, self._locked_still = Stillness(), Stillness()
         self._facts = Facts(context.database)
+        self._stand_ins = StandIns(config.settings.plugin_wait if has_own_plugins(config) else 0)
+        context.resources.callback(self._stand_ins.close)
         control.listen(lambda: events.put([]))
 
     def run(self, housekeeping: Callable[[], None]) -> bool:
@@ -92,14 +100,9 @@ class Pipeline:
         if control.once:
             self._jobs.recover(time.time())
             self._jobs.hasten(0)
+        self._stand_ins.start(lambda: self._attend(housekeeping))
         while not control.stopping.is_set():
-            with self._context.surviving():
-                if time.monotonic() >= self._tick_at:
-                    self._tick()
-                    housekeeping()
-                elif control.once and not self._open:
-                    self._take_retries()
-                self._round()
+            self._attend(housekeeping)
             if self._quota.is_spent and not self._open:
                 log.info("%s: message_count_max is reached", self._context.config.label)
                 control.completed = True
@@ -114,6 +117,18 @@ class Pipeline:
         with suppress(StateError):
             self._retries.finish()
         return not (control.once and (self._failures or inbox.may_have_missed))
+
+    def _attend(self, housekeeping: Callable[[], None]) -> None:
+        with self._context.surviving():
+            if self._control.stopping.is_set():
+                return self._round(stopping=True)
+            if time.monotonic() >= self._tick_at:
+                self._tick()
+                housekeeping()
+            elif self._control.once and not self._open:
+                self._take_retries()
+            self._round()
+        return None
 
     def _progress(self) -> object:
         return self._moves, self._deliverers[self._step].progress(list(self._open))
@@ -164,9 +179,12 @@ class Pipeline:
         for task in self._open:
             if task.began and task.tag is not None and time.monotonic() - task.began > PARK_AFTER:
                 self._park(task)
-        self._context.heartbeat()
+        with self._stand_ins:
+            self._context.heartbeat()
 
     def _round(self, stopping: bool = False) -> None:
+        self._stand_ins.give_way()
+        self._select(())
         self._move_on(stopping)
         wait = TICK if stopping else max(0.0, self._tick_at - time.monotonic())
         if self._handed_back or self._ended or (self._control.once and not self._open):
@@ -179,14 +197,13 @@ class Pipeline:
         while self._beyond_quota and self._quota.room(1) and not stopping:
             self._quota.spend(self._receive(*self._beyond_quota.popleft()))
         self._move_on(stopping)
-        if self._handed_back:
+        if self._handed_back or self._screened:
             self._finish()
         if self._ended:
             self._conclude()
         if self._lines.in_use and not self._control.stopping.is_set():
             self._lines.commit(self._open)
-            for task in self._lines.take():
-                self._select(task)
+            self._select(self._lines.take())
 
     def _move_on(self, stopping: bool) -> None:
         self._start_the_ready()
@@ -216,34 +233,50 @@ class Pipeline:
                     is_held = self._lines.holds(task)
             finally:
                 if not is_held:
-                    self._select(task)
+                    self._select((task,))
         return task is not None and task.state is not State.IGNORED
 
     def _take_retries(self) -> None:
         if self._deliverers[self._step].is_closed:
             return
         now = self._retries_until or time.time()
-        for task in self._retries.due(now, self._room_for_retries, paced=not self._control.once):
-            if self._step_of(task) == self._step:
-                self._select(task)
-            else:
+        due = self._retries.due(now, self._room_for_retries, paced=not self._control.once)
+        for task in due:
+            if self._step_of(task) != self._step:
                 self._open[task] = None
                 self._ready.append(task)
+        self._select([task for task in due if self._step_of(task) == self._step])
 
     def _room_for_retries(self, lines: Sequence[str]) -> dict[str, int]:
         in_hand = by_line(task for task in self._open if task.job)
         most = max(1, min(RETRIES_OF_A_LINE, RETRIES_AT_ONCE // len(lines)))
         return self._pace.rooms({line: in_hand[line] for line in lines}, most)
 
-    def _select(self, task: Task) -> None:
-        self._open[task] = None
-        self._moves += 1
-        with attempt(task):
-            if task.state is State.RECEIVED:
+    def _select(self, tasks: Sequence[Task]) -> None:
+        """They wait in `_unselected`, where a stand-in finds them."""
+        for task in tasks:
+            self._open[task] = None
+            self._moves += 1
+        self._unselected += tasks
+        while self._unselected:
+            task = self._unselected.popleft()
+            if self._selecting and self._selector.overlaps(task, [*self._selecting, *self._behind_selecting]):
+                self._behind_selecting.append(task)
+            else:
+                self._select_one(task)
+
+    def _select_one(self, task: Task) -> None:
+        if task.state is State.RECEIVED:
+            self._selecting.add(task)
+            with self._stand_ins, attempt(task):
                 self._selector.select(task)
+            self._selecting.remove(task)
+            if self._behind_selecting:
+                self._unselected.extendleft(reversed(self._behind_selecting))
+                self._behind_selecting = []
         if task.state is not State.WAITING:
             self._ended.append(task)
-        elif self._is_in_order or self._order.join(task, self._duplicate_key(task)):
+        elif self._is_in_order or self._order.join(task, task.original and ascii(task.original.thing)):
             self._ready.append(task)
 
     def _start_the_ready(self) -> None:
@@ -276,7 +309,12 @@ class Pipeline:
         return (self._handed_back if started else self._ended).append(task)
 
     def _finish(self) -> None:
-        handed_back, self._handed_back = self._handed_back, []
+        while self._handed_back:
+            task = self._handed_back.popleft()
+            with self._stand_ins, attempt(task):
+                self._deliverers[self._step_of(task)].screen(task)
+            self._screened.append(task)
+        handed_back, self._screened = self._screened, []
         for step, deliverer in self._deliverers.items():
             if tasks := [task for task in handed_back if self._step_of(task) == step]:
                 try:
@@ -319,6 +357,10 @@ class Pipeline:
         for task in ended:
             del self._open[task]
             self._ready += self._order.leave(task)
+        if self._settings.report_back:
+            with self._stand_ins:
+                self._reporter.add_ended(messages)
+            self._reporter.send()
         if any(task.job is not None for task in ended) and not stopping:
             self._take_retries()
 
@@ -331,7 +373,7 @@ class Pipeline:
         obeyed = (task for task in done if task.state in (State.DELIVERED, State.APPLIED) or task.reposts)
         relayed = [task for task in done if task.state is State.PASSED_ON and task.reposts]
         arrivals = [_arrival(task, self._repeats.is_replayed(task), now) for task in (*delivered, *relayed)]
-        versions = [version for task in obeyed if (version := self._selector.version(task, now))]
+        versions = [task.original.remembered(now) for task in obeyed if task.original]
         with database.transaction():
             self._context.history.add([task.event(self._deliverers[self._step_of(task)].event, now) for task in told])
             for task in tasks:
@@ -352,8 +394,6 @@ class Pipeline:
                 log.info("%s: %s %s", label, verb, _shown(task))
         if any(task.reposts for task in messages):
             self._context.wake_announcer()
-        if self._settings.report_back:
-            self._reporter.send(messages)
 
     def _park(self, task: Task) -> None:
         self._retries.park(task, time.time())
@@ -363,14 +403,9 @@ class Pipeline:
         self._ready += self._busy
         self._busy = []
 
-    def _duplicate_key(self, task: Task) -> str | None:
-        version = self._selector.version(task, task.received)
-        return version and ascii(version[0])
-
     def _is_duplicate(self, task: Task) -> bool:
-        now = time.time()
-        version = self._step_of(task) == self._step and self._selector.version(task, now)
-        return bool(version and self._receipts.is_duplicate(version[0], version[1], now))
+        original = task.original
+        return bool(original and self._receipts.is_duplicate(original.thing, original.version, time.time()))
 
     def _step_of(self, task: Task) -> str:
         return task.job.step if task.job else self._step

@@ -38,11 +38,12 @@ class Reporter:
                 exchange, elapsed = self._settings.report_exchange, time.time() - task.received
                 self._unsent.append(report(task.message, code, text, exchange, self._user, elapsed))
 
-    def send(self, ended: Sequence[Task]) -> None:
-        """The reports of these, and those that were added since the last time."""
+    def add_ended(self, ended: Sequence[Task]) -> None:
         for task in ended:
             if code := CODES.get(task.state):
                 self.add(task, code, str(task.error or task.outcome))
+
+    def send(self) -> None:
         reports, self._unsent = self._unsent, []
         self._under_way = [future for future in self._under_way if not future.done()]
         try:

@@ -4,6 +4,7 @@ import logging
 import os
 import posixpath
 import time
+from collections.abc import Iterable
 from operator import attrgetter
 
 from sr_poll.config import patterns
@@ -16,7 +17,7 @@ from sr_poll.identity import identity_of, query_mark, version_of
 from sr_poll.model import DAY, MINUTE, Announcement
 from sr_poll.subscribe.order import OF_WHOLE_DIRECTORIES
 from sr_poll.subscribe.placement import Placement, place
-from sr_poll.subscribe.task import UNREAD, State, Task
+from sr_poll.subscribe.task import UNREAD, Original, State, Task
 from sr_poll.system.files import is_inside
 from sr_poll.wire import decode
 
@@ -69,7 +70,17 @@ class Selector:
             return file, version, ()
         return file, version, tuple(each.target for each in places)
 
+    def overlaps(self, task: Task, others: Iterable[Task]) -> bool:
+        """Whether it must keep its order with any of them, as far as can be told with no plugin."""
+        try:
+            ours, theirs = self.glance(task)[2], [path for other in others for path in self.glance(other)[2]]
+        except Exception:  # `select` will say why
+            return False
+        return any(is_inside(one, other) or is_inside(other, one) for one in ours for other in theirs)
+
     def _decoded(self, task: Task) -> Announcement | None:
+        if task.decoded:
+            return task.decoded
         announcement = decode(task.message)
         if announcement is None:
             return None
@@ -78,6 +89,7 @@ class Selector:
             announcement = announcement._replace(headers={**announcement.headers, "source": source})
         if self._own_headers:
             announcement = announcement._replace(headers={**announcement.headers, **self._own_headers})
+        task.decoded = announcement
         return announcement
 
     def _wants(self, task: Task) -> bool:
@@ -113,6 +125,7 @@ class Selector:
                 placement = placement._replace(root=root, keep_under=None if placement.keep_under is None else root)
             placement = placement._replace(target=target, mirror=bool(placement.mirror))
         task.placement, task.source = placement, identity_of(task.announcement)
+        task.original = self._original(task)
         return True
 
     def rule_for(self, announcement: Announcement) -> tuple[Rule, Match] | None:
@@ -127,25 +140,24 @@ class Selector:
         suffix = f":{extension}" if is_extended else ""
         return self._matcher.match(url + suffix, url.rpartition("/")[2] + suffix)
 
-    def version(self, task: Task, now: float) -> tuple[str, str, float] | None:
-        """The thing, its version, and until when a second copy of that is dropped."""
+    def _original(self, task: Task) -> Original | None:
         announcement, lifetime = task.announcement, self._settings.suppress_duplicates
         if self._config.traits.passes_on:  # it has a memory of its own, in `winnow`
             return None
         if announcement.identifier:
-            return announcement.identifier, "", now + max(lifetime, DAY)
+            return Original(announcement.identifier, "", max(lifetime, DAY))
         if not lifetime:
             return None
         # Without a real checksum, nothing but being the same announcement shows that it is the same content.
         checksum, basis = announcement.checksum, self._settings.suppress_duplicates_basis
         thing = duplicate_path(announcement, basis)
         if key := announcement.duplicate_by.get("key"):
-            return thing or key, ascii((announcement.operation, key)), now + lifetime
+            return Original(thing or key, ascii((announcement.operation, key)), lifetime)
         if basis.endswith("_only"):
-            return thing, announcement.operation, now + lifetime
+            return Original(thing, announcement.operation, lifetime)
         proof = checksum if task.has_digest else (checksum, announcement.published)
         facts = (announcement.operation, announcement.other_path, announcement.rename, announcement.size, proof)
-        return (thing or ascii(checksum)) if task.has_digest else task.source, ascii(facts), now + lifetime
+        return Original((thing or ascii(checksum)) if task.has_digest else task.source, ascii(facts), lifetime)
 
     def _beyond_limits(self, file: Announcement, received: float) -> str | None:
         """Ages are as at its first coming, so that a retry is not dropped for our own delay."""

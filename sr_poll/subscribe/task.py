@@ -68,6 +68,17 @@ class FollowUp(NamedTuple):
     wait: float = 0
 
 
+class Original(NamedTuple):
+    """What makes a later message a duplicate of this one."""
+
+    thing: str
+    version: str
+    lifetime: float
+
+    def remembered(self, now: float) -> tuple[str, str, float]:
+        return self.thing, self.version, now + self.lifetime
+
+
 @dataclass(slots=True, eq=False)
 class Task:
     """Holds only what the pipeline reads. A deliverer keeps its own facts to itself."""
@@ -81,12 +92,14 @@ class Task:
     line: str = ""  # that it has waited in, if any
 
     # From the selector.
+    decoded: Announcement | None = None  # as it was before any plugin
     announcement: Announcement = UNREAD
     source: str = ""  # the identity of its remote file
     version: str = ""  # and of this version of that
     remote_path: str = ""  # the announced one, in one spelling
     placement: Placement = NOWHERE
     other: Placement | None = None  # of the other path of a rename or a hard link
+    original: Original | None = None  # None if duplicates are not suppressed
     is_a_repeat: bool = False  # it was delivered before, and only a relay's followers may lack it
 
     # From `end` and `fail`.

@@ -37,6 +37,27 @@ class Mine(FlowCB):
     def after_work(self, worklist): [note(each["new_file"]) for each in worklist.ok]
 """,
 }
+HOOKS = {
+    "on_message": """
+def on_message(parent): meet(parent.msg.relpath); parent.msg.new_file = parent.msg.relpath.strip("/"); return True
+def on_file(parent): note(parent.msg.local_file); return True
+""",
+    "on_file": """
+class Mine:
+    def __init__(self, parent): self.kept = parent
+    def perform(self, parent): meet(parent.msg.new_file); note(self.kept.msg.new_file); return True
+self.on_file = Mine(self).perform
+""",
+    "after_work": """
+from sarracenia.flowcb import FlowCB
+class Mine(FlowCB):
+    def after_work(self, worklist): [meet(each["new_file"]) or note(each["new_file"]) for each in worklist.ok]
+""",
+    "on_report": """
+def on_file(parent): note(parent.msg.local_file); return True
+def on_report(parent): meet(parent.msg.relpath); return False
+""",
+}
 
 
 @pytest.fixture
@@ -52,6 +73,7 @@ def announce(local):
 
 def reader(local, folder, source, *lines):
     (folder / "mine.py").write_text((HEAD + source).replace("{folder}", str(folder)))
+    (folder / "seen").touch()
     kind = "callback mine" if "FlowCB" in source else f"plugin {folder}/mine.py"
     fetch = subscriber(None, local, folder / "in", *lines)
     fetch.path.with_name("mine.py").write_text((folder / "mine.py").read_text())
@@ -79,3 +101,20 @@ def test_a_long_download_by_a_plugin_holds_up_neither_other_files_nor_a_stop(loc
     (tmp_path / "go").touch()
     fetch.run("once")
     assert tree(tmp_path / "in") == {"slow": b"slow", "inline": b"inline"}
+
+
+@pytest.mark.parametrize("hook", HOOKS)
+def test_files_pass_long_calls_which_still_count_and_one_path_keeps_its_order(local, announce, tmp_path, hook):
+    fetch = reader(local, tmp_path, HOOKS[hook], "plugin_wait 0.2", f"report_back {hook == 'on_report'}")
+    files = [("before", "1"), ("slow", "old"), ("also_slow", "2"), ("slow", "new"), ("after", "3")]
+    for name, text in files:
+        announce(name, content=text.encode(), size=len(text))
+    with fetch.foreground():
+        fetch.wait((tmp_path / "inside").exists)
+        announce("later", content=b"4", size=1)
+        fetch.wait(lambda: {"before 1", "after 3", "later 4"} <= set(seen(tmp_path)))
+        assert hook == "on_report" or len(seen(tmp_path)) == 3
+        (tmp_path / "go").touch()
+        fetch.wait(lambda: len(seen(tmp_path)) == 6 and not fetch.status()["backlog"])
+    assert [line for line in seen(tmp_path) if line.startswith("slow")] == ["slow old", "slow new"]
+    assert "also_slow 2" in seen(tmp_path) and "ERROR" not in fetch.log()

@@ -218,7 +218,7 @@ def test_a_poller_that_nobody_hears_is_failing(source, local, tmp_path):
 
 @only_files
 def test_all_that_waits_for_a_stuck_subscriber_is_shown(source, broker, plugin, alerts, tmp_path):
-    fetch = subscriber(source, broker, tmp_path / "in", plugin("on_message"), QUICK, "prefetch 5")
+    fetch = subscriber(source, broker, tmp_path / "in", plugin("on_message"), QUICK, "prefetch 5", "plugin_wait 0")
     for number in range(40):
         put(source.root, f"f{number}")
     began = time.time()

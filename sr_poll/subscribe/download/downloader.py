@@ -16,7 +16,7 @@ from sr_poll.runtime.context import Context
 from sr_poll.runtime.control import Offer
 from sr_poll.store.facts import Facts
 from sr_poll.store.receipts import DOWNLOADED, Receipt, Receipts
-from sr_poll.subscribe.deliver import DOWNLOAD, Deliverer, Done, TargetLocked, attempt
+from sr_poll.subscribe.deliver import DOWNLOAD, Deliverer, Done, TargetLocked
 from sr_poll.subscribe.download import file_operations
 from sr_poll.subscribe.download.after_download import AfterDownload
 from sr_poll.subscribe.download.commit import Committer
@@ -72,25 +72,27 @@ class Downloader(Deliverer):
                 raise
         return self._done([task])
 
+    def screen(self, task: Task) -> None:
+        transfer = self._transfers[task]
+        if task.state is State.DELIVERING:
+            self._end(transfer)
+        if task.state in (State.DELIVERED, State.APPLIED):
+            stored = transfer.stored
+            transfer.for_work = self._after_download.run(transfer)
+            transfer.was_moved = transfer.stored != stored
+            task.result = Result(transfer.stored, transfer.size, _shown_to_work(task))
+        elif task.state is State.SKIPPED and transfer.stored:
+            task.result = Result(transfer.stored)
+
     def finish(self, tasks: Sequence[Task]) -> None:
         transfers = [self._transfers.pop(task) for task in tasks]
-        for_work, stored = {}, {transfer: transfer.stored for transfer in transfers}
-        for transfer in transfers:
-            task = transfer.task
-            with attempt(task):
-                if task.state is State.DELIVERING:
-                    self._end(transfer)
-                if task.state in (State.DELIVERED, State.APPLIED):
-                    for_work[task] = self._after_download.run(transfer)
-                    task.result = Result(transfer.stored, transfer.size, _shown_to_work(task))
-                elif task.state is State.SKIPPED and transfer.stored:
-                    task.result = Result(transfer.stored)
+        for_work = {each.task: each.for_work for each in transfers if each.for_work is not None}
         now = time.time()
         # First, as sr_work learns from its receipt which file it has been given.
         receipts = [
             each.receipt(each.task.outcome, now) for each in transfers if each.task.result.path and not each.on_record
         ]
-        passed = (each for each in transfers if for_work.get(each.task) and each.stored == stored[each])
+        passed = (each for each in transfers if each.for_work and not each.was_moved)
         screened = [_screened(each.task) for each in passed if each.on_record] if self._marks_screened else []
         if receipts or screened:
             with self._database.transaction():

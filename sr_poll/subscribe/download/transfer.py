@@ -1,5 +1,6 @@
 """What the parts of a download know about one task, beyond what the pipeline does."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sr_poll.model import Checksum, Entry
@@ -29,6 +30,10 @@ class Transfer:
     displaced: str | None = None  # where the file that had its name is kept now
     was_here: bool = False  # an earlier download stored it
     on_record: bool = False  # the receipt of `stored` says what became of it
+
+    # From the plugins that follow a download.
+    for_work: Sequence[str] | None = None  # the files that go on to sr_work
+    was_moved: bool = False
 
     @property
     def mtime(self) -> float | None:
