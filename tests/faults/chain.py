@@ -106,7 +106,7 @@ class Chain:
         ]
         self.relays = [self._relay()] if relay else []
         self.directories = [self.folder / f"delivered{n}" for n in range(subscribers)]
-        fetching = [f"queue_name {broker.queue}", f"plugin {SHIM}/witness.py", "mirror on", fetch]
+        fetching = [f"queue_name {broker.queue}", "mirror on", fetch, f"plugin {SHIM}/witness.py"]
         exchange = broker.exchange + "_relayed" * relay
         self.subscribers = [
             self._node("subscribe", f"subscriber{n}", exchange, *fetching, f"directory {directory}", "accept .*")

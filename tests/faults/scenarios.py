@@ -5,6 +5,7 @@ from typing import NamedTuple
 from tests.faults import broker_faults as broker
 from tests.faults import kills
 from tests.faults import local_faults as local
+from tests.faults import plugin_faults as plugin
 from tests.faults import source_faults as source
 from tests.faults.chain import SHIM
 
@@ -22,6 +23,7 @@ def on(source, broker, *faults, **options):
 
 THROTTLED = "kbytes_ps 2048"
 IMPATIENT = {"meddled": True, "poll": "timeout 2", "fetch": "timeout 2"}
+BAD_PLUGIN = f"plugin {SHIM}/bad_on_cue.py\nplugin_timeout 3"
 FAILOVER = {"pollers": 2, "poll": "failover on", "wired": True}
 
 SHORT = {
@@ -43,6 +45,7 @@ SHORT = {
         "sftp", "amqp", source.replaced_midway, local.one_path_rewritten, fetch=f"{THROTTLED}\ninstances 3", rate=3
     ),
     "disk": on("http", "amqp", local.poller_cannot_write, local.subscriber_cannot_write, local.unwritable_directory),
+    "plugins": on("http", "amqp", plugin.hangs, plugin.crashes, fetch=BAD_PLUGIN),
     "machine": on("http", "amqp", local.leftovers, local.clock_steps, meddled=True),
 }
 LONG = {

@@ -92,6 +92,10 @@ class Traffic:
                 del awaited[name]
             return True
 
+    def has_landed(self, name):
+        """Whether the plugins have seen its latest content."""
+        return f"{name} {self.latest[name]}\n" in self._landings.read_text()
+
     def remove_delivered(self, keep):
         """As a real source and a real consumer do."""
         with self._lock:
