@@ -7,6 +7,7 @@ import time
 
 from sr_poll.config.settings import Settings
 from sr_poll.remote.shared import NO_NOTE, Note, Notes, SharedNotes
+from sr_poll.remote.slots import Slots
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +66,7 @@ class HostLimits:
         self.shared = shared
         self.requests = Pace(shared, "requests")
         self.bytes = Pace(shared, "bytes")
+        self.slots = Slots(shared)
         self._interval = 0.0  # that this process asks for
         self._asking = ASKED + shared.me
         self._told = (0.0, 0.0)  # which interval the others were told, and when
@@ -82,6 +84,8 @@ class HostLimits:
             self._asked = {limits: last for limits, last in self._asked.items() if now - last < REMEMBERED}
             self._configured = min(connections or self._usual for connections, _ in self._asked)
             self.is_written = any(connections for connections, _ in self._asked)
+            self.slots.most = self._configured if self.is_written and self.shared.path else 0
+            self.slots.release_beyond(self.slots.most)
             self._interval = max(60 / rate if rate else 0.0 for _, rate in self._asked)
         if self._interval != self._told[0] or (self._interval and now - self._told[1] > REMEMBERED / 10):
             self._tell_interval(now)

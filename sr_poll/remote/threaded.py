@@ -19,11 +19,13 @@ from sr_poll.remote.limits import HostLimits
 from sr_poll.remote.request import Request
 from sr_poll.remote.scheduler import FEWER_FOR, IDLE, LONG_IDLE, Access, Account, Failures, Host, for_caller, unexpected
 from sr_poll.remote.shared import SharedNotes
+from sr_poll.remote.slots import ASK_EVERY
 
 log = logging.getLogger(__name__)
 
 TURN = 2.0  # seconds that a connection keeps its place while another account has none
 MOST_STUCK = 16
+LOOK_EVERY = 0.5  # whether another process waits for an idle connection's slot
 
 
 class Connection(Access):
@@ -55,7 +57,7 @@ class ConnectionThread(threading.Thread):
         self.pipelined = account.protocol.pipelined
         self.deadline = Deadline(account.settings.timeout, self._give_up)
         self.wakeup = threading.Event()
-        self.started_at = time.monotonic()
+        self.started_at = self.connected_at = time.monotonic()
         self.identity: object = None
         self.culprit: Request | None = None  # of a lost connection, when that is not the oldest one held
         # The host's lock guards these.
@@ -95,7 +97,7 @@ class ConnectionThread(threading.Thread):
             left = since + IDLE - time.monotonic()
             if self.retiring or left <= 0:
                 break
-            self.wait(left)
+            self.wait(min(left, LOOK_EVERY) if self.host.limits.slots.most else left)
         return None
 
     def wait(self, seconds: float) -> None:
@@ -184,12 +186,15 @@ class ThreadedHost(Host):
         super().__init__(limits)
         self._threads: list[ConnectionThread] = []
         self._stuck: list[ConnectionThread] = []
+        self._will_ask_for_slot = False
 
     def hand_out(self, thread: ConnectionThread) -> Request | None:
         """The thread's next request. With None it will be woken when there is one."""
         with self._lock:
             allowed = self.limits.connections
             if len(self._threads) > allowed and len(self._connected_threads()) > allowed:
+                thread.retiring = True
+            if self.limits.slots.most and self._must_give_up_slot(thread):
                 thread.retiring = True
             request = None if thread.retiring else self._dequeue(thread.account)
             if request:
@@ -223,7 +228,7 @@ class ThreadedHost(Host):
 
     def mark_connected(self, thread: ConnectionThread) -> None:
         with self._lock:
-            thread.connected = True
+            thread.connected, thread.connected_at = True, time.monotonic()
             thread.account.note_login()
             self._assign()
 
@@ -248,6 +253,7 @@ class ThreadedHost(Host):
             if thread not in self._threads:
                 return
             self._threads.remove(thread)
+            self.limits.slots.release_beyond(len(self._threads))
             if stuck:
                 self._stuck.append(thread)
             held, thread.held = thread.held, {}
@@ -313,11 +319,36 @@ class ThreadedHost(Host):
             wanted = 1 if all(thread.connected for thread in own) else 0
         room = self.limits.connections - len(self._threads)
         for _ in range(min(wanted, room)):
+            if not self.limits.slots.reserve(len(self._threads) + 1):
+                self._ask_for_slot_soon()
+                room = 0
+                break
             thread = ConnectionThread(self, account)
             thread.start()
             self._threads.append(thread)
         if wanted and room <= 0 and not any(thread.retiring for thread in self._threads):
             self._make_room(account, len(own))
+
+    def _ask_for_slot_soon(self) -> None:
+        def ask() -> None:
+            with self._lock:
+                self._will_ask_for_slot = False
+                self._assign()
+
+        if not self._will_ask_for_slot:
+            self._will_ask_for_slot = True
+            timer = threading.Timer(ASK_EVERY, ask)
+            timer.daemon = True
+            timer.start()
+
+    def _must_give_up_slot(self, thread: ConnectionThread) -> bool:
+        """To another process: at once if it is idle, and else after its turn, if ours has more than its share."""
+        slots = self.limits.slots
+        if not slots.is_wanted() or any(other.retiring for other in self._threads):
+            return False
+        if not thread.held and thread.account not in self._waiting:
+            return True
+        return slots.is_owed() and time.monotonic() - thread.connected_at > TURN
 
     def _make_room(self, account: Account, has: int) -> None:
         others = [thread for thread in self._threads if thread.account is not account and thread.connected]

@@ -10,11 +10,14 @@ from sr_poll import backoff
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.settings import Settings
 from sr_poll.errors import LoginRefused, Unreachable
-from sr_poll.remote import limits
+from sr_poll.remote import limits, shared, slots
 from sr_poll.remote.limits import HostLimits
 from sr_poll.remote.pool import Pool
 from sr_poll.remote.shared import SharedNotes
+from sr_poll.remote.slots import Slots
+from sr_poll.remote.threaded import ConnectionThread
 from sr_poll.system.files import try_lock
+from tests.rig.commands import put
 from tests.rig.faulty_sources import Web, index
 from tests.rig.sites import Memory, write_credentials
 
@@ -130,3 +133,49 @@ def test_an_operators_login_that_works_ends_the_wait_for_later_runs(process):
         with Pool(Credentials(), insists=True) as pool:
             assert pool.site(url, Settings()).list("/").result().entries
         assert process(url).list("/").result().entries
+
+
+def slots_of(folder, most):
+    slots = Slots(SharedNotes(folder / "notes"))
+    slots.most = most
+    return slots
+
+
+def test_slots_go_to_the_process_that_has_fewer(tmp_path, monkeypatch):
+    monkeypatch.setattr(shared, "FRESH", 0)
+    monkeypatch.setattr(slots, "WISH_LASTS", 1000)
+    first, second = slots_of(tmp_path, 4), slots_of(tmp_path, 4)
+    assert first.reserve(4) and not first.is_wanted()
+    for has in (3, 2):
+        assert not second.reserve(4) and first.is_owed()
+        first.release_beyond(has)
+        assert not first.reserve(4)
+        assert second.reserve(4 - has)
+    assert not second.reserve(4) and first.is_wanted() and not first.is_owed()
+
+
+def test_a_strict_process_that_waits_keeps_no_other_from_the_slots_beyond_its_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(shared, "FRESH", 0)
+    holder, waiting, wide = slots_of(tmp_path, 1), slots_of(tmp_path, 1), slots_of(tmp_path, 3)
+    assert holder.reserve(1) and not waiting.reserve(1)
+    assert wide.reserve(2) and not wide.reserve(3)
+
+
+@pytest.mark.parametrize("source", ["sftp", "ftp"], indirect=True)
+def test_processes_together_keep_to_max_connections_and_an_idle_one_gives_way(source, process, monkeypatch):
+    opened, counts, serve = set(), [], ConnectionThread._serve
+
+    def counted(thread):
+        opened.add(thread)
+        counts.append(len(opened))
+        try:
+            serve(thread)
+        finally:
+            opened.remove(thread)
+
+    monkeypatch.setattr(ConnectionThread, "_serve", counted)
+    put(source.root, "f")
+    sites = [process(source.url, max_connections=2) for _ in range(3)]
+    futures = [site.fetch(f"{source.path}/f", Memory()) for site in sites for _ in range(5)]
+    assert [future.result(100).size for future in futures] == [4] * 15
+    assert max(counts) <= 2
