@@ -3,6 +3,9 @@
 The broker chooses: the active node is the one that holds a lock there (or that has the `vip`).
 Nodes talk on an exchange of their own. On the post exchange their queues would make every announcement
 look routed, and none would be held for a subscriber that is not bound yet.
+
+With several `post_broker`s they meet on the first that lets them in. Nodes that reach different ones are both active
+meanwhile, which repeats announcements and loses none.
 """
 
 import json
@@ -19,7 +22,7 @@ from contextlib import contextmanager, suppress
 from itertools import groupby
 from typing import Any
 
-from sr_poll.broker import BrokerLink
+from sr_poll.broker import BrokerLink, connect
 from sr_poll.broker.base import Broker, Delivery, Queue
 from sr_poll.broker.link import TIME_TO_BIND
 from sr_poll.config.credentials import Credentials
@@ -40,6 +43,7 @@ TICK = 0.5
 PAGE = 1000
 TOPIC = "sr_poll.failover"
 NEWCOMER_WAIT = 3.0  # a node with no record lets one that has a record go first
+RETURN_EVERY = 5.0  # between tries of the brokers before the one in use
 FIRST_FIELDS = 15  # of `Known`, as 0.1.0 has it
 LATER_FIELDS = Known._fields[FIRST_FIELDS:]
 
@@ -65,8 +69,13 @@ class Failover:
         if self._facts.get(Fact.ROLE) in (ACTIVE, CUT_OFF):  # we ended with news that may not have been shared
             self._facts.set(Fact.SHARED_AT, 0)
         self._facts.set(Fact.ROLE, CUT_OFF)
-        self._queue = node_queue(config, credentials, self._node)
-        self._link = BrokerLink(config.settings.post_broker, config.settings, credentials, f"failover.{config.label}")
+        self._credentials = credentials
+        self._places = list({each.settings.post_broker: each for each in config.publishers}.values())
+        self._links = [
+            BrokerLink(each.settings.post_broker, each.settings, credentials, f"failover.{config.label}")
+            for each in self._places
+        ]
+        self._meet_at(0)
         self._broker: Broker | None = None
         self._role, self._was_active = CUT_OFF, False
         self._inbox: deque[Delivery] = deque()
@@ -80,6 +89,8 @@ class Failover:
 
     def start(self) -> None:
         self._thread.start()
+        if self._places[1:]:  # on a thread of its own, since a broker that is away may take long to fail
+            threading.Thread(target=self._await_earlier_brokers, name="failover return", daemon=True).start()
 
     def close(self) -> None:
         self._closing.set()
@@ -133,6 +144,11 @@ class Failover:
                     log.exception("%s: failover failed", self._config.label)
                 self._broker, self._role = None, CUT_OFF
                 self._link.drop(error if isinstance(error, BrokerError) else None)
+                if isinstance(error, BrokerError) and not closing:
+                    self._meet_at((self._place + 1) % len(self._places))
+                    if self._place:
+                        log.warning("%s: failover moves to the next post_broker: %s", self._config.label, error)
+                        continue
                 self._health.failing("failover", f"cannot take part in failover: {error}")
                 with suppress(Error):
                     self._take_role(CUT_OFF)
@@ -141,7 +157,24 @@ class Failover:
             if self._whole_record is None or self._role != ACTIVE:
                 self._woken.wait(TICK)
 
+    def _meet_at(self, place: int) -> None:
+        self._place = self._earliest = place
+        self._link, self._queue = self._links[place], node_queue(self._places[place], self._credentials, self._node)
+
+    def _await_earlier_brokers(self) -> None:
+        while not self._closing.wait(RETURN_EVERY):
+            for place, config in enumerate(self._places[: self._place]):
+                with suppress(Error):
+                    connect(config.settings.post_broker, config.settings, self._credentials).close()
+                    self._earliest = place
+                    break
+
     def _step(self, closing: bool) -> None:
+        if (earliest := self._earliest) < self._place and not closing:
+            self._role = CUT_OFF  # before the lock is given up
+            self._link.close()
+            self._meet_at(earliest)
+            log.info("%s: failover is back on post_broker number %d", self._config.label, earliest + 1)
         broker = self._join()
         self._learn(broker)
         if closing:

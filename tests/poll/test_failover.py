@@ -2,14 +2,17 @@ import json
 
 import pytest
 
+from sr_poll.broker.base import Queue
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.load import load
+from sr_poll.config.model import Binding
 from sr_poll.model import Message
 from sr_poll.poll.failover import node_queue
 from tests.faults import kills
 from tests.faults.chain import Chain
 from tests.faults.scenarios import FAILOVER
-from tests.rig.commands import poller, put
+from tests.rig.brokers import Tap
+from tests.rig.commands import Program, poller, put
 from tests.rig.proxy import Proxy
 from tests.rig.sources import Source
 
@@ -200,3 +203,30 @@ def test_a_standby_with_a_backlog_is_healthy_again_when_the_broker_is_back(web, 
         standby.wait(lambda: len(standby.status()["troubles"]) == 2)  # of failover, and of the announcer
         wire.restore()
         standby.wait(lambda: standby.status()["health"] == "ok")
+
+
+def test_with_several_post_brokers_the_nodes_meet_on_the_first_that_is_there(web, amqp, local, home):
+    def node(name):
+        polling = "dialect sr3", f"pollUrl {web.url}/", f"path {web.path}", "scheduled_interval 0.3", "failover on"
+        posting = (f"post_broker {url}\npost_exchange {amqp.exchange}" for url in urls)
+        return Program("poll", amqp.exchange, *polling, *posting, environment={"XDG_STATE_HOME": str(home / name)})
+
+    def names_at(tap):
+        return sorted({json.loads(message.body)["relPath"].rpartition("/")[2] for message in tap.messages})
+
+    with Proxy(amqp.port) as proxy:
+        urls = amqp.url_through(proxy), f"local:{home}/broker"
+        near = Tap(local.connect(urls[1]), Queue("q_tap", (Binding(amqp.exchange, "#"),)))
+        first, second, far = node("a"), node("b"), amqp.tap()
+        proxy.cut()
+        put(web.root, "a")
+        first.run("start")
+        first.wait(lambda: names_at(near) == ["a"])
+        second.run("start")
+        becomes(second, "standby")
+        knows(second, "a")
+        proxy.restore()
+        first.wait(lambda: all("failover is back" in each.log() for each in (first, second)))
+        first.wait(lambda: sorted(each.status()["role"] for each in (first, second)) == ["active", "standby"])
+        put(web.root, "b")
+        first.wait(lambda: names_at(near) == names_at(far) == ["a", "b"])
