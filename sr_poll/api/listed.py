@@ -132,7 +132,7 @@ def _fill_outbox(context: Context, pool: Pool) -> str:
 def _waiting(context: Context, errors: list[Error]) -> Iterator[tuple[Pending, Announcement]]:
     """From after the last download that failed, so that a loop which ends at that file gets to the others."""
     outbox, record, hooks = Outbox(context.database), Record(context.database), context.hooks
-    address = FeedAddress(context.config.settings, context.credentials)
+    address = FeedAddress(context.config.settings, context.credentials, context.config.rules)
     encoder = Encoder(context.config.settings, "localhost")
     outbox.release_all()
     files: list[Pending] = []

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sr_poll.cli.actions import Action
-from sr_poll.config import owner, search
+from sr_poll.config import flows, owner, search
 from sr_poll.config.dialects import DIALECTS
+from sr_poll.config.model import FLOW
 from sr_poll.config.programs import PROGRAMS
 from sr_poll.errors import ConfigError
 from sr_poll.operations.status import abandoned_names, known_names
@@ -31,7 +32,7 @@ def split(action: Action, words: list[str], over_all: bool) -> tuple[list[str], 
         count = len(words)
     elif count and several:
         last = len(words) - sum(not word.startswith("[") for word in others.split())
-        while count < last and _program_named(words[count].partition("/")[0]):
+        while count < last and ((head := words[count].partition("/")[0]) == FLOW or _program_named(head)):
             count += 1
     return words[:count], words[count:]
 
@@ -61,6 +62,8 @@ def choose(
 
 def _meaning(word: str, name: str, action: Action) -> list[ConfigRef]:
     head, slash, tail = word.rstrip("/").partition("/")
+    if head == FLOW and slash and not os.path.isfile(word):
+        return _flows(tail, name, action)
     if program := _program_named(head):
         word = f"{head if head == PROGRAMS[program].twin else program}/{tail}"
     elif os.path.isfile(path := os.path.expanduser(word)) or (slash and head != "*"):
@@ -81,6 +84,16 @@ def _meaning(word: str, name: str, action: Action) -> list[ConfigRef]:
         return [ConfigRef(program, word)]
     program = _program_of_name(tail, name, action)
     return [ConfigRef(program, f"{program}/{tail}")]
+
+
+def _flows(word: str, name: str, action: Action) -> list[ConfigRef]:
+    pattern = search.config_name(word)
+    if not (paths := [path for path in flows.all_flows() if fnmatchcase(path.stem, pattern)]):
+        raise ConfigError(f"there is no config '{FLOW}/{word}'; see `sr list`")
+    if paths[0].stem != pattern:  # as with any pattern, only those that we have run
+        everything = _all(action.programs, action)
+        return [each for each in everything if set(search.configs_at(each.program, each.word)) & set(paths)]
+    return [each._replace(word=f"{FLOW}/{pattern}") for each in _meaning(str(paths[0]), name, action)]
 
 
 def _all(programs: Sequence[str], action: Action) -> list[ConfigRef]:
@@ -122,6 +135,8 @@ def _program_of_name(word: str, name: str, action: Action) -> str:
 
 
 def _program_of_path(path: Path, name: str, action: Action) -> str:
+    if flows.is_flow(path):
+        return flows.program_of(path)
     for program, row in PROGRAMS.items():
         if any(path.is_relative_to(each.root / folder) for each in DIALECTS.values() for folder in row.folders):
             return program

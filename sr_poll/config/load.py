@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sr_poll.config import dialects, owner, queues, search, sr3_state, values, vocabulary
+from sr_poll.config import dialects, flows, owner, queues, search, sr3_state, values, vocabulary
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.lines import COMMAND_LINE, Group, Line, blaming, given, read_conf, refuse
-from sr_poll.config.model import Config, Origin
+from sr_poll.config.model import Config, Origin, component_of
 from sr_poll.config.programs import POLLERS, PROCESSORS, PROGRAMS
 from sr_poll.config.read.draft import Draft, Rank
 from sr_poll.config.read.resolve import resolve, written_settings
@@ -32,7 +32,8 @@ def load(
     owner.refuse_another(config.state_dir, path)
     if config.dialect.follows_sr3:
         advice = "we do not read it, so let sr3 work it off, or else have those files announced again and remove it"
-        unread = (f"{file}: sr3 has retries here; {advice}" for file in sr3_state.retry_lists(program, config.name))
+        lists = sr3_state.retry_lists(config.component, config.name)
+        unread = (f"{file}: sr3 has retries here; {advice}" for file in lists)
         config = replace(config, notices=(*config.notices, *unread))
     if writing:
         owner.record(config.state_dir, path)
@@ -42,7 +43,8 @@ def load(
 def _read(program: str, path: Path, flags: Flags, announcing: bool) -> Config:
     if path.suffix.lower() not in search.YAML_SUFFIXES:
         lines = list(read_conf(path))
-        return resolve(_Start(program, path, lines, flags, announcing).draft(lines), str(path))
+        defaults, lines = flows.adapted(path, lines) if flows.is_flow(path) else ([], lines)
+        return resolve(_Start(program, path, lines, flags, announcing).draft(lines, defaults=defaults), str(path))
     from sr_poll.config.read.yaml import read_yaml
 
     document = read_yaml(path)
@@ -71,15 +73,18 @@ class _Start:
         self, program: str, path: Path | None, lines: Iterable[Line | Group], flags: Flags, announcing: bool = True
     ) -> None:
         self._program, self._name = program, search.config_name(str(path)) if path else ""
-        self._announcing = announcing
+        self._announcing, self._component = announcing, component_of(program, path) if path else program
         self._flags = [given(option, str(value), COMMAND_LINE) for option, value in flags]
         place = dialects.by_place(path) if path else dialects.V2
         self._dialect = _written_dialect([*lines, *self._flags]) or place
         self._credentials = Credentials()
         self._shared = [line for file in search.shared_files(program, self._dialect, place) for line in read_conf(file)]
 
-    def draft(self, lines: Iterable[Line | Group], feed_lines: Sequence[Line | Group] = ()) -> Draft:
-        draft = Draft(self._program, self._name, self._dialect, self._credentials, self._announcing)
+    def draft(
+        self, lines: Iterable[Line | Group], feed_lines: Sequence[Line | Group] = (), defaults: Sequence[Line] = ()
+    ) -> Draft:
+        draft = Draft(self._program, self._name, self._dialect, self._credentials, self._announcing, self._component)
+        draft.read(defaults, Rank.DEFAULT)
         draft.read(self._shared, Rank.SHARED)
         draft.read(self._flags, Rank.FLAG)  # before the file, so that its variables see them
         draft.read(lines, Rank.FILE)

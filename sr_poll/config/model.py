@@ -5,11 +5,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sr_poll.config.dialects import DIALECTS, Dialect
+from sr_poll.config.dialects import DIALECTS, SR3, Dialect
 from sr_poll.config.programs import PROGRAMS, Program
 from sr_poll.config.regex import Regex
 from sr_poll.config.settings import Settings
 from sr_poll.system import places
+
+FLOW = "flow"  # sr3's folder for configs of no one program
+
+
+def component_of(program: str, path: Path) -> str:
+    """What sr3 calls the program of this config."""
+    folder = path.parent.name
+    return folder if folder in (FLOW, *PROGRAMS[program].folders) and SR3.holds(path) else program
 
 
 class Origin(NamedTuple):
@@ -145,6 +153,10 @@ class Config:
     @property
     def traits(self) -> Program:
         return PROGRAMS[self.program]
+
+    @property
+    def component(self) -> str:
+        return component_of(self.program, Path(self.path))
 
     @property
     def dialect(self) -> Dialect:

@@ -188,7 +188,7 @@ def _with_queue(config: Config, memory: Memory, random: str) -> Config:
     broker = without_password(settings.broker[0])
     is_new = not (os.path.exists(config.state_dir / FILE) or is_format_1(config.state_dir))
     takes_over = is_new and config.dialect.follows_sr3 and not (is_mqtt(config) or config.feed)
-    if takes_over and (theirs := sr3_state.queue_name(config.program, config.name, broker, user)):
+    if takes_over and (theirs := sr3_state.queue_name(config.component, config.name, broker, user)):
         memory.defaults[broker] = theirs
     key = broker if broker in memory.defaults else user
     if key not in memory.defaults:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from sr_poll.config.model import Rule
 from sr_poll.config.patterns import compile_pattern
 from sr_poll.config.regex import Find, Match, Regex
+from sr_poll.model import Announcement
 
 _FEW_RULES = 3  # so few are tried faster than they are looked up
 _LONGEST_CLUE = 64
@@ -80,3 +81,22 @@ def _longest_of(texts: Collection[str]) -> str:
     if branches and "" in texts:
         branches.append("")
     return f"(?:{'|'.join(branches)})" if len(branches) > 1 else "".join(branches)
+
+
+def reshaped_literally(path: str, rule: Rule) -> list[str]:
+    """As in sr3: a count that would take the name strips nothing, and a flattened name keeps its directories."""
+    pieces = path.split("/")
+    name = pieces[-1]
+    if isinstance(rule.strip, int):
+        pieces = pieces[rule.strip :] or pieces
+    else:
+        stripped = rule.strip.without_first_match(path)
+        pieces = stripped.split("/") if name in stripped else [name]
+    return [*pieces[:-1], name if rule.flatten == "/" else rule.flatten.join(pieces)]
+
+
+def as_served(file: Announcement, rule: Rule) -> Announcement:
+    """For a poll's `post_base_url`, whose server may have the files in another tree."""
+    if not rule.strip and rule.flatten == "/":
+        return file
+    return file._replace(path="/".join(reshaped_literally(file.path.lstrip("/"), rule)), fetch_path=None)

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 
-from sr_poll.config import dialects, vocabulary
+from sr_poll.config import dialects, flows, vocabulary
 from sr_poll.config.dialects import DIALECTS, SR3, V2, Dialect
+from sr_poll.config.model import FLOW
 from sr_poll.config.programs import PROGRAMS
 from sr_poll.errors import ConfigError
 from sr_poll.system import places
@@ -26,7 +27,8 @@ def config_name(name_or_path: str) -> str:
 
 def config_names(program: str, with_sr3s: bool = False) -> list[str]:
     """Of sr3's, by default only those that we have run: sr3 may be running the others."""
-    theirs = (file for file in _configs_in(SR3, program) if with_sr3s or _has_run(program, file))
+    its_flows = (file for file in flows.all_flows() if flows.program_of(file) == program)
+    theirs = (file for file in (*_configs_in(SR3, program), *its_flows) if with_sr3s or _has_run(program, file))
     return sorted({file.stem for file in (*_configs_in(V2, program), *theirs)})
 
 
@@ -49,6 +51,10 @@ def configs_at(program: str, name_or_path: str) -> list[Path]:
     for home in homes:
         names = [wanted.name] if has_suffix else [wanted.name + suffix for suffix in CONFIG_SUFFIXES]
         if found := _existing(home / name for name in names):
+            return found
+    if str(wanted.parent) in (".", program, FLOW):
+        found = _existing([SR3.root / FLOW / f"{wanted.name.removesuffix('.conf')}.conf"])
+        if found and flows.program_of(found[0]) == program:
             return found
     return _existing([wanted])
 

@@ -38,6 +38,11 @@ def sleep(text: str) -> str:
     return "5m" if re.fullmatch(r"0*(\.[0-9]*)?", duration(text)) else duration(text)
 
 
+def pause(text: str) -> str:
+    """Below 0, sr3 ends when it has nothing to do, which here is the `once` action."""
+    return "0" if text.startswith("-") else duration(text)
+
+
 def amount(text: str) -> str:
     """`1k` is 1000, and `1kb` or `1ki` 1024."""
     found = _AMOUNT.fullmatch(text)

@@ -78,7 +78,7 @@ def refusal(name: str, value: str, program: str) -> str | None:
     if _key(name) == "parts" and value.strip()[:1] not in ("0", "1"):
         return "partitioned files are not supported; remove the line, and files travel whole"
     if _key(name) == "flowmain" and value != program:
-        return "the folder of a config chooses its program; move it to poll/, subscribe/ or sarra/"
+        return "the folder of a config chooses its program, and only in flow/ may this name one of ours"
     is_off = is_ignored_switch(name) and BOOLEANS.get(value.lower()) is False
     return None if is_off else _REFUSALS.get(_key(name))
 

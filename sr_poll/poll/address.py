@@ -1,15 +1,18 @@
 """From a path on the polled server to its URL and its announcement."""
 
 import posixpath
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from sr_poll.config.credentials import DEFAULT_PORTS, Credentials
 from sr_poll.config.dialects import DIALECTS
+from sr_poll.config.model import Rule
+from sr_poll.config.rules import Matcher, as_served
 from sr_poll.config.settings import Settings
 from sr_poll.config.urls import WEB, split_url
-from sr_poll.model import NOTHING, Announcement, Listed, to_text
+from sr_poll.model import MINUTE, NOTHING, Announcement, Listed, to_text
 from sr_poll.store.database import Database
 from sr_poll.store.facts import Facts
 from sr_poll.store.outbox import Pending
@@ -52,7 +55,8 @@ class Location(NamedTuple):
 
 
 class FeedAddress:
-    def __init__(self, settings: Settings, credentials: Credentials) -> None:
+    def __init__(self, settings: Settings, credentials: Credentials, rules: Sequence[Rule] = ()) -> None:
+        """Only `announcement` needs the rules."""
         endpoint = credentials.endpoint(settings.destination)
         self.scheme = endpoint.scheme
         self.root = clean(endpoint.path)
@@ -73,6 +77,8 @@ class FeedAddress:
         self._hides_home = DIALECTS[settings.dialect].takes_paths_literally and not self._hidden
         self._home, self._has_own_base = "", bool(settings.post_base_url)
         self._facts: Facts | None = None
+        self._reshaping = rules if any(rule.strip or rule.flatten != "/" for rule in rules) else ()
+        self._matcher: tuple[float, Matcher] | None = None
 
     def note_in(self, database: Database) -> None:
         """A record holds paths, and those who read it without its config need URLs."""
@@ -133,7 +139,7 @@ class FeedAddress:
         if not path.isascii() and (raw := to_text(path.encode(self._encoding, "surrogateescape"))) != path:
             fetch_path = raw
         facts = file.size, file.rename, file.mtime, file.changed, fetch_path
-        return Announcement(
+        announcement = Announcement(
             base_url,
             path,
             *facts,
@@ -143,6 +149,20 @@ class FeedAddress:
             priority=file.priority,
             is_backlog=file.is_backlog,
         )
+        is_served = self._reshaping and base_url == self._base_url
+        if not is_served:
+            return announcement
+        if isinstance(count := self._reshaping[-1].strip, int) and count:  # by which sr3's subscribers place the file
+            *directories, name = (file.rename or file.path).lstrip("/").split("/")
+            announcement = announcement._replace(rename="/".join(["", *directories[count:], name]))
+        return as_served(announcement, self._rule_for(file))
+
+    def _rule_for(self, file: Pending) -> Rule:
+        """The one that took it. If its dates or the config have changed since, the last."""
+        if not self._matcher or self._matcher[0] != file.seen_at // MINUTE:
+            self._matcher = file.seen_at // MINUTE, Matcher(self._reshaping, file.seen_at)
+        found = self._matcher[1].match(self.origin + file.path, file.path.rpartition("/")[2])
+        return found[0] if found else self._reshaping[-1]
 
     def linked_announcement(self, path: str, url: str, listed: Listed, rename: str | None) -> Announcement:
         """For an entry that is fetched from another address than its name suggests."""

@@ -47,7 +47,7 @@ class Scan:
     ) -> None:
         self._config, self._facts, self._clock = config, Facts(database), clock
         self._record, settings = Record(database), config.settings
-        self.reader = Reader(site, FeedAddress(settings, credentials), hooks, clock, settings)
+        self.reader = Reader(site, FeedAddress(settings, credentials, config.rules), hooks, clock, settings)
         self.settling = Settling(settings.settle, settings.settle_max)
         self.rechecks = RecheckPolicy(self._facts.get(Fact.WATCHING, False), self._facts.get("shift"))
         self.ages = Ages(config, self.reader, self.rechecks, self._facts)

@@ -12,6 +12,7 @@ from sr_poll.config import patterns
 from sr_poll.config.dialects import DIALECTS
 from sr_poll.config.model import Rule
 from sr_poll.config.regex import Match, Regex
+from sr_poll.config.rules import reshaped_literally
 from sr_poll.config.settings import Settings
 from sr_poll.errors import BadMessage
 from sr_poll.model import Announcement, to_bytes
@@ -92,17 +93,8 @@ def _stripped(path: str, strip: int | Regex) -> str:
 
 
 def _reshaped_literally(path: str, rule: Rule, base_dir: str | None) -> list[str]:
-    """As in sr3: a count that would take the name strips nothing, and a flattened name keeps its directories."""
-    pieces = path.split("/")
-    name = pieces[-1]
-    if isinstance(rule.strip, int):
-        pieces = pieces[rule.strip :] or pieces
-    else:
-        stripped = rule.strip.without_first_match(path)
-        pieces = stripped.split("/") if name in stripped else [name]
-    if rule.flatten != "/":
-        name = rule.flatten.join(pieces)
-    directories, base = pieces[:-1], (base_dir or "").split("/")[1:]
+    *directories, name = reshaped_literally(path, rule)
+    base = (base_dir or "").split("/")[1:]
     if directories[: len(base)] == base:
         directories = directories[len(base) :]
     return _pieces("/".join([*directories, name]))

@@ -193,7 +193,7 @@ def taken(config, inputs):
 
 
 def polled(config):
-    address, now = FeedAddress(config.settings, Credentials()), time.time()
+    address, now = FeedAddress(config.settings, Credentials(), config.rules), time.time()
     for directory in config.directories:
         for name in NAMES:
             path = f"{address.path_of(patterns.expand(directory.pattern, now))}/{name}"
@@ -203,6 +203,7 @@ def polled(config):
                 continue
             rename = found[0].rename and found[0].rename + posixpath.basename(name)
             file = Pending(*[None] * len(Pending._fields))._replace(path=path, size=4, rename=rename, listed=Listed())
+            file = file._replace(seen_at=now)
             yield path, {"posted": posted(config, address.announcement(file))}
 
 

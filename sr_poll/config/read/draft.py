@@ -52,7 +52,10 @@ class Written(NamedTuple):
 
 
 class Draft:
-    def __init__(self, program: str, name: str, dialect: Dialect, credentials: Credentials, announcing: bool) -> None:
+    def __init__(
+        self, program: str, name: str, dialect: Dialect, credentials: Credentials, announcing: bool, component: str
+    ) -> None:
+        self._component = component
         self.program, self.name, self.dialect, self._credentials = program, name, dialect, credentials
         self.traits, self.announcing = PROGRAMS[program], announcing
         self.current: dict[str, Written] = {}
@@ -163,7 +166,7 @@ class Draft:
             number = zlib.crc32(os.fsencode(f"{host} {self.program} {self.name}"))
             made = {"RANDID": f"{number % 65536:04x}", "RAND8": f"{number % 10**8:08}", "HOSTDIR": host.split(".")[0]}
             return made.get(name, host)
-        built_in = {"COMPONENT": self.program, "CONFIG": self.name}
+        built_in = {"COMPONENT": self._component, "CONFIG": self.name}
         if name in built_in:
             return built_in[name]
         if name in self.current:
@@ -179,7 +182,10 @@ class Draft:
 
     def _read_line(self, line: Line) -> None:
         known = vocabulary.find(line.name)
-        if known and (setting := self._settings.get(known.name)):
+        if line.name == "path" and self.dialect.has_callbacks and self.traits.consumes:  # what `scheduled` gathers
+            self.passed_over["path"] = line
+            self.plugins.add_unused("path", self.substitute(line.plugin_value))
+        elif known and (setting := self._settings.get(known.name)):
             if setting.shared or self._rank != Rank.SHARED:
                 words = line.words(may_start_with_hash=setting.name in (*SUBTOPICS, "accept", "reject", "flatten"))
                 words = words if setting.parse is values.queue_template else list(map(self.substitute, words))

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from sr_poll.config import patterns, search, sr3_words, values
 from sr_poll.config.lines import Line, blaming, refuse
-from sr_poll.config.model import Config, Origin, Rule
+from sr_poll.config.model import Config, Directory, Origin, Rule
 from sr_poll.config.read import repeated, selection
 from sr_poll.config.read.draft import DEFAULT, Draft, Rank
 from sr_poll.config.read.steps import WrittenStep, build_steps
@@ -62,7 +63,10 @@ def resolve(
         raise
     if not found.get("smtp") and (found["alert_email"] or any(step.email for step in parts.get("steps", ()))):
         draft.notice(file, "mail addresses are given but no `smtp` server; add one")
+    draft.plugins.add_unused("topicPrefix", draft.value("topic_prefix", "v02.post"))
     plugins = draft.plugins.finish(check_options=not has_feeds)
+    if (line := draft.passed_over.get("path")) and draft.traits.consumes and not draft.plugins.has_callbacks:
+        draft.notice(line.origin, "only a callback reads `path` here; files are placed by `directory`")
     if "directories" in parts and not any(line.hook in ("do_poll", "plugin", "callback") for line in plugins):
         _check_destination(draft)
     if "work.delete" in draft.plugins.stock and not (draft.first_of("discard") or "delete" in draft.current):
@@ -128,10 +132,13 @@ def _polling(draft: Draft, found: Values, file: Origin) -> Values:
         with blaming(draft.current["destination"].origin, "destination"):
             found["destination"] = "file:" + (values.path(path) if path else "")
     _schedule(draft, found)
+    directories = selection.polled_directories(draft)
     if draft.dialect.posts_as_written:
         _refuse_strip(draft, found)
+        is_served_elsewhere = bool(found.get("post_base_url"))
         _polled_base(found)
-    directories = selection.polled_directories(draft)
+        if not is_served_elsewhere:
+            directories = _without_reshaping(draft, directories)
     return {
         "directories": directories,
         "rules": tuple(rule for directory in directories for rule in directory.rules),
@@ -160,6 +167,16 @@ def _refuse_strip(draft: Draft, found: Values) -> None:
         raise refuse(line.origin, "a poll does not `strip`; write the leading directories as `post_baseDir` instead")
 
 
+def _without_reshaping(draft: Draft, directories: Sequence[Directory]) -> tuple[Directory, ...]:
+    """sr3 would announce a path that the polled server does not have."""
+    for line in draft.lines("strip", "flatten"):
+        if line.rank > Rank.SHARED and line.value not in (0, "/"):
+            draft.notice(line.origin, f"{line.name} is ignored in a poll that has no `post_baseUrl`")
+    return tuple(
+        replace(each, rules=tuple(replace(rule, strip=0, flatten="/") for rule in each.rules)) for each in directories
+    )
+
+
 def _polled_base(found: Values) -> None:
     """A path in the URL belongs to the announced base, and not to the announced path."""
     written = found.get("post_base_url")
@@ -185,6 +202,8 @@ def _check_destination(draft: Draft) -> None:
 def _subscribing(draft: Draft, found: Values, file: Origin) -> Values:
     if not found.get("broker"):
         raise refuse(file, _NO_BROKER)
+    _schedule(draft, found)
+    found.setdefault("sleep", 0)
     user = draft.broker_user(posting=False)
     if named := draft.first_of("queue_name") or draft.first_of("queue_suffix"):
         with blaming(named.origin, "queue_name"):

@@ -1,0 +1,98 @@
+"""sr3's `flow/` configs. A flow is whatever its callbacks make it, so its lines choose the program that runs it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from sr_poll.config import vocabulary
+from sr_poll.config.dialects import SR3
+from sr_poll.config.lines import Line, read_conf
+from sr_poll.config.model import FLOW, Origin
+from sr_poll.config.programs import POLLERS, PROGRAMS, SUBSCRIBERS
+from sr_poll.config.settings import CALLBACK_LINES
+from sr_poll.config.values import BOOLEANS
+from sr_poll.errors import ConfigError
+
+_DEEPEST_INCLUDE = 5
+_WATCH = "watch"
+
+
+def is_flow(path: Path) -> bool:
+    return path.parent.name == FLOW and SR3.holds(path)
+
+
+def all_flows() -> list[Path]:
+    return sorted((SR3.root / FLOW).glob("[!.]*.conf"))
+
+
+def program_of(path: Path) -> str:
+    return _Flow(path).program
+
+
+def adapted(path: Path, lines: list[Line]) -> tuple[list[Line], list[Line]]:
+    """The defaults in which a flow differs from its program, and its lines as that program takes them."""
+    flow = _Flow(path)
+    lines = [line for line in lines if not _included_program(line)]
+    if flow.main or "gather.file" in flow.callbacks:
+        return [], lines
+    if flow.program in POLLERS:
+        return _defaults("file_age_max 0"), lines
+    unsubscribed = () if "gather.message" in flow.callbacks else ("broker local:", "bind_queue off")
+    if "post.message" not in flow.callbacks:
+        lines = [*(line for line in lines if _name_of(line) != "post_broker"), *_defaults("post_broker None")]
+    return _defaults("download off", "mirror on", *unsubscribed), lines
+
+
+class _Flow:
+    def __init__(self, path: Path) -> None:
+        self.main, self.callbacks, self._downloads, self._places = "", set[str](), False, False
+        with suppress(ConfigError, ValueError):  # loading it will say what is wrong
+            for line in _lines(path, _DEEPEST_INCLUDE):
+                self._note(line)
+
+    @property
+    def program(self) -> str:
+        if self.main:
+            return self.main
+        if "gather.file" in self.callbacks and _WATCH in PROGRAMS:
+            return _WATCH
+        only_announces = not (self._downloads or self._places or "gather.message" in self.callbacks)
+        return POLLERS[0] if only_announces and "post.message" in self.callbacks else SUBSCRIBERS[0]
+
+    def _note(self, line: Line) -> None:
+        name, value = _name_of(line), line.plugin_value
+        if main := _included_program(line) or (line.name == "flowMain" and value in PROGRAMS and value):
+            self.main = main
+        elif name in CALLBACK_LINES:
+            self.callbacks.add(".".join(value.lower().removeprefix("sarracenia.flowcb.").split(".")[:2]))
+        elif name == "download":
+            self._downloads = BOOLEANS.get(value.lower() or "on", False)
+        self._places |= name == "directory" and line.name != "path"
+
+
+def _lines(path: Path, depth: int) -> Iterator[Line]:
+    for line in read_conf(path):
+        yield line
+        if _name_of(line) == "include" and depth:
+            for included in _own_include(line)[:1]:
+                yield from _lines(included, depth - 1)
+
+
+def _own_include(line: Line) -> list[Path]:
+    homes = Path(line.origin.file).parent, SR3.root
+    return [file for home in homes if (file := home / line.plugin_value).is_file()]
+
+
+def _included_program(line: Line) -> str:
+    """sr3 comes with an include for each program, as in `include shovel.inc`."""
+    program = line.plugin_value.removesuffix(".inc")
+    return program if _name_of(line) == "include" and program in PROGRAMS and not _own_include(line) else ""
+
+
+def _name_of(line: Line) -> str:
+    setting = vocabulary.find(line.name)
+    return setting.name if setting else ""
+
+
+def _defaults(*texts: str) -> list[Line]:
+    return [Line(name, value, Origin("default")) for name, value in map(str.split, texts)]

@@ -1,0 +1,59 @@
+"""sr3's flow/ folder: which program runs each config, and how it is named."""
+
+import json
+
+import pytest
+
+from sr_poll.config import search
+from sr_poll.config.dialects import SR3
+from sr_poll.config.load import load
+from tests.rig.commands import put, run
+
+POSTING = "post_broker local:; post_baseUrl http://127.0.0.1/; callback post.message;"
+SCHEDULED = POSTING + "callback scheduled; scheduled_interval 1h; path a;"
+READING = "broker amqp://reader@127.0.0.1/;"
+
+
+def flow(lines, name="f.conf"):
+    return put(SR3.root, f"flow/{name}", lines.replace(";", "\n").encode())
+
+
+@pytest.mark.parametrize(
+    ("lines", "program", "downloads", "announces"),
+    [
+        (SCHEDULED, "poll", False, True),
+        (SCHEDULED + "download on; directory /a", "subscribe", True, True),
+        (SCHEDULED + "directory /a", "subscribe", False, True),
+        (SCHEDULED + "include own.inc", "subscribe", True, True),
+        (SCHEDULED.replace("callback post.message", "download"), "subscribe", True, False),
+        (READING + POSTING + "flowCallback sarracenia.flowcb.gather.message.Message", "subscribe", False, True),
+        (READING + "flowMain sarra", "sarra", True, False),
+        (READING + "include subscribe.inc", "subscribe", True, False),
+    ],
+)
+def test_its_lines_choose_its_program(lines, program, downloads, announces):
+    flow("download True", "own.inc")
+    flow(lines)
+    assert [each for each in ("poll", "subscribe", "sarra") if search.config_names(each, with_sr3s=True)] == [program]
+    config = load(program, "flow/f")
+    assert (config.traits.consumes and not config.settings.notify_only) == downloads
+    assert bool(config.settings.post_broker) == announces
+
+
+def test_it_keeps_its_name_and_its_queue(home):
+    flow("queueName q_reader.${PROGRAM};" + READING + "callback gather.message", "named.conf")
+    assert load("subscribe", "named").settings.queue_name == "q_reader.flow"
+    flow(READING + "callback gather.message")
+    left = [{"broker": "amqp://reader@127.0.0.1/", "queue": {"name": "q_reader.flow.f.1"}}]
+    put(home, ".cache/sr3/flow/f/subscriptions.json", json.dumps(left).encode())
+    assert load("subscribe", "f").settings.queue_name == "q_reader.flow.f.1"
+
+
+def test_sr_takes_it_by_sr3s_name_and_starts_none_unasked():
+    flow(SCHEDULED + "outlet url")
+    assert "name each of sr3's the first time" in run("sr", "once", "flow/*", expect=2).stderr
+    assert run("sr", "once", "flow/f").stdout.split() == ["http://127.0.0.1/a"]
+    assert "there is no config 'flow/g'" in run("sr", "once", "flow/g", expect=2).stderr
+    run("sr", "start", "flow/f")
+    assert "poll/f" in run("sr", "status", "flow/*").stdout
+    run("sr", "stop", "flow/f")
