@@ -36,6 +36,20 @@ def test_a_polls_priority_orders_its_outbox_and_reaches_the_steps(local, tmp_pat
     assert "0, the lowest, to 9" in run("sr_poll", "check", "feed", expect=2).stderr
 
 
+def test_a_steps_priority_puts_it_first_with_the_steps_that_it_comes_after(tmp_path):
+    def step(name, files, *lines):
+        note = f"    run: [sh, -c, 'echo {name} $(basename $0) >> {tmp_path}/order']"
+        return [f"  - name: {name}", f"    files: ['{files}']", note, *(f"    {line}" for line in lines)]
+
+    for name in ("a.low", "b.usual", "c.warning"):
+        put(tmp_path / "in", name)
+    steps = [*step("low", ".*low", "priority: 0"), *step("decode", ".*(usual|warning)")]
+    steps += step("alert", ".*warning", "priority: 9", "after: [decode]")
+    Program("work", "stage", f"watch: [{tmp_path}/in]", "workers: 1", "steps:", *steps, suffix=".yaml").run("once")
+    order = (tmp_path / "order").read_text().splitlines()
+    assert order == ["decode c.warning", "alert c.warning", "decode b.usual", "low a.low"]
+
+
 def test_a_relay_keeps_the_order_of_one_path_and_of_a_rename(tmp_path):
     def file(name, priority, **facts):
         return Announcement("http://source.example", name, priority=priority, version=name, **facts)

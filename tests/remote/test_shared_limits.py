@@ -44,6 +44,18 @@ def test_processes_together_keep_to_the_rate_that_one_of_them_asks_for(process):
         assert time.monotonic() - began >= 20 * 0.05  # a slow machine only adds to it
 
 
+@pytest.mark.parametrize("source", ["http", "sftp"], indirect=True)
+def test_processes_together_keep_to_kbytes_ps(source, process):
+    put(source.root, "f", bytes(100 << 10))
+    sites = [process(source.url, kbytes_ps=400) for _ in range(4)]
+    for site in sites:
+        site.stat(f"{source.path}/f").result()
+    began = time.monotonic()
+    for future in [site.fetch(f"{source.path}/f", Memory()) for site in sites]:
+        future.result()
+    assert time.monotonic() - began >= 0.7  # each alone takes 0.25 s, and a slow machine only adds to it
+
+
 def test_turns_go_in_the_order_of_asking_and_outlast_a_process(tmp_path):
     waits = [HostLimits(SharedNotes(tmp_path / "notes")).requests.book(1000) for _ in range(4)]
     assert [round(wait, -3) for wait in waits] == [0, 1000, 2000, 3000]
