@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 LAG = 1.5  # seconds that a message may wait, here or in the queue, before others are let past it
 LOOK_EVERY = 1.0
+LONG_QUEUE = 10  # times `prefetch`: it is read ahead without waiting to see how fast we are
 READING_LASTS = 0.2  # after the last large batch from the broker
 WINDOWS = 2  # of `prefetch`: what all lines together have in hand, unless they are many
 MOST_LINES = 500  # that are served at once
@@ -65,7 +66,7 @@ class Lines:
         self._lagging: set[str] = set()
         self._marked: dict[str, float] = {}  # lines that count as lagging until then, even with nothing in them
         self._look_at, self._concluded, self._was_full = 0.0, 0, False
-        self._reading_until = 0.0
+        self._reading_until = self._asked_at = 0.0
         self.in_use = deliverer.is_closed or self._waiting.since() is not None
 
     @property
@@ -120,6 +121,7 @@ class Lines:
     def look_around(self, tasks: Collection[Task], concluded: int, may_recall: Callable[[Task], bool]) -> None:
         """Several times a second, with the open tasks and the number that have ended so far."""
         is_queue_long = time.monotonic() >= self._look_at and self._look_further(concluded)
+        is_queue_long = is_queue_long or (self._takes_ahead and self._is_flooded())
         direct, late_from = self._direct(tasks), time.time() - LAG
         late = direct if is_queue_long else [task for task in direct if task.received < late_from]
         if late and self._takes_ahead and self._sharing.has_room():
@@ -170,8 +172,18 @@ class Lines:
             self._was_full = False
             return False
         was_full, self._was_full = self._was_full, 2 * self._inbox.in_hand()[0] >= self._window
-        backlog = self._inbox.backlog()
+        backlog = self._backlog()
         return was_full and self._was_full if backlog is None else backlog > 2 * LAG * done / LOOK_EVERY
+
+    def _is_flooded(self) -> bool:
+        """Between two looks: whether a window that has just filled is the start of a very long queue."""
+        if self.in_use or self._context.control.once or time.monotonic() < self._asked_at + LOOK_EVERY:
+            return False
+        return 2 * self._inbox.in_hand()[0] >= self._window and (self._backlog() or 0) > LONG_QUEUE * self._window
+
+    def _backlog(self) -> int | None:
+        self._asked_at = time.monotonic()
+        return self._inbox.backlog()
 
     def _keep(self, tasks: Collection[Task], arrivals: dict[Task, Kept]) -> None:
         """Invariant 3: they are acknowledged only once they are committed."""

@@ -46,8 +46,9 @@ def load_announcement(text: str) -> Announcement:
 
 def dump_message(message: Message) -> bytes:
     """A line of JSON, and then the body as it is."""
-    head = message._replace(headers=_tagged(message.headers))._asdict()
+    head: dict[str, Any] = dict(zip(Message._fields, message, strict=True))
     body: bytes = head.pop("body")
+    head["headers"] = _tagged(message.headers)
     return _to_json(head).encode() + b"\n" + body
 
 
@@ -59,6 +60,8 @@ def load_message(dumped: bytes) -> Message:
 
 def _tagged(value: Any) -> Any:
     """What JSON lacks becomes an object of one key, which names its type."""
+    if type(value) is dict and {*map(type, [*value, *value.values()])} == {str}:  # as nearly all headers are
+        return {"table": list(value.items())}
     if isinstance(value, Mapping):
         return {"table": [(_tagged(name), _tagged(each)) for name, each in value.items()]}
     if isinstance(value, list | tuple):
