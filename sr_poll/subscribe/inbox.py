@@ -20,6 +20,7 @@ from sr_poll.model import MINUTE, Message
 from sr_poll.runtime.health import Health
 from sr_poll.store.queue_depth import Depth
 from sr_poll.subscribe import former_queues, subscription
+from sr_poll.subscribe.overflow import Overflow
 from sr_poll.subscribe.task import Task
 from sr_poll.subscribe.unread_queues import published_at
 from sr_poll.system.vip import has_address
@@ -64,6 +65,7 @@ class Inbox:
         self._broker: Broker | None = None
         self._unacked: set[Task] = set()
         self._unread: deque[Message] = deque()  # delivered by the broker's thread, and not received yet
+        self._overflow = Overflow(config.state_dir, lambda _: None)
         self._orphans: dict[tuple[str, bytes, str], Task | None] = {}  # None once it is finished
         self._vip_checked_at, self._has_vip = 0.0, True
         self._credentials, self._is_first = credentials, instance <= 1
@@ -90,7 +92,7 @@ class Inbox:
         tasks, unread = list(self._unacked), list(self._unread)
         times = [min(task.received, task.announcement.published or task.received) for task in tasks]
         times += filter(None, map(published_at, unread[:1]))
-        return len(tasks) + len(unread), min(times, default=None)
+        return len(tasks) + len(unread) + len(self._overflow), min(times, default=None)
 
     def keep_connected(self, patience: float | None = None) -> None:
         """A connection that takes longer than `patience` to open is taken up by a later call."""
@@ -148,6 +150,7 @@ class Inbox:
         try:
             if tags and self._broker:
                 self._broker.ack(tags)
+                self._overflow.acknowledged(tags)
         except BrokerError as error:
             self._lost(error)
 
@@ -167,12 +170,13 @@ class Inbox:
                 return False
             drained = self._broker.drained()
             self._heed(self._broker.retention)
-            return drained
+            return drained and not len(self._overflow)
         except BrokerError as error:
             self._lost(error)
             return False
 
     def close(self) -> None:
+        self._overflow.close()
         if self._opening:
             self._opening.add_done_callback(lambda _: self._link.close())
         else:
@@ -200,9 +204,13 @@ class Inbox:
                 emptying.sent += 1
             if (message := delivery.message).exchange.startswith(back):
                 delivery = delivery._replace(message=message._replace(exchange=message.exchange.removeprefix(back)))
+            overflow.add(delivery)
+
+        def pass_on(delivery: Delivery) -> None:
             unread.append(delivery.message)
             self._on_delivery(broker, delivery)
 
+        overflow = self._overflow = Overflow(config.state_dir, pass_on)
         if former:
             queue = Queue(former.name, tuple(former.bindings))
         broker.consume(queue, self._settings.prefetch, deliver)
@@ -271,6 +279,7 @@ class Inbox:
 
     def _disconnect(self) -> None:
         self._link.close()
+        self._overflow.close()
         self._broker = self._emptying = None
         for task in self._unacked:
             task.tag = None

@@ -8,6 +8,7 @@ from sr_poll.subscribe.deliver import Deliverer
 from sr_poll.subscribe.task import Task
 
 FEWEST = 4
+MOST_BYTES = 16 << 20  # of the messages that one line has in hand
 
 
 def by_line(tasks: Iterable[Task]) -> defaultdict[str, list[Task]]:
@@ -35,6 +36,8 @@ class Pace:
         """How many may join those of each line, for the lines that have room."""
         not_begun, rooms = self._deliverer.not_begun() if in_hand else (), {}
         for line, tasks in in_hand.items():
+            if sum(len(task.message.body) for task in tasks) >= MOST_BYTES:
+                continue
             idle = sum(task in not_begun for task in tasks)
             if (room := min(most - len(tasks), self.spare(line, len(tasks) - idle) - idle)) > 0:
                 rooms[line] = room
