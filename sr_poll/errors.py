@@ -37,6 +37,10 @@ class ChangedMeanwhile(RemoteError):
     """The file changed while it was being read."""
 
 
+class InUse(RemoteError):
+    """Another upload from this machine is writing that remote file. Try again shortly."""
+
+
 class Unreachable(RemoteError):
     """The server as a whole cannot be used now."""
 

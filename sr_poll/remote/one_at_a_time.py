@@ -42,11 +42,15 @@ class OneAtATime(Connection):
     def remove(self, request: Request) -> None:
         raise Unsupported(f"{request.path}: nothing can be deleted through {self.endpoint.scheme}:")
 
+    def write(self, request: Request) -> object:
+        """Every way of writing: a `Writer` does them all."""
+        raise Unsupported(f"{request.path}: nothing can be written through {self.endpoint.scheme}:")
+
     def serve(self, thread: ConnectionThread) -> None:
         self.thread = thread
         while self.in_step and (request := thread.wait_for_request()):
             try:
-                result = getattr(self, request.action)(request)
+                result = self.write(request) if request.writes else getattr(self, request.action)(request)
             except Exception as error:
                 if stops_everything(error) or isinstance(error, self.broken):
                     raise

@@ -16,10 +16,10 @@ from sr_poll.errors import Unsupported
 from sr_poll.model import Entry, Listing
 from sr_poll.remote.lending import host_of, lent
 from sr_poll.remote.refused_logins import RefusedLogins
-from sr_poll.remote.request import Request
+from sr_poll.remote.request import Action, Request
 from sr_poll.remote.scheduler import Access, Account, Host, Secrets
 from sr_poll.remote.shared import SharedNotes
-from sr_poll.remote.site import PageReader, Sink, Site
+from sr_poll.remote.site import PageReader, Sink, Site, Upload
 from sr_poll.system import places
 
 MOST_SITES = 4096
@@ -121,6 +121,23 @@ class _Site:
 
     def remove(self, path: str) -> Future[None]:
         return self._submit(Request("remove", path, self._settings))
+
+    def upload(self, path: str, upload: Upload) -> Future[Entry]:
+        size, mode = upload.size_hint, upload.directory_mode
+        return self._submit(Request("upload", path, self._settings, size_hint=size, upload=upload, directory_mode=mode))
+
+    def rename(self, path: str, to: str, directory_mode: int | None = None) -> Future[None]:
+        return self._submit(Request("rename", path, self._settings, other_path=to, directory_mode=directory_mode))
+
+    def make_directory(self, path: str, mode: int | None = None) -> Future[None]:
+        return self._submit(Request("make_directory", path, self._settings, directory_mode=mode))
+
+    def remove_directory(self, path: str) -> Future[None]:
+        return self._submit(Request("remove_directory", path, self._settings))
+
+    def link(self, path: str, target: str, *, hard: bool = False, directory_mode: int | None = None) -> Future[None]:
+        action: Action = "hard_link" if hard else "link"
+        return self._submit(Request(action, path, self._settings, other_path=target, directory_mode=directory_mode))
 
     def _submit(self, request: Request) -> Future[Any]:
         self._host.submit(self._account, request)

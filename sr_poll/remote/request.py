@@ -4,14 +4,16 @@ import contextlib
 import time
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from sr_poll.config.settings import Settings
 from sr_poll.errors import RemoteError
-from sr_poll.remote.site import PageReader, Sink
+from sr_poll.remote.site import PageReader, Sink, Upload
 
-Action = Literal["home", "list", "stat", "mtime", "real_path", "fetch", "remove"]
-BIG = 8 << 20  # downloads of this size leave a connection free for the others
+Writing = Literal["upload", "rename", "make_directory", "remove_directory", "link", "hard_link"]
+Action = Literal["home", "list", "stat", "mtime", "real_path", "fetch", "remove"] | Writing
+WRITING = frozenset(get_args(Writing))
+BIG = 8 << 20  # transfers of this size leave a connection free for the others
 
 
 @dataclass(slots=True, eq=False)
@@ -24,6 +26,9 @@ class Request:
     size_hint: int | None = None
     keep_lines: bool = False
     read_page: PageReader | None = None
+    upload: Upload | None = None
+    other_path: str = ""  # the new name, or a link's target
+    directory_mode: int | None = None
     future: Future[Any] = field(default_factory=Future)
     made: float = field(default_factory=time.monotonic)
     started: bool = False
@@ -38,19 +43,30 @@ class Request:
         return (self.size_hint or 0) >= BIG
 
     @property
+    def writes(self) -> bool:
+        return self.action in WRITING
+
+    @property
     def name(self) -> str:
         return self.path.rstrip("/").rpartition("/")[2]
 
     @property
     def raw_path(self) -> bytes:
+        return self.raw(self.path)
+
+    def raw(self, path: str) -> bytes:
         """The path as the server spells it. On FTP and SFTP, one with `./` in front starts in the login directory."""
-        try:
-            raw = self.path.encode(self.settings.encoding, "surrogateescape")
-        except UnicodeEncodeError:
-            raise RemoteError(f"{self.path}: this name cannot be written in {self.settings.encoding}") from None
-        if b"\0" in raw:
-            raise RemoteError(f"{self.path}: a name cannot hold a NUL")
+        raw = self.encode(path)
         return raw if raw.startswith((b"/", b"./")) else b"/" + raw
+
+    def encode(self, path: str) -> bytes:
+        try:
+            raw = path.encode(self.settings.encoding, "surrogateescape")
+        except UnicodeEncodeError:
+            raise RemoteError(f"{path}: this name cannot be written in {self.settings.encoding}") from None
+        if b"\0" in raw:
+            raise RemoteError(f"{path}: a name cannot hold a NUL")
+        return raw
 
     def decode(self, name: bytes) -> str:
         return name.decode(self.settings.encoding, "surrogateescape")

@@ -1,7 +1,8 @@
-"""The one interface to every kind of source."""
+"""The one interface to every kind of server."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import dataclass
 from typing import Protocol
 
 from sr_poll.model import Entry, Listing, Page
@@ -29,6 +30,22 @@ class Sink(Protocol):
 
     def catch_up(self, length: int) -> None:
         """All up to here has been written ahead. Take it as if `write` had brought it."""
+
+
+@dataclass(slots=True)
+class Upload:
+    """What to send, and how. A server that will not set `mode` or `times` still gets the file."""
+
+    content: str | bytes  # the path of a local file, or the bytes themselves
+    size_hint: int | None = None
+    inflight: str = ".tmp"  # the form of its name until it is whole, as that setting writes it
+    mode: int | None = None
+    times: tuple[float, float] | None = None  # of access, and of change
+    directory_mode: int | None = None  # for those that have to be made
+    digest: str | None = None  # a method of hashlib, whose hex digest of the content becomes the result's `tag`
+    check: Callable[[Entry], None] | None = None  # is shown the result before the file has its name, and may raise
+    inode: tuple[int, int] | None = None  # the device and inode that `content` must still be when it is opened
+    sent: int = 0  # bytes so far, for anyone to read
 
 
 class Site(Protocol):
@@ -68,3 +85,22 @@ class Site(Protocol):
 
     def remove(self, path: str) -> Future[None]:
         """Delete a file."""
+
+    def upload(self, path: str, upload: Upload) -> Future[Entry]:
+        """Make the file appear whole, in place of any other, and make its directories.
+
+        The result has the size and mtime of the local version that went. An OSError is about the local file, and
+        ChangedMeanwhile says that it did not hold still. May be InUse. Whatever has failed may simply be tried again.
+        """
+
+    def rename(self, path: str, to: str, directory_mode: int | None = None) -> Future[None]:
+        """Replaces a file at `to`, and makes its directories. Missing only if `path` is."""
+
+    def make_directory(self, path: str, mode: int | None = None) -> Future[None]:
+        """With those above it. It may be there already."""
+
+    def remove_directory(self, path: str) -> Future[None]:
+        """Only an empty one."""
+
+    def link(self, path: str, target: str, *, hard: bool = False, directory_mode: int | None = None) -> Future[None]:
+        """In place of any file at `path`. A symbolic link's target is written as it is given. May be Unsupported."""

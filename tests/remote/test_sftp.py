@@ -133,7 +133,7 @@ def test_a_file_is_read_to_its_end_whatever_stat_says(odd, quirks):
 @pytest.mark.parametrize(("size", "reads"), [(0, 1), (4096, 1), (20_000, 2)])
 def test_a_small_download_takes_two_round_trips(source, connect, monkeypatch, size, reads):
     source.put("a", bytes(size))
-    rounds, flush = [], SftpConnection._flush
+    rounds, flush = [], SftpConnection.flush
 
     def counted(connection):
         if connection._outgoing:
@@ -142,7 +142,7 @@ def test_a_small_download_takes_two_round_trips(source, connect, monkeypatch, si
 
     site = connect(source)
     site.home().result()
-    monkeypatch.setattr(SftpConnection, "_flush", counted)
+    monkeypatch.setattr(SftpConnection, "flush", counted)
     assert fetched(site, f"{source.path}/a") == bytes(size)
     assert rounds[:2] == [2, reads + 1]  # STAT and OPEN, then every READ and STAT
     assert len(rounds) <= 3  # and a CLOSE that is not waited for

@@ -58,7 +58,7 @@ class OpenSsh(Server):
         self.host_key = ssh_keygen(self.directory / "host_key")
         self.sftp_command = sftp_command or "internal-sftp"
         if log_requests and not sftp_command:
-            self.sftp_command = f"{_sftp_server()} -e -l VERBOSE 2>>{self.log}"
+            self.sftp_command = f"{sftp_server()} -e -l VERBOSE 2>>{self.log}"
 
     def command(self):
         if IS_ROOT and sys.platform == "linux":
@@ -81,7 +81,7 @@ class OpenSsh(Server):
         return [program("sshd"), "-D", "-e", "-f", self.write("sshd_config", config)]
 
 
-def _sftp_server():
+def sftp_server():
     places = ("/usr/lib/openssh", "/usr/libexec/openssh", "/usr/libexec", "/usr/lib/ssh")
     return shutil.which("sftp-server", path=os.pathsep.join(places)) or program("sftp-server")
 
@@ -105,6 +105,7 @@ class Vsftpd(Server):
             listen=YES listen_address=127.0.0.1 listen_port={self.port} background=NO run_as_launching_user=YES
             anonymous_enable=YES ftp_username={getpass.getuser()} anon_root={self.root} anon_world_readable_only=NO
             secure_email_list_enable=YES email_password_file={self.write("passwords", PASSWORD + chr(10))}
+            anon_upload_enable=YES anon_mkdir_write_enable=YES anon_umask=022
             write_enable=YES anon_other_write_enable=YES seccomp_sandbox=NO isolate=NO isolate_network=NO
             max_per_ip=0 delay_failed_login=0 connect_from_port_20=NO
             xferlog_enable=YES log_ftp_protocol=YES no_log_lock=YES vsftpd_log_file={self.log}
@@ -133,7 +134,7 @@ from pyftpdlib.handlers import FTPHandler as handler
 from pyftpdlib.servers import ThreadedFTPServer
 logging.basicConfig(filename={str(self.log)!r}, level=logging.DEBUG, format="%(message)s", errors="replace")
 handler.authorizer = DummyAuthorizer()
-handler.authorizer.add_user({self.user!r}, {self.password!r}, {str(self.root)!r}, perm="elrd")
+handler.authorizer.add_user({self.user!r}, {self.password!r}, {str(self.root)!r}, perm="elrdafmwMT")
 handler.auth_failed_timeout = 0.001
 handler.unicode_errors = "surrogateescape"
 handler.push = lambda self, text, push=handler.__mro__[1].push: push(self, text.encode(errors="surrogateescape"))
@@ -435,6 +436,14 @@ class S3(Server):
 
 class Seaweed(S3):
     """A store that people run, from conda-forge."""
+
+    def start(self):
+        """Its first writes wait for volumes to be made, or fail meanwhile. boto3 tries again."""
+        super().start()
+        for _ in range(2):
+            self.put("ready", b"x")
+        self.client.delete_object(Bucket=self.bucket, Key="ready")
+        return self
 
     def command(self):
         keys = [{"accessKey": self.access_key, "secretKey": self.secret_key}]

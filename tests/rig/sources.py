@@ -57,6 +57,16 @@ class Source:
         (self.root / name).parent.mkdir(parents=True, exist_ok=True)
         (self.root / name).write_bytes(data)
 
+    def contents(self):
+        """Of every file, hidden or not, by its path from here."""
+        if self.root:
+            return {
+                str(path.relative_to(self.root)): path.read_bytes() for path in self.root.rglob("*") if path.is_file()
+            }
+        client, bucket, prefix = self.server.client, self.server.bucket, f"{self.path[1:]}/"
+        keys = [each["Key"] for each in client.list_objects_v2(Bucket=bucket, Prefix=prefix).get("Contents", ())]
+        return {key.removeprefix(prefix): client.get_object(Bucket=bucket, Key=key)["Body"].read() for key in keys}
+
     def requests(self):
         """The server's own log lines since this test began."""
         return self.server.requests(self._earlier)

@@ -15,18 +15,19 @@ from sr_poll.model import SECOND, Entry, Kind, Listing
 from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.download import LARGE, Download, is_settled
 from sr_poll.remote.failures import Lost, Requeued, reason
+from sr_poll.remote.ftp.replies import apart_from_path, error_of, says_absent, size_in
 from sr_poll.remote.ftp.session import NOT_OFFERED, FtpSession, Refused, port_of, uses_tls
+from sr_poll.remote.ftp.writer import FtpWriter
 from sr_poll.remote.one_at_a_time import OneAtATime
 from sr_poll.remote.request import Request
 from sr_poll.remote.scheduler import Account
 from sr_poll.remote.shortcut import Shortcut
 from sr_poll.remote.spool import Spool
+from sr_poll.remote.writer import run_through
 
 log = logging.getLogger(__name__)
 
 TRANSIENT = ("425", "426", "451", "452")  # 450 may also mean that there is no such file
-DENIED = re.compile(r"permission|denied|not allowed|not permitted|privileges|forbidden|not authori", re.I)
-ABSENT = re.compile(r"no such|not found|not exist|n't exist|not find|n't find", re.I)
 NO_FILES = re.compile(r"no files|directory (is )?empty|empty directory", re.I)
 WILDCARD = re.compile(rb"[*?[{\\]")
 TRUNCATED = re.compile(
@@ -43,7 +44,6 @@ OWNER_READS = 0o400
 DOT_ENTRY = re.compile(rb" \.\.?\r?$", re.M)
 STATED_SIZE = re.compile(r"\((\d{1,19}) bytes\)\.?\s*$", re.I)
 MDTM = re.compile(r"213 (\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)(?!\d)")
-SIZE = re.compile(r"213 (\d{1,19})\b")
 
 
 class FtpConnection(OneAtATime):
@@ -67,7 +67,7 @@ class FtpConnection(OneAtATime):
             features = offer.upper().split()
             self._learned["facts"] = _facts_to_ask_for(offer)
             self._learned.update(mlsd="MLST" in features or "MLSD" in features, utf8="UTF8" in features)
-            self._learned["offers_pret"] = "PRET" in features
+            self._learned.update(offers_pret="PRET" in features, mfmt="MFMT" in features)
             self._learned["home"] = _directory_in(self._session.attempt(b"PWD")) or b"/"
         if self._learned["utf8"] and self.account.settings.encoding.lower().replace("-", "") == "utf8":
             self._session.attempt(b"OPTS UTF8 ON")
@@ -86,17 +86,17 @@ class FtpConnection(OneAtATime):
     def home(self, request: Request) -> str:
         return request.decode(self._learned["home"])
 
-    def _path(self, request: Request) -> bytes:
+    def path_of(self, request: Request) -> bytes:
         """Never a relative one, since listing changes the directory."""
         path = request.raw_path
         return self._learned["home"].rstrip(b"/") + path[1:] if path.startswith(b"./") else path
 
     def list(self, request: Request) -> Listing:
         with _named(request):
-            return self._list(request, _trimmed(self._path(request)))
+            return self._list(request, _trimmed(self.path_of(request)))
 
     def stat(self, request: Request) -> Entry:
-        path = _trimmed(self._path(request))
+        path = _trimmed(self.path_of(request))
         with _named(request):
             facts = self._facts(request)
             if facts.size is not None:
@@ -123,7 +123,7 @@ class FtpConnection(OneAtATime):
     def _times_ahead(self, requests: Sequence[Request]) -> Sequence[Entry]:
         """Replies bear no names, so none counts unless all have come."""
         try:
-            replies = self._session.attempt_all([b"MDTM " + self._path(each) for each in requests])
+            replies = self._session.attempt_all([b"MDTM " + self.path_of(each) for each in requests])
         except (Lost, OSError, EOFError) as error:
             self._stop_asking_ahead(reason(error))
             raise Requeued from error
@@ -134,30 +134,42 @@ class FtpConnection(OneAtATime):
     def _mtime(self, request: Request) -> Entry:
         with _named(request):
             try:
-                facts = _described(request, self._session.ask(b"MDTM " + self._path(request)))
+                facts = _described(request, self._session.ask(b"MDTM " + self.path_of(request)))
             except Refused as refusal:
                 if refusal.code in NOT_OFFERED:
                     raise Unsupported(f"the server does not tell the times of files: {refusal}") from None
-                raise self._why_no_file(request, refusal) from None
+                raise self.why_no_file(request, refusal) from None
             if facts.mtime is None:
                 raise Unsupported("the server's reply to MDTM is not a time")
             return facts
 
     def real_path(self, request: Request) -> str:
         with _named(request):
-            path = _trimmed(self._path(request))
+            path = _trimmed(self.path_of(request))
             if refusal := self._enter(path):
                 if not self._allows_cwd():
                     raise Unsupported(f"the server lets us enter no directory: {refusal}")
                 raise self._why_no_directory(request, path, refusal)
-            return request.decode(_directory_in(self._session.attempt(b"PWD")) or self._path(request))
+            return request.decode(_directory_in(self._session.attempt(b"PWD")) or self.path_of(request))
 
     def remove(self, request: Request) -> None:
         with _named(request):
             try:
-                self._session.ask(b"DELE " + self._path(request))
+                self._session.ask(b"DELE " + self.path_of(request))
             except Refused as refusal:
-                raise self._why_no_file(request, refusal) from None
+                raise self.why_no_file(request, refusal) from None
+
+    def write(self, request: Request) -> object:
+        writer = FtpWriter(request, self, self._session, ahead=self._ahead.is_open)
+        try:
+            result = run_through(writer.answer())
+        except (Lost, OSError, EOFError) as error:
+            if not writer.is_ahead:
+                raise
+            self._stop_asking_ahead(reason(error))
+            raise Requeued from error
+        self._ahead.successes += self._ahead.is_open
+        return result
 
     def fetch(self, request: Request) -> Entry:
         download = Download(request, self.thread)
@@ -168,7 +180,7 @@ class FtpConnection(OneAtATime):
                 else:
                     before = self._retrieve(request, download)
             except Refused as refusal:
-                raise self._why_no_file(request, refusal) from None
+                raise self.why_no_file(request, refusal) from None
             after = self._look_again(request, before, download.position)
             return download.finish(after, may_be_longer=True)._replace(size_exact=self.endpoint.binary)
 
@@ -181,7 +193,7 @@ class FtpConnection(OneAtATime):
 
     def _retrieve_ahead(self, request: Request, download: Download) -> Entry:
         """If anything is amiss, the file starts over on a new connection, one command at a time."""
-        self._session.reserve_port(b"RETR " + self._path(request))
+        self._session.reserve_port(b"RETR " + self.path_of(request))
         try:
             with self._session.impatience():
                 return self._retrieve(request, download, ahead=not self._session.wants_pret)
@@ -212,8 +224,8 @@ class FtpConnection(OneAtATime):
         if offset and not self._session.attempt(b"REST 0"):
             offset = 0
         verbs = () if facts else (b"MDTM ", b"SIZE ") if ahead else (b"MDTM ",)
-        meanwhile = [verb + self._path(request) for verb in verbs]
-        with self._session.transfer(b"RETR " + self._path(request), offset, meanwhile, ahead=ahead) as transfer:
+        meanwhile = [verb + self.path_of(request) for verb in verbs]
+        with self._session.transfer(b"RETR " + self.path_of(request), offset, meanwhile, ahead=ahead) as transfer:
             self.in_step = False
             facts = facts or _described(request, *transfer.meanwhile)
             stated = STATED_SIZE.search(transfer.reply)
@@ -229,7 +241,7 @@ class FtpConnection(OneAtATime):
         try:
             self._end_transfer()
         except Refused as refusal:
-            raise _error(refusal, "the transfer was cut short: ") from None
+            raise error_of(refusal, "the transfer was cut short: ") from None
         return facts
 
     def _end_ahead(self, size: int | None, received: int) -> None:
@@ -252,11 +264,11 @@ class FtpConnection(OneAtATime):
         return reply
 
     def _facts(self, request: Request) -> Entry:
-        sized = self._session.attempt(b"SIZE " + self._path(request)) if self.endpoint.binary else None
-        return _described(request, self._session.attempt(b"MDTM " + self._path(request)), sized)
+        sized = self._session.attempt(b"SIZE " + self.path_of(request)) if self.endpoint.binary else None
+        return _described(request, self._session.attempt(b"MDTM " + self.path_of(request)), sized)
 
     def _size(self, request: Request) -> int | None:
-        return _size_in(self._session.attempt(b"SIZE " + self._path(request))) if self.endpoint.binary else None
+        return size_in(self._session.attempt(b"SIZE " + self.path_of(request))) if self.endpoint.binary else None
 
     def _list(self, request: Request, path: bytes) -> Listing:
         """It is entered if we may, since LIST expands wildcards in a path, and may list a missing one as empty."""
@@ -298,7 +310,7 @@ class FtpConnection(OneAtATime):
             except Refused as refusal:
                 if refusal.code in NOT_OFFERED:
                     self._learned["mlsd"] = False
-                elif argument or not _says_absent(refusal, request):  # else LIST tells whether it is empty
+                elif argument or not says_absent(refusal, request):  # else LIST tells whether it is empty
                     raise
             else:
                 found = listing.parse_mlsd(data, encoding=settings.encoding, directory=request.decode(path))
@@ -368,8 +380,8 @@ class FtpConnection(OneAtATime):
                         spool.add(chunk, chunk.count(b"\n"))
                 closing = self._end_transfer()
             except Refused as refusal:
-                is_absent = _says_absent(refusal, request)
-                is_empty = NO_FILES.search(_apart_from_path(str(refusal), request))
+                is_absent = says_absent(refusal, request)
+                is_empty = NO_FILES.search(apart_from_path(str(refusal), request))
                 if not self.in_step and (has_bytes or not (is_absent or is_empty)):
                     raise NotAListing(f"the transfer was cut short: {refusal}") from None
                 self.in_step = True
@@ -379,7 +391,7 @@ class FtpConnection(OneAtATime):
                 raise
             self.deadline.stop()
             said = f"{transfer.reply}\n{closing}".splitlines()
-            cut_short = next((line[:200] for line in said if TRUNCATED.search(_apart_from_path(line, request))), None)
+            cut_short = next((line[:200] for line in said if TRUNCATED.search(apart_from_path(line, request))), None)
             return spool.rewind().read(), cut_short
 
     def _enter(self, path: bytes) -> Refused | None:
@@ -402,12 +414,12 @@ class FtpConnection(OneAtATime):
         return not self._allows_cwd() and "dir" in (self._kinds_in_parent(request, path) or ())
 
     def _why_no_directory(self, request: Request, path: bytes, refusal: Refused) -> RemoteError:
-        absent = _says_absent(refusal, request)
+        absent = says_absent(refusal, request)
         if absent is None or not self._learned.get("cwd", True):
             absent = self._parent_lacks(request, path)
         elif absent and self._learned["mlsd"]:  # ProFTPD says the same of one that is closed to CWD
             absent = not DIRECTORY_FACT.search(self._session.attempt(b"MLST " + path) or "")
-        return Missing(str(refusal)) if absent else _error(refusal)
+        return Missing(str(refusal)) if absent else error_of(refusal)
 
     def _parent_lacks(self, request: Request, path: bytes) -> bool:
         """vsftpd has the same words for a directory that is absent and for one that is closed to us."""
@@ -428,17 +440,17 @@ class FtpConnection(OneAtATime):
         kinds = {entry.kind for entry in found.entries if entry.name == wanted}
         return None if not kinds and (found.cut_short or found.unreadable) else kinds
 
-    def _why_no_file(self, request: Request, refusal: Refused) -> RemoteError:
-        absent = _says_absent(refusal, request)
+    def why_no_file(self, request: Request, refusal: Refused) -> RemoteError:
+        absent = says_absent(refusal, request)
         if absent is None:
-            path = _trimmed(self._path(request))
+            path = _trimmed(self.path_of(request))
             absent = not self._accepts(b"SIZE " + path) and not self._accepts(b"CWD " + path)
             parent = path.rpartition(b"/")[0] or b"/"
             if absent and (closed := self._enter(parent)):
                 if self._allows_cwd():
                     return self._why_no_directory(request, parent, closed)
                 absent = self._kinds_in_parent(request, path) == set()
-        return Missing(str(refusal)) if absent else _error(refusal)
+        return Missing(str(refusal)) if absent else error_of(refusal)
 
     def _accepts(self, command: bytes) -> bool:
         """A refusal for the moment is no answer, and is raised."""
@@ -446,7 +458,7 @@ class FtpConnection(OneAtATime):
             self._session.ask(command)
         except Refused as refusal:
             if refusal.code in TRANSIENT:
-                raise _error(refusal) from None
+                raise error_of(refusal) from None
             return False
         return True
 
@@ -462,12 +474,6 @@ def _named(request: Request) -> Iterator[None]:
         raise
 
 
-def _error(refusal: Refused, context: str = "") -> RemoteError:
-    """A 4xx reply says to try again, though some servers give it for what they will never allow."""
-    is_outage = refusal.code[0] == "4" and not DENIED.search(str(refusal))
-    return (Unavailable if is_outage else RemoteError)(f"{context}{refusal}")
-
-
 def _facts_to_ask_for(features: str) -> bytes:
     """Nothing, if MLSD tells unasked all that it has and we use. A star marks those that it does."""
     found = OFFERED_FACTS.search(features)
@@ -475,20 +481,6 @@ def _facts_to_ask_for(features: str) -> bytes:
     if all(fact.endswith("*") for fact in used):
         return b""
     return "".join(f"{fact.rstrip('*')};" for fact in used).encode("latin-1")
-
-
-def _apart_from_path(words: str, request: Request) -> str:
-    return words.replace(request.path, "") if len(request.path) > 1 else words
-
-
-def _says_absent(refusal: Refused, request: Request) -> bool | None:
-    """None when the words leave it open."""
-    words = _apart_from_path(str(refusal), request)
-    if refusal.code not in ("550", "551", "450") or DENIED.search(words):
-        return False
-    if ABSENT.search(words):
-        return True
-    return None if refusal.code == "550" or "not available" in words else False
 
 
 def _argument(path: bytes) -> bytes:
@@ -504,14 +496,9 @@ def _directory_in(reply: str | None) -> bytes:
     return ftplib.parse257(reply).encode("latin-1") if reply and reply.startswith("257") else b""
 
 
-def _size_in(reply: str | None) -> int | None:
-    found = SIZE.match(reply or "")
-    return int(found[1]) if found else None
-
-
 def _described(request: Request, dated: str | None, sized: str | None = None) -> Entry:
     """From the replies to MDTM and SIZE."""
-    size = _size_in(sized)
+    size = size_in(sized)
     facts = Entry(request.name, size=size, size_exact=size is not None)
     if found := MDTM.match(dated or ""):
         year, month, day, hour, minute, second = map(int, found.groups())

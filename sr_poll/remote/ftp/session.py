@@ -4,10 +4,12 @@ import contextlib
 import ftplib
 import functools
 import re
+import selectors
 import socket
 import ssl
+import struct
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sr_poll.config.endpoint import Endpoint
@@ -15,14 +17,16 @@ from sr_poll.errors import LoginRefused, RemoteError, Unreachable
 from sr_poll.model import to_bytes, to_text
 from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.download import CHUNK
-from sr_poll.remote.failures import Busy, Lost, reason
+from sr_poll.remote.failures import Busy, Lost, RequestOnlyError, reason
 from sr_poll.remote.tls import Tls, secure
 
 MOST_REPLY_LINES = 2000
 PATIENCE = 5.0  # seconds of silence, after which commands that were sent ahead count as dropped
 PORT_LASTS = 2.0  # seconds for which a server is trusted to keep listening
+MOST_UNSENT = 256 << 10  # in the system's buffer, or on a slow link the closing reply would seem late
+SENT_AT_ONCE = 64 << 10
 NOT_OFFERED = ("500", "502", "504")
-ABOUT_A_PATH = (b"CWD", b"DELE", b"MDTM", b"SIZE")
+ABOUT_A_PATH = (b"CWD", b"DELE", b"MDTM", b"SIZE", b"MKD", b"RMD", b"RNFR", b"RNTO")
 LEFT_OVER = ("1", "220", "226", "227", "229", "230")  # replies that none of those can have
 CROWDED = re.compile(r"too many (conn|user|client|session)|maximum number|connection limit|user limit", re.I)
 
@@ -117,6 +121,25 @@ class FtpSession(ftplib.FTP):
             self._send(*commands)
             return [self._reply_unless_refused() for _ in commands]
 
+    def ask_all(self, commands: Sequence[bytes], *, ahead: bool, and_port: bool = False) -> list[str | Refused]:
+        """With `ahead` in one round trip, which `and_port` also uses to reserve the port of the next transfer."""
+        and_port = and_port and ahead and self.endpoint.passive and not self.wants_pret
+        replies: list[str | Refused] = []
+        with self.impatience() if ahead else contextlib.nullcontext():
+            if ahead:
+                self._send(*commands, *[self._passive_verb] * and_port)
+            for command in commands:
+                self._verb = command.partition(b" ")[0]
+                try:
+                    replies.append(self.reply() if ahead else self.ask(command))
+                except Refused as refusal:
+                    replies.append(refusal)
+            if and_port:
+                self._verb = self._passive_verb
+                if reply := self._reply_unless_refused():
+                    self._keep_port(reply)
+        return replies
+
     def reply(self) -> str:
         try:
             reply = self.getresp()
@@ -188,6 +211,69 @@ class FtpSession(ftplib.FTP):
         The commands `meanwhile` cost no time: they are answered while the data connection is being made.
         With `ahead`, they go in one write with the command and a PASV for the next, and `end_with_port` ends it.
         """
+        with self._data_connection(command, offset, meanwhile, ahead=ahead) as (data, reply, answers):
+            yield DataTransfer(reply, iter(functools.partial(data.recv, CHUNK), b""), answers)
+            self.deadline.check()
+            self.deadline.start()
+            if isinstance(data, ssl.SSLSocket):
+                data.setblocking(False)  # send our goodbye, and wait for none
+                with contextlib.suppress(OSError):
+                    data.unwrap()
+
+    @contextlib.contextmanager
+    def storing(self, command: bytes) -> Iterator[Callable[[bytes], None]]:
+        """Gives the function that sends. Reads the closing reply, also when the block raises."""
+        has_begun = False
+        try:
+            with self._data_connection(command) as (data, _, _):
+                has_begun = True
+                # Reset if we die or give up: a clean end would pass for that of the file.
+                data.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                data.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, MOST_UNSENT)
+                yield functools.partial(self._send_data, data)
+                self._end_data(data)
+                reply = self.reply()  # before closing, which would discard what is still on its way
+        except (OSError, RequestOnlyError) as error:
+            if has_begun and not self.deadline.expired:
+                self.deadline.start()
+                if isinstance(error, OSError):
+                    self.reply()  # a server whose disk is full hangs up, and then says why
+                else:
+                    self._reply_unless_refused()
+            raise
+        if reply[0] != "2":
+            raise Lost(f"the transfer did not end: {reply[:200]}")
+
+    def _send_data(self, data: socket.socket, piece: bytes) -> None:
+        view = memoryview(piece)
+        while view:
+            sent = data.send(view[:SENT_AT_ONCE])
+            self.deadline.progress(sent)
+            view = view[sent:]
+
+    def _end_data(self, data: socket.socket) -> None:
+        self.deadline.check()
+        self.deadline.start()
+        if isinstance(data, ssl.SSLSocket):
+            data.setblocking(False)  # send our goodbye, without which the file counts as cut short, and wait for none
+            while True:
+                try:
+                    data.unwrap()
+                except ssl.SSLWantWriteError:
+                    with selectors.DefaultSelector() as selector:
+                        selector.register(data, selectors.EVENT_WRITE)
+                        selector.select()
+                    continue
+                except OSError:
+                    pass
+                break
+        with contextlib.suppress(OSError):  # it may have hung up already, and its reply tells how it went
+            socket.socket.shutdown(data, socket.SHUT_WR)
+
+    @contextlib.contextmanager
+    def _data_connection(
+        self, command: bytes, offset: int = 0, meanwhile: Sequence[bytes] = (), *, ahead: bool = False
+    ) -> Iterator[tuple[socket.socket, str, list[str | None]]]:
         with contextlib.ExitStack() as stack:
             if self.endpoint.passive:
                 self.reserve_port(command)
@@ -209,13 +295,7 @@ class FtpSession(ftplib.FTP):
                 data = stack.enter_context(self._accept_data(data))
             if self.tls:
                 data = stack.enter_context(self._secure_data(data, self.tls))
-            yield DataTransfer(reply, iter(functools.partial(data.recv, CHUNK), b""), answers)
-            self.deadline.check()
-            self.deadline.start()
-            if isinstance(data, ssl.SSLSocket):
-                data.setblocking(False)  # send our goodbye, and wait for none
-                with contextlib.suppress(OSError):
-                    data.unwrap()
+            yield data, reply, answers
 
     def end_with_port(self) -> bool:
         """Reads the closing reply and the port that is owed. False if the transfer is confirmed, but not in step."""

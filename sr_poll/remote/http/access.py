@@ -51,7 +51,7 @@ class HttpAccess(Access, ABC):
     async def _answer(cls, job: Job) -> object:
         access = cls(job.endpoint, job.account, job.deadline)
         access.job, job.host.origin = job, access.origin
-        return await getattr(access, job.request.action)(job.request)
+        return await getattr(access, "write" if job.request.writes else job.request.action)(job.request)
 
     @abstractmethod
     def locate(self, request: Request) -> WebAddress:
@@ -70,6 +70,9 @@ class HttpAccess(Access, ABC):
 
     async def home(self, request: Request) -> str:
         return "/"
+
+    async def write(self, request: Request) -> object:
+        raise Unsupported(f"{request.path}: nothing can be written through {self.endpoint.scheme}:")
 
     async def fetch(self, request: Request) -> Entry | Rest:
         job, asked = self.job, self.locate(request)

@@ -73,6 +73,7 @@ class WebClient:
         *,
         signing: Options = NO_SIGNATURE,
         bulk: bool = False,
+        body: bytes | None = None,
     ) -> Response:
         """`endpoint` gives the proxy and the client certificate.
 
@@ -88,7 +89,7 @@ class WebClient:
         try:
             finding = self._route(key, origin, endpoint, settings)
             route = finding.result() if finding.done() else await within(2 * settings.timeout, finding, str(origin))
-            response = self._start(method, address, route, fields, signing, bulk)
+            response = self._start(method, address, route, fields, signing, bulk, _posting(body, settings))
             try:
                 await response.begin()
             except BaseException:
@@ -132,7 +133,14 @@ class WebClient:
         return route
 
     def _start(
-        self, method: str, address: WebAddress, route: Route, fields: list[str], signing: Options, bulk: bool
+        self,
+        method: str,
+        address: WebAddress,
+        route: Route,
+        fields: list[str],
+        signing: Options,
+        bulk: bool,
+        posting: Options,
     ) -> Response:
         origin, connections = address.origin, self._limits.connections
         multiplexes = self.multiplexes.get(origin)
@@ -147,6 +155,7 @@ class WebClient:
         response = Response(handle, route.timeout, functools.partial(self._abort, channel))
         handle.setopt(pycurl.URL, origin.ascii + address.target.encode("latin-1"))
         handle.setopt(pycurl.HTTPHEADER, [field.encode("latin-1") for field in fields])
+        configure(handle, posting)
         handle.setopt(pycurl.PREREQFUNCTION, response.on_connection)
         handle.setopt(pycurl.WRITEFUNCTION, response.on_body)
         handle.setopt(pycurl.DEBUGFUNCTION, response.on_trace)
@@ -192,6 +201,8 @@ class WebClient:
             error = None if response.is_http2 else self._check_connection(response, setup, channel)
         channel.remove(response.handle)
         channel.used_at = time.monotonic()
+        if setup.method in ("PUT", "POST"):
+            response.handle.setopt(pycurl.POSTFIELDS, b"")  # or a spare handle would keep the body in memory
         self._spare.append((response.handle, setup))
         response.end(error)
 
@@ -257,6 +268,12 @@ class WebClient:
 
     def _retire(self, channel: Channel) -> None:
         self._in_use = {bulk: other for bulk, other in self._in_use.items() if other is not channel}
+
+
+def _posting(body: bytes | None, settings: Settings) -> Options:
+    if body is None:
+        return {}
+    return {pycurl.POSTFIELDS: body, pycurl.MAX_SEND_SPEED_LARGE: int(settings.kbytes_ps * 1024)}
 
 
 def _failure(response: Response, route: Route, code: int, text: str) -> Exception:

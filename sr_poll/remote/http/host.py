@@ -64,7 +64,9 @@ class Job:
         self.deadline = Deadline(request.settings.timeout)  # never started: it only tells that the job was given up
         self.halvings = halvings  # of the host's width, before it began
         self.beside = beside  # how many were in flight then
-        self.weight = min(request.size_hint or 0, MOST_UNREAD)
+        size = request.size_hint or 0
+        # An upload is in memory whole, unless it goes in parts, which have a bound of their own.
+        self.weight = (0 if request.big else size) if request.upload else min(size, MOST_UNREAD)
         self._responses: list[Response] = []
         self._pause = 0.0
 
@@ -75,10 +77,11 @@ class Job:
         endpoint: Endpoint,
         headers: Mapping[str, str],
         signing: Options = NO_SIGNATURE,
+        body: bytes | None = None,
     ) -> Response:
         bulk = self.is_large and method == "GET"
         response = await self.host.client.send(
-            method, address, endpoint, self.request.settings, headers, signing=signing, bulk=bulk
+            method, address, endpoint, self.request.settings, headers, signing=signing, bulk=bulk, body=body
         )
         self._responses = [*(other for other in self._responses if not other.ended), response]
         self.host.note_reply(self, response)
@@ -232,8 +235,8 @@ class WebHost(Host):
         return most if self.limits.is_written else min(most, max(self._width.allowed, self._big_jobs() + 1))
 
     def _has_room_for(self, request: Request) -> bool:
-        """Downloads that have a rate to keep to would only wait for each other, while the server waits for them."""
-        if request.sink and request.settings.kbytes_ps and not self.limits.is_written:
+        """Transfers that have a rate to keep to would only wait for each other, while the server waits for them."""
+        if (request.sink or request.upload) and request.settings.kbytes_ps and not self.limits.is_written:
             return self._in_flight < USUAL_CONNECTIONS
         return (request.size_hint or 0) < LARGE or self._large < self.limits.connections
 

@@ -69,6 +69,8 @@ class Response:
         elif kind == pycurl.INFOTYPE_DATA_IN and data:
             self._bytes_read += len(data)
             self._latest_read = data
+        elif kind == pycurl.INFOTYPE_DATA_OUT and self.deadline.progress(len(data)):
+            self.heard_at = time.monotonic()
         elif kind == pycurl.INFOTYPE_TEXT and (said := LEFTOVERS.match(data)):
             self._after_chunks = int(said[1])
 

@@ -1,4 +1,4 @@
-"""S3. libcurl signs, and boto3 only finds the default keys."""
+"""S3. libcurl signs, and boto3 only finds the default keys and cuts large uploads into parts."""
 
 import asyncio
 import contextlib
@@ -35,6 +35,7 @@ from sr_poll.remote.http.host import Rest
 from sr_poll.remote.http.loop import aside, within
 from sr_poll.remote.http.response import Response
 from sr_poll.remote.http.route import Options
+from sr_poll.remote.http.s3_writer import S3Writer
 from sr_poll.remote.request import Request
 from sr_poll.remote.scheduler import SHORT_WAIT, Account
 from sr_poll.remote.spool import Spool
@@ -76,14 +77,17 @@ class S3Access(HttpAccess):
 
     def locate(self, request: Request) -> WebAddress:
         if {".", ".."} & set(request.path.split("/")):  # libcurl would resolve it, perhaps to another bucket
-            raise RemoteError(f"{request.path}: a key with a . or .. part cannot be read")
+            raise RemoteError(f"{request.path}: a key with a . or .. part cannot be used")
         return self._bucket._replace(path=self._bucket.path + quote(request.raw_path))
 
+    def bucket_with(self, query: str) -> WebAddress:
+        return WebAddress(self.origin, self._bucket.path or "/", query)
+
     async def ask(
-        self, method: str, address: WebAddress, headers: Mapping[str, str] = NOTHING
+        self, method: str, address: WebAddress, headers: Mapping[str, str] = NOTHING, body: bytes | None = None
     ) -> tuple[WebAddress, Response]:
         address = address._replace(origin=self.origin)
-        response = await self._send(method, address, headers)
+        response = await self._send(method, address, headers, body)
         region = response.headers.get("x-amz-bucket-region", "")
         if response.status >= 300 and region != self._region and REGION.fullmatch(region):
             await response.head()
@@ -91,7 +95,7 @@ class S3Access(HttpAccess):
             self._move_to(region)
             self.account.learned["region"] = region
             address = address._replace(origin=self.origin)
-            response = await self._send(method, address, headers)
+            response = await self._send(method, address, headers, body)
         return address, response
 
     async def list(self, request: Request) -> Listing:
@@ -144,6 +148,9 @@ class S3Access(HttpAccess):
     async def remove(self, request: Request) -> None:
         await self._expect_success("DELETE", request)
 
+    async def write(self, request: Request) -> object:
+        return await getattr(S3Writer(self, request), request.action)(request)
+
     async def fetch(self, request: Request) -> Entry | Rest:
         self._require_key(request)
         return await super().fetch(request)
@@ -160,7 +167,7 @@ class S3Access(HttpAccess):
             return LoginRefused(str(error))
         if code in ("NoSuchBucket", "RequestTimeTooSkewed"):
             return Unreachable(str(error))
-        is_outage = response.status == 500 or code in ("SlowDown", "RequestTimeout")
+        is_outage = response.status in (500, 507) or code in ("SlowDown", "RequestTimeout", "QuotaExceeded")
         return Unavailable(str(error)) if is_outage and not isinstance(error, Unreachable) else error
 
     def check_is_the_file(self, asked: WebAddress, reached: WebAddress, response: Response) -> None:
@@ -178,14 +185,14 @@ class S3Access(HttpAccess):
         self._bucket = bucket_address(self.endpoint, region)
         self.origin = self._bucket.origin
 
-    async def _send(self, method: str, address: WebAddress, headers: Mapping[str, str]) -> Response:
+    async def _send(self, method: str, address: WebAddress, headers: Mapping[str, str], body: bytes | None) -> Response:
         if not (keys := await self._keys()):
-            return await self.job.send(method, address, self.endpoint, headers)
+            return await self.job.send(method, address, self.endpoint, headers, body=body)
         if keys.token:
             headers = {**headers, "x-amz-security-token": keys.token}
         if self.endpoint.s3_requester_pays:
             headers = {**headers, "x-amz-request-payer": "requester"}
-        return await self.job.send(method, address, self.endpoint, headers, _signing(keys, self._region))
+        return await self.job.send(method, address, self.endpoint, headers, _signing(keys, self._region), body)
 
     async def _keys(self) -> Keys | None:
         endpoint, learned = self.endpoint, self.account.learned
@@ -230,7 +237,7 @@ class S3Access(HttpAccess):
     async def _page(self, request: Request, prefix: bytes, following: str | None, most: int = PAGE_KEYS) -> _Page:
         query = f"delimiter=%2F&encoding-type=url&max-keys={most}&prefix={quote(prefix, safe='')}"
         query += f"&{following or 'list-type=2'}"
-        address, response = await self.ask("GET", WebAddress(self.origin, self._bucket.path or "/", query))
+        address, response = await self.ask("GET", self.bucket_with(query))
         if response.status != 200:
             raise await self.failure(address, response)
         return await aside(_read_page, await self.read_body(request, response), address, request, prefix)

@@ -18,6 +18,7 @@ from sr_poll.remote.sftp import packets as wire
 from sr_poll.remote.sftp.conversations import ACTIONS, Steps
 from sr_poll.remote.sftp.packets import HEADER, U32, Reply
 from sr_poll.remote.sftp.ssh import Packets, Ssh
+from sr_poll.remote.sftp.writer import write
 from sr_poll.remote.shortcut import Shortcut
 from sr_poll.remote.threaded import Connection, ConnectionThread
 
@@ -27,6 +28,7 @@ LIMITS = b"limits@openssh.com"
 LONGEST_PACKET = 4 << 20
 SAFE_READ, LARGEST_READ = 32 << 10, 255 << 10
 TAKEN_AT_ONCE = 512 << 10  # small enough to stay in the processor's cache
+MOST_UNSENT = 1 << 20
 SAFE_WIDTH, WIDEST = 32, 256  # conversations at once
 WINDOWS = (16, 4, 1)  # requests at once, for a server that has stalled on more
 STALLED = 2.0  # seconds without a reply, after which new requests are better off on another connection
@@ -49,12 +51,13 @@ class SftpConnection(Connection):
 
     def __init__(self, endpoint: Endpoint, account: Account, deadline: Deadline) -> None:
         super().__init__(endpoint, account, deadline)
-        self.read_size = SAFE_READ
+        self.read_size = self.write_size = SAFE_READ
+        self.extensions = b""
         self._ssh = Ssh(endpoint, account.credentials, deadline)
         self._width = SAFE_WIDTH
         self._tasks: set[_Task] = set()
         self._running: _Task | None = None
-        self._weight = 0  # bytes that the downloads under way are expected to bring
+        self._weight = 0  # bytes that the transfers under way are expected to carry
         self._unanswered: dict[int, tuple[_Task | None, float, int]] = {}  # when made, and its type; oldest first
         self._any_number: Shortcut = account.learned.setdefault("any_number", Shortcut())
         self._window = None if self._any_number.is_open else account.learned["window"]
@@ -73,7 +76,8 @@ class SftpConnection(Connection):
         self._ssh.connect()
         self._channel = self._ssh.subsystem("sftp")
         self._channel.sendall(HEADER.pack(5, wire.INIT, 3))
-        if LIMITS in self._read_version():
+        self.extensions = self._read_version()
+        if LIMITS in self.extensions:
             self._width = WIDEST
             self._limits_id = self.ask(wire.EXTENDED, wire.string(LIMITS))
 
@@ -88,7 +92,7 @@ class SftpConnection(Connection):
         try:
             while self._tasks or self._start_next():
                 self._admit()
-                self._flush()
+                self.flush()
                 if self._tasks and not self._channel.recv_ready():
                     if self._channel.eof_received or self._channel.closed or self.deadline.expired:
                         raise Lost("the connection was closed")
@@ -96,7 +100,7 @@ class SftpConnection(Connection):
                 if self._channel.recv_ready():
                     self._receive()
                 if not self._tasks:
-                    self._flush()
+                    self.flush()
         except (Lost, TimeoutError) as error:
             if (self.deadline.expired or isinstance(error, TimeoutError)) and not thread.retiring:
                 self._narrow_window()
@@ -114,6 +118,10 @@ class SftpConnection(Connection):
             self._outgoing += packet
         self._unanswered[number] = (self._running, time.monotonic(), kind)
         return number
+
+    @property
+    def is_backed_up(self) -> bool:
+        return len(self._outgoing) >= MOST_UNSENT or bool(self._held_back)
 
     def refused_a_handle(self) -> None:
         if len(self._tasks) > 1 and not self._limits_id:
@@ -158,11 +166,11 @@ class SftpConnection(Connection):
         return self._weight < BIG or self.thread.host.limits.connections == 1
 
     def _start(self, request: Request) -> None:
-        task = _Task(request, ACTIONS[request.action](self, request), 0)
+        task = _Task(request, (write if request.writes else ACTIONS[request.action])(self, request), 0)
         self._tasks.add(task)
         self._advance(task, None)
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         """Never blocks: a server that cannot write its replies stops reading."""
         while self._outgoing and self._channel.send_ready():
             sent = self._channel.send(bytes(self._outgoing[: 64 << 10]))
@@ -225,8 +233,9 @@ class SftpConnection(Connection):
 
     def _adopt_limits(self, reply: Reply) -> None:
         if reply[0] == wire.EXTENDED_REPLY and len(reply[1]) >= wire.LIMITS.size:
-            _, read, _, handles = wire.LIMITS.unpack_from(reply[1])
+            _, read, written, handles = wire.LIMITS.unpack_from(reply[1])
             self.read_size = min(read or SAFE_READ, LARGEST_READ)
+            self.write_size = min(written or SAFE_READ, LARGEST_READ)
             self._width = max(1, min(WIDEST, handles // 2 if handles else WIDEST))
 
     def _advance(self, task: _Task, reply: Reply | None) -> None:

@@ -27,6 +27,15 @@ class SftpChannel(Protocol):
 
     thread: ConnectionThread
     read_size: int
+    write_size: int
+    extensions: bytes  # as the server's greeting names them
+
+    @property
+    def is_backed_up(self) -> bool:
+        """Whether so much waits to be sent that more would only take up memory."""
+
+    def flush(self) -> None:
+        """Send what is queued, as far as that needs no waiting."""
 
     def ask(self, kind: int, body: bytes) -> int:
         """Queue a request, and return its id."""

@@ -7,9 +7,11 @@ from sr_poll.model import SECOND, Entry, Kind
 from sr_poll.remote.file import KINDS
 
 INIT, VERSION, OPEN, CLOSE, READ, OPENDIR, READDIR, REMOVE, REALPATH, STAT = 1, 2, 3, 4, 5, 11, 12, 13, 16, 17
+WRITE, SETSTAT, MKDIR, RMDIR, RENAME, SYMLINK = 6, 9, 14, 15, 18, 20
 STATUS, HANDLE, DATA, NAME, ATTRS, EXTENDED, EXTENDED_REPLY = 101, 102, 103, 104, 105, 200, 201
 EOF, NO_SUCH_FILE, PERMISSION_DENIED, FAILURE, OP_UNSUPPORTED, NO_SUCH_PATH = 1, 2, 3, 4, 8, 10
 NO_CONNECTION, CONNECTION_LOST = 6, 7  # from a gateway, about the store behind it
+NO_SPACE, QUOTA_EXCEEDED = 14, 15  # of later versions, though some servers send them in this one
 HAS_SIZE, HAS_OWNER, HAS_MODE, HAS_TIMES, HAS_EXTENSIONS = 1, 2, 4, 8, 0x80000000
 
 U32, U64 = Struct(">I"), Struct(">Q")
@@ -17,6 +19,7 @@ HEADER = Struct(">IBI")  # length, type, request id
 SPAN = Struct(">QI")
 LIMITS = Struct(">QQQQ")  # packet, read, write, open handles
 FOR_READING = Struct(">II").pack(1, 0)
+FOR_WRITING = Struct(">II").pack(0x02 | 0x08 | 0x10, 0)  # write, create, truncate
 _USUAL_ATTRS = Struct(">IQ8xI4xI")
 _USUAL_FLAGS = HAS_SIZE | HAS_OWNER | HAS_MODE | HAS_TIMES
 _HINTS: dict[bytes, Kind] = {b"d": "dir", b"l": "link"}  # from the `ls -l` line, for a server that sends no type
@@ -26,6 +29,8 @@ _ERRORS: dict[int, type[RemoteError]] = {
     OP_UNSUPPORTED: Unsupported,
     NO_CONNECTION: Unavailable,
     CONNECTION_LOST: Unavailable,
+    NO_SPACE: Unavailable,
+    QUOTA_EXCEEDED: Unavailable,
 }
 _MODES = tuple(range(0o10000))  # so that a million entries share a few numbers
 
