@@ -22,11 +22,12 @@ def content(name, size=3000):
 class Pump:
     """A `source` user announces on `exchange`, which is named so that a `subscriber` user may read it."""
 
-    def __init__(self, amqp, sources, cleanup):
-        self.sources, self._amqp, self._cleanup = sources, amqp, cleanup
-        self.poster, self.reader = amqp.as_role("source"), amqp.as_role("subscriber")
+    def __init__(self, broker, sources, cleanup):
+        self.sources, self._broker, self._cleanup = sources, broker, cleanup
+        has_roles = broker.kind == "rabbitmq"
+        self.poster, self.reader = (broker.as_role(role) if has_roles else broker for role in ("source", "subscriber"))
         self.exchange = self.new_exchange()
-        amqp.connect().declare_exchange(f"xs_{self.reader.user}")  # for reports
+        broker.connect().declare_exchange(f"xs_{self.reader.user}")  # for reports
 
     def new_exchange(self):
         name = f"{self.poster.exchange}{secrets.token_hex(2)}_public"
@@ -75,7 +76,7 @@ class Pump:
         return self._cleanup.enter_context(Peer(*words))
 
     def tap(self, exchange):
-        return self._amqp.tap(exchange=exchange)
+        return self._broker.tap(exchange=exchange)
 
     def _reading(self, name, exchange):
         queue = f"queue_name {self.reader.queue}.{name}"
@@ -92,6 +93,8 @@ def difference(found, wanted):
 
 
 @pytest.fixture
-def pump(amqp, source_server):
+def pump(request, source_server):
+    """On RabbitMQ, or on the broker whose fixture is named by an indirect parameter."""
+    broker = request.getfixturevalue(getattr(request, "param", "amqp"))
     with ExitStack() as cleanup:
-        yield Pump(amqp, {kind: Source(kind, source_server(kind)) for kind in PROTOCOLS}, cleanup)
+        yield Pump(broker, {kind: Source(kind, source_server(kind)) for kind in PROTOCOLS}, cleanup)
