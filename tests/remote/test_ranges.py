@@ -1,6 +1,7 @@
 """Large files come in ranges, side by side, and only if all are of one version."""
 
 import hashlib
+import math
 import random
 import re
 import threading
@@ -8,7 +9,7 @@ import threading
 import pytest
 
 from sr_poll.errors import ChangedMeanwhile, RemoteError
-from sr_poll.remote.http import access
+from sr_poll.remote.http import access, ranges, width
 from sr_poll.remote.http.ranges import Ranges
 from sr_poll.subscribe.download.partial import Partial
 from tests.rig.faulty_sources import Web
@@ -84,6 +85,45 @@ def test_four_come_side_by_side(connect):
         assert fetched(connect(server), "/a") == OLD
         assert len(server.ranges) == 3 and server.connections == 4
         assert all(headers["If-Range"] == '"old"' for *_, headers in server.seen if headers["Range"])
+
+
+@pytest.fixture
+def as_if_huge(monkeypatch):
+    monkeypatch.setattr(ranges, "SHORTEST", 1)
+    monkeypatch.setattr(ranges, "WORTH_AN_EXTRA", 1)
+    monkeypatch.setattr(width, "QUICK", 600)
+
+
+@pytest.mark.parametrize(("settings", "connections"), [({}, 20), ({"max_connections": 4}, 4)])
+def test_a_huge_file_gets_more_connections_unless_their_number_is_written(connect, as_if_huge, settings, connections):
+    def begin_and_wait(exchange):
+        start, last = map(int, exchange.headers["Range"][6:].split("-"))
+        facts = {"ETag": '"old"', "Last_Modified": exchange.date_time_string(DAY_AGO)}
+        exchange.reply(206, Content_Length=last + 1 - start, Content_Range=f"bytes {start}-{last}/{len(OLD)}", **facts)
+        exchange.wfile.write(OLD[start : start + 1])
+        assert server.go.wait(60)
+        exchange.wfile.write(OLD[start + 1 : last + 1])
+        return True
+
+    with Ranged(on_range=begin_and_wait, ranges=connections - 1) as server:
+        assert fetched(connect(server, **settings), "/a") == OLD
+        assert len(server.ranges) == connections - 1 and server.connections >= connections
+
+
+def test_a_server_that_refuses_more_connections_is_asked_for_no_more(connect, as_if_huge):
+    def refuse_the_fifth(exchange):
+        if not (once and exchange.headers["Range"].startswith(f"bytes={4 * math.ceil(len(OLD) / 20)}-")):
+            return False
+        exchange.reply(once.pop())
+        return True
+
+    once = [503]
+    with Ranged(on_range=refuse_the_fifth, ranges=7) as server:
+        assert fetched(connect(server), "/a") == OLD and not once
+        server.ranges.clear()
+        server.go.clear()
+        server.expected = 3
+        assert fetched(connect(server), "/a") == OLD and len(server.ranges) == 3
 
 
 @pytest.mark.parametrize(

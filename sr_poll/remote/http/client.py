@@ -53,6 +53,7 @@ class WebClient:
 
     def __init__(self, limits: HostLimits, *, offers_http2: bool) -> None:
         self.multiplexes: dict[WebOrigin, bool] = {}  # of those that were offered HTTP/2
+        self.extra_connections = 0  # that ranges have now, beyond the limits
         self._limits = limits
         self._offers_http2 = offers_http2
         self._erratic: set[WebOrigin] = set()  # they have sent replies unasked, so no connection is used twice
@@ -142,11 +143,11 @@ class WebClient:
         bulk: bool,
         posting: Options,
     ) -> Response:
-        origin, connections = address.origin, self._limits.connections
+        origin, connections = address.origin, self._limits.connections + self.extra_connections
         multiplexes = self.multiplexes.get(origin)
         http2 = self._offers_http2 and origin.scheme == "https" and multiplexes is not False
         in_bulk = len(self._in_use[True].exchanges) if True in self._in_use else 0
-        bulk = bulk and http2 and in_bulk < connections - 1
+        bulk = bulk and (http2 or self.extra_connections > 0) and in_bulk < connections - 1
         http2 = http2 and not bulk
         setup = Setup(route, signing, method, http2, origin in self._erratic)
         if bulk not in self._in_use:

@@ -39,6 +39,8 @@ from sr_poll.remote.scheduler import (
 
 MOST_STREAMS = 400
 MOST_BIG = 32  # downloads and their ranges, where there are more connections than that
+FIRST_EXTRA, MOST_RANGES = 8, 20  # connections beyond the usual, for ranges alone; and with the usual
+NO_EXTRA_FOR = 3600.0  # after one has failed
 MOST_HELD = 64 << 20  # bytes that downloads may be expected to have in memory, if the disk is slow
 MOST_FINISHING = 512  # jobs that have their reply, and wait for the disk or the parser
 T = TypeVar("T")
@@ -116,7 +118,8 @@ class WebHost(Host):
         self.origin: WebOrigin | None = None
         self._answer = answer
         self._loop = the_loop()
-        self._width = Width()
+        self._width, self._extra_width = Width(), Width(FIRST_EXTRA)
+        self._no_extra_until = 0.0
         self._jobs: set[Job] = set()
         self._finishing: set[Job] = set()  # with their `Rest`
         self._slots: Counter[Account] = Counter()
@@ -144,7 +147,10 @@ class WebHost(Host):
         if response.is_http2 and response.times_sent > 1:  # its stream was refused
             self._width.halve(self._in_flight)
         elif response.status not in (429, 503):
-            self._width.note_reply(response.answered_at - response.began_at, self._in_flight, self._most_in_flight())
+            seconds, waiting = response.answered_at - response.began_at, len(job.account.small)
+            self._width.note_reply(seconds, self._in_flight + waiting, self._most_in_flight())
+            if response.status == 206:
+                self._extra_width.note_reply(seconds, self.client.extra_connections, self.most_extra)
 
     def note_size(self, job: Job, size: int) -> None:
         if size >= LARGE and not job.is_large:
@@ -168,6 +174,23 @@ class WebHost(Host):
             self._narrow(self._in_flight)
         self._count_borrowed(-1)
         self._start_soon()
+
+    @property
+    def most_extra(self) -> int:
+        """Many links limit the speed of each connection. None where a user or the server has asked for few."""
+        is_refused = time.monotonic() < self._no_extra_until or self.limits.tolerated(MOST_STREAMS) < MOST_STREAMS
+        return 0 if self.limits.is_written or is_refused else max(0, MOST_RANGES - self.limits.connections)
+
+    def borrow_extra(self) -> bool:
+        """A connection beyond the slots, so that no other request waits for it."""
+        may = self.client.extra_connections < min(self._extra_width.allowed, self.most_extra)
+        self.client.extra_connections += may
+        return may
+
+    def return_extra(self, error: BaseException | None) -> None:
+        self.client.extra_connections -= 1
+        if isinstance(error, RemoteError):
+            self._no_extra_until = time.monotonic() + NO_EXTRA_FOR
 
     def wants_slots_back(self) -> bool:
         with self._lock:
@@ -196,6 +219,7 @@ class WebHost(Host):
             self._will_start, now = False, time.monotonic()
             if not self._jobs and now - self._heard_at > LONG_IDLE:
                 self._width.start_over()
+                self._extra_width.start_over()
             allowed, held = self._allowed_in_flight(), self.limits.requests.delay(now)
             while self._in_flight < allowed and not self._is_full() and self._start_job():
                 pass

@@ -11,6 +11,7 @@ from sr_poll.remote.http.loop import aside
 from sr_poll.remote.http.response import Response
 
 SHORTEST = 2 << 20
+WORTH_AN_EXTRA = 8 << 20  # the shortest range for which a connection is opened beyond the usual
 LONGEST = 64 << 20  # what has come beyond a gap is lost to a download that is resumed
 OpenRange = Callable[[int, int], Awaitable[Response]]
 
@@ -24,12 +25,14 @@ class Ranges:
     def __init__(self, job: Job, download: Download, size: int, open_range: OpenRange) -> None:
         self._job, self._download, self._open_range = job, download, open_range
         lanes, left = job.host.most_large, size - download.position
+        widest = min(lanes + job.host.most_extra, left // WORTH_AN_EXTRA)
+        self._most_extra, lanes = max(0, widest - lanes), max(lanes, widest)
         rounds = -(-left // (lanes * LONGEST))
         length = max(SHORTEST, -(-left // (lanes * rounds)))
         self._untaken = {start: min(start + length, size) for start in range(download.position, size, length)}
         self._ahead: dict[int, int] = {}  # the starts and ends of what is written beyond a gap
         self._writing = threading.Lock()
-        self._helpers: set[asyncio.Task[None]] = set()
+        self._helpers: dict[asyncio.Task[None], bool] = {}  # whether each is on an extra connection
         self._wants_help = True
         self._sink_error: Exception | None = None
 
@@ -55,27 +58,38 @@ class Ranges:
         return start, self._untaken.pop(start)
 
     def _find_helpers(self) -> None:
-        while self._wants_help and self._untaken and self._job.host.borrow_slot():
-            helper = asyncio.create_task(self._help(*self._take()))
-            self._helpers.add(helper)
+        host = self._job.host
+        while self._wants_help and self._untaken:
+            is_extra = not host.borrow_slot()
+            if is_extra and not (sum(self._helpers.values()) < self._most_extra and host.borrow_extra()):
+                return
+            must_stop = (lambda: not host.most_extra) if is_extra else host.wants_slots_back
+            helper = asyncio.create_task(self._help(*self._take(), must_stop))
+            self._helpers[helper] = is_extra
             helper.add_done_callback(self._dismiss)
 
-    async def _help(self, start: int, end: int) -> None:
-        while await self._read(None, start, end, is_helper=True) and self._untaken:
+    async def _help(self, start: int, end: int, must_stop: Callable[[], bool]) -> None:
+        while await self._read(None, start, end, must_stop=must_stop) and self._untaken:
             start, end = self._take()
 
     def _dismiss(self, helper: "asyncio.Task[None]") -> None:
         """What it has failed to get is left to the download's own slot, whose failure counts."""
-        self._helpers.discard(helper)
+        host, is_extra = self._job.host, self._helpers.pop(helper)
         error = None if helper.cancelled() else helper.exception()
-        self._job.host.return_slot(error)
+        (host.return_extra if is_extra else host.return_slot)(error)
         if error or helper.cancelled():
             self._wants_help = False
         if isinstance(error, RequestOnlyError):
             self._sink_error = self._sink_error or error
 
     async def _read(
-        self, response: Response | None, position: int, end: int, *, goes_on: bool = False, is_helper: bool = False
+        self,
+        response: Response | None,
+        position: int,
+        end: int,
+        *,
+        goes_on: bool = False,
+        must_stop: Callable[[], bool] = lambda: False,
     ) -> bool:
         """False if a helper has stopped short, to give its slot back."""
         try:
@@ -84,7 +98,7 @@ class Ranges:
             while position < end:
                 if self._sink_error:
                     raise self._sink_error
-                if is_helper and self._job.host.wants_slots_back():
+                if must_stop():
                     return False
                 if not (data := await response.read()):
                     raise Lost("the reply was cut short")

@@ -8,16 +8,19 @@ QUICK = 0.05  # seconds that a quick reply may take, beyond a few of the quickes
 
 
 class Width:
-    def __init__(self) -> None:
-        self.allowed = FIRST
+    def __init__(self, first: int = FIRST) -> None:
+        self.allowed = self._first = first
         self.halvings = 0
         self._quickest = math.inf
 
-    def note_reply(self, seconds: float, in_flight: int, most: int) -> None:
-        """One more for each quick reply doubles it at each round trip. Quick leaves room for opening a connection."""
+    def note_reply(self, seconds: float, wanted: int, most: int) -> None:
+        """One more for each quick reply doubles it at each round trip. Quick leaves room for opening a connection.
+
+        `wanted` is how many are in flight or waiting: a width that is not used proves nothing.
+        """
         self._quickest = min(self._quickest, seconds)
         if seconds <= 4 * self._quickest + QUICK:
-            if self.allowed < most and 2 * in_flight >= self.allowed:
+            if self.allowed < most and 2 * wanted >= self.allowed:
                 self.allowed += 1
         elif seconds > 8 * self._quickest + 10 * QUICK and self.allowed > FEWEST:
             self.allowed -= 1
@@ -29,4 +32,4 @@ class Width:
 
     def start_over(self) -> None:
         """After a rest, when nothing is known of the server's load."""
-        self.allowed, self._quickest = FIRST, math.inf
+        self.allowed, self._quickest = self._first, math.inf
