@@ -119,6 +119,9 @@ def cleanup(
     members = config.members if config and not only_former else ()
     with while_stopped(state_dir):
         if PROGRAMS[program].consumes:
+            if state and not force and (waiting := _taken_ahead(program, name)):  # while they have a queue to go to
+                advice = f"`sr_{program} hand_back {name}` returns them to the queue, and --force deletes them"
+                raise Error(f"kept {state_dir}, which has {waiting:,} messages that were taken ahead; {advice}")
             for each in (each for member in members for each in member.subscriptions):
                 with _connected(each, each.settings.broker) as broker:
                     yield (change := _delete_queue(program, name, broker, queues.current(each), force))
@@ -134,9 +137,6 @@ def cleanup(
         if state:
             if not all_gone or (picked and not force):
                 raise Error(f"kept {state_dir}, which alone knows of a queue that is still there; --force deletes both")
-            if PROGRAMS[program].consumes and not force and (waiting := _taken_ahead(program, name)):
-                advice = f"`sr_{program} hand_back {name}` returns them to the queue, and --force deletes them"
-                raise Error(f"kept {state_dir}, which has {waiting:,} messages that were taken ahead; {advice}")
             shutil.rmtree(state_dir)
             yield ResourceChange(Effect.STATE_REMOVED, str(state_dir))
 

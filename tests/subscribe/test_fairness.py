@@ -136,6 +136,21 @@ def test_a_host_that_is_retired_strands_nothing(broker, sites, tmp_path):
         other.wait(lambda: tree(tmp_path / "in").keys() == {"late", *slow})
 
 
+def test_cleanup_keeps_a_state_in_which_messages_wait_and_the_queue_that_they_can_go_back_to(local, sites, tmp_path):
+    site, fetch = sites[0], reader(local, tmp_path / "in")
+    with fetch.foreground() as running:
+        announce(local, site, slow := numbered("slow", 30))
+        fetch.wait(lambda: is_in_line(fetch, "slow29"))
+        os.killpg(running.process.pid, signal.SIGKILL)
+    assert "30 messages that were taken ahead" in fetch.run("cleanup", "--state", expect=1).stderr
+    fetch.run("hand_back")
+    site.let_go()
+    fetch.run("once")
+    assert tree(tmp_path / "in").keys() == {*slow}
+    fetch.run("cleanup", "--state")
+    assert not fetch.state.exists()
+
+
 def test_a_host_that_comes_late_gets_a_share_of_what_was_taken_ahead(amqp, sites, tmp_path):
     site, (first, late) = sites[0], hosts(amqp, tmp_path)
     with first.foreground():
