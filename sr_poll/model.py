@@ -153,6 +153,7 @@ class Announcement(NamedTuple):
     priority: int | None = None  # None: no config has given it one
     is_backlog: bool = False  # it was found by a first pass or a catch-up, or is replayed
     duplicate_by: Mapping[str, str] = NOTHING  # a callback's own `path` and `key` for `suppress_duplicates`
+    envelope: Mapping[str, Any] = NOTHING  # what else a WIS2 notification had, which a shovel passes on
 
     @property
     def url(self) -> str:

@@ -46,6 +46,23 @@ class Program(NamedTuple):
 _ROWS = (
     Program("poll", "Lists remote directories and announces each new or changed file.", "poll.feed:run", polls=True),
     Program(
+        "shovel",
+        "Passes announcements on to another exchange or broker.",
+        "subscribe.shovel:run",
+        consumes=True,
+        relays=True,
+        twin="cpump",
+        defaults={"mirror": "on", "accept_unmatch": "on"},
+    ),
+    Program(
+        "winnow",
+        "Passes on the first announcement of each product from redundant sources.",
+        "subscribe.shovel:run",
+        consumes=True,
+        relays=True,
+        defaults={"mirror": "on", "accept_unmatch": "on", "suppress_duplicates": "20m"},
+    ),
+    Program(
         "subscribe",
         "Downloads the files that are announced on a broker.",
         "subscribe.run:run",
@@ -79,6 +96,8 @@ CONSUMERS = named_if(lambda program: program.consumes)
 DELIVERERS = named_if(lambda program: program.delivers)
 DOWNLOADERS = named_if(lambda program: program.downloads)
 SERVER_USERS = named_if(lambda program: program.polls or program.delivers)
+FILE_HANDLERS = named_if(lambda program: program.uses_a_broker and not program.passes_on)
+WINNOWS = named_if(lambda program: "suppress_duplicates" in program.defaults)
 RELAYS = named_if(lambda program: program.relays)
 SUBSCRIBERS = named_if(lambda program: program.downloads and not program.relays)
 PROCESSORS = named_if(lambda program: program.processes)

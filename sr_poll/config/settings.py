@@ -17,12 +17,14 @@ from sr_poll.config.programs import (
     CONSUMERS,
     DELIVERERS,
     DOWNLOADERS,
+    FILE_HANDLERS,
     POLLERS,
     PROCESSORS,
     PROGRAMS,
     RELAYS,
     SERVER_USERS,
     SUBSCRIBERS,
+    WINNOWS,
 )
 
 
@@ -141,7 +143,7 @@ class Settings:
     topic_copy: bool = _setting("off", v.boolean, CONSUMERS, "Announce a file again under the topic that it came with.")
     leading_slash: bool = _setting("on", v.boolean, BROKER_USERS, "Announced paths start with a slash, which counts for `strip` downstream.", meanings=_sr3(default="off"))
     metadata_id: str | None = _setting(None, v.word, BROKER_USERS, "The discovery metadata record that WIS2 notifications name.")
-    sum: str = _setting("0,0", v.checksum, BROKER_USERS, "The checksum to announce: `0,0`, a varying `0`, `z,d`, `z,s`, `d`, `s`, `n` or `a,TEXT`.", "identity integrity", meanings=_sr3(POLLERS, default="z,s", shared=False))
+    sum: str = _setting("0,0", v.checksum, FILE_HANDLERS, "The checksum to announce: `0,0`, a varying `0`, `z,d`, `z,s`, `d`, `s`, `n` or `a,TEXT`.", "identity integrity", meanings=_sr3(POLLERS, default="z,s", shared=False))
     to: str | None = _setting(None, v.word, BROKER_USERS, "The `to_clusters` header; the broker's host unless written.", "to_clusters")
     source: str | None = _setting(None, v.word, BROKER_USERS, "The `source` header.")
     cluster: str | None = _setting(None, v.word, BROKER_USERS, "The `from_cluster` header.", "from_cluster")
@@ -182,7 +184,7 @@ class Settings:
     replace: bool | None = _setting(None, v.boolean, DOWNLOADERS, "`off` leaves any file that is here as it is. `on` keeps no other file that had the name. It is what `overwrite` means in sr3.")
     retry_ttl: float = _setting("2d", v.duration, CONSUMERS, "How long a failed download is tried again before it is set aside.", meanings=_sr3(reword=words.retry_ttl))
     retry_count_max: int = _setting("0", v.count, CONSUMERS, "Set a download aside after this many retries; 0 for no limit.")
-    suppress_duplicates: float = _setting("off", v.duration_or_switch, CONSUMERS, "Drop an announcement that repeats one of this long ago or less; `on` is 5m.", "cache caching no_duplicates nd sd nodupe_ttl")
+    suppress_duplicates: float = _setting("off", v.duration_or_switch, CONSUMERS, "Drop an announcement that repeats one of this long ago or less; `on` is 5m.", "cache caching no_duplicates nd sd nodupe_ttl", meanings=_sr3(WINNOWS, default="5m"))
     suppress_duplicates_basis: str = _setting("path", v.choice("path", "name", "data", "path_only", "name_only", data_only="data"), CONSUMERS, "What a duplicate has in common besides its content: its `path`, its `name`, or nothing (`data`). With `path_only` or `name_only` the content does not count.", "cache_basis nodupe_basis sdb")
     message_age_max: float | None = _setting(None, v.time_limit, CONSUMERS, "Do not take what was announced longer ago than this.")
     file_size_max: float = _setting("0", v.size, DELIVERERS, "Do not download what is announced as larger; 0 for no limit.")
@@ -249,7 +251,7 @@ _DIRECTIVES = (
     _declare("scheduled_hour", "", v.hours, POLLERS, "Poll in these hours, in UTC; every hour if only `scheduled_minute` is written.", repeats=True),
     _declare("scheduled_minute", "", v.minutes, POLLERS, "Poll at these minutes of those hours; 0 unless written.", repeats=True),
     _declare("scheduled_time", "", v.times_of_day, POLLERS, "Poll at these times, as in `06:30,18:00`, in UTC.", repeats=True),
-    _declare("expect", "", v.phrase, POLLERS, "`every DURATION`, or `NAMES by HH:MM` in UTC. A miss makes the feed late.", repeats=True),
+    _declare("expect", "", v.phrase, POLLERS + DOWNLOADERS, "`every DURATION`, or `NAMES by HH:MM` in UTC. A miss makes it late. A subscriber counts what it has stored.", repeats=True),
 )
 
 HOOKS = tuple(_declare(name, default, v.word, programs, help, synonyms, repeats=True) for name, default, programs, help, synonyms in (
@@ -271,7 +273,7 @@ HOOKS = tuple(_declare(name, default, v.word, programs, help, synonyms, repeats=
     ("on_stop", "", ALL, "A plugin called at the end.", ""),
     ("on_heartbeat", "", ALL, "A plugin called every `heartbeat`.", "on_hb on_housekeeping"),
     ("on_alert", "", ALL, "A plugin called when something fails, is late or recovers.", ""),
-    ("on_batch", "", POLLERS, "A plugin called when the files of an `expect` have all come.", ""),
+    ("on_batch", "", POLLERS + DOWNLOADERS, "A plugin called when the files of an `expect` have all come.", ""),
 ))
 # fmt: on
 CALLBACK_LINES = ("callback", "callback_prepend")

@@ -138,7 +138,8 @@ def _delivering(evidence: Evidence, url: str, events: Sequence[Event], traits: P
     if not is_open and (own or not found):
         carried_out = [event for event in ends if event.event not in (*NOT_DELIVERED, "dropped", "superseded", "kept")]
         carried_out.sort(key=lambda event: bool(event.to))
-        outcome = _outcome(last := (carried_out or ends or events)[-1], url, traits)
+        passed_on = [event for event in ends if event.event == "passed on"]  # whatever came of a repeat of it
+        outcome = _outcome(last := (carried_out or passed_on or ends or events)[-1], url, traits)
         kept = [f"; now kept as {event.to}" for event in events if event.event == "kept" and event.at > last.at]
         found.insert(0, outcome._replace(text=outcome.text + "".join(kept[-1:])))
     published = next((event.published for event in events if event.published), None)

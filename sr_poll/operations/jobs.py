@@ -17,7 +17,7 @@ from sr_poll.operations.control import changing
 from sr_poll.operations.status import StateOwner, Summary, reading
 from sr_poll.operations.words import count, moment
 from sr_poll.store.database import Database
-from sr_poll.store.items import THEN, real_path
+from sr_poll.store.items import RUN, THEN, real_path
 from sr_poll.store.jobs import DROPPED, Job, Jobs, LogLine
 from sr_poll.system.plugin_faults import forget_faults
 
@@ -172,7 +172,9 @@ def send(config: Config, files: Iterable[str]) -> Iterator[str | Exception]:
 
 def shown_params(program: str, job: Job) -> dict[str, Any]:
     """A subscriber's job holds its whole message, and that may hold a password."""
-    params = job.params if PROGRAMS[program].processes else {}
+    params = dict(job.params) if PROGRAMS[program].processes else {}
+    if RUN in params:
+        params["files"] = [path for path, _ in params.pop(RUN)]
     return {name: HIDDEN if SECRET_NAME.search(name) else value for name, value in params.items() if name != THEN}
 
 

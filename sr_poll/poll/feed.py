@@ -13,7 +13,6 @@ from sr_poll.config.urls import split_url
 from sr_poll.errors import Error, StateError
 from sr_poll.poll.address import FeedAddress
 from sr_poll.poll.clock import Clock
-from sr_poll.poll.expect import Expectations
 from sr_poll.poll.failover import Failover
 from sr_poll.poll.posts import Posts
 from sr_poll.poll.result import PassResult
@@ -24,6 +23,7 @@ from sr_poll.remote.pool import Pool
 from sr_poll.runtime.context import Context
 from sr_poll.runtime.control import Control, Offer
 from sr_poll.runtime.deletions import HELD_DELETIONS, tell_of_held
+from sr_poll.runtime.expect import Expectations
 from sr_poll.runtime.routines import Routine, Steps
 from sr_poll.runtime.shared import Shared
 from sr_poll.runtime.stalls import OPAQUE_TIMES, Stall, Stillness

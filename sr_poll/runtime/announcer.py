@@ -165,6 +165,7 @@ class Announcer:
         self._label, self._database, self._hooks, self._health = config.label, database, hooks, health
         self._describe, self._gate = describe, gate
         self._counts_files = not config.traits.consumes  # a relay has counted them as they came
+        self._relays = config.relays
         self._quota, self._on_spent = quota or Quota(Settings()), on_spent
         self._outbox = Outbox(database)
         host = urlsplit(without_password(settings.post_broker[0])).hostname if settings.post_broker else None
@@ -370,7 +371,10 @@ class Announcer:
             raise BadMessage("it was recorded by a poller")
         if file.removal:
             announcement = as_removal(file, announcement)
-        return self._hooks.before_post(self._encoder.complete(announcement)) if screened else announcement
+        if screened:
+            return self._hooks.before_post(self._encoder.complete(announcement))
+        # One that is relayed with its topic would pass for complete.
+        return self._encoder.complete(announcement) if self._relays and announcement.topic else announcement
 
     def _set_aside(self, unsent: Sequence[tuple[Pending, Exception]]) -> None:
         with self._database.transaction():

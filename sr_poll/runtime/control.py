@@ -2,8 +2,21 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
-Offer = Callable[[Sequence[str]], None]  # queues files for sr_work, durably
+
+class Run(NamedTuple):
+    """All the files that an `expect` line names for one day."""
+
+    key: str  # it is queued once, however often it is offered
+    expect: str
+    date: str
+    sources: Sequence[str]  # the remote file of each
+
+
+class Offer(Protocol):
+    def __call__(self, paths: Sequence[str], run: Run | None = None, /) -> None:
+        """Queues files for sr_work, durably: each by itself, or else all together as that run."""
 
 
 class Control:

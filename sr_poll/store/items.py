@@ -12,6 +12,7 @@ from sr_poll.system.files import Stamp
 
 MOVE = "(move)"  # the job that hands a file to `move_to` or `failed_to`
 THEN = "(then)"  # in the params of a job that was added by hand: the steps that follow it
+RUN = "(run)"  # in the params of a job for a whole run: the path and the source of each file
 FORMER = "\0"  # parts a path from the inode of a file that it used to name. No path has this character
 
 

@@ -329,6 +329,10 @@ class Record:
                 "DELETE FROM directories WHERE NOT EXISTS (SELECT 1 FROM files WHERE directory = id)"
             )
 
+    def forget_announced(self, before: float) -> None:
+        """Sooner than `forget`, for a program that cannot replay them."""
+        self._database.execute("DELETE FROM files WHERE gone_at < ? AND turn IS NULL", before)
+
     def stories(self, directory: str, name: str) -> list[FileHistory]:
         """Its latest version, and then any that were overtaken and are still on record."""
         rows = self._database.query(

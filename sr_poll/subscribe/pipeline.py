@@ -27,6 +27,7 @@ from sr_poll.store.jobs import Jobs
 from sr_poll.store.journal import Arrival
 from sr_poll.store.receipts import Receipts
 from sr_poll.subscribe.deliver import Deliverer, TargetLocked, attempt
+from sr_poll.subscribe.expect import note_stored
 from sr_poll.subscribe.inboxes import Inboxes
 from sr_poll.subscribe.lines import Lines
 from sr_poll.subscribe.order import PathOrder
@@ -383,6 +384,8 @@ class Pipeline:
             self._receipts.remember_versions(versions)
             queue_ready_made(database, (repost for task in done for repost in task.reposts), now)
             self._context.health.arrived(arrivals)
+            if self._context.config.expectations:
+                note_stored(database, done, now)
 
     def _tell(self, messages: Sequence[Task], delivered: Sequence[Task]) -> None:
         label, verb = self._context.config.label, f"{self._step}ed"

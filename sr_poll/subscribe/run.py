@@ -7,6 +7,7 @@ from contextlib import closing
 from queue import SimpleQueue
 
 from sr_poll.config.model import Config
+from sr_poll.model import HOUR
 from sr_poll.remote.pool import Pool
 from sr_poll.runtime.context import Context
 from sr_poll.runtime.control import Control, Offer
@@ -17,6 +18,7 @@ from sr_poll.store.record import Record
 from sr_poll.subscribe.deliver import Deliverer, Done, PassOn, current_task
 from sr_poll.subscribe.download.delete import Deleter
 from sr_poll.subscribe.download.downloader import Downloader
+from sr_poll.subscribe.expect import StoredExpectations
 from sr_poll.subscribe.pipeline import Event, Pipeline
 from sr_poll.subscribe.reporter import Reporter
 
@@ -30,7 +32,7 @@ def run(config: Config, control: Control, offer: Offer | None = None) -> bool:
         first = PassOn(config, context.hooks, done) if passes_on else Downloader(context, pool, offer, done)
         return [first, Deleter(config.settings, pool, done)]  # deletions that are owed are made whatever is set now
 
-    return consume(config, control, deliverers)
+    return consume(config, control, deliverers, offer=offer)
 
 
 def consume(
@@ -38,6 +40,7 @@ def consume(
     control: Control,
     make: Callable[[Context, Done], Sequence[Deliverer]],
     on_ready: Callable[[Pipeline], None] | None = None,
+    offer: Offer | None = None,
 ) -> bool:
     """All that a program that consumes messages needs, besides the deliverers that `make` gives it.
 
@@ -63,15 +66,25 @@ def consume(
             on_ready(pipeline)
         else:
             control.ready(lambda: f"{pipeline.delivered:,} {deliverers[0].step}ed")
-        fine = pipeline.run(Housekeeping(context).tick)
+        housekeeping = Housekeeping(context, offer)
+        fine = pipeline.run(housekeeping.tick)
+        fine = housekeeping.finish() and fine
         return context.finish() and fine
 
 
 class Housekeeping:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, offer: Offer | None) -> None:
         self._context, self._tidy_at = context, 0.0
+        is_its_task = context.control.is_first and context.config.traits.downloads
+        self._expectations = StoredExpectations(context, offer) if is_its_task else None
+
+    def finish(self) -> bool:
+        """False if `once` leaves a whole run that it could not hand over."""
+        return not (self._expectations and self._context.control.once) or self._expectations.check(time.time())
 
     def tick(self) -> None:
+        if self._expectations:
+            self._expectations.tick()
         if time.monotonic() < self._tidy_at or not self._context.control.is_first:
             return
         self._tidy_at, now = time.monotonic() + TIDY_EVERY, time.time()
@@ -82,6 +95,8 @@ class Housekeeping:
             facts.set("tidied_at", now)
             receipts.forget_versions(min(now, tidied_at))  # after a stop, the queue may hold copies from before it
             Jobs(database).forget(now - history)
+            if self._context.config.traits.passes_on:
+                Record(database).forget_announced(now - HOUR)
             Record(database).forget(now - history)
         if not health.topics():
             health.passed()

@@ -1,12 +1,13 @@
 """WIS2 notifications: a GeoJSON feature whose link leads to the file."""
 
+import json
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
 from sr_poll.config import values
-from sr_poll.model import Announcement
+from sr_poll.model import Announcement, Message, to_text
 from sr_poll.wire import checksums, fields, listed, names, v02
 from sr_poll.wire.times import rfc3339_to_time, time_to_rfc3339
 
@@ -32,6 +33,10 @@ def write(file: Announcement, serialize: Callable[[dict[str, Any]], bytes]) -> b
         "properties": properties,
         "links": [link],
     }
+    if _is_still_about(file.envelope, link):
+        feature = (
+            feature | dict(file.envelope) | {"properties": (properties := file.envelope["properties"] | properties)}
+        )
     if isinstance(file.content, bytes) and len(file.content) <= _LARGEST_CONTENT:
         inline = fields.write_content(file.content) | {"size": len(file.content)}
         with_content = serialize(feature | {"properties": properties | {"content": inline}})
@@ -41,6 +46,19 @@ def write(file: Announcement, serialize: Callable[[dict[str, Any]], bytes]) -> b
     if len(body) > LARGEST_BODY:
         raise ValueError(f"a WIS2 notification may have {LARGEST_BODY} bytes, and this one has {len(body)}")
     return body
+
+
+def envelope(message: Message) -> dict[str, Any]:
+    """What `read` leaves out of a notification that it has read: its id, its other links, fields of a later edition."""
+    feature = json.loads(to_text(message.body).lstrip("\ufeff"), parse_constant=lambda _: None)
+    cache = {name: value for name, value in feature["properties"].items() if name == "global-cache"}
+    return fields.other_fields(feature, ("geometry",)) | {"properties": cache}
+
+
+def _is_still_about(envelope: Mapping[str, Any], link: dict[str, Any]) -> bool:
+    """Not if a plugin or a setting has pointed it elsewhere."""
+    theirs = [each for each in envelope.get("links", ()) if each.get("rel") == link["rel"]]
+    return bool(theirs) and _split_link(theirs[0]["href"]) == _split_link(link["href"])
 
 
 def _properties(file: Announcement) -> dict[str, Any]:

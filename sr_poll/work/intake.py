@@ -1,16 +1,20 @@
 """Giving work to a stage from outside its worker."""
 
 import json
+import logging
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from typing import Any
 
 from sr_poll.config.model import Config
 from sr_poll.errors import ConfigError, Error, StateError
+from sr_poll.model import DAY
+from sr_poll.runtime.control import Run
 from sr_poll.store.database import Database
-from sr_poll.store.items import THEN, Items, real_path
+from sr_poll.store.facts import Facts
+from sr_poll.store.items import RUN, THEN, Items, real_path
 from sr_poll.store.jobs import Job, Jobs
 from sr_poll.system.wakeup import wake
 from sr_poll.watch.stamps import look
@@ -19,7 +23,10 @@ from sr_poll.work.provenance import Provenance
 from sr_poll.work.rerun import obstacle
 from sr_poll.work.stage import Stage
 
+log = logging.getLogger(__name__)
+
 AnyPath = str | os.PathLike[str]
+RUNS, RUNS_KEPT = "runs", 35 * DAY  # a fact: when each run was queued, by its key
 
 
 class Intake:
@@ -31,8 +38,10 @@ class Intake:
         self._provenance = Provenance(config.settings.watch)
         self._planner = Planner(self._stage, self._database, self._provenance.identify)
 
-    def offer(self, paths: Iterable[AnyPath]) -> None:
-        """Queue the matching steps for files that are whole, once for each version."""
+    def offer(self, paths: Iterable[AnyPath], run: Run | None = None) -> None:
+        """Queue the matching steps for files that are whole, once for each version; or those for a `run`, once."""
+        if run:
+            return self._offer_run(list(map(real_path, paths)), run)
         with self._database.transaction():
             self._stage.resolve()
             for path in map(real_path, paths):
@@ -45,7 +54,20 @@ class Intake:
                     raise StateError(f"cannot queue {path}: {error.strerror}") from error
                 if stamp:
                     self._planner.admit(path, stamp, time.time(), was_offered=True)
-        wake(self._stage.config.state_dir)
+        return wake(self._stage.config.state_dir)
+
+    def _offer_run(self, paths: Sequence[str], run: Run) -> None:
+        stage, facts, now = self._stage, Facts(self._database), time.time()
+        if not (steps := stage.steps_for_run(run.expect)) and any(step.runs for step in stage.steps.values()):
+            log.warning("no step of %s has `runs` that fit `%s`", stage.config.name, run.expect)
+        with self._database.transaction():
+            queued = {key: at for key, at in facts.get(RUNS, {}).items() if at > now - RUNS_KEPT}
+            if steps and run.key not in queued:
+                facts.set(RUNS, queued | {run.key: now})
+                params = {"date": run.date, RUN: list(zip(paths, run.sources, strict=True))}
+                for step in steps:
+                    self._planner.add_by_hand(step, None, params, stage.followers(step.name, None), now)
+        wake(stage.config.state_dir)
 
     def add(self, step: str, file: AnyPath | None, params: dict[str, Any]) -> int:
         """Queue a step and those after it, whether or not they have run before. Returns the job's id."""

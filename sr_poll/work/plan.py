@@ -10,7 +10,7 @@ from sr_poll.config.model import Step
 from sr_poll.model import rank_of
 from sr_poll.store.database import Database
 from sr_poll.store.history import Event, History
-from sr_poll.store.items import FORMER, MOVE, THEN, Item, Items
+from sr_poll.store.items import FORMER, MOVE, RUN, THEN, Item, Items
 from sr_poll.store.jobs import Job, Jobs
 from sr_poll.system.files import Stamp
 from sr_poll.watch.stamps import generation, look, sample
@@ -100,6 +100,15 @@ class Planner:
             return self.destination(item) is not None
         steps = {step.name: step for step in self._stage.steps_for(*item.paths)}
         return name in steps and all(before in item.done for before in steps[name].after if before in steps)
+
+    def has_open_jobs(self, path: str) -> bool:
+        return self._jobs.any_open(path)
+
+    def first_undone(self, path: str, names: Sequence[str]) -> str | None:
+        """Of those steps, one that applies to the file and has not succeeded on it."""
+        item = self._items.get(path) if names else None
+        steps = self._stage.steps_for(*item.paths) if item else ()
+        return next((step.name for step in steps if item and step.name in names and step.name not in item.done), None)
 
     def succeeded(self, item: Item, step: str, now: float) -> bool:
         """Returns whether that was its last step."""
@@ -274,7 +283,8 @@ class Planner:
         resource: str | None,
         now: float,
     ) -> int:
-        headline = f"{step.strip('()')} {os.path.basename(path or '')}".strip()
+        subject = f"the run of {params['date']}" if RUN in params else os.path.basename(path or "")
+        headline = f"{step.strip('()')} {subject}".strip()
         version, url = (item.version, item.url) if item and item.version else (None, None)
         own = self._stage.steps[step].priority if step in self._stage.steps else None
         rank = rank_of(item.priority if item and own is None else own)

@@ -39,7 +39,9 @@ class StepProcess:
         self._prepare()
         self._order("run", argv, variables)
 
-    def call(self, task: str, path: str | None, params: Mapping[str, Any], variables: Mapping[str, str]) -> None:
+    def call(
+        self, task: str, path: str | Sequence[str] | None, params: Mapping[str, Any], variables: Mapping[str, str]
+    ) -> None:
         self._prepare()
         self._order("call", task, path, params, variables)
 

@@ -19,6 +19,7 @@ from sr_poll.watch.stamps import SAMPLE, contents, look, sample
 from sr_poll.work.move import Fate, KeptAs, Older
 from sr_poll.work.plan import unchanged
 
+MOST_NAMESAKES = 1000
 RETRY_MARGIN = 2  # seconds before a retry in which its file is left alone
 
 
@@ -63,6 +64,15 @@ class Provenance:
         receipts = self._states.ask(DOWNLOADERS, lambda database: self._receipt(Receipts(database), path))
         newest = max(receipts, key=lambda receipt: receipt.at, default=None)
         return newest if newest and newest.holds_a_file else None
+
+    def whereabouts(self, path: str, source: str) -> str | None:
+        """Of the remote file that was stored at `path`. Another may have taken its name since."""
+        if (here := self.receipt(path)) and here.source != source:
+            name = source.rpartition("/")[2].partition("?")[0]
+            named = self._states.ask(DOWNLOADERS, lambda database: Receipts(database).named(name, MOST_NAMESAKES))
+            kept = (each for found in named for each in found if each.source == source and each.holds_a_file)
+            path = next((real_path(each.target) for each in kept if os.path.lexists(each.target)), "")
+        return path if os.path.lexists(path) else None
 
     def name_in(self, directory: str, name: str, origin: ChainOrigin) -> str:
         """A file that a later one from another URL has overtaken, as while it waited for a retry, goes beside that."""

@@ -7,7 +7,7 @@ import selectors
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from typing import Concatenate, NamedTuple, ParamSpec
 from sr_poll.config.model import Step
 from sr_poll.errors import LockError, StateError
 from sr_poll.lease import Lease
-from sr_poll.store.items import MOVE, THEN, Deliveries, Item
+from sr_poll.store.items import MOVE, RUN, THEN, Deliveries, Item
 from sr_poll.store.jobs import Job, Jobs
 from sr_poll.system.files import Stamp
 from sr_poll.watch.settle import LOOK_AGAIN, SettlingFiles
@@ -32,6 +32,7 @@ from sr_poll.work.stage import Stage
 
 P = ParamSpec("P")
 
+RUN_WAIT = 0.5  # between looks at whether the files of a run are through their own steps
 GRACE = 5  # from SIGTERM to SIGKILL
 
 
@@ -52,10 +53,11 @@ class Attempt:
     _timed_out: bool = False
     _ending: Ending | None = None
 
-    def start(self, lease: Lease, now: float) -> None:
+    def start(self, lease: Lease, now: float, files: Sequence[str]) -> None:
+        """`files` are those of a whole run."""
         job, step = self.job, self.step
         params = {**step.params, **(job.params if THEN in job.params else {})}
-        params.pop(THEN, None)
+        params = {name: value for name, value in params.items() if name not in (THEN, RUN)}
         variables = {
             "SR_WORK_JOB": str(job.id),
             "SR_WORK_STEP": step.name,
@@ -67,10 +69,10 @@ class Attempt:
         self.alarm = now + (step.timeout or math.inf)
         try:
             if step.task:
-                self.process.call(step.task, job.file, params, variables)
+                self.process.call(step.task, job.file or files or None, params, variables)
             else:
                 variables |= {f"SR_PARAM_{name}": _as_text(value) for name, value in params.items()}
-                self.process.run([*step.run, job.file] if job.file else step.run, variables)
+                self.process.run([*step.run, *([job.file] if job.file else files)], variables)
         except OSError as error:
             self._ending = Ending(f"cannot start {step.task or step.run[0]}: {error.strerror}")
             self.alarm = now
@@ -137,14 +139,21 @@ def _as_text(value: object) -> str:
 class Cleared(NamedTuple):
     lease: Lease
     move: tuple[Item, str] | None = None  # what goes where, unless the job is a step
+    files: Sequence[str] = ()  # of a whole run, where they are now
 
 
 class Preflight:
     def __init__(
-        self, stage: Stage, planner: Planner, claims: Claims, settling: SettlingFiles, outcomes: Outcomes
+        self,
+        stage: Stage,
+        planner: Planner,
+        claims: Claims,
+        settling: SettlingFiles,
+        outcomes: Outcomes,
+        provenance: Provenance,
     ) -> None:
         self._stage, self._planner, self._claims = stage, planner, claims
-        self._settling, self._outcomes = settling, outcomes
+        self._settling, self._outcomes, self._provenance = settling, outcomes, provenance
 
     def clear(self, job: Job, now: float) -> Cleared | None:
         """None if it is not to run now. It has then been put off, dropped or failed."""
@@ -158,8 +167,28 @@ class Preflight:
         if job.step not in self._stage.steps:
             self._outcomes.no_such_step(job, now)
             return None
+        if (files := self._files_of_run(job, now)) is None:
+            return None
         lease = self._claim(job, now)
-        return Cleared(lease) if lease else None
+        return Cleared(lease, files=files) if lease else None
+
+    def _files_of_run(self, job: Job, now: float) -> list[str] | None:
+        """Once each is through its own steps. The last to come is looked at first."""
+        step, files = self._stage.steps[job.step], []
+        if not step.runs:  # it follows one that has had them, and may have removed them
+            return [self._provenance.whereabouts(path, source) or path for path, source in job.params.get(RUN, ())]
+        for stored_as, source in reversed(job.params.get(RUN, ())):
+            if not (path := self._provenance.whereabouts(stored_as, source)):
+                self._outcomes.not_started(job, f"{stored_as} is gone, or has been overwritten by another file", now)
+                return None
+            if self._planner.has_open_jobs(path):
+                self._outcomes.put_off(job, f"{path} has steps still to run", now, RUN_WAIT, group=None)
+                return None
+            if failed := self._planner.first_undone(path, step.after):
+                self._outcomes.not_started(job, f"the step {failed} has not succeeded on {path}", now)
+                return None
+            files.append(path)
+        return list(dict.fromkeys(reversed(files)))
 
     def _clear_for_item(self, job: Job, now: float) -> Cleared | None:
         item = self._planner.item_of(job)
@@ -241,7 +270,7 @@ class RunningJobs:
         return min([self._renew_at, *(attempt.alarm for attempt in self.attempts)])
 
     def start(self, job: Job, cleared: Cleared, now: float) -> None:
-        lease, move = cleared
+        lease, move, files = cleared
         if move:
             item, to = move
             self.moves.append(Move(job, item, self._wake))
@@ -250,7 +279,7 @@ class RunningJobs:
         self.attempts.append(
             Attempt(job, self._stage.steps[job.step], self._idle.pop() if self._idle else self._new_process())
         )
-        self.attempts[-1].start(lease, now)
+        self.attempts[-1].start(lease, now, files)
 
     def collect(self, ready: set[object], now: float) -> None:
         """Find what has ended. `ready` holds the processes that have something to say."""

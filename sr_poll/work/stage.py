@@ -34,6 +34,9 @@ class Stage(WatchedTree):
         """For a file that has had these paths. Each comes after those that it follows."""
         return self._steps_by_name(*(path.rpartition("/")[2] for path in paths))
 
+    def steps_for_run(self, expect: str) -> list[Step]:
+        return [step for step in self.steps.values() if any(Regex(text).fullmatch(expect) for text in step.runs)]
+
     def _choose_steps(self, *names: str) -> list[Step]:
         chosen: dict[str, Step] = {}
         for step in self.steps.values():

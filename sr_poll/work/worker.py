@@ -69,7 +69,7 @@ class StageWorker:
         stage, planner, claims, settling = self._stage, self._planner, self._claims, self._settling
         self._watcher = Watcher(stage, events, settling, self._health, planner.wants)
         self._outcomes = outcomes = Outcomes(stage, database, planner, settling, provenance, self._health)
-        self._preflight = Preflight(stage, planner, claims, settling, outcomes)
+        self._preflight = Preflight(stage, planner, claims, settling, outcomes, provenance)
         self._running = RunningJobs(
             stage, self._jobs, Deliveries(database), claims, outcomes, provenance, self._selector, self._wake
         )

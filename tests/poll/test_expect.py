@@ -8,9 +8,9 @@ from sr_poll.config.load import load
 from sr_poll.errors import ConfigError
 from sr_poll.model import DAY, HOUR, MINUTE
 from sr_poll.operations.status import summaries
-from sr_poll.poll.expect import Expectations
 from sr_poll.runtime.context import Context
 from sr_poll.runtime.control import Control
+from sr_poll.runtime.expect import Expectations
 from sr_poll.store.journal import Journal
 from sr_poll.store.record import Known, Record
 from tests.rig.commands import Program, put

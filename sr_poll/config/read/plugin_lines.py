@@ -30,6 +30,10 @@ class PluginLines:
         self._set: list[tuple[str, str, str, Origin]] = []  # a callback, its option and the value
 
     @property
+    def has_any(self) -> bool:
+        return bool(self._named or self._named_last or self.stock)
+
+    @property
     def has_callbacks(self) -> bool:
         return any(line.callback for line in self._named)
 

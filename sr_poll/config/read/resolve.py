@@ -8,7 +8,7 @@ from typing import Any
 from sr_poll.config import patterns, search, sr3_words, values
 from sr_poll.config.lines import Line, blaming, refuse
 from sr_poll.config.model import Config, Directory, Origin, Rule
-from sr_poll.config.read import repeated, selection
+from sr_poll.config.read import passing_on, repeated, selection
 from sr_poll.config.read.draft import DEFAULT, Draft, Rank
 from sr_poll.config.read.steps import WrittenStep, build_steps
 from sr_poll.config.settings import FIELDS, OF_THE_QUEUE, SUBTOPICS, Settings
@@ -219,13 +219,21 @@ def _subscribing(draft: Draft, found: Values, file: Origin) -> Values:
     bindings = selection.bindings(draft, default_exchange, file)
     if found["broker"][0].startswith("amqp") and any("/" in binding.topic for binding in bindings):
         draft.notice(file, "a topic holds a slash, but on AMQP the words of a topic are joined by dots")
+    if draft.traits.passes_on:
+        passing_on.before_announcing(draft, found, bindings, file)
     if _is_told_to_announce(draft):
         _announcing(draft, found, file, required=True)
         _relaying(draft, found, rules, file)
     else:
         found["post_broker"] = ()
         found.setdefault("post_exchange", f"xs_{user}")
-    return {"rules": rules, "bindings": bindings, "broker_user": user}
+    if draft.traits.passes_on:
+        passing_on.after_announcing(draft, found, bindings, file)
+    prefixes = sorted({line.value for line in draft.lines("topic_prefix")} or {"v02.post"}, key=len, reverse=True)
+    # Those of default.conf are there for the polls.
+    expectations = tuple(each.value for each in draft.every("expect") if each.rank > Rank.SHARED)
+    parts = {"rules": rules, "bindings": bindings, "topic_prefixes": tuple(prefixes), "expectations": expectations}
+    return parts | {"broker_user": user}
 
 
 def _queue_name(draft: Draft, template: str) -> str:
@@ -239,6 +247,10 @@ def _queue_name(draft: Draft, template: str) -> str:
 def _is_told_to_announce(draft: Draft) -> bool:
     """A `post_broker` in default.conf is there for the polls, unless the subscriber has a URL to announce."""
     broker, url = draft.first_of("post_broker"), draft.first_of("post_base_url")
+    if draft.traits.passes_on:
+        if not (is_told := passing_on.is_told_where(draft)):
+            draft.notice(draft.current["broker"].origin, "nothing is announced without `post_broker`")
+        return is_told
     if draft.dialect.posts_as_written:
         if not broker and (line := url or (draft.traits.relays and draft.current["broker"])):
             draft.notice(line.origin, "nothing is announced without `post_broker`")
@@ -314,9 +326,9 @@ def _format_and_topic(draft: Draft, found: Values) -> None:
 
 def _check_wis2(draft: Draft, found: Values) -> None:
     origin = draft.current["post_format"].origin
-    if not found.get("post_topic"):
+    if not (found.get("post_topic") or found.get("topic_copy")):
         raise refuse(origin, "WIS2 needs a topic; write `post_topic origin/a/wis2/CENTRE/data/...`")
-    if any(wildcard in found["post_topic"] for wildcard in "#+"):
+    if any(wildcard in (found.get("post_topic") or "") for wildcard in "#+"):
         raise refuse(origin, "the topic holds a wildcard, which cannot be published to; write it in full")
     base = found.get("post_base_url") or found.get("destination")
     if base and (scheme := split_url(base).scheme) not in _WIS2_SCHEMES:
@@ -335,4 +347,7 @@ def _work(draft: Draft, found: Values, written: Sequence[WrittenStep], file: Ori
     defaults: Values = {name: found[name] for name in ("retries", "retry_delay") if name in found}
     if "timeout" in found and draft.current["timeout"].rank > Rank.SHARED:
         defaults["timeout"] = found["timeout"]
-    return {"steps": build_steps(written, defaults, draft.substitute)}
+    steps = build_steps(written, defaults, draft.substitute)
+    if found.get("move_to") and (step := next((step for step in steps if step.runs), None)):
+        raise refuse(step.origin, "`move_to` would take the files of a run away; remove it, and move them in a step")
+    return {"steps": steps}

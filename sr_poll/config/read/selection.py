@@ -245,7 +245,7 @@ def _local_path(draft: Draft, options: Options) -> str:
     written = options.get("directory")
     if not written:
         is_served = draft.traits.relays or draft.dialect.posts_as_written
-        is_only_announced = draft.dialect.posts_as_written and draft.value("notify_only")
+        is_only_announced = draft.dialect.posts_as_written and (draft.traits.passes_on or draft.value("notify_only"))
         return (is_served and draft.value("post_base_dir")) or ("/" if is_only_announced else os.getcwd())
     with blaming(written.origin, "directory"):
         return re.sub("//+", "/", values.path(_with_roots(draft, written, written.value)))

@@ -38,7 +38,7 @@ _SINGLE: dict[str, Callable[[str], Any]] = {
     "retry_delay": values.duration,
     "priority": values.priority,
 }
-_KEYS = (*_SINGLE, "files", "run", "after", "email", "params")
+_KEYS = (*_SINGLE, "files", "runs", "run", "after", "email", "params")
 
 
 def build_steps(
@@ -69,6 +69,10 @@ def _step(written: WrittenStep, defaults: dict[str, Any], substitute: Callable[[
         raise refuse(written.origin, "this step has no name, which its record is kept under; add `name: ...`")
     if ("run" in fields) == ("task" in fields):
         raise refuse(written.origin, f"step '{fields['name']}' needs either `run` or `task`; write exactly one")
+    if "runs" in fields:
+        if "files" in fields:
+            raise refuse(written.origin, f"step '{fields['name']}' has both `files` and `runs`; make two steps of it")
+        fields["files"] = ("",)
     return Step(origin=written.origin, params=written.params, **fields)
 
 
@@ -87,7 +91,9 @@ def _value(key: str, words: list[str]) -> Any:
         return values.addresses(" ".join(words))
     if key == "after":
         return tuple(dict.fromkeys(name for word in words for name in word.replace(",", " ").split()))
-    if key == "files":
+    if key == "runs" and not any(words):
+        raise ValueError("write patterns for the subscriber's `expect` lines, or ['.*'] for all")
+    if key in ("files", "runs"):
         for word in words:
             patterns.refuse_any(word)
         # Empty words do not get here. No name is empty, so this matches none, where () would match all.
@@ -106,6 +112,8 @@ def _check_order(steps: dict[str, Step]) -> None:
         for name in step.after:
             if name not in steps:
                 raise refuse(step.origin, f"after: there is no step '{name}'; write one of {', '.join(steps)}")
+            if step.runs and steps[name].runs:
+                raise refuse(step.origin, f"step '{step.name}' gets the runs of '{name}' by `after`; remove its `runs`")
     try:
         TopologicalSorter({name: step.after for name, step in steps.items()}).prepare()
     except CycleError as error:

@@ -3,15 +3,16 @@
 import logging
 import math
 import time
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from sr_poll import backoff
 from sr_poll.config import patterns
 from sr_poll.config.model import Expectation
-from sr_poll.errors import PluginError
+from sr_poll.errors import Error
 from sr_poll.model import DAY, HOUR
 from sr_poll.runtime.context import Context
-from sr_poll.store.expected import Match, matches
+from sr_poll.store.expected import LISTED, Match, matches
 from sr_poll.store.fact_names import missing_for
 from sr_poll.store.facts import Facts
 from sr_poll.store.journal import Journal
@@ -54,13 +55,47 @@ def batch_due(expectation: Expectation, deadline: float, past: Past, first_day: 
     return Batch(deadline, opens, halfway_to(deadline + DAY))
 
 
+class Owed:
+    """The complete batches that someone is yet to be told of. `topic` names that fact, and the trouble."""
+
+    def __init__(self, context: Context, topic: str, tell: Callable[[dict[str, Any]], None]) -> None:
+        self._facts, self._health, self._topic, self._tell = Facts(context.database), context.health, topic, tell
+        self._failures, self._tell_at = 0, 0.0
+
+    def add(self, batch: Mapping[str, Any]) -> None:
+        self._facts.set(self._topic, [*self._facts.get(self._topic, []), batch])
+
+    def tell(self) -> bool:
+        """Whether all are told. One that keeps failing holds up no later batch."""
+        if time.monotonic() < self._tell_at:
+            return not self._failures
+        owed, problem = self._facts.get(self._topic, []), None
+        for batch in list(owed):
+            try:
+                self._tell(batch)
+            except Error as error:
+                problem = problem or f"{error}; `{batch['expect']}` is kept for another try"
+            else:
+                owed.remove(batch)
+                self._facts.set(self._topic, owed)
+        self._failures = self._failures + 1 if problem else 0
+        self._tell_at = time.monotonic() + backoff.FILE.delay(self._failures) if problem else 0
+        self._health.tell(self._topic, problem)
+        return not problem
+
+
 class Expectations:
+    """A poll's, of the files that it has listed."""
+
+    files = LISTED
+    look_back = 0  # how long after the next deadline a batch can still be completed
+
     def __init__(self, context: Context) -> None:
         self._context, self._config, self._health = context, context.config, context.health
         self._database, self._facts = context.database, Facts(context.database)
         self._found: dict[tuple[str, Batch], tuple[list[str], list[Match]]] = {}  # as of the last new file
         self._news = False
-        self._failures, self._tell_at = 0, 0.0
+        self._plugins = Owed(context, ON_BATCH, lambda batch: context.tell_plugins(ON_BATCH, batch=batch))
         self._end_troubles(but={_topic(expectation) for expectation in self._config.expectations})
 
     def note_news(self, count: int) -> None:
@@ -89,11 +124,22 @@ class Expectations:
         for topic, (text, since) in troubles.items():
             if text:
                 self._health.late(topic, text, since)
-        all_told = self._tell_plugins()
+        all_told = self._tell()
         for topic, (text, _) in troubles.items():
             if not text:
                 self._health.fine(topic)
         return all_told
+
+    def _owe(self, _expectation: Expectation, batch: dict[str, Any], _found: list[Match]) -> None:
+        if self._context.hooks.has(ON_BATCH):
+            self._plugins.add(batch)
+
+    def _tell(self) -> bool:
+        return self._plugins.tell()
+
+    def _first_day(self, _expectation: Expectation) -> float:
+        """Nothing was due before it."""
+        return float(self._facts.get("expecting_since") // DAY * DAY)
 
     def _end_troubles(self, but: set[str]) -> None:
         for topic in self._health.topics():
@@ -113,7 +159,8 @@ class Expectations:
                 self._note_missed(expectation, deadline)
             return f"no new file in time for `{topic}`", deadline
         passed = (now - expectation.by) // DAY * DAY + expectation.by
-        missing, _ = (self._missing(expectation, deadline, now) for deadline in (passed, passed + DAY))
+        deadlines = (passed + after for after in range(-self.look_back, 2 * DAY, DAY))
+        *_, missing, _ = (self._missing(expectation, deadline, now) for deadline in deadlines)
         is_replaced = passed + DAY in self._past(expectation).complete and not _is_dated(expectation)
         if not missing or is_replaced:
             return "", 0
@@ -124,7 +171,7 @@ class Expectations:
 
     def _missing(self, expectation: Expectation, deadline: float, now: float) -> list[str]:
         """If none is, the batch is completed."""
-        past, first_day = self._past(expectation), self._facts.get("expecting_since") // DAY * DAY
+        past, first_day = self._past(expectation), self._first_day(expectation)
         if deadline in past.complete or deadline < first_day:
             return []
         batch = batch_due(expectation, deadline, past, first_day)
@@ -141,8 +188,9 @@ class Expectations:
         """The names that are missing, and the files that have come, in the order of the line."""
         names = {patterns.expand(name, batch.deadline): patterns.is_dated(name) for name in expectation.names}
         dated, undated = ([name for name in names if names[name] is kind] for kind in (True, False))
-        found = [match for match in matches(self._database, undated, batch.opens) if match.arrived_at < batch.closes]
-        found += matches(self._database, dated, -math.inf)
+        since_open = matches(self._database, self.files, undated, batch.opens)
+        found = [match for match in since_open if match.arrived_at < batch.closes]
+        found += matches(self._database, self.files, dated, -math.inf)
         here, place = {match.wanted for match in found}, {name: index for index, name in enumerate(names)}
         return [name for name in names if name not in here], sorted(found, key=lambda it: (place[it.wanted], it.name))
 
@@ -150,16 +198,15 @@ class Expectations:
         """The plugins' call is owed from the same commit on, so neither a crash nor their failure loses it."""
         log.info("%s: batch complete: %s", self._config.label, expectation.text)
         first, last = min(match.arrived_at for match in found), max(match.arrived_at for match in found)
-        names, late = list(dict.fromkeys(match.name for match in found)), last > deadline
-        recent = [(due, at) for due, at in past.complete.items() if abs(due - deadline) <= 2 * DAY]
+        names, late = list(dict.fromkeys(match.name for match in found)), max(match.at for match in found) > deadline
+        recent = [(due, at) for due, at in past.complete.items() if abs(due - deadline) <= 2 * DAY + self.look_back]
         lead = past.lead if late else min(DAY, deadline - first)
         with self._database.transaction():
             self._facts.set(f"batches {expectation.text}", [[*recent, (deadline, last)], lead])
             if late:
                 self._note_missed(expectation, deadline)
-            if self._context.hooks.has(ON_BATCH):
-                told = {"expect": expectation.text, "names": names, "deadline": deadline, "late": late}
-                self._facts.set(ON_BATCH, [*self._facts.get(ON_BATCH, []), told])
+            told = {"expect": expectation.text, "names": names, "deadline": deadline, "late": late}
+            self._owe(expectation, told, found)
 
     def _past(self, expectation: Expectation) -> Past:
         if stored := self._facts.get(f"batches {expectation.text}"):
@@ -172,24 +219,6 @@ class Expectations:
             with self._database.transaction():
                 self._facts.set(name, deadline)
                 Journal(self._database).note_missed(deadline)
-
-    def _tell_plugins(self) -> bool:
-        """One that keeps failing holds up no later batch."""
-        if time.monotonic() < self._tell_at:
-            return not self._failures
-        owed, problem = self._facts.get(ON_BATCH, []), None
-        for batch in list(owed):
-            try:
-                self._context.tell_plugins(ON_BATCH, batch=batch)
-            except PluginError as error:
-                problem = problem or f"{error}; `{batch['expect']}` is kept for another try"
-            else:
-                owed.remove(batch)
-                self._facts.set(ON_BATCH, owed)
-        self._failures = self._failures + 1 if problem else 0
-        self._tell_at = time.monotonic() + backoff.FILE.delay(self._failures) if problem else 0
-        self._health.tell(ON_BATCH, problem)
-        return not problem
 
 
 def _is_dated(expectation: Expectation) -> bool:
