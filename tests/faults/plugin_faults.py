@@ -18,9 +18,9 @@ def _on_one_file(chain, name, words):
 def hangs(chain):
     """A plugin hangs on one file, before its download and after"""
     for hook in ("on_message", "on_file"):
-        _on_one_file(chain, f"{hook}.hangs", f"failed in {hook}: it did not return")
+        _on_one_file(chain, f"a.{hook}.hangs", f"failed in {hook}: it did not return")
 
 
 def crashes(chain):
     """A plugin crashes the interpreter on one file"""
-    _on_one_file(chain, "on_file.crashes", "crashed the worker 2 times")
+    _on_one_file(chain, "a.on_file.crashes", "crashed the worker 2 times")

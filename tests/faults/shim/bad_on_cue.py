@@ -1,4 +1,4 @@
-"""A plugin that hangs or crashes on a file named for that, as in `on_file.hangs`, until it is cured."""
+"""A plugin that hangs or crashes on a file named for that, as in `a.on_file.hangs`, until it is cured."""
 
 import ctypes
 import os
@@ -11,7 +11,7 @@ CURED = os.environ["FAULT_LANDINGS"] + ".cured"
 
 def meet(hook, parent):
     name = os.path.basename(parent.msg.relpath)
-    if name.startswith(hook) and not os.path.exists(f"{CURED}.{name}"):
+    if hook in name and not os.path.exists(f"{CURED}.{name}"):
         if name.endswith("crashes"):
             ctypes.string_at(0)
         time.sleep(3600)
