@@ -118,3 +118,14 @@ def test_files_pass_long_calls_which_still_count_and_one_path_keeps_its_order(lo
         fetch.wait(lambda: len(seen(tmp_path)) == 6 and not fetch.status()["backlog"])
     assert [line for line in seen(tmp_path) if line.startswith("slow")] == ["slow old", "slow new"]
     assert "also_slow 2" in seen(tmp_path) and "ERROR" not in fetch.log()
+
+
+def test_a_file_that_is_taken_away_before_its_plugin_reads_it_is_stored_again(local, announce, tmp_path):
+    fetch = reader(local, tmp_path, HOOKS["on_file"])
+    announce("slow", content=b"1", size=1)
+    with fetch.foreground():
+        fetch.wait((tmp_path / "inside").exists)
+        (tmp_path / "in/slow").unlink()
+        (tmp_path / "go").touch()
+        fetch.wait(lambda: seen(tmp_path) == ["slow 1"])
+    assert "FileNotFoundError" in fetch.log()
