@@ -85,7 +85,6 @@ class HostLimits:
             self._configured = min(connections or self._usual for connections, _ in self._asked)
             self.is_written = any(connections for connections, _ in self._asked)
             self.slots.most = self._configured if self.is_written and self.shared.path else 0
-            self.slots.release_beyond(self.slots.most)
             self._interval = max(60 / rate if rate else 0.0 for _, rate in self._asked)
         if self._interval != self._told[0] or (self._interval and now - self._told[1] > REMEMBERED / 10):
             self._tell_interval(now)

@@ -36,6 +36,7 @@ class Slots:
 
     def reserve(self, count: int) -> bool:
         """Have that many. If not, the others are told, and it is to be asked for again soon."""
+        self.release_beyond(self.most)  # it may have been lowered
         while self.most and len(self._held) < count:
             if not self._take():
                 self._tell_wish()

@@ -191,3 +191,24 @@ def test_processes_together_keep_to_max_connections_and_an_idle_one_gives_way(so
     futures = [site.fetch(f"{source.path}/f", Memory()) for site in sites for _ in range(5)]
     assert [future.result(100).size for future in futures] == [4] * 15
     assert max(counts) <= 2
+
+
+@pytest.mark.parametrize("most", [1, 3])
+def test_processes_together_keep_to_max_connections_on_the_web_and_a_busy_one_gives_way(process, most):
+    under_way, counts = set(), []
+
+    def answer(exchange):
+        under_way.add(exchange)
+        counts.append(len(under_way))
+        time.sleep(0.02)
+        under_way.remove(exchange)
+        exchange.reply(200, index("a"))
+
+    with Web(answer) as server:
+        busy, other = (process(server.url, max_connections=most) for _ in range(2))
+        endless = [busy.list(f"/{number}") for number in range(5000)]
+        endless[0].result()
+        for future in [other.list(f"/other{number}") for number in range(3)]:
+            future.result()
+        assert endless[-1].cancel()
+    assert max(counts) <= most

@@ -36,6 +36,7 @@ from sr_poll.remote.scheduler import (
     Host,
     for_caller,
 )
+from sr_poll.remote.slots import ASK_EVERY
 
 MOST_STREAMS = 400
 MOST_BIG = 32  # downloads and their ranges, where there are more connections than that
@@ -165,6 +166,8 @@ class WebHost(Host):
         """For one more range of a download, if nothing else has a use for it."""
         if self._large >= self.most_large or self._in_flight >= self._most_in_flight() or self.wants_slots_back():
             return False
+        if not self.limits.slots.reserve(self._in_flight + 1):
+            return False
         self._count_borrowed(1)
         return True
 
@@ -194,13 +197,15 @@ class WebHost(Host):
 
     def wants_slots_back(self) -> bool:
         with self._lock:
-            return any(account.small or self._free_big_slots() > 0 for account in self._waiting) and (
-                self._in_flight >= self._allowed_in_flight() or self._large >= self.limits.connections
+            return self.limits.slots.is_owed() or (
+                any(account.small or self._free_big_slots() > 0 for account in self._waiting)
+                and (self._in_flight >= self._allowed_in_flight() or self._large >= self.limits.connections)
             )
 
     def _count_borrowed(self, change: int) -> None:
         self._in_flight += change
         self._large += change
+        self.limits.slots.release_beyond(self._in_flight)
 
     # Starting.
 
@@ -221,8 +226,13 @@ class WebHost(Host):
                 self._width.start_over()
                 self._extra_width.start_over()
             allowed, held = self._allowed_in_flight(), self.limits.requests.delay(now)
-            while self._in_flight < allowed and not self._is_full() and self._start_job():
-                pass
+            while self._waiting and self._in_flight < allowed and not self._is_full():
+                if not self.limits.slots.reserve(self._in_flight + 1):
+                    held = max(held, ASK_EVERY)
+                    break
+                if not self._start_job():
+                    break
+            self.limits.slots.release_beyond(self._in_flight)
             if self._waiting and (delay := max(held, self.limits.requests.delay(now))):  # it may have run out meanwhile
                 if self._pace_timer:
                     self._pace_timer.cancel()
@@ -282,6 +292,7 @@ class WebHost(Host):
         for task in tasks:
             task.cancel()
         ending = asyncio.gather(*tasks, *self.client.close(), return_exceptions=True)
+        ending.add_done_callback(lambda _: self.limits.slots.release_beyond(0))
         ending.add_done_callback(lambda _: self._closed.set())
 
     async def _run(self, job: Job) -> None:
@@ -357,6 +368,7 @@ class WebHost(Host):
     def _remove(self, job: Job) -> None:
         self._jobs.discard(job)
         self._in_flight -= 1
+        self.limits.slots.release_beyond(self._in_flight)
         self._weight -= 0 if job in self._finishing else job.weight
         self._large -= job.is_large
         self._slots[job.account] -= 1
