@@ -329,7 +329,8 @@ class Writer(ABC):
             await refusal_of(self.delete(to))
             refusal = await self._final_move(path, to, facts)
         else:
-            refusal = await self._remove_and_move(path, to, temporary_name(to, inflight, SPARE), facts)
+            form = "." if inflight.startswith("/") else inflight  # which may be on another file system
+            refusal = await self._remove_and_move(path, to, temporary_name(to, form, SPARE), facts)
         if refusal:
             raise refusal
 

@@ -47,6 +47,7 @@ class SftpWriter(Writer):
         try:
             writes = await self._write(handle, file)
         except Exception:
+            ask(wire.REMOVE, name)  # first, for a server that acts on each file as it is closed
             ask(wire.CLOSE, handle)
             raise
         # By name and after the CLOSE, which a server that writes in parallel takes up only when it has written all.
@@ -97,16 +98,17 @@ class SftpWriter(Writer):
 
     async def _write(self, handle: bytes, file: Outgoing) -> list[int]:
         """Returns the ids of the last WRITEs, whose replies are still to come."""
-        channel, is_paced = self._channel, bool(self.request.settings.kbytes_ps)
+        channel, rate = self._channel, self.request.settings.kbytes_ps * 1024
+        most = min(rate or MOST_UNANSWERED, MOST_UNANSWERED)  # pacing holds up the connection's other requests
         writes: deque[tuple[int, int]] = deque()
         asked = answered = 0
         while data := file.paced(min(channel.write_size, FIRST_WRITE + answered // 4)):
             head = handle + U64.pack(asked) + U32.pack(len(data))
             asked += len(data)
             writes.append((channel.ask(wire.WRITE, head + data), asked))
-            if is_paced:
+            if rate:
                 channel.flush()
-            while writes and asked < file.size and (asked - answered >= MOST_UNANSWERED or channel.is_backed_up):
+            while writes and asked < file.size and (asked - answered >= most or channel.is_backed_up):
                 number, answered = writes.popleft()
                 self._check_written(await _reply_to(number))
         return [number for number, _ in writes]
