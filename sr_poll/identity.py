@@ -4,6 +4,7 @@ import hashlib
 import posixpath
 import re
 from functools import lru_cache
+from urllib.parse import unquote, urlsplit
 
 from sr_poll.model import Announcement, to_bytes
 
@@ -47,6 +48,15 @@ def version_of(announcement: Announcement) -> str:
 def whole_url(announcement: Announcement) -> str:
     """As a story shows it."""
     return announcement.url + query_mark(announcement) if announcement.fetch_query else announcement.url
+
+
+def at_link(announcement: Announcement, url: str) -> Announcement:
+    """The same file, by a later link to it. Unchanged if that leads to another server."""
+    link, base = urlsplit(url), urlsplit(announcement.base_url)
+    if (link.scheme, link.hostname, link.port) != (base.scheme, base.hostname, base.port):
+        return announcement
+    path = unquote(link.path, errors="surrogateescape")
+    return announcement._replace(fetch_path=path, fetch_query=link.query or None)
 
 
 def canonical(url: str) -> str:

@@ -85,6 +85,7 @@ class Listing(NamedTuple):
     entries: list[Entry]
     unreadable: Sequence[str] = ()  # lines that were not understood
     cut_short: str | None = None  # the server's words, if it says that it left entries out
+    other_pages: Sequence[str] = ()  # the addresses of more of it. A site follows them
 
 
 class Page(NamedTuple):

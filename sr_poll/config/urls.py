@@ -101,3 +101,10 @@ def _unescaped(text: str) -> str:
         return text if _STRAY_PERCENT.search(text) else unquote(text, errors="strict")
     except UnicodeDecodeError:
         return text
+
+
+def inheriting(query: str, written: str | None) -> str:
+    """A link's query, with what it lacks of the one in `destination`, which may hold a key."""
+    named = {part.partition("=")[0] for part in query.split("&")}
+    inherited = [part for part in (written or "").split("&") if part.partition("=")[0] not in named]
+    return "&".join(filter(None, [query, *inherited]))

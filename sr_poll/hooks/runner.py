@@ -103,7 +103,7 @@ class Hooks:
         # A plugin finds nothing on a login page too, and that must not make an empty directory of it.
         if refusal and (given is None or not (given.entries or isinstance(refusal, UnknownPage))):
             raise refusal
-        return found if given is None else understood(given)
+        return found if given is None else understood(given)._replace(other_pages=found.other_pages)
 
     def polls(self, scheme: str) -> bool:
         return self._poller(scheme) is not None

@@ -11,7 +11,7 @@ from sr_poll.config.dialects import DIALECTS
 from sr_poll.config.model import Rule
 from sr_poll.config.rules import Matcher, as_served
 from sr_poll.config.settings import Settings
-from sr_poll.config.urls import WEB, split_url
+from sr_poll.config.urls import WEB, inheriting, split_url
 from sr_poll.model import MINUTE, NOTHING, Announcement, Listed, to_text
 from sr_poll.store.database import Database
 from sr_poll.store.facts import Facts
@@ -115,9 +115,7 @@ class FeedAddress:
         # Behind a proxy, a server's links may have another scheme or port.
         if link.hostname != urlsplit(self.origin).hostname:
             return None
-        named = {part.partition("=")[0] for part in link.query.split("&")}
-        inherited = [part for part in (self.query or "").split("&") if part.partition("=")[0] not in named]
-        query = "&".join(filter(None, [link.query, *inherited]))
+        query = inheriting(link.query, self.query)
         path = clean(unquote(link.path, errors="surrogateescape"))
         directory, _, page = path.rpartition("/")
         is_its_index = page == self._index_page or (not link.query and page in INDEX_PAGES)

@@ -75,9 +75,7 @@ def aws_bucket(url: str) -> tuple[str, str] | None:
     found = _AWS_BUCKET_HOST.fullmatch(parts.hostname or "") if parts.scheme in ("http", "https") else None
     if not found:
         return None
-    return (found["bucket"], parts.path) if found["bucket"] else bucket_in_path(parts.path)
-
-
-def bucket_in_path(path: str) -> tuple[str, str] | None:
-    bucket, _, rest = path.lstrip("/").partition("/")
+    if found["bucket"]:
+        return found["bucket"], parts.path
+    bucket, _, rest = parts.path.lstrip("/").partition("/")
     return (bucket, "/" + rest) if bucket else None

@@ -15,6 +15,7 @@ from sr_poll.poll import back_ends, change
 from sr_poll.poll.ages import Ages
 from sr_poll.poll.change import Change
 from sr_poll.poll.clock import Clock
+from sr_poll.poll.links import with_fresh_links
 from sr_poll.poll.markers import Markers, Ruling
 from sr_poll.poll.questions import (
     NO_TIME,
@@ -139,6 +140,8 @@ class ChangeDetector:
             names, due, vanished = self._sort_out(view)
             if vanished and view.is_whole:
                 yield Findings(path, vanished=vanished)
+            if self._reader.address.on_the_web and (renewed := with_fresh_links(view, self._record, names)):
+                yield Findings(path, refreshed=renewed)
         else:
             names = [name for name in only if name in files]
             due = set(names)

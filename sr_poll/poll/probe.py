@@ -11,7 +11,7 @@ from sr_poll.config.credentials import Credentials
 from sr_poll.config.settings import Settings
 from sr_poll.config.urls import split_url, without_password
 from sr_poll.errors import LoginRefused, Missing, NotAListing, RemoteError, Unreachable, Untrusted
-from sr_poll.model import HOUR, MINUTE, WIDEST_ZONE, ZONE_STEP, Entry, Listing, Page
+from sr_poll.model import HOUR, MINUTE, WIDEST_ZONE, ZONE_STEP, Entry, Listing
 from sr_poll.poll import change, config_guess
 from sr_poll.poll.address import clean
 from sr_poll.poll.result import cut_short
@@ -39,16 +39,13 @@ def probe(url: str, settings: Settings, credentials: Credentials) -> ProbeReport
     settings = replace(settings, timeout=min(settings.timeout, LONGEST_WAIT))
     with Pool(credentials, insists=True) as pool:
         if bucket := config_guess.aws_bucket(url):
-            return _bucket(url, *bucket, own_server=False)
+            return _bucket(url, *bucket)
         endpoint, site = credentials.endpoint(url), pool.site(url, settings)
         query = split_url(url).query or None
         try:
             path = clean(endpoint.path or site.home().result())
             listing = site.list(path or "/", query).result()
         except RemoteError as error:
-            bucket = config_guess.bucket_in_path(endpoint.path) if endpoint.scheme.startswith("http") else None
-            if bucket and not isinstance(error, Unreachable) and _is_bucket(site, bucket[0]):
-                return _bucket(url, *bucket, own_server=True)
             return ProbeReport(_failed(error, url, credentials))
         found = ProbeReport(_passed(STAGES[:-1], url, credentials))
         found.checks.append(_listed(path, listing))
@@ -160,20 +157,10 @@ def _mtime(entry: Entry) -> float:
     return entry.mtime or 0
 
 
-def _is_bucket(site: Site, bucket: str) -> bool:
-    def read(page: Page) -> Listing:
-        return Listing([Entry(bucket)] if b"<ListBucketResult" in page.body[:1000] else [])
-
-    with suppress(RemoteError):
-        return bool(site.list(f"/{bucket}", read_page=read).result().entries)
-    return False
-
-
-def _bucket(url: str, bucket: str, path: str, own_server: bool) -> ProbeReport:
+def _bucket(url: str, bucket: str, path: str) -> ProbeReport:
     parts = urlsplit(without_password(url))
     server = f"{parts.scheme}://{parts.netloc}"
-    advice = f"add `s3://{bucket}/ s3_endpoint={server}` to credentials.conf, then " if own_server else ""
-    advice += f"run `sr_poll probe {shlex.quote(f's3://{bucket}{path}')}`"
+    advice = f"run `sr_poll probe {shlex.quote(f's3://{bucket}{path}')}`"
     web_address = server if parts.netloc.startswith(f"{bucket}.") else f"{server}/{bucket}"
     config = _config(f"s3://{bucket}/", clean(path), {"post_base_url": web_address + "/"})
     return ProbeReport([Check("bucket", True, f"this is the web address of the S3 bucket {bucket}", advice)], config)

@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args
 
 from sr_poll.config.settings import Settings
 from sr_poll.errors import RemoteError
+from sr_poll.listing.pages import Pages
 from sr_poll.remote.site import PageReader, Sink, Upload
 
 Writing = Literal["upload", "rename", "make_directory", "remove_directory", "link", "hard_link"]
@@ -29,6 +30,7 @@ class Request:
     upload: Upload | None = None
     other_path: str = ""  # the new name, or a link's target
     directory_mode: int | None = None
+    pages: Pages | None = None  # of its index, if that has several
     future: Future[Any] = field(default_factory=Future)
     made: float = field(default_factory=time.monotonic)
     started: bool = False

@@ -105,9 +105,9 @@ def test_one_query_for_files_and_folders():
     assert found(rows, SITE + "/?path=d") == {"sub": "dir /?path=d/sub", "SACN31": "file /?path=d/SACN31"}
 
 
-def test_a_later_page_of_a_folder_in_a_query_fails_the_listing():
-    with pytest.raises(NotAListing, match="goes on at"):
-        found(table((a("a.nc", "a.nc"), DATE, "5")) + a("?dir=d&page=2", "2"), SITE + "/?dir=d")
+def test_a_later_page_of_a_folder_in_a_query():
+    listing = read(page(table((a("a.nc", "a.nc"), DATE, "5")) + a("?dir=d&page=2", "2")), SITE + "/?dir=d")
+    assert listing.other_pages == [SITE + "/?dir=d&page=2"]
 
 
 @pytest.mark.parametrize(

@@ -47,10 +47,10 @@ def read_index(body: bytes, url: str, calendar: Calendar, encoding: str, is_stoc
     if not has_full_rows and not (is_titled and links):
         _refuse_error(page.headings, resolver.folder)
     is_closed = _check_complete(body)
-    if resolver.next_page:
+    if away := [other for other in resolver.other_pages if not resolver.is_in_folder(other)]:
         raise NotAListing(
-            f"the index goes on at {printable(resolver.next_page[:200])}, and one page is not the whole directory; "
-            "use an address that shows everything, or a do_poll plugin"
+            f"the index goes on at {printable(away[0][:200])}, in another folder, and one page is not the whole "
+            "directory; use an address that shows everything, or a do_poll plugin"
         )
     about = [link for link in links if link.leads == Leads.ABOUT and (link.is_named or link.facts.when)]
     links = [link for link in links if link.leads != Leads.ABOUT]
@@ -67,7 +67,7 @@ def read_index(body: bytes, url: str, calendar: Calendar, encoding: str, is_stoc
     rows.clear()
     links, namesakes = choice.one_for_each_name(links)
     listing = collect(_entries(links, is_stock or resolver.saw_slash, page.own_size), unreadable + namesakes)
-    return listing._replace(cut_short=_words_of_cutting(page.prose))
+    return listing._replace(cut_short=_words_of_cutting(page.prose), other_pages=resolver.other_pages or ())
 
 
 def _words_of_cutting(prose: str) -> str | None:

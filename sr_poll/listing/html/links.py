@@ -6,6 +6,7 @@ from enum import IntEnum
 from urllib.parse import SplitResult, parse_qsl, unquote, urljoin, urlsplit
 
 from sr_poll.listing.html.facts import NO_FACTS, RowFacts
+from sr_poll.listing.pages import FIRST_PAGE, place_in
 
 _SIMPLE = re.compile(r"(?:\./)?([^/?#:\s\\]++)(/?)")
 _WEB_PAGE = re.compile(r"(?i)\.(?:[sx]?html?|php\d?|as[hp]x?|jsp|cgi|cfm|do)$")
@@ -30,10 +31,7 @@ _ESCAPED_DOTS = re.compile(r"(?i)(?<![^/])(?:%2e|\.){1,2}(?![^/])")
 _EXTENSION = re.compile(r"\.\w*[^\W\d]\w*$")
 _INDEX_PAGE = re.compile(r"(?i)(?:index|catalog|contents|default)\.\w{3,4}")
 _CUT_LABEL = re.compile(r"(?:\.\.>|\.\.\.|\u2026)$")
-_LATER_PAGE = re.compile(
-    r"(?i)(?:^|[&;])(?:(?:page|pg|page_?n\w{1,5})=(?![01]\b)\d|(?:offset|start|skip)=[1-9]"
-    r"|(?:marker|cursor|continuation[-_]?token|page_?token)=[^&;])"
-)
+_LATER_NUMBER = re.compile(r"(?!1$)[1-9]\d*")
 _NEXT = re.compile(r"(?i)(?:next|older|suivante?|weiter|siguiente|(?:show|load) more)(?: page| \d+)?\W{0,3}|[>»›]{1,2}")
 UPWARDS = re.compile(r"(?i)(?<!\S)\.\.?/?(?!\S)|parent|\bup\b")
 _LONGEST = 8000
@@ -126,7 +124,7 @@ class Resolver:
         self.saw_parent = False
         self.saw_slash = False  # at the end of a link to a directory above
         self.led_up = False  # the last link was to this directory or one above
-        self.next_page: str | None = None
+        self.other_pages: list[str] = []
 
     @property
     def folder(self) -> str:
@@ -139,6 +137,10 @@ class Resolver:
 
     def is_in_base(self, url: str) -> bool:
         return self._has_base and urljoin(url.rstrip("/"), ".") == urljoin(self._base, ".")
+
+    def is_in_folder(self, url: str) -> bool:
+        segments = self._segments(urlsplit(url))
+        return self._folder in (segments, segments[:-1])
 
     def is_in_folder_above(self, url: str) -> bool:
         target = urlsplit(url.rstrip("/"))
@@ -204,7 +206,7 @@ class Resolver:
             segments = self._segments(target)
             is_below = segments[: len(self._folder)] == self._folder
             if is_below and (target.query or segments != self._own_segments):
-                self.next_page = href
+                self.other_pages.insert(0, target.geturl())
 
     def _resolve_fully(self, href: str, labels: list[str]) -> Link | None:
         target = self._join(href)
@@ -228,8 +230,9 @@ class Resolver:
             if not is_this_page and path and not _INDEX_PAGE.fullmatch(path[-1]):
                 return Link(path[-1], False, False, url, is_nameless=True)
         if is_this_page:
-            if _LATER_PAGE.search(target.query) and target.query != self._page.query:
-                self.next_page = href
+            if (place := place_in(target.query)) and target.query != self._page.query:
+                counts_from_zero = any(map(_LATER_NUMBER.fullmatch, labels))
+                self.other_pages += [url] * (counts_from_zero or not FIRST_PAGE.fullmatch(place))
             self.led_up = not target.query
             return None
         if is_here:

@@ -52,6 +52,9 @@ class WebAddress(NamedTuple):
             pass
         raise RemoteError(f"an address beginning with {re.split('[:?]', url)[0][:20]!r} is not a valid web address")
 
+    def with_slash(self) -> "WebAddress":
+        return self if self.path.endswith("/") else self._replace(path=self.path + "/")
+
     @property
     def target(self) -> str:
         return f"{self.path}?{self.query}" if self.query else self.path

@@ -329,6 +329,8 @@ class WebHost(Host):
         """On a worker's thread."""
         try:
             job.request.succeed(rest())
+        except Requeued:
+            self.submit(job.account, job.request)
         except Exception as error:
             job.request.fail(Unreachable(CLOSED) if job.deadline.expired else for_caller(job.request, error))
         with self._lock:

@@ -1,49 +1,41 @@
 """S3. libcurl signs, and boto3 only finds the default keys and cuts large uploads into parts."""
 
-import asyncio
 import contextlib
 import functools
 import logging
 import re
 import time
 from collections.abc import Mapping
-from datetime import datetime
 from typing import Any, NamedTuple
-from urllib.parse import quote, unquote_to_bytes
+from urllib.parse import quote
 
 import pycurl
 from lxml import etree
 
-from sr_poll import backoff
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.errors import (
     LoginRefused,
     Missing,
-    NoKeys,
-    NotAListing,
     RemoteError,
     Unavailable,
     Unreachable,
 )
-from sr_poll.model import NOTHING, SECOND, Entry, Listing, to_bytes
+from sr_poll.model import NOTHING, Entry, Listing, to_bytes
 from sr_poll.remote.deadline import Deadline
-from sr_poll.remote.failures import Busy, Lost
 from sr_poll.remote.http.access import HttpAccess, facts_of
 from sr_poll.remote.http.address import WebAddress, WebOrigin
 from sr_poll.remote.http.browser import failure
+from sr_poll.remote.http.bucket import Prefix, parse_xml, prefix_of
 from sr_poll.remote.http.host import Rest
 from sr_poll.remote.http.loop import aside, within
 from sr_poll.remote.http.response import Response
 from sr_poll.remote.http.route import Options
 from sr_poll.remote.http.s3_writer import S3Writer
 from sr_poll.remote.request import Request
-from sr_poll.remote.scheduler import SHORT_WAIT, Account
-from sr_poll.remote.spool import Spool
+from sr_poll.remote.scheduler import Account
 
 FITS_IN_A_HOST_NAME = re.compile(r"[a-z0-9][a-z0-9-]*")
 REGION = re.compile(r"[a-z0-9-]{1,40}")
-PAGE_KEYS = 1000
-PAGE_TRIES = 4
 KEYS_LAST = 60.0  # before boto3 is asked again; it renews them 15 minutes before they expire
 BAD_KEYS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken", "TokenRefreshRequired")
 
@@ -54,13 +46,6 @@ class Keys(NamedTuple):
     access: str
     secret: str
     token: str | None
-
-
-class _Page(NamedTuple):
-    listing: Listing
-    keys: int  # the directory's own marker included
-    has_more: bool
-    next_query: str | None  # the part of a query that asks for the next page
 
 
 class S3Access(HttpAccess):
@@ -99,41 +84,15 @@ class S3Access(HttpAccess):
         return address, response
 
     async def list(self, request: Request) -> Listing:
-        prefix = _prefix(request)
-        entries: list[Entry] = []
-        unreadable: list[str] = []
-        following, keys, cut_short = None, 0, None
-        asked: set[str] = set()
-        with Spool(request) as limits:
-            while True:
-                page = await self._page_with_patience(request, prefix, following)
-                limits.count(0, page.keys)
-                keys += page.keys
-                entries += page.listing.entries
-                unreadable += page.listing.unreadable
-                if not page.has_more:
-                    break
-                following = page.next_query
-                if not following or following in asked:
-                    cut_short = "it has more keys, and gives no way to go on"
-                    break
-                asked.add(following)
-                await self.job.count_request()
-        if cut_short and not entries:
-            raise NotAListing(f"the listing of {request.path} is cut short: {cut_short}")
-        if cut_short or (following or "").startswith("marker="):  # its pages may overlap
-            return Listing([*{entry[:2]: entry for entry in entries}.values()], unreadable, cut_short)
-        if prefix and not keys:
-            raise NoKeys(f"{request.path}: no key begins with this")
-        return Listing(entries, unreadable)
+        return await self._keys_in(request).list()
 
     async def stat(self, request: Request) -> Entry:
-        if prefix := _prefix(request):
+        if prefix := prefix_of(request.raw_path):
             with contextlib.suppress(Missing):
                 if not request.path.endswith("/"):
                     return await self.mtime(request)
             await self.job.count_request()
-        page = await self._page(request, prefix, None, most=1)
+        page = await self._keys_in(request).page(None, most=1)
         if prefix and not page.keys and not page.has_more:  # deleted keys can fill a page
             raise Missing(f"{request.path}: no such key")
         return Entry(request.name, "dir")
@@ -158,7 +117,7 @@ class S3Access(HttpAccess):
     async def failure(self, address: WebAddress, response: Response) -> Exception:
         code = message = ""
         with contextlib.suppress(etree.XMLSyntaxError):
-            root = _parse(await response.head())
+            root = parse_xml(await response.head())
             code, message = root.findtext("{*}Code") or "", root.findtext("{*}Message") or ""
         error = failure(address, response, f"{code} {message}".strip()[:300])
         if response.status == 403 and self.endpoint.withheld:
@@ -210,7 +169,7 @@ class S3Access(HttpAccess):
 
     @staticmethod
     def _require_key(request: Request) -> None:
-        if not _prefix(request):  # the same request would read or delete the bucket itself
+        if not prefix_of(request.raw_path):  # the same request would read or delete the bucket itself
             raise RemoteError(f"{request.path} is a directory")
 
     async def _expect_success(self, method: str, request: Request) -> Response:
@@ -221,26 +180,8 @@ class S3Access(HttpAccess):
         await response.head()
         return response
 
-    async def _page_with_patience(self, request: Request, prefix: bytes, following: str | None) -> _Page:
-        """A failure would throw away the pages before. Of the first, the host deals with all but a store's hiccup."""
-        for failures in range(1, PAGE_TRIES if following else 2):
-            try:
-                return await self._page(request, prefix, following)
-            except (Unavailable, Busy, Lost) as error:
-                wait = getattr(error, "retry_after", None) or backoff.RECONNECT.delay(failures)
-                if wait > SHORT_WAIT or not (following or isinstance(error, Unavailable)):
-                    raise
-            await asyncio.sleep(wait)
-            await self.job.count_request()
-        return await self._page(request, prefix, following)
-
-    async def _page(self, request: Request, prefix: bytes, following: str | None, most: int = PAGE_KEYS) -> _Page:
-        query = f"delimiter=%2F&encoding-type=url&max-keys={most}&prefix={quote(prefix, safe='')}"
-        query += f"&{following or 'list-type=2'}"
-        address, response = await self.ask("GET", self.bucket_with(query))
-        if response.status != 200:
-            raise await self.failure(address, response)
-        return await aside(_read_page, await self.read_body(request, response), address, request, prefix)
+    def _keys_in(self, request: Request) -> Prefix:
+        return Prefix(self, request, self._bucket.path, prefix_of(request.raw_path))
 
 
 def bucket_address(endpoint: Endpoint, region: str) -> WebAddress:
@@ -253,64 +194,6 @@ def bucket_address(endpoint: Endpoint, region: str) -> WebAddress:
     if FITS_IN_A_HOST_NAME.fullmatch(bucket):
         return WebAddress(WebOrigin("https", f"{bucket}.{host}", 443), "")
     return WebAddress(WebOrigin("https", host, 443), f"/{quote(bucket)}")
-
-
-def _prefix(request: Request) -> bytes:
-    inner = request.raw_path.strip(b"/")
-    return inner + b"/" if inner else b""
-
-
-def _parse(body: bytes) -> etree._Element:
-    return etree.fromstring(body, etree.XMLParser(resolve_entities=False))
-
-
-def _read_page(body: bytes, address: WebAddress, request: Request, prefix: bytes) -> _Page:
-    try:
-        page = _parse(body)
-    except etree.XMLSyntaxError as error:
-        raise NotAListing(f"{address} did not answer with a listing: {error}") from error
-    if not page.tag.endswith("ListBucketResult"):
-        raise NotAListing(f"{address} did not answer with a listing")
-    entries: list[Entry] = []
-    unreadable: list[str] = []
-    last = b""
-    escaped = page.findtext("{*}EncodingType") == "url"
-    space = page.tag.removesuffix("ListBucketResult")
-    key_tag, prefix_tag, size_tag, time_tag, etag_tag = (
-        space + name for name in ("Key", "Prefix", "Size", "LastModified", "ETag")
-    )
-    items = list(page.iterchildren(space + "Contents", space + "CommonPrefixes"))
-    for item in items:
-        fields = {field.tag: field.text or "" for field in item}
-        text = fields.get(key_tag) or fields.get(prefix_tag, "")
-        key = _key(text, escaped)
-        last = max(last, key)
-        name = request.decode(key[len(prefix) :].removesuffix(b"/"))
-        if key == prefix:
-            continue
-        try:
-            if name in ("", ".", "..") or "/" in name or not key.startswith(prefix):
-                raise ValueError
-            if key.endswith(b"/"):
-                entries.append(Entry(name, "dir"))
-                continue
-            mtime = datetime.fromisoformat(fields[time_tag]).timestamp() // 1
-            tag = fields.get(etag_tag, "").replace('"', "") or None
-            entries.append(Entry(name, "file", int(fields[size_tag]), True, mtime, SECOND, None, tag))
-        except (KeyError, ValueError):
-            unreadable.append(request.decode(key))
-    token, said = page.findtext("{*}NextContinuationToken"), (page.findtext("{*}IsTruncated") or "").strip().lower()
-    has_more = said != "false" if said else len(items) >= PAGE_KEYS or bool(token)
-    # A store that knows only the first form of listing ignores `list-type`, and goes on after a key.
-    marker = _key(page.findtext("{*}NextMarker") or "", escaped) or last
-    following = f"marker={quote(marker, safe='')}" if marker else None
-    if token:
-        following = f"list-type=2&continuation-token={quote(token, safe='')}"
-    return _Page(Listing(entries, unreadable), len(items), has_more, following)
-
-
-def _key(text: str, escaped: bool) -> bytes:
-    return unquote_to_bytes(text.replace("+", " ")) if escaped else text.encode()
 
 
 def _default_keys(learned: dict[str, Any], afresh: bool) -> Keys:

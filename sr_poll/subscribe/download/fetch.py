@@ -1,20 +1,25 @@
 """Gets a file's bytes into its temporary file: from the message, from a plugin or from the server."""
 
+import contextlib
 import functools
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import Any
 
 from sr_poll.config.settings import Settings
-from sr_poll.errors import BadMessage
+from sr_poll.errors import BadMessage, Missing, RemoteError
 from sr_poll.hooks import HookFile, Hooks
+from sr_poll.identity import at_link
 from sr_poll.model import Announcement, Entry
+from sr_poll.remote.failures import LoginNeeded
 from sr_poll.remote.pool import Pool
 from sr_poll.store.receipts import Receipts
 from sr_poll.subscribe.deliver import TargetLocked
 from sr_poll.subscribe.download import directories
 from sr_poll.subscribe.download.partial import Partial, open_partial
-from sr_poll.subscribe.download.remote_files import RemoteFile, remote_file
+from sr_poll.subscribe.download.relisting import Relisting
+from sr_poll.subscribe.download.remote_files import RemoteFile, as_listed, remote_file
 from sr_poll.subscribe.download.transfer import Transfer
 from sr_poll.subscribe.download.verify import Verifier, WrongContent, checksum_of, digest_method
 from sr_poll.subscribe.task import Task
@@ -40,7 +45,8 @@ class Fetcher:
         self._own_method = SUM_METHODS.get(settings.sum) if reposts else None
         self._has_plugins = hooks.has("do_download") or hooks.has("do_get")
         self._prepared: list[tuple[Transfer, RemoteFile]] = []
-        self._verifier = Verifier(settings)
+        self._relisting = Relisting()
+        self._verifier = Verifier(settings, self._relisting)
         self._made: set[tuple[str, str]] = set()  # the directories of those, checked a moment ago
         self._under_way: dict[Task, Future[Any]] = {}
 
@@ -137,6 +143,19 @@ class Fetcher:
                 return verdict.add_done_callback(functools.partial(self._verified, transfer))
         except Exception as error:
             transfer.error = error
+            if not file.is_renewed and _link_may_have_expired(task.announcement, error):
+                return threading.Thread(target=self._renew_link, args=(transfer,), name="link", daemon=True).start()
+        return self._hand_over(transfer)
+
+    def _renew_link(self, transfer: Transfer) -> None:
+        """Try once more, if the page that linked to the file now has another link to it."""
+        old, pool, settings = transfer.task.announcement, self._pool, self._settings
+        with contextlib.suppress(Exception):  # the first error stands
+            page = as_listed(old, pool, settings)
+            entry = self._relisting.entry(page.site, page.path)
+            if entry and entry.url and (new := at_link(old, entry.url)) != old:
+                file, transfer.error = remote_file(new, pool, settings)._replace(is_renewed=True), None
+                return self._request(transfer, file)
         return self._hand_over(transfer)
 
     def _verified(self, transfer: Transfer, verdict: Future[bool]) -> None:
@@ -156,6 +175,11 @@ class Fetcher:
             except WrongContent as error:
                 transfer.error = error
         self._done(transfer)
+
+
+def _link_may_have_expired(announcement: Announcement, error: Exception) -> bool:
+    is_refused = type(error) is RemoteError or isinstance(error, Missing | LoginNeeded)
+    return bool(is_refused and announcement.listed and announcement.fetch_query)
 
 
 def _write_inline(announcement: Announcement, partial: Partial) -> None:

@@ -20,6 +20,7 @@ class RemoteFile(NamedTuple):
     site: Site
     path: str
     query: str | None
+    is_renewed: bool = False  # its link is not the announced one
 
 
 def remote_file(announcement: Announcement, pool: Pool, settings: Settings) -> RemoteFile:
@@ -40,6 +41,12 @@ def remote_file(announcement: Announcement, pool: Pool, settings: Settings) -> R
     except Unsupported as error:
         raise BadMessage(str(error)) from error
     return RemoteFile(site, path, "&".join(filter(None, (query, announcement.fetch_query))) or None)
+
+
+def as_listed(announcement: Announcement, pool: Pool, settings: Settings) -> RemoteFile:
+    """A file that has a link of its own, by its name on the server that lists it."""
+    server = str(announcement.headers.get("linked_from") or announcement.base_url)
+    return remote_file(Announcement(server, announcement.path), pool, settings)
 
 
 def _starts_at_home(announcement: Announcement) -> bool:

@@ -5,21 +5,19 @@ import posixpath
 import threading
 import time
 from concurrent.futures import Future
-from typing import NamedTuple
 
 from sr_poll.config.settings import Settings
-from sr_poll.errors import ChangedMeanwhile, RemoteError, Unsupported, stops_everything
+from sr_poll.errors import ChangedMeanwhile, RemoteError, Unsupported
 from sr_poll.model import Announcement, Checksum, Entry
-from sr_poll.remote.site import Site
 from sr_poll.subscribe.download import agreement
 from sr_poll.subscribe.download.agreement import Age, Fetched
 from sr_poll.subscribe.download.partial import Partial
+from sr_poll.subscribe.download.relisting import Relisting
 from sr_poll.subscribe.download.remote_files import RemoteFile
 from sr_poll.wire.checksums import DIGESTS
 
 JUST_WRITTEN = 10.0
 START = 2048  # bytes, in which a web page shows what it is
-RELIST_AFTER = 2.0  # and ten times as long as the listing took, so that a flood of errors causes no flood of listings
 
 # Most verdicts need no question to the source, and no future of their own.
 _AS_ANNOUNCED: Future[bool] = Future()
@@ -32,18 +30,11 @@ class WrongContent(RemoteError):
     """What came is not what was announced."""
 
 
-class _FreshListing(NamedTuple):
-    entries: Future[dict[str, Entry]]
-    good_until: float
-
-
 class Verifier:
     """Safe from any thread."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._lock = threading.Lock()
-        self._listings: dict[tuple[Site, str], _FreshListing] = {}
+    def __init__(self, settings: Settings, relisting: Relisting) -> None:
+        self._settings, self._relisting = settings, relisting
 
     def check(self, announcement: Announcement, fetched: Entry, partial: Partial, file: RemoteFile) -> Future[bool]:
         """Whether it is the very version that was announced. Ends with an error if it is not the file at all."""
@@ -82,7 +73,9 @@ class Verifier:
     def _is_the_file_anyway(self, download: Fetched, file: RemoteFile) -> bool:
         if agreement.is_beyond_appeal(download):
             return False
-        return agreement.speaks_for_itself(download) or agreement.is_borne_out(download, self._listed(file))
+        if agreement.speaks_for_itself(download):
+            return True
+        return agreement.is_borne_out(download, self._relisting.entry(file.site, file.path))
 
     def _check_it_held_still(self, download: Fetched, doubt: str | None, file: RemoteFile) -> None:
         try:
@@ -93,24 +86,6 @@ class Verifier:
         times_tell = not download.is_from_the_web or download.may_be_an_error or (doubt and not download.is_foreign)
         if now.size not in (None, then.size) or (times_tell and now.mtime not in (None, then.mtime)):
             raise ChangedMeanwhile("it is still being written")
-
-    def _listed(self, file: RemoteFile) -> Entry | None:
-        """None if the source will not say."""
-        directory, name = posixpath.split(file.path)
-        key, asked = (file.site, directory), time.monotonic()
-        with self._lock:
-            self._listings = {key: each for key, each in self._listings.items() if each.good_until > asked}
-            is_ours = key not in self._listings
-            entries = self._listings.setdefault(key, _FreshListing(Future(), float("inf"))).entries
-        if is_ours:
-            try:
-                entries.set_result(_files_in(file.site, directory))
-            except Exception as error:
-                entries.set_exception(error)
-            with self._lock:
-                done = time.monotonic()
-                self._listings[key] = _FreshListing(entries, done + max(RELIST_AFTER, 10 * (done - asked)))
-        return entries.result().get(name)
 
 
 def digest_method(announcement: Announcement) -> str | None:
@@ -127,15 +102,6 @@ def checksum_of(announcement: Announcement, partial: Partial, method: str) -> Ch
     if announced.value.lower() != digest:
         raise WrongContent(f"its {method} checksum is not the announced one")
     return announced
-
-
-def _files_in(site: Site, directory: str) -> dict[str, Entry]:
-    try:
-        return {entry.name: entry for entry in site.list(directory).result().entries if entry.kind == "file"}
-    except RemoteError as error:
-        if stops_everything(error):
-            raise
-        return {}
 
 
 def _download(announcement: Announcement, fetched: Entry, partial: Partial) -> Fetched:

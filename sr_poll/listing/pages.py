@@ -1,0 +1,80 @@
+"""An index in several pages: which are still to be read, and the one listing that they make."""
+
+import re
+from urllib.parse import unquote, urlsplit
+
+from sr_poll.errors import NotAListing
+from sr_poll.model import Entry, Listing
+
+MOST_PAGES = 10_000
+FIRST_PAGE = re.compile(r"(?:offset|start|skip)=0|(?:page|pg|page_?n\w+)=[01]", re.I)
+_PLACE = re.compile(
+    r"(?i)(?:^|[&;])((?:page|pg|page_?n\w{1,5}|offset|start|skip)=\d+"
+    r"|(?:marker|cursor|continuation[-_]?token|page_?token)=[^&;]+)"
+)
+_TOTAL = re.compile(r" of (\d[\d,]*)")
+
+
+def place_in(query: str) -> str | None:
+    """The part that says which page is meant, as in `page=2`."""
+    found = _PLACE.search(query)
+    return found[1] if found else None
+
+
+class Pages:
+    def __init__(self, first_url: str) -> None:
+        self._seen = {_key(first_url): first_url}
+        self._unread: list[str] = []
+        self._entries: dict[str, Entry] = {}
+        self._unreadable: dict[str, None] = {}
+        self._cuts: list[str] = []
+        self._first_count: int | None = None
+        self._was_repeated = False
+
+    @property
+    def next_url(self) -> str | None:
+        return self._unread[0] if self._unread else None
+
+    def add(self, page: Listing) -> None:
+        """The first, and then that of `next_url`. A page with nothing new leads no further, so that a loop ends."""
+        del self._unread[:1]
+        before, is_first = len(self._entries), self._first_count is None
+        for entry in page.entries:
+            self._entries.setdefault(entry.name, entry)
+        self._unreadable |= dict.fromkeys(page.unreadable)
+        if is_first:
+            self._first_count = len(self._entries)
+        elif len(self._entries) == before:
+            self._was_repeated |= bool(page.entries)
+            return
+        later = [url for url in page.other_pages if self._is_new(url)]
+        self._unread += later
+        if page.cut_short and (_TOTAL.search(page.cut_short) or not page.other_pages):
+            self._cuts.append(page.cut_short)
+        if len(self._seen) > MOST_PAGES:
+            raise NotAListing(f"the index has more than the limit of {MOST_PAGES:,} pages")
+
+    def joined(self) -> Listing:
+        urls = set(self._seen.values())
+        names = {unquote(urlsplit(url).path.rpartition("/")[2]) for url in urls if not urlsplit(url).query}
+        entries = [entry for entry in self._entries.values() if entry.url not in urls and entry.name not in names]
+        cuts = [words for words in self._cuts if _total_in(words) > len(entries)]
+        if self._was_repeated and len(self._entries) == self._first_count:
+            cuts.append("it links to more pages, but they show the first again")
+        return Listing(entries, list(self._unreadable), cuts[0] if cuts else None)
+
+    def _is_new(self, url: str) -> bool:
+        is_new = _key(url) not in self._seen
+        self._seen.setdefault(_key(url), url)
+        return is_new
+
+
+def _key(url: str) -> tuple[str, str]:
+    """The same for one page in each order that it can be sorted in."""
+    parts = urlsplit(url)
+    return parts.path, place_in(parts.query) or parts.query
+
+
+def _total_in(words: str) -> float:
+    found = _TOTAL.search(words)
+    return int(found[1].replace(",", "")) if found else float("inf")

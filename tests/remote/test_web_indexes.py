@@ -1,0 +1,130 @@
+"""Directories that are not one page at the address with a slash."""
+
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+
+from sr_poll.errors import Missing, NotAListing
+from sr_poll.remote.http import bucket
+from tests.rig.faulty_sources import Web, index
+from tests.rig.sites import fetched, names
+
+FILES = [f"f{number:02}.nc" for number in range(23)]
+HTML = {"Content_Type": "text/html"}
+
+
+def numbers(first):
+    """A window of two pages on each side, with links that sort the present one."""
+
+    def links(page):
+        near = [other for other in range(page - 2, page + 3) if 0 <= other < 5]
+        sorting = f'<a href="?sort=size&page={page + first}">Size</a>'
+        return sorting + "".join(f'<a href="?page={other + first}">{other + 1}</a>' for other in near)
+
+    return links, lambda query, path: int(query.get("page", first)) - first
+
+
+PAGERS = {
+    "numbers": numbers(1),
+    "numbers from zero": numbers(0),
+    "next": (
+        lambda page: f'<a href="?after={page + 1}">Next &raquo;</a>' * (page < 4),
+        lambda query, path: int(query.get("after", 0)),
+    ),
+    "next for ever": (
+        lambda page: f'<a href="?offset={page * 5 + 5}">Next</a>',
+        lambda query, path: int(query.get("offset", 0)) // 5,
+    ),
+    "files": (
+        lambda page: f'<a rel="next" href="index{page + 1}.html">more</a>' * (page < 4),
+        lambda query, path: int(path[-6]) if path.endswith("html") else 0,
+    ),
+    "a total": (
+        lambda page: "Showing 5 of 23 files" + f' <a href="?cursor={page + 1}">&gt;</a>' * (page < 4),
+        lambda query, path: int(query.get("cursor", 0)),
+    ),
+}
+
+
+def paged(pager, fault=lambda exchange, page: False):
+    links, page_of = PAGERS[pager]
+
+    def answer(exchange):
+        address = urlsplit(exchange.path)
+        page = page_of({name: values[0] for name, values in parse_qs(address.query).items()}, address.path)
+        if not fault(exchange, page):
+            body = index(*FILES[5 * page : 5 * page + 5]).replace(b"</pre>", f"</pre><p>{links(page)}</p>".encode())
+            exchange.reply(200, body, **HTML)
+
+    return Web(answer)
+
+
+@pytest.mark.parametrize("pager", PAGERS)
+def test_an_index_in_several_pages(connect, pager):
+    with paged(pager) as server:
+        listing = connect(server).list("/d", "key=K").result()
+        assert (sorted(entry.name for entry in listing.entries), listing.cut_short) == (FILES, None)
+        assert not listing.unreadable and not any(entry.url for entry in listing.entries)
+        assert len(server.seen) <= 6 and all("key=K" in path for _, path, _ in server.seen)
+
+
+def test_a_missing_page_is_no_missing_directory(connect):
+    with (
+        paged("next", lambda exchange, page: page == 3 and not exchange.reply(404)) as server,
+        pytest.raises(NotAListing, match="later page"),
+    ):
+        names(connect(server), "/d")
+
+
+def test_pages_that_do_not_add_up_are_cut_short(connect):
+    first = index(*FILES[:5]).replace(b"</pre>", b'</pre><a href="?page=2">Next</a>')
+    with Web(lambda exchange: exchange.reply(200, first, **HTML)) as server:
+        assert "show the first again" in connect(server).list("/d").result().cut_short
+    with paged("a total", lambda exchange, page: page == 4 and not exchange.reply(200, index(), **HTML)) as server:
+        assert "of 23" in connect(server).list("/d").result().cut_short
+
+
+def test_a_folder_that_answers_only_without_its_slash(connect):
+    def answer(exchange):
+        if exchange.path == "/pub/obs":
+            return exchange.reply(200, index("a.nc").replace(b'"a.nc"', b'"obs/a.nc"'), **HTML)
+        return exchange.reply(200, b"data") if exchange.path == "/pub/file" else exchange.reply(404)
+
+    with Web(answer) as server:
+        site = connect(server)
+        for _ in range(2):
+            (entry,) = site.list("/pub/obs").result().entries
+            assert entry.url == f"{server.url}/pub/obs/a.nc"
+            for missing in ("/pub/none", "/pub/file"):
+                with pytest.raises(Missing):
+                    names(site, missing)
+        assert [path for _, path, _ in server.seen[6:]] == ["/pub/obs", "/pub/none/", "/pub/file/"]
+
+
+def test_a_bucket_at_a_plain_web_address(s3, connect, monkeypatch):
+    monkeypatch.setattr(bucket, "PAGE_KEYS", 2)
+    for name in ("a b+.nc", "b", "c", "sub/d"):
+        s3.put(name, b"data")
+    top = f"/{urlsplit(s3.url).hostname}"
+    site = connect(s3.server.endpoint)
+    entries = site.list(top + s3.path).result().entries
+    assert sorted(entry[:2] for entry in entries) == [("a b+.nc", "file"), ("b", "file"), ("c", "file"), ("sub", "dir")]
+    assert s3.path.strip("/") in names(site, top) and names(site, f"{top}{s3.path}/sub") == ["d"]
+    assert fetched(site, f"{top}{s3.path}/a b+.nc") == b"data"
+    with pytest.raises(Missing):
+        names(site, f"{top}/none")
+
+
+def test_a_bucket_that_its_host_names(connect):
+    def answer(exchange):
+        address = urlsplit(exchange.path)
+        if address.path != "/":
+            return exchange.reply(404, b"<Error><Code>NoSuchKey</Code></Error>", Content_Type="application/xml")
+        (prefix,) = parse_qs(address.query).get("prefix", [""])
+        key = f"<Key>{prefix}f</Key><Size>4</Size><LastModified>2026-01-01T00:00:00Z</LastModified>"
+        return exchange.reply(200, f"<ListBucketResult><Contents>{key}</Contents></ListBucketResult>".encode())
+
+    for first in ("/", "/radar/site"):
+        with Web(answer) as server:
+            assert names(connect(server), first) == names(connect(server), "/other") == ["f"]
+            assert len(server.seen) == 3
