@@ -10,6 +10,7 @@ from sr_poll.config.endpoint import Endpoint
 from sr_poll.errors import Missing, RemoteError, Unavailable
 from sr_poll.model import SECOND, Entry, Kind, Listing
 from sr_poll.remote.download import CHUNK, Download, not_a_file
+from sr_poll.remote.failures import RequestOnlyError
 from sr_poll.remote.one_at_a_time import OneAtATime
 from sr_poll.remote.outgoing import Outgoing
 from sr_poll.remote.request import Request
@@ -20,6 +21,7 @@ from sr_poll.system.files import sync, sync_path
 KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "dir", stat.S_IFLNK: "link"}
 MOUNT_IS_AWAY = (errno.ESTALE, errno.ENOTCONN, errno.EHOSTDOWN, errno.EHOSTUNREACH)
 FULL = (errno.ENOSPC, errno.EDQUOT)
+NO_SYNC = (errno.EACCES, errno.EINVAL, errno.ENOTSUP)  # of a drop box that is closed to reading, or on some mounts
 SYNC_EVERY = 64 << 20  # bytes, so that the last sync fits in the deadline
 
 
@@ -154,8 +156,13 @@ def _create(path: bytes | str, flags: int) -> int:
 
 
 def _sync_directory_of(path: bytes) -> None:
-    with contextlib.suppress(PermissionError):  # a drop box may be closed to reading
-        sync_path(os.fsdecode(os.path.dirname(path)))
+    """Its failure is no refusal: the step before it has been done."""
+    directory = os.fsdecode(os.path.dirname(path))
+    try:
+        sync_path(directory)
+    except OSError as error:
+        if error.errno not in NO_SYNC:
+            raise RequestOnlyError(Unavailable(f"{directory}: {error.strerror}")) from error
 
 
 def _open_at_once(path: bytes | str, flags: int) -> int:

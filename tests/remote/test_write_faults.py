@@ -13,9 +13,10 @@ from sr_poll.errors import InUse, RemoteError, Unavailable
 from sr_poll.remote import writer
 from sr_poll.remote.site import Upload
 from tests.remote.test_write_conformance import LARGE, Disturbed
+from tests.rig.faulty_sources import Web
 from tests.rig.processes import wait_until
 from tests.rig.proxy import Proxy
-from tests.rig.sites import DAY_AGO
+from tests.rig.sites import DAY_AGO, write_credentials
 from tests.rig.source_servers import OpenSsh, Proftpd, Pyftpdlib, Vsftpd, sftp_server
 from tests.rig.sources import Source
 
@@ -299,3 +300,39 @@ def test_the_parts_that_a_kill_leaves_are_aborted_by_the_next_try(s3, connect, t
     s3.server.client.create_multipart_upload(Bucket=s3.server.bucket, Key=f"{s3.path[1:]}/another")
     connect(s3).upload(f"{s3.path}/a", Upload(LARGE)).result()
     assert (unfinished(s3), s3.contents()) == ([f"{s3.path[1:]}/another"], {"a": LARGE})
+
+
+def store_in_parts(complete, failing_parts=0):
+    failures = iter(range(failing_parts))
+
+    def answer(exchange):
+        if exchange.command == "PUT":
+            return exchange.reply(200, ETag='"x"') if next(failures, None) is None else exchange.reply(500)
+        if exchange.command == "POST" and "uploadId" in exchange.path:
+            return complete(exchange)
+        return exchange.reply(200, b"<Result><UploadId>1</UploadId></Result>")
+
+    server = Web(answer)
+    write_credentials(f"s3://data s3_endpoint={server.url}")
+    return server
+
+
+def cut_after_the_status(exchange):
+    exchange.reply(200, Content_Length=100)
+    exchange.close_connection = True
+
+
+@pytest.mark.parametrize(
+    "complete",
+    [cut_after_the_status, lambda exchange: exchange.reply(200, b"<Error><Code>InternalError</Code></Error>")],
+)
+def test_a_status_of_200_does_not_prove_that_the_parts_were_joined(connect, complete):
+    with store_in_parts(complete) as server:
+        assert isinstance(connect("s3://data").upload("/a", Upload(LARGE)).exception(), RemoteError)
+        assert server.seen[-1][:2] == ("DELETE", "/data/a?uploadId=1")
+
+
+def test_a_part_that_fails_is_sent_again_by_itself(connect):
+    with store_in_parts(lambda exchange: exchange.reply(200, b"<Result/>"), failing_parts=1) as server:
+        connect("s3://data").upload("/a", Upload(LARGE)).result()
+        assert [method for method, *_ in server.seen if method != "GET"] == ["POST", "PUT", "PUT", "PUT", "POST"]

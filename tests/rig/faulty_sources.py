@@ -68,7 +68,7 @@ class Exchange(http.server.BaseHTTPRequestHandler):
         self.server.seen.append((self.command, self.path, self.headers))
         self.server.answer(self)
 
-    do_HEAD = do_POST = do_CONNECT = do_GET
+    do_HEAD = do_POST = do_PUT = do_DELETE = do_CONNECT = do_GET
 
     def reply(self, status=200, body=b"", **headers):
         self.send_response(status)

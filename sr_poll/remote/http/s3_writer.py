@@ -133,6 +133,8 @@ class S3Writer:
         if response.status >= 300:
             raise await self._store.failure(address, response)
         reply = Reply(response.status, response.headers, await response.head(LONGEST_REPLY))
+        if response.error:  # a store sends its status first, and may fail afterwards
+            raise response.error
         if (left := ends_at - time.monotonic()) > 0:
             await asyncio.sleep(left)
         return reply

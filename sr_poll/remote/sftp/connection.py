@@ -1,6 +1,7 @@
 """SFTP: many conversations at once on one channel, so that a round trip is shared by all of them."""
 
 import logging
+import math
 import struct
 import time
 from collections import deque
@@ -13,7 +14,7 @@ from sr_poll.errors import RemoteError, Unreachable
 from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.failures import Lost, Requeued
 from sr_poll.remote.request import BIG, Request
-from sr_poll.remote.scheduler import Account
+from sr_poll.remote.scheduler import FEWER_FOR, Account
 from sr_poll.remote.sftp import packets as wire
 from sr_poll.remote.sftp.conversations import ACTIONS, Steps
 from sr_poll.remote.sftp.packets import HEADER, U32, Reply
@@ -55,6 +56,7 @@ class SftpConnection(Connection):
         self.extensions = b""
         self._ssh = Ssh(endpoint, account.credentials, deadline)
         self._width = SAFE_WIDTH
+        self._narrowed_until = math.inf
         self._tasks: set[_Task] = set()
         self._running: _Task | None = None
         self._weight = 0  # bytes that the transfers under way are expected to carry
@@ -126,14 +128,16 @@ class SftpConnection(Connection):
     def refused_a_handle(self) -> None:
         if len(self._tasks) > 1 and not self._limits_id:
             self._width = max(1, min(self._width, len(self._tasks) // 2))
+            self._narrowed_until = time.monotonic() + FEWER_FOR  # a full disk is refused in the same words
             raise Requeued
 
     def _narrow_window(self) -> None:
         """After a stall, for the connections to come. One at an OPEN is the doing of its file."""
         sent = [kind for *_, kind in self._unanswered.values()][: self._window]
-        window = next((window for window in WINDOWS if window < sent.count(wire.READ)), None)
+        transfers = sent.count(wire.READ) + sent.count(wire.WRITE)
+        window = next((window for window in WINDOWS if window < transfers), None)
         if window and sent[0] != wire.OPEN:
-            log.info("%s stalled on many reads, and is now asked for %d at a time", self.endpoint.origin, window)
+            log.info("%s stalled on many requests, and is now asked for %d at a time", self.endpoint.origin, window)
             self.account.learned["window"] = window
             self._any_number.close()
 
@@ -154,6 +158,8 @@ class SftpConnection(Connection):
         return bool(request)
 
     def _admit(self) -> None:
+        if time.monotonic() > self._narrowed_until:
+            self._width, self._narrowed_until = SAFE_WIDTH, math.inf
         while self._has_room():
             if not (request := self.thread.take_request()):
                 return
