@@ -118,7 +118,7 @@ class Writer(ABC):
         allowed = self._learned.attributes[attribute]
         if not refusal:
             allowed.successes += 1
-        elif allowed.is_open and not isinstance(refusal, Missing):
+        elif allowed.is_open and not isinstance(refusal, Missing | Unavailable):
             log.warning("%s does not let us set the %s of files: %s", self._learned.origin, attribute, refusal)
             allowed.close()
 

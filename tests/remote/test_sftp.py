@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from sr_poll.errors import ChangedMeanwhile, RemoteError, Unavailable, Unreachable, Unsupported
 from sr_poll.remote.sftp import conversations, packets
 from sr_poll.remote.sftp.connection import SftpConnection
+from sr_poll.remote.site import Upload
 from tests.rig import odd_sftp
 from tests.rig.sites import Memory, fetched, names
 from tests.rig.sources import OpenSsh, introduce
@@ -133,7 +134,7 @@ def test_a_file_is_read_to_its_end_whatever_stat_says(odd, quirks):
 @pytest.mark.parametrize(("size", "reads"), [(0, 1), (4096, 1), (20_000, 2)])
 def test_a_small_download_takes_two_round_trips(source, connect, monkeypatch, size, reads):
     source.put("a", bytes(size))
-    rounds, flush = [], SftpConnection.flush
+    rounds, flush = [], SftpConnection._flush
 
     def counted(connection):
         if connection._outgoing:
@@ -142,10 +143,26 @@ def test_a_small_download_takes_two_round_trips(source, connect, monkeypatch, si
 
     site = connect(source)
     site.home().result()
-    monkeypatch.setattr(SftpConnection, "flush", counted)
+    monkeypatch.setattr(SftpConnection, "_flush", counted)
     assert fetched(site, f"{source.path}/a") == bytes(size)
     assert rounds[:2] == [2, reads + 1]  # STAT and OPEN, then every READ and STAT
     assert len(rounds) <= 3  # and a CLOSE that is not waited for
+
+
+@pytest.mark.parametrize("source", ["sftp"], indirect=True)
+def test_a_small_upload_takes_three_round_trips(source, connect, monkeypatch):
+    rounds, flush = [], SftpConnection._flush
+
+    def counted(connection):
+        if connection._outgoing:
+            rounds.append(len(connection._unanswered))
+        flush(connection)
+
+    site = connect(source)
+    site.home().result()
+    monkeypatch.setattr(SftpConnection, "_flush", counted)
+    site.upload(f"{source.path}/a", Upload(bytes(4096), mode=0o644, times=(0, 0))).result()
+    assert rounds == [1, 5, 1]  # OPEN; WRITE, CLOSE, two SETSTATs and STAT; RENAME
 
 
 def test_a_gateway_that_has_lost_its_store(odd):

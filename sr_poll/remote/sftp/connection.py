@@ -1,5 +1,6 @@
 """SFTP: many conversations at once on one channel, so that a round trip is shared by all of them."""
 
+import contextlib
 import logging
 import math
 import struct
@@ -94,7 +95,7 @@ class SftpConnection(Connection):
         try:
             while self._tasks or self._start_next():
                 self._admit()
-                self.flush()
+                self._flush()
                 if self._tasks and not self._channel.recv_ready():
                     if self._channel.eof_received or self._channel.closed or self.deadline.expired:
                         raise Lost("the connection was closed")
@@ -102,7 +103,7 @@ class SftpConnection(Connection):
                 if self._channel.recv_ready():
                     self._receive()
                 if not self._tasks:
-                    self.flush()
+                    self._flush()
         except (Lost, TimeoutError) as error:
             if (self.deadline.expired or isinstance(error, TimeoutError)) and not thread.retiring:
                 self._narrow_window()
@@ -120,6 +121,10 @@ class SftpConnection(Connection):
             self._outgoing += packet
         self._unanswered[number] = (self._running, time.monotonic(), kind)
         return number
+
+    def flush(self) -> None:
+        with contextlib.suppress(*self.broken):  # no one conversation's failure: `serve` meets it next
+            self._flush()
 
     @property
     def is_backed_up(self) -> bool:
@@ -176,7 +181,7 @@ class SftpConnection(Connection):
         self._tasks.add(task)
         self._advance(task, None)
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
         """Never blocks: a server that cannot write its replies stops reading."""
         while self._outgoing and self._channel.send_ready():
             sent = self._channel.send(bytes(self._outgoing[: 64 << 10]))

@@ -106,7 +106,7 @@ class SftpWriter(Writer):
             head = handle + U64.pack(asked) + U32.pack(len(data))
             asked += len(data)
             writes.append((channel.ask(wire.WRITE, head + data), asked))
-            if rate:
+            if rate or asked < file.size:
                 channel.flush()
             while writes and asked < file.size and (asked - answered >= most or channel.is_backed_up):
                 number, answered = writes.popleft()
