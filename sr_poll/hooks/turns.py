@@ -52,6 +52,8 @@ class Turns:
             lock.release()
 
     def _take(self) -> "threading.RLock":
+        # Not at once, as a holder may have yet to note when it began.
+        not_before = time.monotonic() + min(self._patience, _LOAN)
         while True:
             if (lock := self._lock).acquire(timeout=_TICK if self._patience else -1):
                 if lock is self._lock:
@@ -59,7 +61,7 @@ class Turns:
                     return lock
                 lock.release()
             with self._replacing:
-                if lock is self._lock and time.monotonic() - self._taken_at > self._patience:
+                if lock is self._lock and time.monotonic() > max(not_before, self._taken_at + self._patience):
                     self._lock, self._taken_at = threading.RLock(), time.monotonic()
 
     def is_taken(self) -> bool:
