@@ -21,8 +21,13 @@ from tests.rig.source_servers import OpenSsh, Proftpd, Pyftpdlib, Vsftpd, sftp_s
 from tests.rig.sources import Source
 
 pytestmark = pytest.mark.servers
-SMALL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))"
 # Each of these is added to pyftpdlib. What the customer takes is counted in `taken`.
+SMALL_DISK = """
+import resource
+resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+logging.disable()
+handler.abstracted_fs.open = lambda self, path, mode: open(path, mode, 0)  # it never answers if a close fails
+"""
 TAKE = """
 def take(path):
     with open("taken", "a") as file:
@@ -132,7 +137,7 @@ def test_an_older_file_that_can_be_neither_replaced_nor_removed_leaves_no_growin
         pytest.param(
             lambda: OpenSsh(sftp_command=f"ulimit -f 1024; env --ignore-signal=XFSZ {sftp_server()}"), id="sftp"
         ),
-        pytest.param(lambda: Pyftpdlib(extra=f"{SMALL_DISK}; logging.disable()"), id="pyftpdlib"),
+        pytest.param(lambda: Pyftpdlib(extra=SMALL_DISK), id="pyftpdlib"),
         pytest.param(lambda: Proftpd(extra="MaxStoreFileSize 1 Mb"), id="proftpd"),
     ],
 )
