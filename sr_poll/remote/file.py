@@ -122,7 +122,12 @@ class FileWriter(Writer):
     async def add_directory(self, path: str) -> None:
         raw, mode = self.request.raw(path), self.request.directory_mode
         with _translated(self.request):
-            os.mkdir(raw)
+            try:
+                os.mkdir(raw)
+            except OSError:
+                if os.path.isdir(raw):
+                    return
+                raise
             if mode is not None:
                 with contextlib.suppress(OSError):
                     os.chmod(raw, mode | os.stat(raw).st_mode & stat.S_ISGID)

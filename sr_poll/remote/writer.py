@@ -101,7 +101,7 @@ class Writer(ABC):
 
     @abstractmethod
     async def add_directory(self, path: str) -> None:
-        """With the request's `directory_mode`, as far as the server allows."""
+        """Unless it is there. With the request's `directory_mode`, as far as the server allows."""
 
     @abstractmethod
     async def remove_directory(self) -> None: ...
@@ -149,7 +149,8 @@ class Writer(ABC):
             await self._replace(path, to, ".")
 
     async def make_directory(self) -> None:
-        if refusal := await self._make_directories(self.request.path.rstrip("/")):
+        refusal = await self._make_directories(self.request.path.rstrip("/"))
+        if refusal and not ((found := await self._found(self.request.path)) and found.kind == "dir"):
             raise refusal
 
     async def link(self, hard: bool = False) -> None:
@@ -283,7 +284,7 @@ class Writer(ABC):
             refusal = await refusal_of(self.move(earlier.path, target))
             if not isinstance(refusal, Missing):
                 return not refusal
-        if (found := await self.found(target)) and found.size == size:
+        if (found := await self._found(target)) and found.size == size:
             return True
         if earlier.lost_replies:
             log.warning("%s%s was taken away twice with no reply, and counts as sent", self._learned.origin, target)
@@ -314,7 +315,7 @@ class Writer(ABC):
             return
         if isinstance(refusal, Missing) and isinstance(await refusal_of(self.look(path)), Missing):
             raise refusal
-        found = None if isinstance(refusal, Missing) else await self.found(to)
+        found = None if isinstance(refusal, Missing) else await self._found(to)
         if found and found.kind == "dir":
             raise RemoteError(f"{to} is a directory")
         if not found and (not facts or inflight.endswith("/")):  # else it is in that directory already
@@ -361,23 +362,15 @@ class Writer(ABC):
 
     async def _make_directories(self, path: str) -> RemoteError | None:
         """A server that does not describe directories may have this one, though the refusal is returned."""
-        if path in ("", "/", "."):
-            return None
-        refusal = await refusal_of(self.add_directory(path))
-        if not refusal or (not isinstance(refusal, Missing) and await self._is_directory(path)):
+        if path in ("", "/", ".") or not await refusal_of(self.add_directory(path)):
             return None
         above = await self._make_directories(posixpath.dirname(path))
-        refusal = await refusal_of(self.add_directory(path))
-        if not refusal or await self._is_directory(path):  # another upload may have made it
+        if not (refusal := await refusal_of(self.add_directory(path))):
             return None
         refusal = above if above and isinstance(refusal, Missing) else refusal
         return _not_missing(refusal, str(refusal))
 
-    async def _is_directory(self, path: str) -> bool:
-        found = await self.found(path)
-        return bool(found and found.kind == "dir")
-
-    async def found(self, path: str) -> Entry | None:
+    async def _found(self, path: str) -> Entry | None:
         """None also if the server does not tell."""
         try:
             return await self.look(path)

@@ -75,12 +75,13 @@ class FtpWriter(Writer):
         self._link.remove(self._about(path))
 
     async def add_directory(self, path: str) -> None:
-        try:
-            self._session.ask(b"MKD " + self._name(path))
-        except Refused as refusal:
-            raise self._error(refusal) from None
-        if self.request.directory_mode is not None:
-            self._session.attempt(b"SITE CHMOD %03o %s" % (self.request.directory_mode, self._name(path)))
+        name, mode = self._name(path), self.request.directory_mode
+        made, entered = self._ask_all([b"MKD " + name, b"CWD " + name])
+        if isinstance(made, Refused):
+            if isinstance(entered, Refused):
+                raise self._error(made)
+        elif mode is not None:
+            self._session.attempt(b"SITE CHMOD %03o %s" % (mode, name))
 
     async def remove_directory(self) -> None:
         try:

@@ -58,8 +58,8 @@ class SftpWriter(Writer):
             self._check_written(await _reply_to(number))
         for attribute, number in settings:
             self.note_setting(attribute, await refusal_of(self._confirmed(number)))
-        size = _size_in(await _reply_to(looking))
-        return size if size in (None, file.size) else _size_in(await _reply_to(ask(wire.STAT, name)))
+        size = _entry_in(await _reply_to(looking)).size
+        return size if size in (None, file.size) else _entry_in(await _reply_to(ask(wire.STAT, name))).size
 
     async def look(self, path: str) -> Entry:
         body = expect(wire.ATTRS, await _reply_to(self._channel.ask(wire.STAT, self._name(path))), path)
@@ -79,11 +79,13 @@ class SftpWriter(Writer):
         await self._do(wire.REMOVE, self._name(path))
 
     async def add_directory(self, path: str) -> None:
-        await self._do(wire.MKDIR, self._name(path) + NO_ATTRIBUTES)
-        if (mode := self.request.directory_mode) is not None:
-            found = await self.found(path)
-            inherited = ((found and found.mode) or 0) & stat.S_ISGID
-            await refusal_of(self._do(wire.SETSTAT, self._name(path) + _mode(mode | inherited)))
+        ask, name, mode = self._channel.ask, self._name(path), self.request.directory_mode
+        making, looking = ask(wire.MKDIR, name + NO_ATTRIBUTES), ask(wire.STAT, name)
+        refusal, found = await refusal_of(self._confirmed(making)), _entry_in(await _reply_to(looking))
+        if refusal and found.kind != "dir":
+            raise refusal
+        if not refusal and mode is not None and (mode := mode | (found.mode or 0) & stat.S_ISGID) != found.mode:
+            await refusal_of(self._do(wire.SETSTAT, name + _mode(mode)))
 
     async def remove_directory(self) -> None:
         await self._do(wire.RMDIR, self._name(self.request.path))
@@ -144,6 +146,6 @@ def _mode(mode: int) -> bytes:
     return U32.pack(wire.HAS_MODE) + U32.pack(mode)
 
 
-def _size_in(reply: Reply) -> int | None:
-    entry = wire.read_attrs("", reply[1])[0] if reply[0] == wire.ATTRS else None
-    return entry.size if entry else None
+def _entry_in(reply: Reply) -> Entry:
+    """With no facts, if the server does not tell."""
+    return (wire.read_attrs("", reply[1])[0] if reply[0] == wire.ATTRS else None) or Entry("")
