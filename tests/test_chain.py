@@ -156,5 +156,7 @@ def test_a_download_goes_on_to_sr_work(source, local, tmp_path):
 def test_the_demo(broker):
     output = run("sr_poll", "demo", *(["--broker", broker.url] if broker.server else [])).stdout
     assert output.count("downloaded inbox/") == 4
+    assert output.count("uploaded file:customer/") == 4
+    assert "customer/radar/CASBV_0010.gif.done" in output
     assert "CASBV_0010.gif: 51000 bytes" in output
     assert not places.state_root().exists()

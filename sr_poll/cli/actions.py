@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sr_poll.config.programs import ALL, BROKER_USERS, CONSUMERS, JOB_KEEPERS, POLLERS, PROCESSORS, PROGRAMS
+from sr_poll.config.programs import ALL, BROKER_USERS, CONSUMERS, JOB_KEEPERS, POLLERS, PROCESSORS, PROGRAMS, SENDERS
 
 
 class Action(NamedTuple):
@@ -70,8 +70,9 @@ ACTIONS = {
     "deletions": Action("poll:deletions", POLLERS, "CONFIG", "list those that are held, or confirm or dismiss them",
                         "confirm dismiss json feed=NAME", only_one=True),
     "now": Action("poll:now", POLLERS, "CONFIG", "start a pass at once", "feed=NAME", reads_only=True),
-    "pause": Action("poll:pause", POLLERS, "CONFIG [DURATION]", "make no passes", "feed=NAME", without_broker=True),
-    "resume": Action("poll:resume", POLLERS, "CONFIG", "end a pause", "feed=NAME", without_broker=True),
+    "pause": Action("poll:pause", POLLERS + SENDERS, "CONFIG [DURATION]", "make no passes, or send nothing",
+                    "feed=NAME", without_broker=True),
+    "resume": Action("poll:resume", POLLERS + SENDERS, "CONFIG", "end a pause", "feed=NAME", without_broker=True),
     "ls": Action("inspect:ls", POLLERS, "URL", "a remote directory, as we understand it", "json"),
     "probe": Action("inspect:probe", POLLERS, "URL", "test a partner's server, and print a starter config", "json"),
     "web": Action("web:web", POLLERS, "", "serve the status page and metrics",

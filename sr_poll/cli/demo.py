@@ -21,7 +21,7 @@ from sr_poll.config.credentials import Credentials
 from sr_poll.errors import Error
 
 PATIENCE = 60
-SHOWN = ("announced ", "downloaded ", "[WARNING]", "[ERROR]")
+SHOWN = ("announced ", "downloaded ", "uploaded ", "[WARNING]", "[ERROR]")
 MEASURE = """import os, sys
 print(f"{os.path.basename(sys.argv[2])}: {os.path.getsize(sys.argv[2])} bytes", file=open(sys.argv[1], "a"))"""
 
@@ -43,13 +43,15 @@ def demo(call: Call) -> int:
         say(f"A partner offers files at {url}. The poller's config:")
         for line in chain.configs["poll"].read_text().splitlines()[2:]:
             say(f"    {line}")
-        for program in ("poll", "subscribe"):
+        for program in ("poll", "subscribe", "sender"):
             chain.run(program, "setup")
             running.callback(chain.run, program, "cleanup", "--force")
-        for program in ("work", "subscribe", "poll"):
+        for program in ("sender", "work", "subscribe", "poll"):
             running.enter_context(chain.running(program))
         _act(chain)
-    _heading("Done: every file arrived byte for byte, and was processed. Try your own partner: sr_poll probe URL")
+    _heading(
+        "Done: every file arrived byte for byte, was processed and was sent on. Try your own partner: sr_poll probe URL"
+    )
     return 0
 
 
@@ -74,12 +76,16 @@ def _act(chain: "_Demo") -> None:
     chain.wait(lambda: report.exists() and len(report.read_text().splitlines()) >= 4)
     for line in report.read_text().splitlines():
         say(f"   {line}")
+    _heading("6. sr_sender has delivered each to a customer, and a marker after it:")
+    for path in sorted(filter(Path.is_file, chain.customer.rglob("*"))):
+        say(f"   {path.relative_to(chain.root)}")
 
 
 class _Demo:
     def __init__(self, root: Path) -> None:
         self.root, self.partner, self.inbox = root, root / "partner", root / "inbox"
         self.configs = {"poll": root / "partner.conf", "subscribe": root / "fetch.conf", "work": root / "measure.yaml"}
+        self.customer, self.configs["sender"] = root / "customer", root / "push.conf"
         self._environment = {**os.environ, "XDG_STATE_HOME": str(root / "state"), "no_proxy": "127.0.0.1"}
         self._processes: list[subprocess.Popen[str]] = []
 
@@ -91,15 +97,30 @@ class _Demo:
         user, unique = Credentials().endpoint(broker).user or "local", secrets.token_hex(4)
         common = [f"broker {broker}", f"exchange xs_{user}_demo_{unique}"]
         poll = [f"destination {url}", "sleep 1", "directory /", r"reject .*\.tmp", "accept .*"]
+        stored = f"xs_{user}_demo_{unique}_stored"
+        sender = [
+            f"broker {broker}",
+            f"exchange {stored}",
+            f"queue_name q_{user}.demo.{unique}.push",
+            f'base_dir "{self.inbox}"',
+            "destination file:",
+            "done_file ${name}.done",
+            f'directory "{self.customer}"',
+        ]
         subscribe = [
             f"queue_name q_{user}.demo.{unique}",
             "mirror True",
             f'directory "{self.inbox}"',
             f'work "{self.configs["work"]}"',
+            f"post_broker {broker}",
+            f"post_exchange {stored}",
+            "post_base_url file:/",
+            f'post_base_dir "{self.inbox}"',
         ]
         step = {"name": "measure", "files": [".*"], "run": [sys.executable, "-c", MEASURE, str(self.root / "report")]}
         self.configs["poll"].write_text("\n".join([*common, *poll]))
         self.configs["subscribe"].write_text("\n".join([*common, *subscribe]))
+        self.configs["sender"].write_text("\n".join(sender))
         self.configs["work"].write_text(json.dumps({"steps": [step]}))
 
     def run(self, program: str, action: str, *words: str) -> str:
@@ -124,10 +145,10 @@ class _Demo:
 
     def await_delivery(self) -> None:
         wanted = [path for path in self.partner.rglob("*.g*") if path.is_file()]
-        copies = [self.inbox / path.relative_to(self.partner) for path in wanted]
+        copies = [self.customer / path.relative_to(self.partner) for path in wanted]
         self.wait(
             lambda: all(
-                copy.exists() and copy.read_bytes() == path.read_bytes()
+                Path(f"{copy}.done").exists() and copy.read_bytes() == path.read_bytes()
                 for path, copy in zip(wanted, copies, strict=True)
             )
         )

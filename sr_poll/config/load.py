@@ -51,7 +51,7 @@ def _read(program: str, path: Path, flags: Flags, announcing: bool) -> Config:
     start = _Start(program, path, document.lines, flags, announcing)
     if document.steps and not PROGRAMS[program].processes:
         raise refuse(document.steps[0].origin, f"sr_{program} has no steps; run this config with sr_{PROCESSORS[0]}")
-    if document.feeds and not PROGRAMS[program].polls:
+    if document.feeds and not PROGRAMS[program].has_feeds:
         raise refuse(document.feeds[0].name.origin, f"sr_{program} has no feeds; run this config with sr_{POLLERS[0]}")
     if document.feeds:
         return _with_feeds(start, document, str(path))

@@ -14,6 +14,7 @@ class Program(NamedTuple):
     consumes: bool = False  # takes announcements from a queue
     delivers: bool = False  # puts the file of each somewhere, here or on a server
     downloads: bool = False  # and that is here
+    sends: bool = False  # or that is at a customer's, one for each of its feeds
     relays: bool = False  # announces again all that it takes, without being told to
     processes: bool = False  # runs steps on local files
     twin: str = ""  # Sarracenia's C program that does the same. The configs in its folder are found too
@@ -31,6 +32,10 @@ class Program(NamedTuple):
     @property
     def uses_a_broker(self) -> bool:
         return self.polls or self.consumes
+
+    @property
+    def has_feeds(self) -> bool:
+        return self.polls or self.sends
 
     @property
     def has_jobs(self) -> bool:
@@ -81,6 +86,15 @@ _ROWS = (
         relays=True,
         defaults={"chmod": "0", "mirror": "on", "accept_unmatch": "on", "post_exchange": "xpublic", "sum": "s"},
     ),
+    Program(
+        "sender",
+        "Uploads announced local files to the servers of customers.",
+        "send.run:run",
+        consumes=True,
+        delivers=True,
+        sends=True,
+        defaults={"chmod": "0", "mirror": "on"},
+    ),
     Program("work", "Runs steps on the files that arrive in a directory.", "work.worker:run", processes=True),
 )
 PROGRAMS = {program.name: program for program in _ROWS}
@@ -95,6 +109,7 @@ POLLERS = named_if(lambda program: program.polls)
 CONSUMERS = named_if(lambda program: program.consumes)
 DELIVERERS = named_if(lambda program: program.delivers)
 DOWNLOADERS = named_if(lambda program: program.downloads)
+SENDERS = named_if(lambda program: program.sends)
 SERVER_USERS = named_if(lambda program: program.polls or program.delivers)
 FILE_HANDLERS = named_if(lambda program: program.uses_a_broker and not program.passes_on)
 WINNOWS = named_if(lambda program: "suppress_duplicates" in program.defaults)

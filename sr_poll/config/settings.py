@@ -22,6 +22,7 @@ from sr_poll.config.programs import (
     PROCESSORS,
     PROGRAMS,
     RELAYS,
+    SENDERS,
     SERVER_USERS,
     SUBSCRIBERS,
     WINNOWS,
@@ -129,8 +130,8 @@ class Settings:
     timezone: str = _setting("UTC", v.timezone, SERVER_USERS, "The zone of listing times that name none.", "destination_timezone", for_sites=True)
     ls_file_index: int = _setting("-1", v.integer, POLLERS, "The word of a LIST line, from 0, at which the name starts; -1 finds it.", for_sites=True)
     index_page: str | None = _setting(None, v.word, POLLERS, "On the web, the page that lists each directory, such as `catalog.html`, where the directory's own address does not.", for_sites=True)
-    kbytes_ps: float = _setting("0", v.kibibytes, DELIVERERS, "Most KiB downloaded in a second; 0 for no limit.", for_sites=True)
-    base_dir: str | None = _setting(None, v.path, BROKER_USERS, "The directory beneath which a subscriber may read `file:` URLs.", "bd")
+    kbytes_ps: float = _setting("0", v.kibibytes, DELIVERERS, "Most KiB transferred in a second; 0 for no limit.", for_sites=True)
+    base_dir: str | None = _setting(None, v.path, BROKER_USERS, "The directory beneath which a subscriber may read `file:` URLs, and whose files a sender may send.", "bd")
     # Announcing. For a poll, `broker` and `exchange` are folded into these; post_exchange is always resolved.
     post_broker: tuple[str, ...] = _setting("", v.broker_urls, BROKER_USERS, "Where to announce, if not on `broker`. With it, sr_subscribe announces what it downloads, as sr_sarra does.", "pb")
     post_exchange: str = _setting("", v.broker_name, BROKER_USERS, "The exchange to announce on; `xs_USER` unless written.", "pe px", meanings=_sr3(default="", reword=words.empty_if_off))
@@ -153,19 +154,19 @@ class Settings:
     message_ttl: float | None = _setting(None, v.time_limit, BROKER_USERS, "Have the broker drop a message that has waited this long.", "post_messageAgeMax")
     declare_exchange: bool = _setting("on", v.boolean, BROKER_USERS, "Create the exchange if it is missing.", "exchangeDeclare")
     # Polling
-    destination: str = _setting("", v.url, POLLERS, "The server to poll: an `sftp`, `ftp`, `ftps`, `http`, `https`, `s3` or `file` URL.", "pollUrl")
+    destination: str = _setting("", v.url, POLLERS + SENDERS, "The server to poll or to send to: an `sftp`, `ftp`, `ftps`, `s3` or `file` URL, or for a poll `http` or `https`.", "pollUrl")
     sleep: float = _setting("60s", v.duration, POLLERS, "Time from one pass to the next.", meanings=_sr3(default="5m", reword=words.sleep))
     schedule: str | None = _setting(None, v.cron, POLLERS, "Poll at these times, given as five cron fields in UTC, and not every `sleep`. A `;` separates several.")
-    chmod: int = _setting("400", v.mode, SERVER_USERS, "A poll takes only entries with all these permission bits. A subscriber gives files this mode, unless it is 0.", "default_mode dm permDefault", for_sites=True, meanings=_sr3(POLLERS, shared=False) + _sr3(CONSUMERS, sets="chmod_otherwise"))
+    chmod: int = _setting("400", v.mode, SERVER_USERS, "A poll takes only entries with all these permission bits. A subscriber or a sender gives files this mode, unless it is 0.", "default_mode dm permDefault", for_sites=True, meanings=_sr3(POLLERS, shared=False) + _sr3(CONSUMERS, sets="chmod_otherwise"))
     recursive: bool = _setting("on", v.boolean, POLLERS, "List subdirectories too.")
     max_depth: int | None = _setting(None, v.count, POLLERS, "How many levels of subdirectories are listed.")
     follow_symlinks: bool = _setting("off", v.boolean, POLLERS, "List linked directories too.", "fs", meanings=_sr3(shared=False))
     prune: tuple[str, ...] = _setting("", v.regex, POLLERS, "Do not list subdirectories that match, nor anything beneath them.", repeats=True)
-    settle: float = _setting("2s", v.duration, POLLERS + PROCESSORS, "How long a fresh file must hold still before it is taken.")
+    settle: float = _setting("2s", v.duration, POLLERS + SENDERS + PROCESSORS, "How long a fresh file must hold still before it is taken.")
     settle_max: float = _setting("15m", v.duration, POLLERS, "Announce a file that never holds still after this long, and one with no fitting `done_file` once it has been still for this long.")
     file_age_min: float = _setting("0", v.duration, POLLERS, "Hold a file back until it is this old.", "nodupe_fileAgeMin", meanings=_sr3(programs=BROKER_USERS))
-    file_age_max: float | None = _setting(None, v.time_limit, POLLERS, "Do not take files older than this.", "file_time_limit nodupe_fileAgeMax", meanings=_sr3(POLLERS, default="30d", shared=False) + _sr3(CONSUMERS, programs=CONSUMERS))
-    done_file: str | None = _setting(None, v.marker_name, POLLERS, "Hold a file back until this one is beside it and no older, as in `${name}.done`.")
+    file_age_max: float | None = _setting(None, v.time_limit, POLLERS + SENDERS, "Do not take files older than this. A sender also drops those that grow so old while they wait.", "file_time_limit nodupe_fileAgeMax", meanings=_sr3(POLLERS, default="30d", shared=False) + _sr3(CONSUMERS, programs=CONSUMERS))
+    done_file: str | None = _setting(None, v.marker_name, POLLERS + SENDERS, "Hold a file back until this one is beside it and no older, as in `${name}.done`. A sender writes it, empty, after each file.")
     linger: float = _setting("1d", v.duration, POLLERS, "How long a dated directory is still listed, less and less often, after its pattern has moved on.")
     announce_deletions: bool = _setting("off", v.boolean, POLLERS, "Announce the removal of a file that two good listings lack, [unless many go at once](mirrors.md#the-guard).")
     failover: bool = _setting("off", v.boolean, POLLERS, "Run this config on several hosts, with one active at a time.")
@@ -179,7 +180,7 @@ class Settings:
     reset: bool = _setting("off", v.boolean, CONSUMERS, "Delete the queue, and what waits in it, at the start.")
     declare_queue: bool = _setting("on", v.boolean, CONSUMERS, "Create the queue if it is missing.", "queueDeclare")
     bind_queue: bool = _setting("on", v.boolean, CONSUMERS, "Bind the queue to each `subtopic`.", "queueBind")
-    inflight: str = _setting(".tmp", v.temporary_name, DELIVERERS, "A file's name while it is downloaded: `.` for a prefix, `.ext` for a suffix, `dir/` or `none`.", "lock", meanings=_sr3(POLLERS, programs=POLLERS, reword=words.poll_inflight, parse=v.time_limit, sets="file_age_min"))
+    inflight: str = _setting(".tmp", v.temporary_name, DELIVERERS, "A file's name while it is transferred: `.` for a prefix, `.ext` for a suffix, `dir/` or `none`.", "lock", meanings=_sr3(POLLERS, programs=POLLERS, reword=words.poll_inflight, parse=v.time_limit, sets="file_age_min"))
     overwrite: bool = _setting("off", v.boolean, DOWNLOADERS, "Download even if the local file has the announced checksum, and keep no other file that had the name.", "o", meanings=_sr3(sets="replace"))
     replace: bool | None = _setting(None, v.boolean, DOWNLOADERS, "`off` leaves any file that is here as it is. `on` keeps no other file that had the name. It is what `overwrite` means in sr3.")
     retry_ttl: float = _setting("2d", v.duration, CONSUMERS, "How long a failed download is tried again before it is set aside.", meanings=_sr3(reword=words.retry_ttl))
@@ -193,7 +194,7 @@ class Settings:
     delete: bool = _setting("off", v.boolean, DOWNLOADERS, "Remove the remote file once it is stored here and its writer has finished.")
     delete_source: bool = _setting("off", v.boolean, DOWNLOADERS, "The same as `delete`, but in sr3's dialect only for `file:` URLs.", sets="delete", meanings=_sr3(sets=""))
     delete_after: float = _setting("5m", v.duration, DOWNLOADERS, "How long the remote file must stay as it was downloaded before `delete` removes it, unless its `done_file` showed it whole.")
-    accept_size_wrong: bool = _setting("off", v.boolean, DOWNLOADERS, "Store a download that does not fit the announced size or time, or is a web page under another kind of name.", for_sites=True)
+    accept_size_wrong: bool = _setting("off", v.boolean, DELIVERERS, "Deliver a file that does not fit the announced size or time, or a download that is a web page under another kind of name.", for_sites=True)
     preserve_time: bool = _setting("on", v.boolean, DELIVERERS, "Give a file its announced times.", "pt timeCopy")
     preserve_mode: bool = _setting("on", v.boolean, DELIVERERS, "Give a file its announced mode.", "pm permCopy")
     chmod_otherwise: int = _setting("0", v.mode, DELIVERERS, "The mode of a file that is given none by `chmod` or its announcement. It is what `permDefault` means in sr3.")
@@ -216,13 +217,17 @@ class Settings:
     rescan: float = _setting("60s", v.positive_duration, PROCESSORS, "Time between full scans of the watched directories.")
     lease: float = _setting("30s", v.positive_duration, PROCESSORS, "How long the claim of a worker that died lasts.")
 
+    def mode_for(self, announced: int | None) -> int:
+        """Of a file that is delivered. 0 leaves it as it is made."""
+        return self.chmod or (self.preserve_mode and (announced or 0) & 0o777) or self.chmod_otherwise
+
 
 # These shape rules, bindings and other settings, and are not kept under their own names.
 _DIRECTIVES = (
     _declare("include", "", v.word, ALL, "Read another file at this place.", "config c", repeats=True),
     _declare("declare", "", v.phrase, ALL, "`declare env NAME=VALUE` sets a variable for later lines, plugins and scripts.", "role", repeats=True),
     _declare("debug", "off", v.switch_to("debug", None), ALL, "The same as `loglevel debug`.", sets="loglevel"),
-    _declare("directory", "", v.template, BROKER_USERS, "For the rules below it: the remote directory that a poll lists, or where a subscriber stores files.", "path dir p", repeats=True),
+    _declare("directory", "", v.template, BROKER_USERS, "For the rules below it: the remote directory that a poll lists, or where a subscriber or a sender puts files.", "path dir p", repeats=True),
     _declare("accept", "", v.regex, BROKER_USERS, "Take files that match. A file option such as `rename=X` may follow.", "get", repeats=True),
     _declare("reject", "", v.regex, BROKER_USERS, "Do not take files that match.", repeats=True),
     _declare("accept_unmatch", "off", v.boolean, BROKER_USERS, "Take files that no rule matches.", "accept_unmatched au", meanings=_sr3(default="on", shared=False)),
@@ -241,6 +246,7 @@ _DIRECTIVES = (
     _declare("topic", "", v.topic, (), "A `subtopic` with no prefix.", repeats=True, meanings=_sr3(programs=CONSUMERS)),
     _declare("queue_suffix", None, v.broker_name, CONSUMERS, "Share the queue `q_USER.PROGRAM.CONFIG.SUFFIX` with the other hosts that write this suffix.", "queueShare", meanings=_sr3(parse=v.queue_template)),
     _declare("feeder", "", v.broker_urls, RELAYS, "The default of `post_broker`.", "manager", meanings=_sr3(programs=())),
+    _declare("send_to", "", v.url, SENDERS, "The same as `destination`.", "remoteUrl", sets="destination"),
     _declare("download", "on", v.switch_to(False, True), DOWNLOADERS, "The opposite of `notify_only`.", sets="notify_only", meanings=_sr3(shared=False)),
     _declare("byte_rate_max", "0", v.size_in_kibibytes, DELIVERERS, "`kbytes_ps`, in bytes.", "bytes_per_second bytes_ps", sets="kbytes_ps"),
     _declare("post_rate_limit", "0", v.rate, (), "The same as `message_rate_max`.", sets="message_rate_max", meanings=_sr3(programs=BROKER_USERS)),
@@ -265,6 +271,8 @@ HOOKS = tuple(_declare(name, default, v.word, programs, help, synonyms, repeats=
     ("on_message", "", CONSUMERS, "A plugin called for each accepted message.", "on_msg"),
     ("do_download", "", DOWNLOADERS, "A plugin that downloads a file.", ""),
     ("do_get", "", DOWNLOADERS, "A plugin that transfers a file's bytes.", ""),
+    ("do_send", "", SENDERS, "A plugin that sends a file.", ""),
+    ("do_put", "", SENDERS, "A plugin that uploads a file's bytes, under its temporary name.", ""),
     ("on_part", "", DOWNLOADERS, "A plugin called after each download, before `on_file`.", ""),
     ("on_file", "", DOWNLOADERS, "A plugin called after each download.", ""),
     ("on_report", "", CONSUMERS, "A plugin called before each report.", "on_rpt"),

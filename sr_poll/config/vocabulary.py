@@ -8,11 +8,11 @@ from sr_poll.config.values import BOOLEANS
 # Each with the reason. A name that ends in `?` is a switch.
 IGNORED = {
     """
-    admin amqp_consumer? at attempts auto_delete? batch bufsize cache_stat? cluster_aliases do_put do_send flowMain
+    admin amqp_consumer? at attempts auto_delete? batch bufsize cache_stat? cluster_aliases flowMain
     force_polling? fp? gateway_for httpsSafeQuote inplace? interface max_queue_size nofsetstat? on_watch parts
     poll_without_vip? post_on_start? pump? pump_flag? pwv? randomize? realpath? realpath_filter? realpath_post?
-    recompute_chksum? reconnect? remoteUrl report_daemons? retry? retryEmptyBeforeExit? retry_mode? retry_refilter?
-    sendTo set_passwords? use_amqplib? use_pika? users? v2compatRenameDoublePost? windows_run wololo? xattr_disable?
+    recompute_chksum? reconnect? report_daemons? retry? retryEmptyBeforeExit? retry_mode? retry_refilter?
+    set_passwords? use_amqplib? use_pika? users? v2compatRenameDoublePost? windows_run wololo? xattr_disable?
     """: "",
     "accelThreshold accel_cp_threshold accel_scp_threshold accel_wget_threshold accelCpCommand accelScpCommand "
     "accelWgetCommand download_cp_command": "no other program is needed to download fast",

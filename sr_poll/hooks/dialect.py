@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 _QUIET_FOR = 300
 EVERY_SCHEME = "*"
 DOWNLOAD_FOLDER = "-callback"  # after a temporary file's name, for a hook that writes under the file's own
-OTHER_MOMENTS = ("before_rules", "after_work", "after_post", "do_send")  # which no line of a config names
+OTHER_MOMENTS = ("before_rules", "after_work", "after_post")  # which no line of a config names
 
 Post = Callable[[Announcement], bool]  # says whether the file is new
 Report = Callable[[int, str], object]  # sends a code and a text about the file in hand
@@ -54,6 +54,7 @@ class HookFile:
     target: str | None = None  # its local path, which is absolute
     is_retry: bool = False  # on_message
     rule_directory: str = ""  # on_message
+    local_path: str = ""  # do_send and do_put, whose `target` is the remote path
     report: tuple[int, str] | None = None  # on_report: the code and the text
     origin: Announcement | None = None  # after_work: as it was received. `announcement` is as it would be relayed
     added: Sequence[Announcement] = ()  # after_work: other files to announce
@@ -101,6 +102,9 @@ class Dialect(Protocol):
 
         It may change the file's announcement and its target.
         """
+
+    def send(self, hook: Hook, file: HookFile) -> bool | None:
+        """Whether it worked, or None if the hook declines. Vetoed if it never will."""
 
     def notify(self, hook: Hook, details: Mapping[str, object]) -> bool:
         """Whether the hook agrees that the next is called."""

@@ -190,6 +190,25 @@ class Hooks:
             return True
         return False
 
+    def sends(self, moment: str) -> list[Hook]:
+        """The `do_send` or `do_put` hooks for the destination. As in v2, one for SFTP or FTP must name that."""
+        scheme, hooks = _scheme_of(self._config.settings.destination), self._hooks[moment]
+        if (registered := [hook for hook in hooks if _serves(hook, scheme)]) or scheme in ("sftp", "ftp", "ftps"):
+            return registered
+        return [hook for hook in hooks if not hook.schemes and moment == "do_send"][-1:]
+
+    def send(self, moment: str, file: HookFile) -> bool:
+        """False leaves it to the built-in transfer. Call it through `transfers`."""
+        for hook in self.sends(moment):
+            with self._turns:
+                subject.set(about_file(file.announcement))
+                worked = hook.dialect.send(hook, file)
+            if worked is False:
+                raise PluginError(f"plugin {hook.plugin} failed in {hook.name}: it returned false")
+            if worked:
+                return True
+        return False
+
     def file_name(self, script_path_or_name: str, announcement: Announcement, name: str) -> str:
         with self._turns:
             hook = self._namer(script_path_or_name)

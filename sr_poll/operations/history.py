@@ -12,6 +12,7 @@ from sr_poll.operations.answers import Answer, Line, answers
 from sr_poll.operations.status import Summary, reading
 from sr_poll.operations.words import moment, size
 from sr_poll.store.evidence import Evidence, EvidenceReader
+from sr_poll.store.fact_names import AWAY
 from sr_poll.store.history import Mention
 from sr_poll.store.name_query import NameQuery
 
@@ -23,7 +24,7 @@ VERSIONS_OF_SEVERAL = 3
 NOTED_WITHIN = 2.0  # seconds
 COUNTED_WITHIN = 20.0  # seconds after a message came, where the count of a queue is all that dates it
 MOST_PAGES = 100_000
-UNDER_WAY = ("running", "pending")
+UNDER_WAY = ("running", "pending", "queued")
 DECLINED = ("rejected", "not downloaded", "skipped")
 FOR_A_PASS = ("new", "changed", "too young", "not done", "settling")
 
@@ -272,8 +273,10 @@ def as_things_stand(feed: Summary, answer: Answer) -> Answer:
     if answer.state in (*UNDER_WAY, *FOR_A_PASS) and not feed.pid:
         state = "pending" if answer.state == "running" else answer.state
         return answer._replace(state=state, text=f"{answer.text}; but {feed.program}/{feed.label} is not running")
-    if answer.state in FOR_A_PASS and feed.paused_until:
+    if answer.state in (*FOR_A_PASS, "queued", "pending") and feed.paused_until:
         return answer._replace(text=f"{answer.text}; but {feed.program}/{feed.label} is paused")
+    if answer.state == "queued" and (away := [trouble.text for trouble in feed.troubles if trouble.topic == AWAY]):
+        return answer._replace(text=f"{answer.text}; but {away[0]}")
     return answer
 
 

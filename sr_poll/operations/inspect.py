@@ -34,6 +34,7 @@ def check(program: str, name: str, flags: Sequence[tuple[str, str]] = ()) -> dic
     from sr_poll.config.describe import describe
     from sr_poll.config.values import SOURCE_SCHEMES
     from sr_poll.hooks import Hooks
+    from sr_poll.send.destination import check_protocol
     from sr_poll.service.daemon import load_plan
 
     require_sqlite()
@@ -44,6 +45,8 @@ def check(program: str, name: str, flags: Sequence[tuple[str, str]] = ()) -> dic
         if config.traits.polls and scheme not in SOURCE_SCHEMES and not hooks.polls(scheme):
             where = config.origins.get("destination", config.path)
             raise ConfigError(f"{where}: {scheme}: needs a do_poll plugin; built in are {', '.join(SOURCE_SCHEMES)}")
+        if config.traits.sends:
+            check_protocol(config, hooks)
     return describe(whole, time.time())
 
 

@@ -17,8 +17,11 @@ from sr_poll.operations.control import changing
 from sr_poll.operations.status import StateOwner, Summary, reading
 from sr_poll.operations.words import count, moment
 from sr_poll.store.database import Database
+from sr_poll.store.fact_names import Fact
+from sr_poll.store.facts import Facts
 from sr_poll.store.items import RUN, THEN, real_path
 from sr_poll.store.jobs import DROPPED, Job, Jobs, LogLine
+from sr_poll.store.waiting import Waiting
 from sr_poll.system.plugin_faults import forget_faults
 
 SECRET_NAME = re.compile("passw|passphrase|secret|token|api.?key", re.IGNORECASE)
@@ -84,7 +87,12 @@ def retry(feed: StateOwner, ids: Sequence[int] = ()) -> JobsChanged:
                 able.append(job.id)
         with database.transaction():
             waiting, failed = queue.try_now(able if ids else None, now), queue.retry(able, now)
-    said = [f"{count(failed, 'failed job')} queued again"] if failed or not waiting else []
+            in_line = 0
+            if PROGRAMS[feed.program].sends:  # it then tries its customer, whatever the back-off
+                Facts(database).add(Fact.PASSES_ASKED, 1)
+                in_line = 0 if ids else Waiting(database).count()
+    said = [f"{count(failed, 'failed job')} queued again"] if failed or not (waiting or in_line) else []
+    said += [f"{count(in_line, 'waiting file')} to be tried now"] if in_line else []
     said += [f"{count(waiting, 'waiting job')} to be tried now"] if waiting else []
     return JobsChanged(", ".join(said), refused)
 

@@ -1,7 +1,7 @@
 """How each feed and worker is doing, read from its state. It needs no config and imports no network library."""
 
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -12,7 +12,7 @@ from sr_poll.model import DAY, HOUR
 from sr_poll.operations.words import moment
 from sr_poll.store import queue_depth
 from sr_poll.store.database import Database
-from sr_poll.store.fact_names import Fact, in_hand, missing_for
+from sr_poll.store.fact_names import AWAY, Fact, in_hand, missing_for
 from sr_poll.store.facts import Facts
 from sr_poll.store.jobs import Jobs
 from sr_poll.store.journal import Journal, Trouble, of_service, overall, unwritable_mark
@@ -27,7 +27,7 @@ from sr_poll.system.pidfile import Pidfile
 COUNT_HOLDS = 150.0  # seconds for which a count of a queue passes for the present one
 RECOUNT_AFTER = 5.0  # where that needs no network
 BETWEEN_RUNS = DAY + HOUR  # that work may wait for a config that is no service
-OF_PASSES = ("pass", "expect", "destination")  # the topics that a pause suspends
+OF_PASSES = ("pass", "expect", AWAY)  # the topics that a pause suspends
 OF_A_RUN = ("stalled ",)
 OF_JOBS = ("jobs", "download ", "retrying ", "move")
 QUEUE_GONE = "queue gone"
@@ -134,7 +134,7 @@ def summaries(program: str, name: str) -> list[Summary]:
     pidfile = Pidfile(state_dir)
     pid, notes = pidfile.pid(), pidfile.notes()
     found = []
-    for feed in notes.get("feeds") or [""]:
+    for feed in notes.get("feeds") or (not notes and _feeds_with_a_queue(program, state_dir)) or [""]:
         troubles = of_service(state_dir, feed)
         summary = Summary(program, name, feed, pid, "", list(troubles))
         try:
@@ -151,6 +151,16 @@ def summaries(program: str, name: str) -> list[Summary]:
             health = "failing" if troubles or is_lost else "stopped"
         found.append(summary._replace(health=health))
     return found
+
+
+def _feeds_with_a_queue(program: str, state_dir: Path) -> list[str]:
+    """Of a sender that `setup` has prepared, and that has never run."""
+    if PROGRAMS[program].sends:
+        from sr_poll.config import queues  # seldom needed, and `status` should start quickly
+
+        with suppress(StateError):
+            return list(dict.fromkeys(queue.feed for queue in queues.recall(state_dir).queues if queue.seen))
+    return []
 
 
 def _health_while_running(summary: Summary) -> str:

@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 ACTIVE, STANDBY, CUT_OFF = "active", "standby", "cut off"  # the roles
+AWAY = "destination"  # the topic of a sender's trouble with its customer's server
 
 
 class Fact(StrEnum):
@@ -17,6 +18,8 @@ class Fact(StrEnum):
     ORIGIN = "origin"  # the fields of `Origin`
     # From a program to its outbox.
     ANNOUNCES_DELETIONS = "announces_deletions"
+    # From a sender to whoever would remove local files.
+    BASE_DIR = "base_dir"
     # From a worker to whoever else alerts.
     HAS_ON_ALERT = "has_on_alert"
     # Between a feed's passes and its failover.

@@ -331,6 +331,11 @@ class Jobs:
         )
         return [job for job in map(_job, rows) if job.file in files]
 
+    def unfinished_files(self) -> list[str]:
+        """Of those that run, wait or were set aside."""
+        sql = "SELECT file FROM job WHERE status IN ('pending', 'running', 'failed') AND file IS NOT NULL"
+        return [to_text(file) for (file,) in self._database.query(sql)]
+
     def in_trouble(self) -> tuple[int, Job | None]:
         """How many were set aside or keep failing, and the oldest of them."""
         ((ailing, oldest),) = self._database.query(

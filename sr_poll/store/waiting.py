@@ -117,6 +117,9 @@ class Waiting:
         """From a process that has ended."""
         self._database.execute("UPDATE waiting SET owner = NULL, again = 1 WHERE owner = ?", owner)
 
+    def urls(self) -> list[str]:
+        return [to_text(url) for (url,) in self._database.query("SELECT url FROM waiting")]
+
     def count(self) -> int:
         return int(self._database.query("SELECT count(*) FROM waiting")[0][0])
 

@@ -8,6 +8,7 @@ from sr_poll.model import HOUR
 from sr_poll.operations import control, jobs
 from sr_poll.operations.status import Summary
 from sr_poll.operations.words import moment
+from sr_poll.store.fact_names import AWAY
 from sr_poll.store.jobs import Job
 
 REASONS_SHOWN = 3
@@ -18,10 +19,11 @@ def for_feed(feed: Summary) -> dict[str, Callable[[Summary], str]]:
     polls, running, paused = feed.traits.polls, feed.pid is not None, feed.paused_until is not None
     buttons = (
         ("now", _poll_now, polls and running and not paused),
-        ("pause-hour", lambda feed: _pause(feed, HOUR), polls and running and not paused),
-        ("pause", lambda feed: _pause(feed, None), polls and running and not paused),
-        ("resume", _resume, polls and paused),
+        ("pause-hour", lambda feed: _pause(feed, HOUR), feed.traits.has_feeds and running and not paused),
+        ("pause", lambda feed: _pause(feed, None), feed.traits.has_feeds and running and not paused),
+        ("resume", _resume, feed.traits.has_feeds and paused),
         ("retry", lambda feed: _outcome(jobs.retry(feed)), feed.traits.has_jobs and (feed.failed or _any_waits(feed))),
+        ("try-now", lambda feed: _outcome(jobs.retry(feed)), running and not paused and _is_away(feed)),
         ("drop", lambda feed: _outcome(jobs.drop(feed)), feed.traits.has_jobs and feed.failed),
         # Named with their number, so that a stale page cannot release more than it shows.
         (f"confirm-{feed.held_deletions}", control.confirm_deletions, feed.held_deletions),
@@ -60,6 +62,10 @@ def _resume(feed: Summary) -> str:
 
 def _stop(feed: Summary) -> str:
     return "finishing what is in flight, then stopping" if control.ask_to_stop(feed) else "not running"
+
+
+def _is_away(feed: Summary) -> bool:
+    return any(trouble.topic == AWAY for trouble in feed.troubles)
 
 
 def _any_waits(feed: Summary) -> bool:

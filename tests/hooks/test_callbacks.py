@@ -1,5 +1,6 @@
 """How sr3's callbacks are found, and what their answers mean."""
 
+import contextlib
 import re
 import sys
 import textwrap
@@ -123,11 +124,11 @@ def test_a_message_that_was_held_back_goes_on_once(tmp_path):
     assert hooks.on_message(FILE, "/d/again", True, "/d")[1] == "/d/again"
 
 
-@pytest.mark.parametrize(("result", "refusal"), [(5, type(None)), (0, PluginError), (-1, Vetoed)])
+@pytest.mark.parametrize(("result", "refusal"), [(5, None), (0, PluginError), (-1, Vetoed)])
 def test_send(tmp_path, result, refusal):
     line = install("x", f"def send(self, m): return {result} if m['new_dir'] == '/far' else None")
-    load_hooks(tmp_path, line, "subscribe").filter("do_send", [file := HookFile(FILE, "/far/f")])
-    assert isinstance(file.refusal, refusal)
+    with pytest.raises(refusal) if refusal else contextlib.nullcontext():
+        assert load_hooks(tmp_path, line, "subscribe").send("do_send", HookFile(FILE, "/far/f"))
 
 
 def test_a_poll_posts_what_the_rules_take_despite_one_bad_message(tmp_path):

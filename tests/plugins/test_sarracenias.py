@@ -30,6 +30,7 @@ RUN = """
 """
 # These would reach a host or a mail server, start a program, or need files or a component that are not here.
 LOAD_ONLY = """
+    do_send_log file_email
     accel_cp accel_scp accel_wget download_cp download_dd download_email_ingest download_noaa download_scp
     download_usgs download_wget exp_2mqtt file_amheadalert file_email_decode file_mail_metareas file_send_egc_les
     hb_memory hb_police_queues hb_sanity msg_auditflow msg_download_baseurl msg_filter_wmo2msc msg_from_file
@@ -40,7 +41,7 @@ if sys.version_info >= (3, 13):  # which has no telnetlib
     LOAD_ONLY = LOAD_ONLY.replace("file_send_egc_les", "")
     NEED_A_LIBRARY += " file_send_egc_les"
 FAIL = {
-    "define any hook": "bad_plugin3 data_log data_nocr do_send_log file_email msg_pclean watch_log",
+    "define any hook": "bad_plugin3 data_log data_nocr msg_pclean watch_log",
     "KeyError|NameError": "bad_plugin1 bad_plugin2",  # broken on purpose
     "internal to Sarracenia": "msg_pclean_f90 msg_pclean_f92 part_file_assemble",
     "pulse|retry_mode|tbegin|savedurl|raw_msg|save_path|onfly_checksum": (  # not in the documented interface
@@ -161,7 +162,10 @@ def test_what_they_change_is_taken_over(load, tmp_path, name, has_effect):
 def test_loads(load, name):
     hooks = load(name)
     assert any(
-        map(hooks.has, ["on_start", "on_heartbeat", "on_message", "on_file", "do_download", "do_get", "do_poll"])
+        map(
+            hooks.has,
+            ["on_start", "on_heartbeat", "on_message", "on_file", "do_download", "do_get", "do_send", "do_poll"],
+        )
     )
 
 

@@ -37,6 +37,11 @@ class PluginLines:
     def has_callbacks(self) -> bool:
         return any(line.callback for line in self._named)
 
+    def may_have(self, hook: str) -> bool:
+        """Only running them shows which hooks a whole plugin or a callback has."""
+        named = [*(line.hook for line in self._named), *(each for each, _, _ in self._named_last)]
+        return any(each in (hook, "plugin", *CALLBACK_LINES) for each in named)
+
     def add(self, hook: str, name: str, origin: Origin, last: bool = False) -> None:
         if last:
             self._named_last.append((hook, name, origin))

@@ -8,7 +8,7 @@ from typing import Any
 from sr_poll.config import patterns, search, sr3_words, values
 from sr_poll.config.lines import Line, blaming, refuse
 from sr_poll.config.model import Config, Directory, Origin, Rule
-from sr_poll.config.read import passing_on, repeated, selection
+from sr_poll.config.read import passing_on, repeated, selection, sending
 from sr_poll.config.read.draft import DEFAULT, Draft, Rank
 from sr_poll.config.read.steps import WrittenStep, build_steps
 from sr_poll.config.settings import FIELDS, OF_THE_QUEUE, SUBTOPICS, Settings
@@ -50,7 +50,7 @@ def resolve(
         if draft.dialect.is_strictly_ordered and not path.endswith(search.YAML_SUFFIXES):
             _forget_late_queue_options(draft)
         found = written_settings(draft)
-        return found, _parts(draft, found, steps, file, has_feeds)
+        return found, _parts(draft, found, steps, file, feed, has_feeds)
 
     try:
         if draft.dialect.has_several_brokers:
@@ -101,7 +101,9 @@ def _forget_late_queue_options(draft: Draft) -> None:
             selection.notice_too_late(draft, late)
 
 
-def _parts(draft: Draft, found: Values, steps: Sequence[WrittenStep], file: Origin, has_feeds: bool) -> Values:
+def _parts(
+    draft: Draft, found: Values, steps: Sequence[WrittenStep], file: Origin, feed: str, has_feeds: bool
+) -> Values:
     """What each trait of the program adds to the config."""
     parts: Values = {}
     if found.get("file_age_max") and found.get("file_age_min", 0) >= found["file_age_max"]:
@@ -112,8 +114,10 @@ def _parts(draft: Draft, found: Values, steps: Sequence[WrittenStep], file: Orig
     if draft.traits.polls:
         _announcing(draft, found, file, required=not has_feeds)
         parts |= {} if has_feeds else _polling(draft, found, file)
-    if draft.traits.consumes:
-        parts |= _subscribing(draft, found, file)
+    if draft.traits.sends and not has_feeds:
+        sending.check(draft, found, file)
+    if draft.traits.consumes and not has_feeds:
+        parts |= _subscribing(draft, found, file, feed)
     if draft.traits.processes:
         parts |= _work(draft, found, steps, file)
     return parts
@@ -199,7 +203,7 @@ def _check_destination(draft: Draft) -> None:
         raise refuse(written.origin, f"destination: '{scheme}' is not a protocol that we list; {advice}")
 
 
-def _subscribing(draft: Draft, found: Values, file: Origin) -> Values:
+def _subscribing(draft: Draft, found: Values, file: Origin, feed: str) -> Values:
     if not found.get("broker"):
         raise refuse(file, _NO_BROKER)
     _schedule(draft, found)
@@ -208,6 +212,8 @@ def _subscribing(draft: Draft, found: Values, file: Origin) -> Values:
     if named := draft.first_of("queue_name") or draft.first_of("queue_suffix"):
         with blaming(named.origin, "queue_name"):
             found["queue_name"] = _queue_name(draft, found.get("queue_name") or _SHARED_QUEUE)
+            if found["queue_name"] and feed and named.rank != Rank.FEED:  # or each would get a part of the files
+                found["queue_name"] = values.broker_name(f"{found['queue_name']}.{feed}")
     if rate := found.get("message_rate_max"):
         found["prefetch"] = max(1, min(found.get("prefetch", Settings.prefetch), int(rate * _LONGEST_HOLD)))
     found.setdefault("report_exchange", f"xs_{user}")
@@ -222,6 +228,8 @@ def _subscribing(draft: Draft, found: Values, file: Origin) -> Values:
     if draft.traits.passes_on:
         passing_on.before_announcing(draft, found, bindings, file)
     if _is_told_to_announce(draft):
+        if draft.traits.sends:
+            sending.default_address(draft, found)
         _announcing(draft, found, file, required=True)
         _relaying(draft, found, rules, file)
     else:

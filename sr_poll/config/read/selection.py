@@ -11,6 +11,7 @@ from typing import Any
 from sr_poll.config import patterns, values
 from sr_poll.config.lines import blaming, refuse
 from sr_poll.config.model import Binding, Directory, Origin, Rule
+from sr_poll.config.read import sending
 from sr_poll.config.read.draft import DEFAULT, Draft, Rank, Written
 from sr_poll.config.search import YAML_SUFFIXES
 from sr_poll.config.settings import CAPTURED_BY_RULES, CAPTURED_BY_SUBTOPICS, SUBTOPICS
@@ -243,6 +244,10 @@ def _remote_path(draft: Draft, written: Written, path: str) -> str:
 
 def _local_path(draft: Draft, options: Options) -> str:
     written = options.get("directory")
+    if draft.traits.sends:
+        with blaming(written.origin if written else DEFAULT, "directory"):
+            path = _with_roots(draft, written, written.value) if written else None
+            return sending.remote_directory(draft, path, _value(options, "mirror"))
     if not written:
         is_served = draft.traits.relays or draft.dialect.posts_as_written
         is_only_announced = draft.dialect.posts_as_written and (draft.traits.passes_on or draft.value("notify_only"))

@@ -20,7 +20,7 @@ from sr_poll.config.settings import CAPTURED
 _MOST_VALUES = 500_000
 _DEEPEST = 30
 _CAPTURING = ("accept", "reject", "subtopic", "rules")
-_OF_THE_PROCESS = ("log", "loglevel", "logrotate", "debug", "declare")
+_OF_THE_PROCESS = ("log", "loglevel", "logrotate", "debug", "declare", "instances")
 _PLAIN_TYPES = (
     (r"~|null|Null|NULL|", lambda _: None),
     (r"true|True|TRUE|false|False|FALSE", lambda text: text.lower() == "true"),

@@ -79,6 +79,15 @@ class Adapter:
             except _SPOILT as error:
                 raise self._spoilt([hook], error) from None
 
+    def send(self, hook: Hook, file: HookFile) -> bool | None:
+        """As in v2, the message is about the local file."""
+        local = file.announcement._replace(base_url="file:", path=file.local_path)
+        is_on_disk = os.path.isdir(os.path.dirname(local.path))
+        with self._showing.file(local, file.target) as parent, beside(local.path if is_on_disk else "/"):
+            parent.msg.isRetry = file.is_retry
+            result = self._ask(hook, parent)
+        return None if result is None else bool(result)
+
     def notify(self, hook: Hook, details: Mapping[str, object]) -> bool:
         vars(self._parent).update(details)
         return bool(self._caller.call(hook, self._parent))

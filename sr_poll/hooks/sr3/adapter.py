@@ -56,7 +56,7 @@ _OF_CONSUMERS = {
     "after_post": "after_post",
 }
 _WITH_AN_ARGUMENT = (*STAGES, "gather", "destfn", "download", "send", "on_html_page", "on_line")
-_NEVER_CALLED = ("ack", "report", "send", "on_declare", "on_cleanup")
+_NEVER_CALLED = ("ack", "report", "on_declare", "on_cleanup")
 
 
 class Adapter:
@@ -127,8 +127,6 @@ class Adapter:
         for file in files:
             subject.set(about_file(file.announcement))
             try:
-                if moment == "do_send":
-                    self._send(hooks[0], file)
                 for stage, its_hooks in stages:
                     if its_hooks:
                         with self._blaming(its_hooks[-1]):
@@ -170,13 +168,16 @@ class Adapter:
         self._caller.call(hook, None)
         return True
 
-    def _send(self, hook: Hook, file: HookFile) -> None:
-        """The target is the remote path. Below 0, the failure is for good."""
-        sent = self._caller.call(hook, self._worklists.show(file, "after_accept")[0])
-        if isinstance(sent, int) and sent < 0:
-            raise Vetoed(hook.plugin)
-        if not sent:
-            raise PluginError(f"plugin {hook.plugin} failed in send: it returned {sent}")
+    def send(self, hook: Hook, file: HookFile) -> bool | None:
+        """As in sr3, each callback is asked until one gives other than True. Below 0, the failure is for good."""
+        message = self._worklists.show(file, "after_accept")[0]
+        for each in (each for each in self._entry_points if each.name == hook.name):
+            sent = self._caller.call(each, message)
+            if isinstance(sent, int) and sent < 0:
+                raise Vetoed(each.plugin)
+            if sent is not True:
+                return bool(sent)
+        return True
 
     def _hook(self, name: str, call: Callable[..., object], path: str, class_name: str) -> Hook:
         with_argument = call if name in _WITH_AN_ARGUMENT else lambda _: call()

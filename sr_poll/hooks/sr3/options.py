@@ -94,6 +94,8 @@ class Options:
         self.action, self.settings = "start", dict[str, Any]()
         self.scheduled_interval, self.vip = settings.sleep, (settings.vip or "").split()
         self.pollUrl = settings.destination if "destination" in config.origins else None
+        if config.traits.sends:
+            self.sendTo, self.pollUrl = self.pollUrl, None
         self.download = config.traits.delivers and not settings.notify_only
         self.identity_method = _METHODS.get(settings.sum, "arbitrary" if settings.sum[0] == "a" else "random")
         self.path = [directory.pattern for directory in config.directories]

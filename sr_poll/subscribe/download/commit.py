@@ -94,9 +94,7 @@ class Committer:
     def _set_attributes(self, transfer: Transfer) -> None:
         settings, announcement, partial = self._settings, transfer.task.announcement, transfer.partial
         assert partial
-        mode = settings.chmod or (settings.preserve_mode and (announcement.mode or 0) & 0o777)
-        mode = mode or settings.chmod_otherwise
-        if mode:
+        if mode := settings.mode_for(announcement.mode):
             os.fchmod(partial.descriptor, mode)
         mtime = transfer.mtime
         if settings.preserve_time and mtime:

@@ -1,0 +1,1 @@
+"""sr_sender: uploads the local files that are announced."""
