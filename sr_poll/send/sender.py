@@ -50,8 +50,9 @@ class Sender(Deliverer):
         is_there = task.state in (State.DELIVERED, State.APPLIED) or (task.is_a_repeat and not task.error)
         if is_there and (relays or hooks.has("after_work")):
             with suppress(Vetoed):
-                reposts, _ = hooks.after_work(task.announcement, self._sendings[task].repost(), task.placement.target)
-                task.reposts = reposts if relays else ()
+                sending = self._sendings[task]
+                reposts, _ = hooks.after_work(task.announcement, sending.repost(), task.placement.target)
+                task.reposts = [*reposts, *sending.other_reposts()] if relays else ()
 
     def finish(self, tasks: Sequence[Task]) -> None:
         for task in tasks:

@@ -14,8 +14,8 @@ from typing import Any
 from sr_poll.config.model import Config
 from sr_poll.errors import BadMessage, ChangedMeanwhile, Missing, RemoteError, Unreachable, Unsupported, Vetoed
 from sr_poll.hooks import HookFile, Hooks
-from sr_poll.identity import identity_of
-from sr_poll.model import Announcement, Entry, Listed
+from sr_poll.identity import hashed, identity_of
+from sr_poll.model import Announcement, Entry, Listed, to_bytes
 from sr_poll.remote.site import Upload
 from sr_poll.remote.temporary_names import temporary_name
 from sr_poll.send import local_files
@@ -83,6 +83,16 @@ class Sending:
             file = file._replace(mtime=self._local.facts.st_mtime, checksum=checksum)
         return destination.announcement(file._replace(content=None), self._target)
 
+    def other_reposts(self) -> list[Announcement]:
+        """A rename that took an upload is announced as a file, and as the removal of its old name."""
+        if not (self.task.other and self.task.state is State.DELIVERED and self.receipts[1:]):
+            return []
+        old = self._old_name()
+        version = hashed(to_bytes(f"{self.task.version} {REMOVED}"))
+        facts: Any = {"published": old.published, "headers": old.headers, "priority": old.priority, "version": version}
+        removal = Announcement(old.base_url, old.path, operation="remove", **facts)
+        return [self._destination.announcement(removal, self.task.other.target)]
+
     def _go_on(self, steps: Steps, done: Callable[[], None], ended: Future[Any] | None) -> None:
         try:
             try:
@@ -109,8 +119,8 @@ class Sending:
             return self.task.end(State.SKIPPED, REPEAT)
         try:
             if self._hooks.sends("do_send") and (yield self._hooks.transfers.submit(self._by_plugin)):
-                pass
-            elif operation in ("file", "hardlink"):
+                return None
+            if operation in ("file", "hardlink"):
                 yield from self._send()
             elif operation == "rename":
                 yield from self._rename()
@@ -268,6 +278,7 @@ class Sending:
     def _call(self, hook: str, target: str, reads_the_file: bool) -> bool:
         """A plugin opens the file itself, so that is checked before, and must be the same afterwards."""
         path = local_files.real_path(self._local_path(), self._settings)
+        local_files.real_path(f"{self._settings.base_dir}/{self._file.path}", self._settings)  # as sr3's spell it
         if reads_the_file:
             self._local, self._found_at, digest = None, time.time(), None
             path = self._find().path
@@ -315,7 +326,11 @@ class Sending:
             return self.task.end(State.SKIPPED, "ignored, as directories are not mirrored")
         try:
             yield self._destination.site.rename(on_site(before), on_site(self._target), self._settings.chmod_dir)
-        except Missing:
+        except (Missing, Unsupported):
+            with suppress(Missing):
+                if (yield self._destination.site.list(on_site(before))).entries:
+                    text = f"the directory {before} cannot be renamed there; announce its files again"
+                    raise BadMessage(text) from None
             return self.task.end(State.SKIPPED, "not renamed, as the customer has no such directory")
         return self._end(State.APPLIED, MOVED)
 
@@ -334,8 +349,13 @@ class Sending:
         assert self.task.other
         old, url = self._old_name(), self._destination.url(self.task.other.target)
         receipt = self.task.receipt(url, REMOVED, time.time())
-        names = {"name": posixpath.basename(old.path), "url": old.url, "path": old.path, "identity": identity_of(old)}
-        self.receipts.append(receipt._replace(**names))  # type: ignore[arg-type]
+        names: Any = {
+            "name": posixpath.basename(old.path),
+            "url": old.url,
+            "path": old.path,
+            "identity": identity_of(old),
+        }
+        self.receipts.append(receipt._replace(**names))
 
     def _link(self) -> Steps:
         """Where there can be no such link, the customer gets the file that it leads to."""
@@ -345,6 +365,7 @@ class Sending:
         if is_inside(end, placement.root) and (placement.mirror or "/" not in text):
             with suppress(Unsupported):
                 yield self._destination.site.link(on_site(self._target), text, directory_mode=self._settings.chmod_dir)
+                self._file = self._file._replace(other_path=text)
                 return self._end(State.APPLIED, LINKED)
         if not os.path.isfile(path):
             return self.task.end(State.SKIPPED, "not sent: it cannot be a link there, and leads to no file here")

@@ -125,6 +125,23 @@ def test_a_newer_version_goes_once_and_is_announced_as_it_is(centre):
     assert (file.url, file.checksum.value) == ("http://far.invalid/latest", hashlib.sha512(b"100").hexdigest())
 
 
+def test_a_rename_is_announced_as_what_it_took(centre):
+    tap = centre.broker.tap(exchange="onward")
+    posting = f"post_broker {centre.broker.url}", "post_exchange onward", "post_format v03"
+    sender = centre.sender(*posting, f"post_base_dir {centre.out}")
+    centre.make("a")
+    sender.run("once")
+    centre.rename("a", "b")
+    sender.run("once")
+    put(centre.data, "b", b"unannounced")
+    centre.rename("b", "c")
+    sender.run("once")
+    told = [(file.operation, file.path, file.other_path) for file in map(wire.decode, tap.drain())]
+    told = [tuple(word and word.lstrip("/") for word in each) for each in told]
+    assert told == [("file", "a", None), ("rename", "b", "a"), ("file", "c", None), ("remove", "b", None)]
+    assert tree(centre.out) == {"c": b"unannounced"}
+
+
 def test_a_newer_version_must_hold_still_first(centre):
     sender = centre.sender("settle 1h")
     centre.make("growing")
