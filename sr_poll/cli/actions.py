@@ -2,7 +2,19 @@
 
 from typing import NamedTuple
 
-from sr_poll.config.programs import ALL, BROKER_USERS, CONSUMERS, JOB_KEEPERS, POLLERS, PROCESSORS, PROGRAMS, SENDERS
+from sr_poll.config.programs import (
+    ALL,
+    BROKER_USERS,
+    CONSUMERS,
+    FINDERS,
+    JOB_KEEPERS,
+    POLLERS,
+    PROCESSORS,
+    PROGRAMS,
+    SCANNERS,
+    SENDERS,
+    SERVICES,
+)
 
 
 class Action(NamedTuple):
@@ -31,22 +43,23 @@ class Action(NamedTuple):
 
 # fmt: off
 ACTIONS = {
-    "foreground": Action("lifecycle:foreground", ALL, "CONFIG", "run here, logging to the terminal", only_one=True),
-    "start": Action("lifecycle:start", ALL, "[CONFIG...]", "run in the background; returns once it is up",
+    "foreground": Action("lifecycle:foreground", SERVICES, "CONFIG", "run here, logging to the terminal",
+                         only_one=True),
+    "start": Action("lifecycle:start", SERVICES, "[CONFIG...]", "run in the background; returns once it is up",
                     all_at_once=True, readers_first=True),
-    "stop": Action("lifecycle:stop", ALL, "[CONFIG...]", "finish what is in flight, and stop", by_state=True),
-    "restart": Action("lifecycle:restart", ALL, "[CONFIG...]", "stop, then start",
+    "stop": Action("lifecycle:stop", SERVICES, "[CONFIG...]", "finish what is in flight, and stop", by_state=True),
+    "restart": Action("lifecycle:restart", SERVICES, "[CONFIG...]", "stop, then start",
                       all_at_once=True, readers_first=True),
-    "reload": Action("lifecycle:reload", ALL, "[CONFIG...]", "take up an edited config; a broken one changes nothing",
-                     readers_first=True, by_state=True),
-    "once": Action("lifecycle:once", ALL, "CONFIG", "do one pass, or drain the queue, and exit", all_at_once=True),
+    "reload": Action("lifecycle:reload", SERVICES, "[CONFIG...]",
+                     "take up an edited config; a broken one changes nothing", readers_first=True, by_state=True),
+    "once": Action("lifecycle:once", SERVICES, "CONFIG", "do one pass, or drain the queue, and exit", all_at_once=True),
     "status": Action("status:status", ALL, "[CONFIG...]", "health: exits 0 fine, 1 failing or late, 3 stopped", "json",
                      all_at_once=True, by_state=True, with_abandoned=True),
     "list": Action("status:list_configs", ALL, "[CONFIG...]", "the configs of this user", "json",
                    all_at_once=True, by_state=True),
     "report": Action("report:report", ALL, "[CONFIG...]", "files, bytes, delay and missed deadlines, by day",
                      "since=TIME until=TIME feed=NAME csv json", all_at_once=True, by_state=True),
-    "log": Action("status:log", ALL, "CONFIG", "the end of the log", "lines=N follow", only_one=True),
+    "log": Action("status:log", SERVICES, "CONFIG", "the end of the log", "lines=N follow", only_one=True),
     "check": Action("check:check", ALL, "CONFIG...", "validate with no network, and print the settings", "json",
                     with_sr3s=True),
     "why": Action("inspect:why", ALL, "CONFIG NAME-OR-URL", "what became of a file, and why", "json feed=NAME page=N",
@@ -61,18 +74,18 @@ ACTIONS = {
                       "end the troubles about a lost or a former queue"),
     "trust": Action("resources:trust", BROKER_USERS, "CONFIG-OR-URL [URL]", "pin a host key or certificate",
                     "fingerprint=TEXT feed=NAME", reads_only=True, without_broker=True),
-    "plan": Action("poll:plan", POLLERS, "CONFIG", "what a pass would announce; changes nothing", "json feed=NAME",
+    "plan": Action("poll:plan", FINDERS, "CONFIG", "what a pass would announce; changes nothing", "json feed=NAME",
                    reads_only=True, without_broker=True),
-    "baseline": Action("poll:baseline", POLLERS, "CONFIG", "record files without announcing", "before=TIME feed=NAME",
+    "baseline": Action("poll:baseline", SCANNERS, "CONFIG", "record files without announcing", "before=TIME feed=NAME",
                        without_broker=True),
-    "replay": Action("poll:replay", POLLERS, "CONFIG", "announce again; with --missing, only for those who lack it",
+    "replay": Action("poll:replay", SCANNERS, "CONFIG", "announce again; with --missing, only for those who lack it",
                      "missing since=TIME until=TIME match=REGEX feed=NAME", without_broker=True),
-    "deletions": Action("poll:deletions", POLLERS, "CONFIG", "list those that are held, or confirm or dismiss them",
+    "deletions": Action("poll:deletions", SCANNERS, "CONFIG", "list those that are held, or confirm or dismiss them",
                         "confirm dismiss json feed=NAME", only_one=True),
-    "now": Action("poll:now", POLLERS, "CONFIG", "start a pass at once", "feed=NAME", reads_only=True),
-    "pause": Action("poll:pause", POLLERS + SENDERS, "CONFIG [DURATION]", "make no passes, or send nothing",
+    "now": Action("poll:now", SCANNERS, "CONFIG", "start a pass at once", "feed=NAME", reads_only=True),
+    "pause": Action("poll:pause", SCANNERS + SENDERS, "CONFIG [DURATION]", "make no passes, or send nothing",
                     "feed=NAME", without_broker=True),
-    "resume": Action("poll:resume", POLLERS + SENDERS, "CONFIG", "end a pause", "feed=NAME", without_broker=True),
+    "resume": Action("poll:resume", SCANNERS + SENDERS, "CONFIG", "end a pause", "feed=NAME", without_broker=True),
     "ls": Action("inspect:ls", POLLERS, "URL", "a remote directory, as we understand it", "json"),
     "probe": Action("inspect:probe", POLLERS, "URL", "test a partner's server, and print a starter config", "json"),
     "web": Action("web:web", POLLERS, "", "serve the status page and metrics",
@@ -124,6 +137,7 @@ def usage(program: str | None, argv: list[str]) -> str:
         configs = CONFIGS_OF_SR
     return "\n".join(
         [
+            *[f"{start} [-c CONFIG] FILE..."] * bool(program and PROGRAMS[program].is_a_command),
             f"{start} ACTION CONFIG",
             "",
             *about,

@@ -13,6 +13,8 @@ from sr_poll.config.programs import ALL, PROGRAMS
 from sr_poll.errors import ConfigError, Error
 from sr_poll.system import collector
 
+POSTING = Action("post:post", (), "FILE...", "what a command does unless it is given an action", "c=NAME config=NAME")
+
 
 def __getattr__(name: str) -> Callable[[], int]:
     """The entry points: `sr`, and `sr_NAME` for each row in the table of programs."""
@@ -50,6 +52,8 @@ def _run(program: str | None, argv: list[str]) -> int:
     from sr_poll.cli import targets  # it reads states, which --help need not wait for
 
     call = _parse(program, actions, argv)
+    if not call.action:
+        return _function(POSTING.function)(call)
     action = actions[call.action]
     if call.over_all and action.without_config and len(call.words) == 1:
         return _function(action.without_config)(call)
@@ -73,7 +77,8 @@ def _function(name: str) -> Callable[[Call], int]:
 
 def _parse(program: str | None, actions: dict[str, Action], argv: list[str]) -> Call:
     end, command = argv.index("--") if "--" in argv else len(argv), command_of(program)
-    options, words = _take_options(actions, argv[:end])
+    is_a_command = bool(program and PROGRAMS[program].is_a_command)
+    options, words = _take_options(actions | {"": POSTING} if is_a_command else actions, argv[:end])
     flags: list[tuple[str, str]] = []
     if any(word.startswith("-") for word in words):
         from sr_poll.config.read.flags import split
@@ -82,6 +87,11 @@ def _parse(program: str | None, actions: dict[str, Action], argv: list[str]) -> 
         named = (word.partition("/")[0] for word in words)
         found, rest = split(program or next((each for each in named if each in PROGRAMS), ALL[0]), words)
         flags, words = list(found), list(rest)
+    if program and is_a_command:
+        config = options.pop("c", "") or options.pop("config", "")
+        if any(name == "directory" for name, _ in flags) or actions.keys().isdisjoint(words[:2]):
+            return _posting(program, config, words, argv[end + 1 :], flags, options)
+        words[1:1] = filter(None, [config])
     words += argv[end + 1 :]
     name = next((word for word in words[:2] if word in actions), None)
     if name is None:
@@ -90,6 +100,18 @@ def _parse(program: str | None, actions: dict[str, Action], argv: list[str]) -> 
     for option in options.keys() - _options_of(actions[name]).keys():
         raise ConfigError(f"{name} does not take --{option}; see {command} {name} --help")
     return Call(program or actions[name].programs[0], name, words, flags, options, over_all=program is None)
+
+
+def _posting(
+    program: str, config: str, words: list[str], files: list[str], flags: list[tuple[str, str]], options: dict[str, str]
+) -> Call:
+    """Sarracenia's `start CONFIG` and `foreground CONFIG` post too."""
+    for option in options:
+        raise ConfigError(f"posting does not take --{option}; see {command_of(program)} --help")
+    if verb := next((word for word in words[:2] if word in ("start", "foreground", "once")), None):
+        words.remove(verb)
+        config = config or "".join(words[:1] and [words.pop(0)])
+    return Call(program, "", words + files, flags, {"config": config}, over_all=False)
 
 
 def _check_count(call: Call, action: Action, words: list[str]) -> None:

@@ -14,6 +14,7 @@ from sr_poll.operations.times import instant
 from sr_poll.operations.words import moment
 from sr_poll.poll.address import FeedAddress
 from sr_poll.poll.detect import Verdict
+from sr_poll.post.selection import ORIGIN
 from sr_poll.service import logs
 from sr_poll.service.worker import prepare_process
 
@@ -65,7 +66,7 @@ def replay(call: Call) -> int:
     except re.error as error:
         raise ConfigError(f"--match: {error}") from None
     for member in call.members():
-        origin = FeedAddress(member.settings, Credentials()).origin
+        origin = ORIGIN if member.traits.posts else FeedAddress(member.settings, Credentials()).origin
         count = control.replay(member, origin, since, until, pattern, missing)
         when = "" if control.pidfile(member).pid() or not count else "; they go out at the next `start` or `once`"
         say(f"{call.shown(member.label)}: {count} files queued to be announced again{when}")
@@ -98,7 +99,7 @@ def deletions(call: Call) -> int:
 def now(call: Call) -> int:
     for member in call.members():
         if not control.pidfile(member).pid():
-            raise Error(f"{member.name} is not running; `sr_poll once {member.name}` makes one pass")
+            raise Error(f"{member.name} is not running; `sr_{call.program} once {member.name}` makes one pass")
         control.poll_now(member)
         say(f"{call.shown(member.label)}: polling now")
     return 0

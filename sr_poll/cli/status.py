@@ -28,7 +28,9 @@ def status(call: Call) -> int:
         say(
             f"there is no such config under {root}" if call.over_all else f"there is no config in {root / call.program}"
         )
-    statuses = {EXIT_STATUS[summary.health] for summary in found}
+    statuses = {
+        0 if each.traits.is_a_command and each.health == "stopped" else EXIT_STATUS[each.health] for each in found
+    }
     return 1 if 1 in statuses else max(statuses, default=3)
 
 

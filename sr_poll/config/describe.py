@@ -20,6 +20,7 @@ _WRITTEN_AS = {
     "post_broker": ("broker", "feeder"),
     "post_exchange": ("post_exchange_suffix",),
     "post_format": ("post_topic_prefix",),
+    "watch": ("directory",),
     "sleep": ("scheduled_interval",),
     "schedule": ("scheduled_hour", "scheduled_minute", "scheduled_time"),
 }
@@ -99,7 +100,7 @@ def _setting(config: Config, setting: Setting) -> dict[str, Any]:
     elif isinstance(value, str):
         value = without_passwords(value)
     names = (setting.name, *_WRITTEN_AS.get(setting.name, ()))
-    if config.traits.polls:
+    if config.traits.finds_files:
         names += _WRITTEN_IN_A_POLL_AS.get(setting.name, ())
     origin = next((str(config.origins[name]) for name in names if name in config.origins), "default")
     return {"value": value, "origin": origin}

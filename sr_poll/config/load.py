@@ -58,6 +58,11 @@ def _read(program: str, path: Path, flags: Flags, announcing: bool) -> Config:
     return resolve(start.draft(document.lines), str(path), document.steps)
 
 
+def load_flags(program: str, flags: Flags) -> Config:
+    """From default.conf and the flags alone. It has no name."""
+    return resolve(_Start(program, None, (), flags).draft(()), COMMAND_LINE.file)
+
+
 def bare_config(flags: Flags = ()) -> Config:
     """A poll's settings and plugins from default.conf and the flags, for the commands that take no config."""
     draft = _Start(POLLERS[0], None, (), flags).draft(())

@@ -11,6 +11,8 @@ class Program(NamedTuple):
     summary: str
     entry_point: str  # `module:function` beneath sr_poll, as text so that only the one in use is imported
     polls: bool = False  # lists a source and announces it, for each of its feeds
+    posts: bool = False  # announces local files
+    watches: bool = False  # and keeps looking for them
     consumes: bool = False  # takes announcements from a queue
     delivers: bool = False  # puts the file of each somewhere, here or on a server
     downloads: bool = False  # and that is here
@@ -30,8 +32,23 @@ class Program(NamedTuple):
         return self.consumes and not self.delivers
 
     @property
+    def finds_files(self) -> bool:
+        """A file's way begins with it."""
+        return self.polls or self.posts
+
+    @property
+    def scans(self) -> bool:
+        """It makes passes, and compares them with its record."""
+        return self.polls or self.watches
+
+    @property
+    def is_a_command(self) -> bool:
+        """And no service: it does what its command line says, and ends."""
+        return self.posts and not self.watches
+
+    @property
     def uses_a_broker(self) -> bool:
-        return self.polls or self.consumes
+        return self.finds_files or self.consumes
 
     @property
     def has_feeds(self) -> bool:
@@ -47,9 +64,27 @@ class Program(NamedTuple):
         return self.processes, self.consumes, self.delivers, not self.relays
 
 
+_OF_POSTERS = {"accept_unmatch": "on", "events": "create,delete,link,modify", "inflight": "none", "sum": "d"}
+
 # In the order in which a file passes through them.
 _ROWS = (
     Program("poll", "Lists remote directories and announces each new or changed file.", "poll.feed:run", polls=True),
+    Program(
+        "watch",
+        "Announces what appears, changes and goes in local directories.",
+        "post.watch:run",
+        posts=True,
+        watches=True,
+        twin="cpost",
+        defaults=_OF_POSTERS,
+    ),
+    Program(
+        "post",
+        "Announces the local files that it is given.",
+        "post.named:run",
+        posts=True,
+        defaults=_OF_POSTERS | {"settle": "0"},
+    ),
     Program(
         "shovel",
         "Passes announcements on to another exchange or broker.",
@@ -106,6 +141,11 @@ def named_if(trait: Callable[[Program], bool]) -> tuple[str, ...]:
 
 ALL = tuple(PROGRAMS)
 POLLERS = named_if(lambda program: program.polls)
+POSTERS = named_if(lambda program: program.posts)
+WATCHERS = named_if(lambda program: program.watches)
+FINDERS = named_if(lambda program: program.finds_files)
+SCANNERS = named_if(lambda program: program.scans)
+SERVICES = named_if(lambda program: not program.is_a_command)
 CONSUMERS = named_if(lambda program: program.consumes)
 DELIVERERS = named_if(lambda program: program.delivers)
 DOWNLOADERS = named_if(lambda program: program.downloads)

@@ -18,13 +18,17 @@ from sr_poll.config.programs import (
     DELIVERERS,
     DOWNLOADERS,
     FILE_HANDLERS,
+    FINDERS,
     POLLERS,
+    POSTERS,
     PROCESSORS,
     PROGRAMS,
     RELAYS,
+    SCANNERS,
     SENDERS,
     SERVER_USERS,
     SUBSCRIBERS,
+    WATCHERS,
     WINNOWS,
 )
 
@@ -81,6 +85,10 @@ _REWORDED: Mapping[str, Mapping[Callable[[str], Any], Callable[[str], str]]] = {
 }
 
 
+def _always(within: tuple[str, ...], /, **changes: Any) -> tuple[Meaning, ...]:
+    return tuple(Meaning(dialect, within, changes) for dialect in DIALECTS)
+
+
 def _sr3(within: tuple[str, ...] = ALL, /, **changes: Any) -> tuple[Meaning, ...]:
     return (Meaning(SR3.name, within, changes),)
 
@@ -120,7 +128,7 @@ class Settings:
     alert_url: str | None = _setting(None, v.web_url, ALL, "A webhook that is sent the same alerts as JSON.")
     ca_file: str | None = _setting(None, v.path, ALL, "The certificate of a private authority to trust.", for_sites=True)
     instances: int = _setting("1", v.positive_count, CONSUMERS, "Worker processes that share the queue.", "i instance")
-    vip: str | None = _setting(None, v.word, BROKER_USERS, "Stand by unless this host has this address.")
+    vip: str | None = _setting(None, v.word, SCANNERS + CONSUMERS, "Stand by unless this host has this address.")
     # Reaching sources
     max_connections: int | None = _setting(None, v.positive_count, SERVER_USERS, "Most connections to one host, across the feeds of a process, and most HTTP requests in flight. Unless written: 4 connections, shared by many requests over HTTP/2; up to 20 for a large web file, and 128 for S3.", for_sites=True)
     max_requests_per_minute: int = _setting("0", v.count, SERVER_USERS, "Most requests to one host in a minute; 0 for no limit.", for_sites=True)
@@ -144,7 +152,7 @@ class Settings:
     topic_copy: bool = _setting("off", v.boolean, CONSUMERS, "Announce a file again under the topic that it came with.")
     leading_slash: bool = _setting("on", v.boolean, BROKER_USERS, "Announced paths start with a slash, which counts for `strip` downstream.", meanings=_sr3(default="off"))
     metadata_id: str | None = _setting(None, v.word, BROKER_USERS, "The discovery metadata record that WIS2 notifications name.")
-    sum: str = _setting("0,0", v.checksum, FILE_HANDLERS, "The checksum to announce: `0,0`, a varying `0`, `z,d`, `z,s`, `d`, `s`, `n` or `a,TEXT`.", "identity integrity", meanings=_sr3(POLLERS, default="z,s", shared=False))
+    sum: str = _setting("0,0", v.checksum, FILE_HANDLERS, "The checksum to announce: `0,0`, a varying `0`, `z,d`, `z,s`, `d`, `s`, `n` or `a,TEXT`.", "identity integrity", meanings=_sr3(POLLERS, default="z,s", shared=False) + _sr3(POSTERS, default="s"))
     to: str | None = _setting(None, v.word, BROKER_USERS, "The `to_clusters` header; the broker's host unless written.", "to_clusters")
     source: str | None = _setting(None, v.word, BROKER_USERS, "The `source` header.")
     cluster: str | None = _setting(None, v.word, BROKER_USERS, "The `from_cluster` header.", "from_cluster")
@@ -155,21 +163,25 @@ class Settings:
     declare_exchange: bool = _setting("on", v.boolean, BROKER_USERS, "Create the exchange if it is missing.", "exchangeDeclare")
     # Polling
     destination: str = _setting("", v.url, POLLERS + SENDERS, "The server to poll or to send to: an `sftp`, `ftp`, `ftps`, `s3` or `file` URL, or for a poll `http` or `https`.", "pollUrl")
-    sleep: float = _setting("60s", v.duration, POLLERS, "Time from one pass to the next.", meanings=_sr3(default="5m", reword=words.sleep))
+    sleep: float = _setting("60s", v.duration, FINDERS, "Time from one pass to the next. In sr_watch, that of `force_polling`.", meanings=_sr3(POLLERS, default="5m", reword=words.sleep) + _always(POSTERS, parse=v.offset))
     schedule: str | None = _setting(None, v.cron, POLLERS, "Poll at these times, given as five cron fields in UTC, and not every `sleep`. A `;` separates several.")
     chmod: int = _setting("400", v.mode, SERVER_USERS, "A poll takes only entries with all these permission bits. A subscriber or a sender gives files this mode, unless it is 0.", "default_mode dm permDefault", for_sites=True, meanings=_sr3(POLLERS, shared=False) + _sr3(CONSUMERS, sets="chmod_otherwise"))
-    recursive: bool = _setting("on", v.boolean, POLLERS, "List subdirectories too.")
-    max_depth: int | None = _setting(None, v.count, POLLERS, "How many levels of subdirectories are listed.")
+    recursive: bool = _setting("on", v.boolean, FINDERS, "List subdirectories too.")
+    max_depth: int | None = _setting(None, v.count, FINDERS, "How many levels of subdirectories are listed.")
     follow_symlinks: bool = _setting("off", v.boolean, POLLERS, "List linked directories too.", "fs", meanings=_sr3(shared=False))
-    prune: tuple[str, ...] = _setting("", v.regex, POLLERS, "Do not list subdirectories that match, nor anything beneath them.", repeats=True)
-    settle: float = _setting("2s", v.duration, POLLERS + SENDERS + PROCESSORS, "How long a fresh file must hold still before it is taken.")
+    prune: tuple[str, ...] = _setting("", v.regex, FINDERS, "Do not list subdirectories that match, nor anything beneath them.", repeats=True)
+    settle: float = _setting("2s", v.duration, FINDERS + SENDERS + PROCESSORS, "How long a fresh file must hold still before it is taken.")
     settle_max: float = _setting("15m", v.duration, POLLERS, "Announce a file that never holds still after this long, and one with no fitting `done_file` once it has been still for this long.")
-    file_age_min: float = _setting("0", v.duration, POLLERS, "Hold a file back until it is this old.", "nodupe_fileAgeMin", meanings=_sr3(programs=BROKER_USERS))
-    file_age_max: float | None = _setting(None, v.time_limit, POLLERS + SENDERS, "Do not take files older than this. A sender also drops those that grow so old while they wait.", "file_time_limit nodupe_fileAgeMax", meanings=_sr3(POLLERS, default="30d", shared=False) + _sr3(CONSUMERS, programs=CONSUMERS))
+    file_age_min: float = _setting("0", v.duration, FINDERS, "Hold a file back until it is this old.", "nodupe_fileAgeMin", meanings=_sr3(programs=BROKER_USERS))
+    file_age_max: float | None = _setting(None, v.time_limit, FINDERS + SENDERS, "Do not take files older than this. A sender also drops those that grow so old while they wait.", "file_time_limit nodupe_fileAgeMax", meanings=_sr3(POLLERS, default="30d", shared=False) + _sr3(CONSUMERS, programs=CONSUMERS))
     done_file: str | None = _setting(None, v.marker_name, POLLERS + SENDERS, "Hold a file back until this one is beside it and no older, as in `${name}.done`. A sender writes it, empty, after each file.")
     linger: float = _setting("1d", v.duration, POLLERS, "How long a dated directory is still listed, less and less often, after its pattern has moved on.")
     announce_deletions: bool = _setting("off", v.boolean, POLLERS, "Announce the removal of a file that two good listings lack, [unless many go at once](mirrors.md#the-guard).")
     failover: bool = _setting("off", v.boolean, POLLERS, "Run this config on several hosts, with one active at a time.")
+    # Watching
+    post_on_start: bool = _setting("on", v.boolean, WATCHERS, "At the very first start, announce the files that are there already.", "pos", meanings=_sr3(default="off"))
+    realpath_post: bool = _setting("off", v.boolean, POSTERS, "Resolve the links in each `path` or named file at the start, and announce the real path.", "realpath")
+    force_polling: bool = _setting("off", v.boolean, WATCHERS, "For a network file system, which sends no events: scan every `sleep`, or else every 5 s.", "fp")
     # Subscribing
     broker: tuple[str, ...] = _setting("", v.broker_urls, BROKER_USERS, "An `amqp`, `amqps`, `mqtt` or `mqtts` URL, or several for a cluster; or `local:` for the embedded broker.", "b")
     queue_name: str = _setting("", v.broker_name, CONSUMERS, "The queue. By default each state directory has one of its own; hosts that write the same name share the files.", "queue qn", meanings=_sr3(parse=v.queue_template))
@@ -180,12 +192,12 @@ class Settings:
     reset: bool = _setting("off", v.boolean, CONSUMERS, "Delete the queue, and what waits in it, at the start.")
     declare_queue: bool = _setting("on", v.boolean, CONSUMERS, "Create the queue if it is missing.", "queueDeclare")
     bind_queue: bool = _setting("on", v.boolean, CONSUMERS, "Bind the queue to each `subtopic`.", "queueBind")
-    inflight: str = _setting(".tmp", v.temporary_name, DELIVERERS, "A file's name while it is transferred: `.` for a prefix, `.ext` for a suffix, `dir/` or `none`.", "lock", meanings=_sr3(POLLERS, programs=POLLERS, reword=words.poll_inflight, parse=v.time_limit, sets="file_age_min"))
+    inflight: str = _setting(".tmp", v.temporary_name, POSTERS + DELIVERERS, "A file's name while it is transferred: `.` for a prefix, `.ext` for a suffix, `dir/` or `none`. sr_watch passes over such names, and takes a duration as `file_age_min`.", "lock", meanings=_always(POSTERS, parse=v.word) + _sr3(POLLERS, programs=POLLERS, reword=words.poll_inflight, parse=v.time_limit, sets="file_age_min"))
     overwrite: bool = _setting("off", v.boolean, DOWNLOADERS, "Download even if the local file has the announced checksum, and keep no other file that had the name.", "o", meanings=_sr3(sets="replace"))
     replace: bool | None = _setting(None, v.boolean, DOWNLOADERS, "`off` leaves any file that is here as it is. `on` keeps no other file that had the name. It is what `overwrite` means in sr3.")
     retry_ttl: float = _setting("2d", v.duration, CONSUMERS, "How long a failed download is tried again before it is set aside.", meanings=_sr3(reword=words.retry_ttl))
     retry_count_max: int = _setting("0", v.count, CONSUMERS, "Set a download aside after this many retries; 0 for no limit.")
-    suppress_duplicates: float = _setting("off", v.duration_or_switch, CONSUMERS, "Drop an announcement that repeats one of this long ago or less; `on` is 5m.", "cache caching no_duplicates nd sd nodupe_ttl", meanings=_sr3(WINNOWS, default="5m"))
+    suppress_duplicates: float = _setting("off", v.duration_or_switch, POSTERS + CONSUMERS, "Drop an announcement that repeats one of this long ago or less; `on` is 5m.", "cache caching no_duplicates nd sd nodupe_ttl", meanings=_sr3(WINNOWS, default="5m"))
     suppress_duplicates_basis: str = _setting("path", v.choice("path", "name", "data", "path_only", "name_only", data_only="data"), CONSUMERS, "What a duplicate has in common besides its content: its `path`, its `name`, or nothing (`data`). With `path_only` or `name_only` the content does not count.", "cache_basis nodupe_basis sdb")
     message_age_max: float | None = _setting(None, v.time_limit, CONSUMERS, "Do not take what was announced longer ago than this.")
     file_size_max: float = _setting("0", v.size, DELIVERERS, "Do not download what is announced as larger; 0 for no limit.")
@@ -195,8 +207,8 @@ class Settings:
     delete_source: bool = _setting("off", v.boolean, DOWNLOADERS, "The same as `delete`, but in sr3's dialect only for `file:` URLs.", sets="delete", meanings=_sr3(sets=""))
     delete_after: float = _setting("5m", v.duration, DOWNLOADERS, "How long the remote file must stay as it was downloaded before `delete` removes it, unless its `done_file` showed it whole.")
     accept_size_wrong: bool = _setting("off", v.boolean, DELIVERERS, "Deliver a file that does not fit the announced size or time, or a download that is a web page under another kind of name.", for_sites=True)
-    preserve_time: bool = _setting("on", v.boolean, DELIVERERS, "Give a file its announced times.", "pt timeCopy")
-    preserve_mode: bool = _setting("on", v.boolean, DELIVERERS, "Give a file its announced mode.", "pm permCopy")
+    preserve_time: bool = _setting("on", v.boolean, POSTERS + DELIVERERS, "Give a file its announced times; in sr_watch, announce them.", "pt timeCopy")
+    preserve_mode: bool = _setting("on", v.boolean, POSTERS + DELIVERERS, "Give a file its announced mode; in sr_watch, announce it.", "pm permCopy")
     chmod_otherwise: int = _setting("0", v.mode, DELIVERERS, "The mode of a file that is given none by `chmod` or its announcement. It is what `permDefault` means in sr3.")
     chmod_dir: int = _setting("775", v.mode, DELIVERERS, "The mode of directories that are created.", "default_dir_mode ddm permDirDefault")
     report_back: bool = _setting("off", v.boolean, CONSUMERS, "Publish a report on each message.", "rb report")
@@ -204,7 +216,7 @@ class Settings:
     source_from_exchange: bool = _setting("off", v.boolean, CONSUMERS, "Take the `source` header from the name of an `xs_USER` exchange.", "sfe")
     source_from_message: bool = _setting("on", v.boolean, CONSUMERS, "Keep the `source` header that a message has. Off, it is replaced by `source`, or else by the broker's user.", meanings=_sr3(default="off"))
     base_url_rel_path: bool = _setting("off", v.boolean, CONSUMERS, "Place a file as if its announced path began with the path of its base URL.")
-    events: frozenset[str] = _setting("create,delete,link,modify,mkdir,rmdir", v.events, CONSUMERS, "The operations that are obeyed, or `all` or `none`. A `+` or `-` in front adds to them or takes from them.", "e fileEvents")
+    events: frozenset[str] = _setting("create,delete,link,modify,mkdir,rmdir", v.events, POSTERS + CONSUMERS, "The operations that are announced or obeyed, or `all` or `none`. A `+` or `-` in front adds to them or takes from them.", "e fileEvents", meanings=_sr3(POSTERS, default="create,delete,link,modify,mkdir,rmdir"))
     work: str | None = _setting(None, v.word, DOWNLOADERS, "The sr_work config that is handed each downloaded file.")
     # Processing
     watch: tuple[str, ...] = _setting("", v.path, PROCESSORS, "Directories whose files are processed.", repeats=True)
@@ -214,7 +226,7 @@ class Settings:
     directories: bool = _setting("off", v.boolean, PROCESSORS, "Treat each subdirectory of a watched directory as one item.")
     retries: int = _setting("5", v.count, PROCESSORS, "How often a failed step is tried again.")
     retry_delay: float = _setting("10s", v.duration, PROCESSORS, "The wait before the first retry; later ones wait longer.")
-    rescan: float = _setting("60s", v.positive_duration, PROCESSORS, "Time between full scans of the watched directories.")
+    rescan: float = _setting("60s", v.positive_duration, WATCHERS + PROCESSORS, "Time between full scans of the watched directories.")
     lease: float = _setting("30s", v.positive_duration, PROCESSORS, "How long the claim of a worker that died lasts.")
 
     def mode_for(self, announced: int | None) -> int:
@@ -227,15 +239,15 @@ _DIRECTIVES = (
     _declare("include", "", v.word, ALL, "Read another file at this place.", "config c", repeats=True),
     _declare("declare", "", v.phrase, ALL, "`declare env NAME=VALUE` sets a variable for later lines, plugins and scripts.", "role", repeats=True),
     _declare("debug", "off", v.switch_to("debug", None), ALL, "The same as `loglevel debug`.", sets="loglevel"),
-    _declare("directory", "", v.template, BROKER_USERS, "For the rules below it: the remote directory that a poll lists, or where a subscriber or a sender puts files.", "path dir p", repeats=True),
+    _declare("directory", "", v.template, BROKER_USERS, "For the rules below it: the remote directory that a poll lists, or where a subscriber or a sender puts files. As `path`, what sr_watch or sr_post announces.", "path dir p", repeats=True),
     _declare("accept", "", v.regex, BROKER_USERS, "Take files that match. A file option such as `rename=X` may follow.", "get", repeats=True),
     _declare("reject", "", v.regex, BROKER_USERS, "Do not take files that match.", repeats=True),
     _declare("accept_unmatch", "off", v.boolean, BROKER_USERS, "Take files that no rule matches.", "accept_unmatched au", meanings=_sr3(default="on", shared=False)),
     _declare("filename", None, v.file_option, BROKER_USERS, "The file option of the rules below it.", meanings=_sr3(optional=False, parse=v.cased_file_option)),
-    _declare("rename", None, v.dated_text, BROKER_USERS, "For the rules below it: the path to store a file under. After a final `/` comes the file's name.", "rn", meanings=_sr3(programs=POLLERS)),
+    _declare("rename", None, v.dated_text, BROKER_USERS, "For the rules below it: the path to store a file under. After a final `/` comes the file's name.", "rn", meanings=_sr3(programs=FINDERS)),
     _declare("priority", None, v.priority, BROKER_USERS, "For the rules below it: 0 to 9, and the higher goes first. Unless written: that of the announcement, or else 4."),
     _declare("mirror", "", v.boolean, CONSUMERS, "For the rules below it: keep the announced directories. `False` also lets one file overwrite another of the same name.", meanings=_sr3(SUBSCRIBERS, shared=False)),
-    _declare("strip", "0", v.count_or_regex, CONSUMERS, "For the rules below it: drop this many leading pieces of the path, or the first match of a regular expression."),
+    _declare("strip", "0", v.count_or_regex, POSTERS + CONSUMERS, "For the rules below it: drop this many leading pieces of the path, or the first match of a regular expression."),
     _declare("flatten", "/", v.word, CONSUMERS, "For the rules below it: join the pieces of the path with this text, to make the file's name."),
     _declare("exchange", "", v.broker_name, BROKER_USERS, "The exchange of the subtopics below it; for sr_subscribe `xpublic`, or `xs_local` on `local:`. In a poll, `post_exchange`.", "ex", meanings=_sr3(programs=CONSUMERS, reword=words.empty_if_off)),
     _declare("exchange_suffix", None, v.broker_name, BROKER_USERS, "The same as `exchange xs_USER_SUFFIX`.", meanings=_sr3(programs=CONSUMERS)),
@@ -257,7 +269,7 @@ _DIRECTIVES = (
     _declare("scheduled_hour", "", v.hours, POLLERS, "Poll in these hours, in UTC; every hour if only `scheduled_minute` is written.", repeats=True),
     _declare("scheduled_minute", "", v.minutes, POLLERS, "Poll at these minutes of those hours; 0 unless written.", repeats=True),
     _declare("scheduled_time", "", v.times_of_day, POLLERS, "Poll at these times, as in `06:30,18:00`, in UTC.", repeats=True),
-    _declare("expect", "", v.phrase, POLLERS + DOWNLOADERS, "`every DURATION`, or `NAMES by HH:MM` in UTC. A miss makes it late. A subscriber counts what it has stored.", repeats=True),
+    _declare("expect", "", v.phrase, SCANNERS + DOWNLOADERS, "`every DURATION`, or `NAMES by HH:MM` in UTC. A miss makes it late. A subscriber counts what it has stored.", repeats=True),
 )
 
 HOOKS = tuple(_declare(name, default, v.word, programs, help, synonyms, repeats=True) for name, default, programs, help, synonyms in (
@@ -267,6 +279,7 @@ HOOKS = tuple(_declare(name, default, v.word, programs, help, synonyms, repeats=
     ("on_line", "line_mode", POLLERS, "A plugin called for each entry of a listing.", ""),
     ("on_html_page", "", POLLERS, "A plugin that reads a web index.", ""),
     ("do_poll", "", POLLERS, "A plugin that finds files, in place of listing.", ""),
+    ("on_watch", "", WATCHERS, "A plugin called every second.", ""),
     ("on_post", "", BROKER_USERS, "A plugin called before each announcement.", ""),
     ("on_message", "", CONSUMERS, "A plugin called for each accepted message.", "on_msg"),
     ("do_download", "", DOWNLOADERS, "A plugin that downloads a file.", ""),
@@ -281,7 +294,7 @@ HOOKS = tuple(_declare(name, default, v.word, programs, help, synonyms, repeats=
     ("on_stop", "", ALL, "A plugin called at the end.", ""),
     ("on_heartbeat", "", ALL, "A plugin called every `heartbeat`.", "on_hb on_housekeeping"),
     ("on_alert", "", ALL, "A plugin called when something fails, is late or recovers.", ""),
-    ("on_batch", "", POLLERS + DOWNLOADERS, "A plugin called when the files of an `expect` have all come.", ""),
+    ("on_batch", "", SCANNERS + DOWNLOADERS, "A plugin called when the files of an `expect` have all come.", ""),
 ))
 # fmt: on
 CALLBACK_LINES = ("callback", "callback_prepend")

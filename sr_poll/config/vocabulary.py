@@ -9,8 +9,8 @@ from sr_poll.config.values import BOOLEANS
 IGNORED = {
     """
     admin amqp_consumer? at attempts auto_delete? batch bufsize cache_stat? cluster_aliases flowMain
-    force_polling? fp? gateway_for httpsSafeQuote inplace? interface max_queue_size nofsetstat? on_watch parts
-    poll_without_vip? post_on_start? pump? pump_flag? pwv? randomize? realpath? realpath_filter? realpath_post?
+    gateway_for httpsSafeQuote inplace? interface max_queue_size nofsetstat? parts
+    poll_without_vip? pump? pump_flag? pwv? randomize? realpath_filter?
     recompute_chksum? reconnect? report_daemons? retry? retryEmptyBeforeExit? retry_mode? retry_refilter?
     set_passwords? use_amqplib? use_pika? users? v2compatRenameDoublePost? windows_run wololo? xattr_disable?
     """: "",

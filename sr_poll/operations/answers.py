@@ -53,7 +53,7 @@ class Answer(NamedTuple):
 def answers(evidence: Evidence, url: str, traits: Program, outage: Sequence[str]) -> list[Answer]:
     """`outage` holds the troubles that keep announcements from leaving."""
     logged = evidence.events
-    events = sorted([*logged, *_unlogged(evidence, traits.polls)], key=lambda event: event.at)
+    events = sorted([*logged, *_unlogged(evidence, traits)], key=lambda event: event.at)
     announcing = [event for event in events if event.event in OF_THE_OUTBOX]
     handling = [event for event in events if event.event not in OF_THE_OUTBOX]
     found = []
@@ -65,23 +65,23 @@ def answers(evidence: Evidence, url: str, traits: Program, outage: Sequence[str]
         found.append(_announcing(evidence.file, url, announcing, outage))
     if sighting := evidence.withheld:
         found.append(Answer(url, sighting.verdict or "", sighting.reason, (Line(sighting.since, "listed"),)))
-    is_listed = traits.polls and not (evidence.file and not evidence.file.directory.startswith("/"))
+    is_listed = traits.finds_files and (not evidence.file or evidence.file.is_listed)
     return [answer._replace(file=path_in(answer.file)) for answer in found] if is_listed else found
 
 
-def _unlogged(evidence: Evidence, polls: bool) -> Iterator[Event]:
+def _unlogged(evidence: Evidence, traits: Program) -> Iterator[Event]:
     """What the rows show, and the history does not."""
     told = {event.event for event in evidence.events}
     if file := evidence.file:
         known = file.known
-        if polls:
+        if traits.finds_files:
             yield Event(
                 known.arrived_at, "deleted" if known.removal else "changed" if known.changed else "arrived", "", ""
             )
         if file.left_at is not None and told.isdisjoint(("announced", "not announced")):
             note = "" if file.hold is not None else file.note or ""
             yield Event(file.left_at, "announced" if file.was_announced else "not announced", "", "", text=note)
-        if file.gone_at and not (known.details or known.removal or file.note):
+        if file.gone_at and (traits.watches or not known.details) and not (known.removal or file.note):
             yield Event(file.gone_at, "no longer listed", "", "")
     if (receipt := evidence.receipt) and told.issubset(OF_THE_OUTBOX):
         yield _as_event(receipt)

@@ -105,7 +105,7 @@ def replay(
 
     def is_wanted(file: FileHistory) -> bool:
         when = file.known.arrived_at if file.note else file.left_at
-        gone = file.gone_at is not None and not file.known.details
+        gone = file.gone_at is not None and file.is_listed
         if file.known.removal:
             gone = file.known.removal == WRITTEN_OFF or not file.was_announced
         if file.waiting or gone or when is None or not start <= when <= until:

@@ -26,7 +26,7 @@ def in_order_of_flow(configs: Sequence[Config]) -> list[Config]:
 
 
 def _feeds(first: Config, second: Config) -> bool:
-    announcing = [member.settings for member in first.members if member.traits.polls or member.relays]
+    announcing = [member.settings for member in first.members if member.traits.finds_files or member.relays]
     exchanges = {exchange for settings in announcing for exchange in post_exchanges(settings)}
     if any(binding.exchange in exchanges for member in second.members for binding in member.bindings):
         return True

@@ -102,7 +102,7 @@ def why(config: Config, wanted: str, page: int = 1) -> Explanation:
     """
     found = _on_record(config, wanted, page, whole=None if is_a_glob(wanted) else True)
     unrecorded = []
-    if config.traits.polls and page == 1 and all(map(_was_never_taken, found.stories)):
+    if config.traits.finds_files and page == 1 and all(map(_was_never_taken, found.stories)):
         unrecorded = _from_the_server(config, wanted)
     if all(answer.state in NOT_THERE for answer in unrecorded):
         if found.stories or (found := _on_record(config, wanted, page, whole=False)).stories or page > 1:
@@ -128,7 +128,7 @@ def _on_record(config: Config, wanted: str, page: int, whole: bool | None) -> Ex
     stories = search.find(wanted, page, whole)
     for problem in search.problems:
         raise StateError(problem)
-    if config.traits.polls and stories:
+    if config.traits.scans and stories:
         with Database(config.state_file, read_only=True) as database:
             troubles = [each.text for each in Journal(database).troubles() if each.topic == "pass"]
             for latest in (story.versions[0] for story in stories if story.versions[0].number == story.total):
@@ -151,25 +151,27 @@ def _summary(config: Config) -> Summary:
 
 
 def _from_the_server(config: Config, name_or_url: str) -> list[Answer]:
+    from sr_poll.operations.passes import inspecting
     from sr_poll.poll.detect import Verdict
-    from sr_poll.poll.inspection import inspecting
 
     answers: list[Answer] = []
-    wanted = path_in(name_or_url)
+    wanted, where = path_in(name_or_url), "on disk" if config.traits.posts else "on the server"
     queries = [NameQuery(wanted, whole) for whole in (True, False) if whole or is_a_glob(wanted)]
 
     def observe(path: str, verdict: Verdict, reason: str) -> None:
         if len(answers) < FILES and any(query.fits(path) for query in queries):
             if verdict is Verdict.VETOED and reason.startswith("line_mode"):
                 text = f"its permissions lack some of `chmod {config.settings.chmod:03o}` (the line_mode plugin)"
+            elif verdict is Verdict.NEW and config.traits.is_a_command:
+                text = f"{where}, and not posted yet: {reason}"
             elif verdict in (Verdict.NEW, Verdict.CHANGED):
-                text = f"on the server, and the next pass will announce it: {reason}"
+                text = f"{where}, and the next pass will announce it: {reason}"
             else:
                 text = verdict.because(reason)
             answers.append(Answer(path, verdict.state, text))
 
     with inspecting(config) as inspection:
-        origin = inspection.address.origin
+        origin = inspection.origin
         if "://" in name_or_url and not NameQuery(name_or_url, whole=True).fits(origin + wanted):
             return [Answer(name_or_url, "not listed", f"not on this feed's server, which is {origin}")]
         try:
@@ -184,7 +186,7 @@ def _from_the_server(config: Config, name_or_url: str) -> list[Answer]:
             problems = [str(error)]
     if problems and not answers:
         return [Answer(wanted, "unknown", f"not on record, and the server cannot tell: {problems[0]}")]
-    return answers or [Answer(wanted, "absent", "not on the server, in any directory that a pass lists")]
+    return answers or [Answer(wanted, "absent", f"not {where}, in any directory that a pass lists")]
 
 
 def _by_rules(config: Config, name_or_url: str) -> str:

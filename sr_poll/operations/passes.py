@@ -1,15 +1,28 @@
-"""A poller's pass, made from outside: one that changes nothing, and one that records without announcing."""
+"""A pass, made from outside: one that changes nothing, and one that records without announcing."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from sr_poll.config.model import Config
 from sr_poll.operations.control import while_stopped
+from sr_poll.poll import inspection as of_servers
 from sr_poll.poll.detect import Verdict
-from sr_poll.poll.inspection import inspecting
 from sr_poll.poll.result import PassResult
+from sr_poll.post.inspection import LocalInspection
+from sr_poll.store.database import Database
 
 ANNOUNCED = (Verdict.NEW, Verdict.CHANGED, Verdict.SETTLING)
+
+
+@contextmanager
+def inspecting(config: Config, writing: bool = False) -> Iterator[of_servers.Inspection | LocalInspection]:
+    if config.traits.posts:
+        with Database(config.state_file, read_only=not writing) as database:
+            yield LocalInspection(config, database)
+    else:
+        with of_servers.inspecting(config, writing) as inspection:
+            yield inspection
 
 
 class DryRun:

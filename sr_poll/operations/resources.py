@@ -222,7 +222,7 @@ def _delete_exchanges(config: Config, force: bool) -> Iterator[ResourceChange]:
 
 
 def _announces(config: Config) -> bool:
-    return (config.traits.polls or config.relays) and config.settings.outlet == "post"
+    return (config.traits.finds_files or config.relays) and config.settings.outlet == "post"
 
 
 @contextmanager

@@ -33,6 +33,7 @@ class Inspection:
     def __init__(self, config: Config, database: Database, pool: Pool, credentials: Credentials, hooks: Hooks) -> None:
         self._config, self._database, self._hooks = config, database, hooks
         self.address = FeedAddress(config.settings, credentials)
+        self.origin = self.address.origin
         self._scan = None
         if not hooks.polls(self.address.scheme):
             site = pool.site(config.settings.destination, config.settings)

@@ -65,7 +65,7 @@ class Context:
             self.database = opened.enter_context(
                 Database(config.state_file, statements=statements, among=shared.open_files)
             )
-            if control.is_first:
+            if control.is_first and not config.traits.is_a_command:  # which may be run for every file
                 self.database.verify()
             on_alert = self._call_on_alert if self.hooks.has("on_alert") else None
             with suppress(StateError):
@@ -98,7 +98,8 @@ class Context:
         """For a program that fills the outbox, before `start`. The first instance announces for all."""
         if self.control.is_first:
             parts = self.config, self.database, self.credentials, self.hooks, self.health, self.shared
-            quota = Quota(self.config.settings) if self.config.traits.polls else None  # a relay's is on what it takes
+            # A relay's quota is on what it takes.
+            quota = Quota(self.config.settings) if self.config.traits.finds_files else None
             kind = announcer_for(self.config, self.database, self.health)
             self._announcer = kind(*parts, describe, gate, quota, self._complete)
             if self.shared.open_files:  # or the state would have to be opened again for that

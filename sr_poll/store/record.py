@@ -112,6 +112,11 @@ class FileHistory(NamedTuple):
     absence: int = Absence.NONE
 
     @property
+    def is_listed(self) -> bool:
+        """Passes look for it. What came ready-made is recorded under its URL, and is `gone` from the start."""
+        return self.directory[:1] in ("", "/")
+
+    @property
     def was_announced(self) -> bool:
         return self.left_at is not None and (not self.note or self.note.startswith(ANNOUNCED_ELSEWHERE))
 
@@ -184,8 +189,10 @@ class Record:
         self, directory: str, files: Sequence[Known], gone_at: float | None = None, ranks: Sequence[int] = ()
     ) -> None:
         """Record new versions and put them in the outbox, in place of any older version that still waits."""
-        ranks = ranks or [rank_of(known.priority, known.is_backlog) for known in files]
         with self._database.transaction():
+            if not ranks:
+                best = self._rank_kept_in_order()
+                ranks = [max(rank_of(known.priority, known.is_backlog), best) for known in files]
             if changed := {known.name: known.arrived_at for known in files if known.changed}:
                 self._tell_of_overtaken(directory, changed)
             first = Facts(self._database).add("turns", len(files)) - len(files) + 1
@@ -212,17 +219,21 @@ class Record:
                 rows = self._database.execute_rows(sql, _rows([known.name for known in run]), self._made_id(directory))
                 earlier = {to_text(name): turn // TURNS for name, turn in rows}
                 ranks = [max(rank_of(each.priority, each.is_backlog), earlier.get(each.name, 0), best) for each in run]
-                self._database.execute_rows(
-                    """UPDATE files SET overtaken = turn, gone_at = coalesce(gone_at, ?2)
-                       WHERE directory = ?1 AND name IN (VALUES {rows}) AND NOT overtaken AND turn IS NOT NULL""",
-                    _rows([known.name for known in run]),
-                    self._made_id(directory),
-                    now,
-                )
+                self.keep_waiting(directory, [known.name for known in run], now)
                 self.queue(directory, run, now, ranks)
                 if in_order:
                     facts = Facts(self._database)
                     facts.set(IN_ORDER, (best := max(ranks)) * TURNS + facts.get("turns"))
+
+    def keep_waiting(self, directory: str, names: Collection[str], now: float) -> None:
+        """Those that are in the outbox stay there, whatever is recorded under their names next."""
+        self._database.execute_rows(
+            """UPDATE files SET overtaken = turn, gone_at = coalesce(gone_at, ?2)
+               WHERE directory = ?1 AND name IN (VALUES {rows}) AND NOT overtaken AND turn IS NOT NULL""",
+            _rows(names),
+            self._made_id(directory),
+            now,
+        )
 
     def take_as_done(
         self, found: Sequence[tuple[str, Sequence[Known]]], note: str, now: float, listed: bool = True
@@ -286,11 +297,17 @@ class Record:
             unless_since,
         )
 
-    def directories(self) -> dict[str, bool]:
-        """Each path, and whether the last pass came to it."""
-        return {
-            to_text(path): here for path, here in self._database.query("SELECT path, gone_at IS NULL FROM directories")
-        }
+    def directories(self, top: str | None = None) -> dict[str, bool]:
+        """Each path, or each from `top` down, and whether the last pass came to it."""
+        sql = "SELECT path, gone_at IS NULL FROM directories"
+        if top is None:
+            rows = self._database.query(sql)
+        else:
+            start = to_bytes(top)
+            rows = self._database.query(
+                f"{sql} WHERE path = ? OR path > ? AND path < ?", start, start + b"/", start + b"0"
+            )
+        return {to_text(path): here for path, here in rows}
 
     def lists_files_under(self, directory: str) -> bool:
         return bool(

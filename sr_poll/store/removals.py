@@ -46,10 +46,12 @@ class Removals:
         started: float,
         now: float,
         has_lapsed: Callable[[str], bool] = lambda _directory: False,
+        is_suspect: bool = False,
     ) -> dict[str, list[str]]:
         """Takes in one round of good listings, and returns the names whose removal it has queued.
 
         `lacking` has all that each of its directories lacks. Any other stays as it was, unless it `has_lapsed`.
+        Where the source `is_suspect`, even a few are held.
         """
         with self._database.transaction():
             before = self._absent()
@@ -59,7 +61,7 @@ class Removals:
             self._set(lapsed, Absence.NONE)
             self._set(lacked - before.keys(), Absence.SEEN_ONCE, gone_at=started)
             due = {place for place in lacked & before.keys() if before[place] is not Absence.HELD}
-            if self._are_too_many():
+            if is_suspect or self._are_too_many():
                 self._set({place for place in due if before[place] is Absence.SEEN_ONCE}, Absence.HELD)
                 due = {place for place in due if before[place] is Absence.CONFIRMED}
             else:
@@ -71,7 +73,11 @@ class Removals:
     def queue(self, directory: str, names: Collection[str], now: float, operation: Operation = "remove") -> None:
         """With no guard. Each goes where its file went, and takes the place of a version that still waits."""
         with self._database.transaction():
-            self._record.queue(directory, self._removals(directory, names, now, operation), now)
+            removals = self._removals(directory, names, now, operation)
+            if operation == "remove":
+                self._record.queue(directory, removals, now)
+            else:  # a directory goes after all that was in it
+                self._record.append(directory, removals, now, in_order=True)
 
     def write_off(self, directory: str, names: Collection[str], note: str, now: float) -> None:
         """Nothing is announced, and each is a new file if it comes back."""

@@ -23,6 +23,7 @@ from sr_poll.wire import decode
 
 log = logging.getLogger(__name__)
 
+RENAMED_TO = "renamed_to"  # a header
 EVENTS = {
     "file": ("create", "modify"),
     "rename": ("create", "modify"),
@@ -105,6 +106,9 @@ class Selector:
             if self._settings.log_reject:
                 log.info("%s: not taken: %s: %s", self._config.label, announcement.url, why)
             return False
+        if self._is_left_to_its_rename(announcement, found[0]):
+            task.outcome = "rejected: the rename that follows moves the file"
+            return False
         if self._has_limits and (beyond := self._beyond_limits(announcement, task.received)):
             task.outcome = f"rejected: {beyond}"
             log.info("%s: not taken: %s: %s", self._config.label, announcement.url, beyond)
@@ -127,6 +131,14 @@ class Selector:
         task.placement, task.source = placement, identity_of(task.announcement)
         task.original = self._original(task)
         return True
+
+    def _is_left_to_its_rename(self, file: Announcement, rule: Rule) -> bool:
+        """For Sarracenia's sake, sr_watch announces the removal of the old name before each rename."""
+        if not (file.operation == "remove" and file.version and (path := file.headers.get(RENAMED_TO))):
+            return False
+        found = self.rule_for(file._replace(path=str(path)))
+        obeys_it = self._config.traits.delivers and not self._settings.events.isdisjoint(EVENTS["rename"])
+        return obeys_it and found is not None and found[0] is rule
 
     def rule_for(self, announcement: Announcement) -> tuple[Rule, Match] | None:
         """Dates in rules are those of the announcement's own time, so a backlog is judged as it would have been."""

@@ -13,6 +13,7 @@ class FsChange(Enum):
     MOVED_IN = auto()  # so it is whole
     WRITTEN = auto()  # and a CLOSED will follow
     CLOSED = auto()
+    REMOVED = auto()  # or moved away
     TOUCHED = auto()  # anything else
     OVERFLOW = auto()  # some were lost
 
@@ -33,14 +34,14 @@ class FsEvents(Protocol):
     def close(self) -> None: ...
 
 
-def open_fs_events(wake: Callable[[], None]) -> FsEvents:
-    return Inotify() if sys.platform == "linux" else Watchdog(wake)
+def open_fs_events(wake: Callable[[], None], removals: bool = False) -> FsEvents:
+    return Inotify(removals) if sys.platform == "linux" else Watchdog(wake, removals)
 
 
 class Inotify:
     """Not through watchdog, which holds all events back for half a second after each move out of a directory."""
 
-    def __init__(self) -> None:
+    def __init__(self, removals: bool = False) -> None:
         from inotify_simple import INotify, flags
 
         self._flags, self._inotify = flags, INotify()
@@ -49,6 +50,7 @@ class Inotify:
             flags.MODIFY: FsChange.WRITTEN,
             flags.CLOSE_WRITE: FsChange.CLOSED,
             flags.CREATE: FsChange.TOUCHED,
+            **dict.fromkeys((flags.DELETE, flags.MOVED_FROM) if removals else (), FsChange.REMOVED),
         }
         self._directories: dict[int, str] = {}
         self.descriptor: int | None = self._inotify.fileno()
@@ -77,7 +79,7 @@ class Watchdog:
 
     descriptor: int | None = None
 
-    def __init__(self, wake: Callable[[], None]) -> None:
+    def __init__(self, wake: Callable[[], None], removals: bool = False) -> None:
         from watchdog.events import FileSystemEvent, FileSystemEventHandler
         from watchdog.observers import Observer
         from watchdog.observers.api import ObservedWatch
@@ -86,6 +88,9 @@ class Watchdog:
 
         class Handler(FileSystemEventHandler):
             def on_any_event(self, event: FileSystemEvent) -> None:
+                if removals and event.event_type in ("moved", "deleted"):
+                    heard.append(FsEvent(FsChange.REMOVED, os.fsdecode(event.src_path), event.is_directory))
+                    wake()
                 if event.event_type in ("moved", "created") or (
                     event.event_type == "modified" and not event.is_directory
                 ):

@@ -24,6 +24,10 @@ class WatchedTree:
         name = os.path.basename(path)
         return name == LEASES or TEMPORARY in name or name.startswith(".nfs0") or path in self._not_watched
 
+    def enters(self, directory: str) -> bool:
+        """Whether what is in a subdirectory counts."""
+        return True
+
     def locate(self, path: str) -> tuple[str | None, str]:
         """The watched directory that it is under, if any, and its name there."""
         for root in self.roots:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from sr_poll.runtime.health import Health
 from sr_poll.watch.fs_events import FsChange, FsEvent, FsEvents
 from sr_poll.watch.settle import SettlingFiles
 from sr_poll.watch.tree import WatchedTree
@@ -27,11 +26,17 @@ class Watcher:
         tree: WatchedTree,
         events: FsEvents | None,
         settling: SettlingFiles,
-        health: Health,
+        on_scanned: Callable[[str], None],
         wants: Callable[[FoundFile], bool] = lambda _: True,
+        on_other: Callable[[FsEvent], object] = lambda _: None,
     ) -> None:
-        """What it finds and `wants` goes to `settling`, which gives it up when it is whole."""
-        self._tree, self._events, self._settling, self._health, self._wants = tree, events, settling, health, wants
+        """What it finds and `wants` goes to `settling`, which gives it up when it is whole.
+
+        `on_scanned` is told after each whole scan what was wrong, if anything.
+        `on_other` is told of removals, of subdirectories, and of the links that a scan finds.
+        """
+        self._tree, self._events, self._settling = tree, events, settling
+        self._on_scanned, self._wants, self._on_other = on_scanned, wants, on_other
         self._scans: deque[Iterator[None]] = deque()
         self._roots: dict[str, tuple[int, int] | None] = {}
         self._rescan_at = 0.0
@@ -43,13 +48,17 @@ class Watcher:
     def scanning(self) -> bool:
         return bool(self._scans)
 
+    def rescan_soon(self) -> None:
+        """After any that is under way, which may have passed by what is wanted."""
+        self._roots = {}
+
     def rescan_if_due(self, now: float) -> None:
         """Also when a watched directory has been replaced, or its symlink points elsewhere."""
         self._tree.resolve()
         roots = {root: _identity(root) for root in self._tree.roots}
         if not self._rescanning and (roots != self._roots or now >= self._rescan_at):
             self._roots, self._rescanning = roots, True
-            self._scans.append(self._scan_all())
+            self._scans.append(self._scan_all(list(roots)))
 
     def scan_some(self, entries: int) -> None:
         while self._scans and entries:
@@ -65,11 +74,14 @@ class Watcher:
         change, path, is_directory = event
         tree = self._tree
         if change is FsChange.OVERFLOW or path in tree.roots:
-            self._roots = {}
+            self.rescan_soon()
         elif not (root := tree.locate(path)[0]) or self._is_ignored(path, root):
             return
+        elif change is FsChange.REMOVED:
+            self._on_other(event)
         elif is_directory:
-            self._scans.appendleft(self._scan(path, whole=change is FsChange.MOVED_IN))
+            if tree.enters(path):
+                self._scans.appendleft(self._scan(path, whole=change is FsChange.MOVED_IN))
         else:
             if change in (FsChange.WRITTEN, FsChange.CLOSED):
                 self._settling.writing(path, change is FsChange.WRITTEN and tree.item_path(path) == path)
@@ -90,19 +102,16 @@ class Watcher:
         else:
             self._settling.writing(path, False)
 
-    def _scan_all(self) -> Iterator[None]:
+    def _scan_all(self, roots: list[str]) -> Iterator[None]:
         self._problems.clear()
         try:
-            for root in self._roots:
+            for root in roots:
                 yield from self._scan(root)
         finally:
             self._rescanning = False
         self._rescan_at = time.time() + self._tree.settings.rescan
         self.troubled = bool(self._problems)
-        if self._problems:
-            self._health.failing("watch", "; ".join(islice(self._problems.values(), 3)))
-        else:
-            self._health.fine("watch")
+        self._on_scanned("; ".join(islice(self._problems.values(), 3)))
 
     def _scan(self, top: str, whole: bool = False) -> Iterator[None]:
         """`whole` is for a directory that was renamed into place, and so for everything in it."""
@@ -114,12 +123,17 @@ class Watcher:
             in_item = self._tree.settings.directories and directory not in self._tree.roots
             if in_item and directory in (top, self._tree.item_path(directory)):
                 self._found(directory, whole)
+            if directory not in self._tree.roots:
+                self._on_other(FsEvent(FsChange.TOUCHED, directory, True))
             yield
             for entry in entries:
                 if self._tree.ignores(entry.path):
                     continue
                 if entry.is_dir(follow_symlinks=False):
-                    waiting.append(entry.path)
+                    if self._tree.enters(entry.path):
+                        waiting.append(entry.path)
+                elif entry.is_symlink():
+                    self._on_other(FsEvent(FsChange.TOUCHED, entry.path))
                 elif entry.is_file(follow_symlinks=False) and not in_item:
                     self._found(entry.path, whole, entry.inode())
                 yield

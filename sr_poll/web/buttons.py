@@ -16,12 +16,13 @@ REASONS_SHOWN = 3
 
 def for_feed(feed: Summary) -> dict[str, Callable[[Summary], str]]:
     """Those that apply now. The page shows these and accepts no other."""
-    polls, running, paused = feed.traits.polls, feed.pid is not None, feed.paused_until is not None
+    scans, running, paused = feed.traits.scans, feed.pid is not None, feed.paused_until is not None
+    pauses = scans or feed.traits.sends
     buttons = (
-        ("now", _poll_now, polls and running and not paused),
-        ("pause-hour", lambda feed: _pause(feed, HOUR), feed.traits.has_feeds and running and not paused),
-        ("pause", lambda feed: _pause(feed, None), feed.traits.has_feeds and running and not paused),
-        ("resume", _resume, feed.traits.has_feeds and paused),
+        ("now", _poll_now, scans and running and not paused),
+        ("pause-hour", lambda feed: _pause(feed, HOUR), pauses and running and not paused),
+        ("pause", lambda feed: _pause(feed, None), pauses and running and not paused),
+        ("resume", _resume, pauses and paused),
         ("retry", lambda feed: _outcome(jobs.retry(feed)), feed.traits.has_jobs and (feed.failed or _any_waits(feed))),
         ("try-now", lambda feed: _outcome(jobs.retry(feed)), running and not paused and _is_away(feed)),
         ("drop", lambda feed: _outcome(jobs.drop(feed)), feed.traits.has_jobs and feed.failed),

@@ -3,11 +3,10 @@
 import logging
 import math
 import os
-import selectors
-import socket
 import time
 from collections import deque
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
+from functools import partial
 
 from sr_poll.config.model import Config
 from sr_poll.runtime.context import Context
@@ -17,8 +16,8 @@ from sr_poll.store.facts import Facts
 from sr_poll.store.items import MOVE, Deliveries, forget
 from sr_poll.store.jobs import Job, Jobs
 from sr_poll.system.files import Stamp
-from sr_poll.watch.fs_events import FsEvents, open_fs_events
 from sr_poll.watch.settle import LOOK_AGAIN, SettlingFiles
+from sr_poll.watch.waiting import EventWait
 from sr_poll.watch.watcher import Watcher
 from sr_poll.work.claims import Claims
 from sr_poll.work.outcomes import MOVING, WAITING, Outcomes
@@ -55,23 +54,20 @@ class StageWorker:
         self._planner = Planner(self._stage, database, provenance.identify)
         self._jobs = resources.enter_context(closing(Jobs(database)))
 
-        self._selector = resources.enter_context(selectors.DefaultSelector())
-        self._wakeup, self._waker = map(resources.enter_context, socket.socketpair())
-        self._waker.setblocking(False)
-        self._selector.register(self._wakeup, selectors.EVENT_READ, "wakeup")
-        control.listen(self._wake)
+        self._waiting = waiting = EventWait(resources)
+        control.listen(waiting.wake)
 
         self._dead: set[str] = set()
         self._claims = Claims(self._settings.lease, self._enlist(), lambda owner: owner in self._dead)
         resources.callback(self._claims.close)
         self._settling = SettlingFiles(self._settings, patient=not control.once)
-        events = None if control.once or not self._settings.watch else self._open_events(resources)
+        events = None if control.once or not self._settings.watch else waiting.open_events()
         stage, planner, claims, settling = self._stage, self._planner, self._claims, self._settling
-        self._watcher = Watcher(stage, events, settling, self._health, planner.wants)
+        self._watcher = Watcher(stage, events, settling, partial(self._health.tell, "watch"), planner.wants)
         self._outcomes = outcomes = Outcomes(stage, database, planner, settling, provenance, self._health)
         self._preflight = Preflight(stage, planner, claims, settling, outcomes, provenance)
         self._running = RunningJobs(
-            stage, self._jobs, Deliveries(database), claims, outcomes, provenance, self._selector, self._wake
+            stage, self._jobs, Deliveries(database), claims, outcomes, provenance, waiting.selector, waiting.wake
         )
         resources.callback(self._running.close)
         # These two outlast a round in which the state could not be written.
@@ -157,14 +153,7 @@ class StageWorker:
         return min(moment for moment in due if moment is not None)
 
     def _wait(self, until: float) -> set[object]:
-        ready = {key.data for key, _ in self._selector.select(min(TICK, max(0, until - time.time())))}
-        if "wakeup" in ready:
-            self._wakeup.recv(65536)
-        return ready
-
-    def _wake(self) -> None:
-        with suppress(OSError):  # it is awake already, or has ended
-            self._waker.send(b"!")
+        return self._waiting.wait(min(TICK, until - time.time()))
 
     def _tick(self, now: float) -> None:
         self._tick_at = now + TICK
@@ -220,13 +209,3 @@ class StageWorker:
             facts, me = Facts(self._database), self._jobs.owners.me()
             facts.set("workers", [*facts.get("workers", [])[-OWNERS_KEPT:], me])
         return me
-
-    def _open_events(self, resources: ExitStack) -> FsEvents | None:
-        try:
-            events = resources.enter_context(closing(open_fs_events(self._wake)))
-        except OSError as error:
-            log.error("cannot watch for changes (%s), so files wait for a rescan", error.strerror)
-            return None
-        if events.descriptor is not None:
-            self._selector.register(events.descriptor, selectors.EVENT_READ, "events")
-        return events

@@ -27,7 +27,7 @@ class Bundled(NamedTuple):
 BUILT_IN = {
     "post.message": "announcing is built in",
     "gather.message": "subscribing is built in",
-    "gather.file": "a poll of `pollUrl file:` finds local files",
+    "gather.file": "sr_watch, and a poll of `pollUrl file:`, find local files",
     "poll": "listing is built in",
     "scheduled.poll": "the schedule is built in",
     "retry": "retries are built in",

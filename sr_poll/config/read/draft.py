@@ -121,7 +121,7 @@ class Draft:
         return late
 
     def brokers(self, posting: bool) -> Written | None:
-        if self.traits.polls:
+        if self.traits.finds_files:
             return self.first_of("post_broker", "broker")
         return (posting and (self.first_of("post_broker") or self.first_of("feeder"))) or self.first_of("broker")
 

@@ -106,8 +106,8 @@ class PluginLines:
         stock, path = callbacks.stock_name(callback), callbacks.own_file(callback)
         # A copy of a stock callback that is built in would need sr3 around it.
         if stock in callbacks.BUILT_IN:
-            if stock == "gather.file" and not PROGRAMS[self._program].polls:
-                raise ValueError("local files are announced by a poll, with `pollUrl file:`; subscribe to one")
+            if stock == "gather.file" and not PROGRAMS[self._program].finds_files:
+                raise ValueError("local files are announced by sr_watch; subscribe to one")
             self.stock.add(stock)
             return self._notices.append(f"{origin}: the callback {stock} is not needed: {callbacks.BUILT_IN[stock]}")
         if stock in callbacks.OFFERED:

@@ -60,7 +60,7 @@ def _subscription_drafts(draft: Draft) -> list[Draft]:
 
 def _publisher_drafts(draft: Draft) -> list[Draft]:
     """The same for each `post_broker`. One that is only written twice, with its exchange below both, counts once."""
-    name = "broker" if draft.traits.polls and not draft.first_of("post_broker") else "post_broker"
+    name = "broker" if draft.traits.finds_files and not draft.first_of("post_broker") else "post_broker"
     brokers = draft.every(name)
     if not brokers[1:]:
         return [draft]

@@ -8,7 +8,7 @@ from typing import Any
 from sr_poll.config import patterns, search, sr3_words, values
 from sr_poll.config.lines import Line, blaming, refuse
 from sr_poll.config.model import Config, Directory, Origin, Rule
-from sr_poll.config.read import passing_on, repeated, selection, sending
+from sr_poll.config.read import local, passing_on, repeated, selection, sending
 from sr_poll.config.read.draft import DEFAULT, Draft, Rank
 from sr_poll.config.read.steps import WrittenStep, build_steps
 from sr_poll.config.settings import FIELDS, OF_THE_QUEUE, SUBTOPICS, Settings
@@ -114,6 +114,9 @@ def _parts(
     if draft.traits.polls:
         _announcing(draft, found, file, required=not has_feeds)
         parts |= {} if has_feeds else _polling(draft, found, file)
+    if draft.traits.posts:
+        _announcing(draft, found, file, required=True)
+        parts |= local.posting(draft, found, file)
     if draft.traits.sends and not has_feeds:
         sending.check(draft, found, file)
     if draft.traits.consumes and not has_feeds:
@@ -292,7 +295,7 @@ def _announcing(draft: Draft, found: Values, file: Origin, required: bool) -> No
         raise refuse(file, _NO_BROKER)
     found["post_broker"] = brokers.value if brokers else ()
     names = ["post_exchange", "post_exchange_suffix"]
-    if draft.traits.polls:
+    if draft.traits.finds_files:
         names += ["exchange", "exchange_suffix"]
         found["broker"] = found["post_broker"]
     exchange = selection.exchange_name(draft, draft.first_of(*names), posting=True)
@@ -301,7 +304,7 @@ def _announcing(draft: Draft, found: Values, file: Origin, required: bool) -> No
     found["post_exchange"] = exchange or f"xs_{draft.broker_user(posting=True)}"
     found["report_exchange"] = found.get("report_exchange") or f"xs_{draft.broker_user(posting=True)}"
     if found.get("post_base_url"):
-        if draft.traits.polls:
+        if draft.traits.finds_files:
             with blaming(draft.current["post_base_url"].origin, "post_base_url"):
                 patterns.refuse_any(found["post_base_url"])
         found["post_base_url"] = selection.dated(draft, without_password(found["post_base_url"]))
@@ -323,7 +326,7 @@ def _format_and_topic(draft: Draft, found: Values) -> None:
     if not prefix or (only_for_reading and ("/" in prefix or chosen not in (None, implied))):
         prefix = "v03.post" if chosen == "v03" else "v02.post"
     found["post_topic_prefix"], found["post_format"] = prefix, chosen or implied
-    fixed = draft.first_of("post_topic", "subtopic") if draft.traits.polls else None
+    fixed = draft.first_of("post_topic", "subtopic") if draft.traits.finds_files else None
     if written and fixed and fixed.name == "subtopic" and "/" in prefix + fixed.value:
         found["post_topic"] = f"{prefix}/{fixed.value}"
     elif fixed and fixed.name == "subtopic" and "/" in fixed.value:
@@ -338,11 +341,11 @@ def _check_wis2(draft: Draft, found: Values) -> None:
         raise refuse(origin, "WIS2 needs a topic; write `post_topic origin/a/wis2/CENTRE/data/...`")
     if any(wildcard in (found.get("post_topic") or "") for wildcard in "#+"):
         raise refuse(origin, "the topic holds a wildcard, which cannot be published to; write it in full")
-    base = found.get("post_base_url") or found.get("destination")
+    base = found.get("post_base_url") or found.get("destination") or "file:" * draft.traits.posts
     if base and (scheme := split_url(base).scheme) not in _WIS2_SCHEMES:
         advice = f"set post_base_url to an address of the files by {', '.join(_WIS2_SCHEMES)}"
         raise refuse(origin, f"WIS2 allows no {scheme} links; {advice}")
-    if not found.get("metadata_id") and draft.traits.polls:
+    if not found.get("metadata_id") and draft.traits.finds_files:
         draft.notice(origin, "WIS2's global services drop notifications that name no record; write `metadata_id`")
 
 

@@ -221,7 +221,7 @@ def dated(draft: Draft, text: str) -> str:
     return patterns.moved(text, draft.value("var_time_offset", 0), is_local)
 
 
-def _with_roots(draft: Draft, written: Written, path: str) -> str:
+def with_roots(draft: Draft, written: Written, path: str) -> str:
     for name in patterns.names_in(path):
         if name in patterns.ROOT_FIELDS:
             setting = patterns.ROOT_FIELDS[name]
@@ -233,7 +233,7 @@ def _with_roots(draft: Draft, written: Written, path: str) -> str:
 
 def _remote_path(draft: Draft, written: Written, path: str) -> str:
     with blaming(written.origin, written.name):
-        path = re.sub("//+", "/", patterns.check(_with_roots(draft, written, path)))
+        path = re.sub("//+", "/", patterns.check(with_roots(draft, written, path)))
         spellings(patterns.expand(path, 0))  # for its refusal of too many
         destination = split_url(draft.value("destination"))
         stands_alone = written.name == "destination" or path.startswith("~") or not destination.path.strip("/")
@@ -246,11 +246,11 @@ def _local_path(draft: Draft, options: Options) -> str:
     written = options.get("directory")
     if draft.traits.sends:
         with blaming(written.origin if written else DEFAULT, "directory"):
-            path = _with_roots(draft, written, written.value) if written else None
+            path = with_roots(draft, written, written.value) if written else None
             return sending.remote_directory(draft, path, _value(options, "mirror"))
     if not written:
         is_served = draft.traits.relays or draft.dialect.posts_as_written
         is_only_announced = draft.dialect.posts_as_written and (draft.traits.passes_on or draft.value("notify_only"))
         return (is_served and draft.value("post_base_dir")) or ("/" if is_only_announced else os.getcwd())
     with blaming(written.origin, "directory"):
-        return re.sub("//+", "/", values.path(_with_roots(draft, written, written.value)))
+        return re.sub("//+", "/", values.path(with_roots(draft, written, written.value)))

@@ -93,6 +93,9 @@ class Adapter:
         return bool(self._caller.call(hook, self._parent))
 
     def _on_post(self, hooks: Sequence[Hook], file: HookFile, parent: Parent) -> None:
+        if parent.config.traits.posts:
+            base_dir = parent.config.settings.post_base_dir or ""
+            parent.msg.local_file = f"{base_dir.rstrip('/')}/{file.announcement.path.lstrip('/')}"
         self._run(hooks, parent)
         parent.publish_count += 1
         file.announcement = parent.msg.as_posted()

@@ -39,12 +39,8 @@ _OF_ALL = {
     "please_stop": "on_stop",
     "on_stop": "on_stop",
 }
-_OF_POLLS = {
-    **dict.fromkeys(STAGES[:4], "on_post"),
-    "after_post": "after_post",
-    "gather": "do_poll",
-    "poll": "do_poll",
-}
+_OF_FINDERS = {**dict.fromkeys(STAGES[:4], "on_post"), "after_post": "after_post"}
+_OF_POLLS = _OF_FINDERS | {"gather": "do_poll", "poll": "do_poll"}
 _OF_CONSUMERS = {
     "after_gather": "before_rules",
     "after_accept": "on_message",
@@ -70,6 +66,7 @@ class Adapter:
         self._worklists = Worklists(config, self._options, caller)
         traits = config.traits
         self._moments = _OF_ALL | (_OF_POLLS if traits.polls else _OF_CONSUMERS if traits.consumes else {})
+        self._moments |= _OF_FINDERS if traits.posts else {}
         self._entry_points: dict[Hook, str] = {}
 
     def load(self, line: PluginLine) -> list[Hook]:

@@ -1,0 +1,1 @@
+"""sr_watch and sr_post: announcing local files."""
