@@ -162,7 +162,7 @@ def test_the_environment_of_one_config_does_not_reach_the_next(sr):
 
 def test_help(sr):
     assert all(word in sr("--help").out for word in ("PROGRAM/NAME", "why [CONFIG] NAME", "  send ", "  probe "))
-    assert "For configs of: poll\n" in sr("pause", "--help").out
+    assert "For configs of: poll, watch\n" in sr("now", "--help").out
     assert "-instances" in sr("--help", "settings").out
 
 

@@ -1,4 +1,7 @@
-"""The real chain, run through the installed commands: source, pollers, broker, perhaps sr_sarra, and subscribers."""
+"""The real chain, run through the installed commands: source, pollers, broker, perhaps sr_sarra, and subscribers.
+
+From there it may go on to a customer: see `distribution`.
+"""
 
 import json
 import os
@@ -6,19 +9,20 @@ import random
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
 
 from sr_poll.service import daemon
 from sr_poll.system.pidfile import Pidfile
+from tests.faults.distribution import Customer
 from tests.faults.meddler import Meddler
 from tests.faults.traffic import Traffic
 from tests.rig.commands import Program
 from tests.rig.processes import wait_until
 from tests.rig.proxy import Proxy
-from tests.rig.sources import introduce
+from tests.rig.sources import Source, introduce
 
 SHIM = Path(__file__).with_name("shim")
 WINDOW = 2000
@@ -86,11 +90,14 @@ class Node(Program):
 
 
 class Chain:
-    """`poll` and `fetch` are more config lines. Each node reaches the broker through `wires[node]`, if `wired`."""
+    """`poll` and `fetch` are more config lines. Each node reaches the broker through `wires[node]`, if `wired`.
+
+    With `send`, the lines of a sender, a file is delivered only when the customer has it.
+    """
 
     def __init__(
         self, folder, source, broker, seed=1, *, poll="", fetch="", pollers=1, subscribers=1,
-        relay=False, wired=False, delay=0.0, meddled=False, urls=None, rate=20,
+        relay=False, wired=False, delay=0.0, meddled=False, urls=None, rate=20, send=None,
     ):  # fmt: skip
         self.folder, self.source, self.broker, self.random = Path(folder), source, broker, random.Random(seed)
         self.cleanup, self.wires, self.meddlers = ExitStack(), {}, {}
@@ -115,6 +122,9 @@ class Chain:
         self.poller, self.subscriber = self.pollers[0], self.subscribers[0]
         self.nodes = [*self.pollers, *self.relays, *self.subscribers]
         outputs = [directory / source.path.lstrip("/") for directory in self.directories]
+        self.customer = None
+        if send is not None:
+            outputs = [self._distribute(outputs[0], send)]
         self.traffic = Traffic(source.root, outputs, self.landings, seed, rate)
         self.cleanup.callback(self.traffic.close)
 
@@ -146,7 +156,8 @@ class Chain:
         if recovered and self.catch_up():
             for node in filter(lambda node: node.pidfile.pid(), self.nodes):
                 node.wait(lambda node=node: node.status()["health"] == "ok")
-        return Result(fault.__doc__, self.traffic.written - written, *self.traffic.compare(), recovery)
+        compared = self.traffic.compare(set(self.customer.seen) if self.customer else ())
+        return Result(fault.__doc__, self.traffic.written - written, *compared, recovery)
 
     def catch_up(self):
         awaited = self.traffic.awaited()
@@ -179,6 +190,25 @@ class Chain:
             f"post_exchange {self.broker.exchange}_relayed", f"post_base_url {self.source.url}/{stored.name}/",
             f"directory {stored}",
         )  # fmt: skip
+
+    def _distribute(self, stored, send):
+        """The customer's directory is on the source's server."""
+        stored.mkdir(parents=True)
+        exchange, queue, far = (
+            self.broker.exchange,
+            f"queue_name {self.broker.queue}",
+            Source(self.source.kind, self.source.server),
+        )
+        watching = f"path {stored}", f"post_base_dir {stored}", "settle 0.2"
+        self.watches = [self._node("watch", f"watch{n}", f"{exchange}_watched", *watching) for n in range(2)]
+        self.winnow = self._node(
+            "winnow", "winnow", f"{exchange}_watched", f"{queue}.winnow", f"post_exchange {exchange}_once"
+        )
+        sending = f"base_dir {stored}", f"destination {far.url}", f"directory {far.path}", "accept .*"
+        self.sender = self._node("sender", "sender", f"{exchange}_once", f"{queue}.sender", send, *sending)
+        self.nodes += [*self.watches, self.winnow, self.sender]
+        self.customer = self.cleanup.enter_context(closing(Customer(far.root)))
+        return far.root
 
     def _meddled(self, side):
         server = self.source.server

@@ -1,4 +1,5 @@
-"""Random histories of files, with random misbehaviour, through poll, broker, subscribe and work.
+"""Random histories of files, with random misbehaviour, through poll, broker, subscribe and work, and on through two
+watches, a winnow and a sender to a customer.
 
 The rule: each file's last content is at the destination, or `status` is not ok and `why` names the file. And nothing
 is ever stored that its source did not hold. Once the misbehaviour ends, all must arrive with no help. And each
@@ -11,8 +12,9 @@ import random
 import re
 import signal
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from tempfile import mkdtemp
 
 from sr_poll.config.load import load
 from sr_poll.operations.history import Search
@@ -21,6 +23,7 @@ from sr_poll.operations.jobs import with_log
 from sr_poll.operations.status import everything, summaries
 from sr_poll.service import daemon
 from sr_poll.system.pidfile import Pidfile
+from tests.faults.distribution import Customer
 from tests.faults.partners import STYLES, TOKEN, FtpBox, SftpBox, Vault, WebSite
 from tests.rig.commands import Program, files_below, run, tree
 from tests.rig.processes import wait_until
@@ -56,8 +59,10 @@ class History:
             self.sites = [WebSite(f"web{n}", cleanup, self.folder, style, self.vault) for n, style in enumerate(styles)]
             self.boxes = [FtpBox("ftp", cleanup), SftpBox("sftp", cleanup)]
             self.partners = [*self.sites, *self.boxes]
+            self.distributors = self._distributors(box := SftpBox("customer", cleanup))
+            self.customer = cleanup.enter_context(closing(Customer(box.root / "pub")))
             self.programs = self._programs()
-            for program in self.programs:
+            for program in (*self.distributors, *self.programs):
                 cleanup.callback(daemon.stop, Pidfile(program.state))
                 program.run("start")
             self.cleanup = cleanup.pop_all()
@@ -77,6 +82,7 @@ class History:
             for _ in range(14):
                 self.random.choices((self._write, self._pause_an_upload, self._wait, self._kill), (16, 3, 4, 1))[0]()
             self._until(lambda: not self._unexplained(), "neither delivered nor explained", self._unexplained)
+            self._kill(self.distributors)
             self._finish_uploads()
             self._until(lambda: not self._unexplained(), "neither delivered nor explained", self._unexplained)
             for partner in self.partners:
@@ -84,11 +90,12 @@ class History:
             self.events.append("all behave")
             self._until(lambda: not self._undelivered(), "not delivered", self._undelivered)
         self._lose_a_queue()
+        self._until(lambda: not self._unsent(), "not at the customer's", self._unsent)
         self._until(lambda: not self._troubles(), "not ok", self._troubles)
         self._until(lambda: not self._untold(), "not told", self._untold)
         self._check_each_story_is_its_own()
         assert not [seen for seen in self.vault.seen if TOKEN in str(seen[2])], "a token leaked"
-        assert "Traceback" not in "".join(program.log() for program in self.programs), self._story()
+        assert "Traceback" not in "".join(each.log() for each in self._all()), self._story()
 
     def _lose_a_queue(self):
         """The one misbehaviour that needs an operator, who does what `status` says."""
@@ -145,6 +152,20 @@ class History:
         poller = Program("poll", "partners", *feeds, suffix=".yaml")
         return [work, *dict.fromkeys(self.fetchers.values()), *self.relays, poller]
 
+    def _distributors(self, customer):
+        (outgoing := self.folder / "outgoing").mkdir()
+        broker, watched, once = f"broker {self.broker.url}", *(f"{self.broker.exchange}_{each}" for each in "wo")
+        sending = f"base_dir {outgoing}", f"destination {customer.url}", f"directory {customer.path}/pub", "accept .*"
+        watching = f"exchange {watched}", f"path {outgoing}", f"post_base_dir {outgoing}", "settle 0.2"
+        return [
+            Program("sender", "customer", broker, f"exchange {once}", *sending),
+            Program("winnow", "once", broker, f"exchange {watched}", f"post_exchange {once}"),
+            *(Program("watch", f"outgoing{number}", broker, *watching) for number in range(2)),
+        ]
+
+    def _all(self):
+        return *self.programs, *self.distributors
+
     def _version(self):
         partner, path = self.random.choice(self.partners), "/".join(map(self.random.choice, (FOLDERS, NAMES)))
         if partner.latest and self.random.random() < 0.4:
@@ -180,17 +201,17 @@ class History:
     def _wait(self):
         time.sleep(self.random.uniform(0.1, 0.8))
 
-    def _kill(self):
-        program = self.random.choice(self.programs)
+    def _kill(self, programs=None):
+        program = self.random.choice(programs or self.programs)
         self.events.append(f"a worker of {program.name} is killed")
         with suppress(ProcessLookupError):
             os.kill(Pidfile(program.state).notes()["workers"][0], signal.SIGKILL)
 
     def _collect(self):
-        """As the next stage does."""
+        """As the next stage does. Names recur, so each file gets a directory of its own."""
         for file in files_below(self.folder / "done"):
             if ".sr_work" not in file.parts and ".srpart-" not in file.name:
-                taken = file.replace(self.folder / "taken")
+                taken = file.replace(Path(mkdtemp(dir=self.folder / "outgoing"), file.name))
                 self.collected.add((file.name, hashlib.sha256(taken.read_bytes()).hexdigest()))
 
     def _check_nothing_is_invented(self):
@@ -200,7 +221,11 @@ class History:
             for data, path in partner.held.items()
         }
         landed = {tuple(line.rsplit(" ", 1)) for line in (self.folder / "landings").read_text().splitlines()}
-        assert landed | self.collected <= held, f"stored: {(landed | self.collected) - held}\n{self._story()}"
+        stored = landed | self.collected | self.customer.seen
+        assert stored <= held, f"stored: {stored - held}\n{self._story()}"
+
+    def _unsent(self):
+        return sorted(self.collected - self.customer.seen)
 
     def _undelivered(self):
         return [
@@ -261,7 +286,7 @@ class History:
         assert jobs and len(jobs) == len(set(jobs)), "a job is in two stories"
 
     def _troubles(self):
-        feeds = [feed for program in self.programs for feed in summaries(program.kind, program.name)]
+        feeds = [feed for program in self._all() for feed in summaries(program.kind, program.name)]
         return [(feed.label, feed.health, feed.troubles) for feed in feeds if feed.health != "ok"]
 
     def _until(self, condition, complaint, culprits):
@@ -278,5 +303,5 @@ class History:
         wait_until(holds, PATIENCE, explain)
 
     def _story(self):
-        logs = (f"--- {program.name}\n{program.log()[-3000:]}" for program in self.programs)
+        logs = (f"--- {program.name}\n{program.log()[-3000:]}" for program in self._all())
         return "\n".join([*self.events, *logs])

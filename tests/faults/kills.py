@@ -9,7 +9,7 @@ from tests.rig.commands import DAY_OLD
 BURST = 5000
 
 
-def _kill_in_every_way(chain, node):
+def kill_in_every_way(chain, node):
     for whom in ("worker", "supervisor", "group"):
         chain.traffic.burst(100)
         time.sleep(chain.random.uniform(0.3, 1.0))
@@ -20,17 +20,17 @@ def _kill_in_every_way(chain, node):
 
 def poller_killed(chain):
     """`kill -9` of the poller: worker, supervisor, then all"""
-    _kill_in_every_way(chain, chain.poller)
+    kill_in_every_way(chain, chain.poller)
 
 
 def subscriber_killed(chain):
     """`kill -9` of the subscriber: worker, supervisor, then all"""
-    _kill_in_every_way(chain, chain.subscriber)
+    kill_in_every_way(chain, chain.subscriber)
 
 
 def relay_killed(chain):
     """`kill -9` of sr_sarra: worker, supervisor, then all"""
-    _kill_in_every_way(chain, chain.relays[0])
+    kill_in_every_way(chain, chain.relays[0])
 
 
 def outbox_size(node):

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tests.faults import broker_faults as broker
-from tests.faults import kills
+from tests.faults import distribution, kills
 from tests.faults import local_faults as local
 from tests.faults import plugin_faults as plugin
 from tests.faults import source_faults as source
@@ -30,6 +30,10 @@ SHORT = {
     "kills": on("sftp", "amqp", kills.poller_killed, kills.subscriber_killed, fetch="instances 2"),
     "burst": on("http", "amqp", kills.poller_killed_in_a_burst, poll="sleep 1", wired=True, delay=0.4),
     "relay": on("http", "amqp", kills.relay_killed, relay=True),
+    "distribution": on(
+        "sftp", "amqp", distribution.watch_killed, distribution.winnow_killed, distribution.sender_killed, send=""
+    ),
+    "upload": on("sftp", "amqp", distribution.sender_killed_in_a_large_upload, send=THROTTLED, rate=3),
     "shared_queue": on("http", "amqp", kills.one_subscriber_dies, subscribers=2, fetch="queue_type quorum"),
     "resume": on("http", "amqp", kills.killed_in_a_large_download, fetch=THROTTLED, rate=3),
     "parked": on(

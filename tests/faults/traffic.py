@@ -106,15 +106,15 @@ class Traffic:
                 for folder in (self.root, *self.outputs):
                     (folder / name).unlink(missing_ok=True)
 
-    def compare(self):
-        """Lost, corrupt and repeated. The last two count landings since the last comparison."""
+    def compare(self, read=()):
+        """Lost, corrupt and repeated. The last two count landings since the last comparison. `read` is checked too."""
         lost = [name for name, wanted in self.latest.items() if wanted not in self._copies(name)]
         corrupt = {name for name in lost if self._copies(name) - self._versions[Path(name).name]}
         with self._landings.open() as notes:
             notes.seek(self._read_to)
             landed = [tuple(line.split()) for line in notes.read().splitlines()]
             self._read_to = notes.tell()
-        corrupt |= {name for name, found in landed if found not in self._versions[name]}
+        corrupt |= {name for name, found in (*landed, *read) if found not in self._versions[name]}
         before = len(self._seen)
         self._seen.update(landed)
         return lost, sorted(corrupt), len(landed) - (len(self._seen) - before)
