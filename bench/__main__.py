@@ -13,12 +13,23 @@ from pathlib import Path
 
 import psutil
 
-from bench import announcing, downloading, footprint, latency, listing, processing, reporting, table, waiting
+from bench import (
+    announcing,
+    downloading,
+    footprint,
+    latency,
+    listing,
+    passing_on,
+    processing,
+    reporting,
+    table,
+    waiting,
+)
 from bench.lab import Lab
 from tests.rig.peers import SR3, peer_program
 from tests.rig.processes import TOOLS, program
 
-FAMILIES = (announcing, latency, listing, downloading, footprint, processing, reporting, waiting)
+FAMILIES = (announcing, latency, listing, downloading, passing_on, footprint, processing, reporting, waiting)
 ROWS = {name: row for family in FAMILIES for name, row in family.ROWS.items()}
 
 
