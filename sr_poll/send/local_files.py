@@ -66,6 +66,14 @@ def link_text(path: str, settings: Settings) -> str:
     return os.path.relpath(os.path.join(directory, os.readlink(path)), directory)
 
 
+def is_back(path: str, removed_at: float | None) -> bool:
+    """Whether a file was put there after its removal was announced. Its own announcement follows, or has passed."""
+    try:
+        return removed_at is not None and os.lstat(path).st_ctime > removed_at
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
 def is_newer(file: Announcement, facts: os.stat_result, digest: str | None, settings: Settings, now: float) -> bool:
     """False if it is the announced version, as far as is known. Raises if it is neither that nor a whole later one.
 

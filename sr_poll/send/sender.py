@@ -60,11 +60,13 @@ class Sender(Deliverer):
                 self._receipts += sending.receipts
             if task.error:
                 self._classify_failure(task, task.error)
-        if self._is_in_trouble and self._receipts and not self.is_closed:
+        if self._is_in_trouble and any(task.result.working for task in tasks) and not self.is_closed:
             self._end_trouble()
 
     def commit(self, tasks: Sequence[Task], now: float) -> None:
-        Receipts(self._context.database).add(self._receipts, now + self._context.config.settings.history)
+        receipts = Receipts(self._context.database)
+        latest = [_with_latest_news(each, receipts.at(each.target)) for each in self._receipts]
+        receipts.add(latest, now + self._context.config.settings.history)
         self._receipts = []
 
     def tick(self, stopping: bool) -> None:
@@ -124,3 +126,10 @@ class Sender(Deliverer):
         self._is_in_trouble = False
         self._hung_up_on.clear()
         self._health.fine(AWAY)
+
+
+def _with_latest_news(receipt: Receipt, before: Receipt | None) -> Receipt:
+    """A retry may come after a later announcement, which other retries must still be seen to be outdated by."""
+    if before and before.source == receipt.source and (before.published or 0) > (receipt.published or 0):
+        return receipt._replace(published=before.published)
+    return receipt

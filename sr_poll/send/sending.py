@@ -156,6 +156,7 @@ class Sending:
         if last and self._is_ours(last) and not file.replay and file.content is None:
             went_early = last.outcome.endswith(NEWER) and last.at > (file.published or last.at)
             if (went_early or self._is_later(last)) and self._has_local_version(last):
+                self.receipts.append(last._replace(published=file.published))
                 return "not sent again, as the customer has had what the local file holds now"
         return None
 
@@ -169,6 +170,12 @@ class Sending:
 
     def _is_later(self, receipt: Receipt | None) -> bool:
         return receipt is not None and (receipt.published or 0) > (self._file.published or float("inf"))
+
+    def _is_back(self, removed: Announcement, last: Receipt | None) -> bool:
+        with suppress(BadMessage):  # it is no file of ours
+            path = local_files.path_of(removed, self._settings)
+            return os.path.lexists(path) if self._is_later(last) else local_files.is_back(path, removed.published)
+        return False
 
     def _has_local_version(self, receipt: Receipt) -> bool:
         with suppress(Missing):
@@ -259,7 +266,7 @@ class Sending:
         if is_a_file:
             self._end_as_sent(self._local.facts.st_size if self._local else file.size)
         else:
-            self._end(State.APPLIED, REMOVED if file.operation.startswith("remove") else f"{file.operation} sent")
+            self._end(State.APPLIED, f"{file.operation} sent", REMOVED if file.operation.startswith("remove") else None)
         return True
 
     def _put_by_plugin(self) -> Generator[Future[Any], Any, bool]:
@@ -339,8 +346,9 @@ class Sending:
 
     def _remove_old_name(self) -> Steps:
         other, last = self.task.other, self._last_of_other
-        is_anothers = last and (last.source != identity_of(self._old_name()) or self._is_later(last))
-        if other and other.target != self._target and not is_anothers:
+        old = self._old_name()
+        is_anothers = last and last.source != identity_of(old)
+        if other and other.target != self._target and not (is_anothers or self._is_back(old, last)):
             yield from self._remove_file(other.target)
             self._note_old_name()
 
@@ -381,7 +389,7 @@ class Sending:
         site, path, last = self._destination.site, on_site(self._target), self._last
         if last and last.outcome != REMOVED and not self._is_ours(last):
             return self.task.end(State.SKIPPED, "not removed, as the file of that name came from elsewhere")
-        if self._is_later(last) and os.path.lexists(self._local_path()):
+        if self._is_back(self._file, last):
             return self.task.end(State.SKIPPED, OUTDATED)
         try:
             if self._file.operation == "remove":
@@ -395,7 +403,7 @@ class Sending:
             if (yield site.list(path)).entries:
                 return self.task.end(State.SKIPPED, "not removed, as it is not empty")
             yield site.remove_directory(path)  # v2 announces a directory's removal as it does a file's
-        return self._end(State.APPLIED, REMOVED)
+        return self._end(State.APPLIED, "", REMOVED)
 
     def _remove_file(self, target: str) -> Steps:
         for path in filter(None, (self._marker(target), on_site(target))):

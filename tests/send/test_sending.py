@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import random
 import stat
 
 import pytest
@@ -162,6 +163,25 @@ def test_what_was_renamed_or_removed_before_its_turn_ends_up_as_it_is_here(centr
     centre.remove("brief")
     sender.run("start")
     sender.wait(lambda: (tree(centre.out), reasons(sender)) == ({"c": b"second"}, []))
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_the_customer_ends_up_with_what_is_here_whatever_happened_meanwhile(centre, seed):
+    sender, chance = centre.sender("done_file ${name}.done", "settle 0"), random.Random(seed)
+    for turn in range(1, 121):
+        name, other = (f"f{chance.randrange(12)}" for _ in range(2))
+        if not (centre.data / name).exists() or chance.random() < 0.5:
+            centre.make(name, chance.randbytes(turn), age=1000 - turn)
+        elif other != name and chance.random() < 0.6:
+            centre.rename(name, other)
+        else:
+            centre.remove(name)
+        if turn % 40 == 0:
+            sender.run("once", expect=None)
+    for _ in range(3):  # a retry may be outdated only by another retry
+        sender.run("once", expect=None)
+    wanted = tree(centre.data)
+    assert (tree(centre.out), reasons(sender)) == (wanted | {f"{name}.done": b"" for name in wanted}, [])
 
 
 def test_directories_and_a_rename_that_needs_no_upload(centre):
