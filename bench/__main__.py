@@ -22,6 +22,7 @@ from bench import (
     passing_on,
     processing,
     reporting,
+    sending,
     table,
     waiting,
 )
@@ -29,7 +30,7 @@ from bench.lab import Lab
 from tests.rig.peers import SR3, peer_program
 from tests.rig.processes import TOOLS, program
 
-FAMILIES = (announcing, latency, listing, downloading, passing_on, footprint, processing, reporting, waiting)
+FAMILIES = (announcing, latency, listing, downloading, sending, passing_on, footprint, processing, reporting, waiting)
 ROWS = {name: row for family in FAMILIES for name, row in family.ROWS.items()}
 
 

@@ -38,7 +38,7 @@ def subscribe(lab, source, *lines):
     with announced(lab, source) as (user, queue, target):
         user.configure_reader("subscribe", queue, target, source.server.config_lines, *lines)
         timing = user.run("sr_subscribe", "once", "bench", count=source.files)
-        verify("whole files, and messages left", (_whole(source, target), queue.count()), (source.files, 0))
+        verify("whole files, and messages left", (whole(source, target), queue.count()), (source.files, 0))
         return timing
 
 
@@ -47,7 +47,7 @@ def sarra(lab, source):
         posting = [f"post_broker {onward.url}", f"post_exchange {onward.exchange}", "post_base_url http://127.0.0.1/"]
         user.configure_reader("sarra", queue, target, *posting)
         timing = user.run("sr_sarra", "once", "bench", count=source.files)
-        found = _whole(source, target / source.path.lstrip("/")), onward.count(), queue.count()
+        found = whole(source, target / source.path.lstrip("/")), onward.count(), queue.count()
         verify("whole files, messages passed on, and messages left", found, (source.files, source.files, 0))
         return timing
 
@@ -57,14 +57,14 @@ def sr3(lab, source):
         where = [f"broker {queue.url}", f"exchange {queue.exchange}", f"queueName {queue.name}"]
         lines = ["topicPrefix v02.post", "subtopic #", f"directory {target}", f"messageCountMax {source.files}"]
         with start_sr3(user, "subscribe", *where, *lines) as process:
-            return _until_done_or_cut_off(lab, process, source, target)
+            return until_done_or_cut_off(lab, process, source, target)
 
 
 def copy_small(start, lab, source):
     with lab.user() as user:
         (target := user.home / "got").mkdir()
         with start(user, source, target) as process:
-            return _until_done_or_cut_off(lab, process, source, target)
+            return until_done_or_cut_off(lab, process, source, target)
 
 
 def copy_large(start, lab, source):
@@ -73,7 +73,7 @@ def copy_large(start, lab, source):
         (target := user.home / "got").mkdir()
         with start(user, source, target) as process:
             timing = process.finish()
-        verify("whole files of the peer", _whole(source, target), source.files)
+        verify("whole files of the peer", whole(source, target), source.files)
         return timing
 
 
@@ -89,17 +89,17 @@ SMALL_FILE_PEERS = {
 }
 
 
-def _until_done_or_cut_off(lab, process, source, target):
+def until_done_or_cut_off(lab, process, source, target):
     """To its last file, so that a peer is not charged for a slow exit."""
 
     def arrived():
-        return sum(name.endswith(".grib2") for name in os.listdir(target))
+        return sum(name.endswith(".grib2") for _, _, names in os.walk(target) for name in names)
 
     early = process.wait_until(arrived, every=0.05)
     began, limit = process.elapsed(), lab.options.peer_limit or math.inf
     process.wait_until(lambda: arrived() == source.files or process.elapsed() > began + limit, every=0.05)
     late, ended = arrived(), process.elapsed()
-    process.wait_until(lambda: _whole(source, target) >= late, seconds=30)
+    process.wait_until(lambda: whole(source, target) >= late, seconds=30)
     if late == source.files:
         return Timing(ended, late)
     if late == early:
@@ -107,9 +107,10 @@ def _until_done_or_cut_off(lab, process, source, target):
     return Timing(ended - began, late - early, note=f"cut off at {late:,} files, timed from its first")
 
 
-def _whole(source, target):
+def whole(source, target):
     filecmp.clear_cache()
-    return len(filecmp.cmpfiles(source.root, target, os.listdir(target), shallow=False)[0])
+    names = [os.path.relpath(f"{folder}/{name}", target) for folder, _, names in os.walk(target) for name in names]
+    return len(filecmp.cmpfiles(source.root, target, names, shallow=False)[0])
 
 
 def small_files(kind, lab, far=False, files=2000, **targets):
@@ -123,8 +124,8 @@ def small_files(kind, lab, far=False, files=2000, **targets):
 def big_file(lab):
     size = lab.scaled(400)
     source, tenth = (lab.source("sftp", Tree(1, size=size * MIB // part)) for part in (1, 10))
-    ours = _in_mib(lab.median(subscribe, lab, source), size)
-    peer = _in_mib(lab.peer(partial(copy_large, _rclone_copy), source), size)
+    ours = in_mib(lab.median(subscribe, lab, source), size)
+    peer = in_mib(lab.peer(partial(copy_large, _rclone_copy), source), size)
     yield speed(f"Download one file of {size} MiB, near SFTP", ours, "rclone", peer, at_least=1)
     growth = ours.memory - lab.median(subscribe, lab, tenth).memory
     yield under("Memory beyond that for a tenth of the size", max(0, growth), 20, "MB")
@@ -136,10 +137,10 @@ def capped(kind, lab):
     work = f"Download one file of {size} MiB, far {kind.upper()}, {CAP} MiB/s for each connection"
 
     def ours(*lines):
-        return _in_mib(lab.median(subscribe, lab, source, *lines), size)
+        return in_mib(lab.median(subscribe, lab, source, *lines), size)
 
     def peer(start, **options):
-        return _in_mib(lab.peer(partial(copy_large, partial(start, **options)), source), size)
+        return in_mib(lab.peer(partial(copy_large, partial(start, **options)), source), size)
 
     if kind == "s3":
         yield speed(work, ours(), "s5cmd", peer(start_s5cmd), at_least=1)
@@ -150,7 +151,7 @@ def capped(kind, lab):
     yield speed(f"{work}, `max_connections 16`", ours("max_connections 16"), "aria2 on 16", widest)
 
 
-def _in_mib(timing, size):
+def in_mib(timing, size):
     return timing and timing._replace(count=size, unit=" MiB")
 
 
@@ -182,7 +183,7 @@ def _delay_of_fresh_files(lab, old, fresh):
                 _drop_and_await(subscriber, source.root, target, ["warm_up"])
                 delays = _drop_and_await(subscriber, source.root, target, [f"fresh_{n}" for n in range(fresh)])
                 cpu, memory = poller.cpu() + subscriber.cpu(), poller.peak_memory + subscriber.peak_memory
-            verify("whole files", _whole(source, target), fresh + 1)
+            verify("whole files", whole(source, target), fresh + 1)
     return Timing(statistics.quantiles(delays, n=100, method="inclusive")[-1], cpu=cpu, memory=memory)
 
 

@@ -13,12 +13,13 @@ from bench.user import User
 from tests.rig.broker_servers import Mosquitto, RabbitMQ
 from tests.rig.processes import CHECKOUT, Daemon, wait_until
 from tests.rig.source_base import Server
-from tests.rig.source_servers import Nginx, OpenSsh, Seaweed, Vsftpd
+from tests.rig.source_servers import Files, Nginx, OpenSsh, Seaweed, Vsftpd
 from tests.rig.web_servers import Http2
 
 ROUND_TRIP = 0.03
 QUIET_FTP = "xferlog_enable=NO log_ftp_protocol=NO"
 SERVERS = {
+    "file": Files,
     "sftp": lambda root: OpenSsh(root, log_requests=False),
     "ftp": lambda root: Vsftpd(root, extra=QUIET_FTP),
     "ftps": lambda root: Vsftpd(root, extra=QUIET_FTP, tls="explicit"),
@@ -87,13 +88,15 @@ class Lab(ExitStack):
     def source(self, kind, tree, far=False, root=None, rate=0):
         """`rate` caps each connection of a far one, in bytes a second."""
         root = tree.build(root or self.served / tree.name)
-        server = self.once(kind, lambda: self.enter_context(SERVERS[kind](self.served)))
+        server = self.server(kind)
         path = f"{server.path}/{root.relative_to(self.served)}"
         if kind == "s3":
             self.once((kind, tree), lambda: _upload(server, root, path, tree))
-        if far:
-            server = self.once((kind, "far", rate), lambda: self._far_from(server, rate))
-        return Source(server, path, root, tree.files)
+        return Source(self.server(kind, far, rate), path, root, tree.files)
+
+    def server(self, kind, far=False, rate=0):
+        server = self.once(kind, lambda: self.enter_context(SERVERS[kind](self.served)))
+        return self.once((kind, "far", rate), lambda: self._far_from(server, rate)) if far else server
 
     def _far_from(self, server, rate):
         argv = [sys.executable, "-m", "tests.rig.proxy", server.port, "--delay", ROUND_TRIP, "--rate", rate]

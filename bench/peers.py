@@ -12,8 +12,11 @@ def start_sr3(user, component, *lines):
     return user.start(peer_program(SR3, "sr3"), "foreground", f"{component}/bench")
 
 
-def start_rclone(user, action, source, *words):
-    """With 64 at once, but four on FTP, where each is a login. It is spared all checks and temporary names."""
+def start_rclone(user, action, source, *words, sends=None):
+    """With 64 at once, but four on FTP, where each is a login. It is spared all checks and temporary names.
+
+    With `sends`, a local directory, that is copied to the server.
+    """
     server = source.server
     login = {"host": "127.0.0.1", "port": server.port, "user": server.user}
     if server.scheme == "sftp":
@@ -34,6 +37,9 @@ def start_rclone(user, action, source, *words):
     flags += ["--no-check-dest", "--inplace", "--local-no-preallocate"] if action == "copy" else []
     flags += ["--fast-list"] if server.scheme == "s3" else []
     flags += [f"--ca-cert={server.ca_file}"] if server.tls else []
+    if sends:
+        flags += ["--sftp-set-modtime=false", "--sftp-chunk-size=255k", "--s3-no-head", "--s3-no-check-bucket"]
+        flags += ["--s3-upload-concurrency=16", "--s3-disable-checksum", sends]
     return user.start("rclone", action, *flags, f"source:{path}/", *words)
 
 
