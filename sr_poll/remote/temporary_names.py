@@ -22,14 +22,15 @@ LONGEST_STEM = 200
 MACHINE = socket.gethostname()
 
 
-def temporary_name(target: str, inflight: str, turn: int) -> str:
+def temporary_name(origin: str, target: str, inflight: str, turn: int) -> str:
     """In the form that `inflight` asks for, and marked, so that it is never the name of a real file.
 
-    It is the same after a restart, so a leftover is used again. Another machine that sends the file has another.
+    It is the same after a restart, so a leftover is used again. Whoever does not share our lock on the path,
+    such as another machine or login, has another.
     """
     directory, _, name = target.rpartition("/")
     stem = to_bytes(name)[:LONGEST_STEM].decode(errors="ignore")
-    marked = f"{stem}{TEMPORARY}{_digest(f'{MACHINE} {turn} {target}')[:4].hex()}"
+    marked = f"{stem}{TEMPORARY}{_digest(f'{MACHINE} {turn} {origin}{target}')[:4].hex()}"
     if inflight.endswith("/"):
         return posixpath.join(f"{directory}/", inflight, marked)
     return f"{directory}/{marked}{inflight}" if len(inflight) > 1 and inflight[0] == "." else f"{directory}/.{marked}"

@@ -134,7 +134,7 @@ class Writer(ABC):
             try:
                 file = Outgoing(self.request, self.carrier)
             except RequestOnlyError:  # there may be no later try, to use what a kill has left
-                await refusal_of(self.delete(temporary_name(target, inflight, 0)))
+                await refusal_of(self.delete(temporary_name(self._learned.origin, target, inflight, 0)))
                 raise
             with contextlib.closing(file):
                 if inflight == "none" or not learned.temporary_names.is_open or not await self._by_rename(file):
@@ -160,7 +160,7 @@ class Writer(ABC):
         if isinstance(refusal, Unsupported):
             raise refusal
         await self._make_directories(posixpath.dirname(path))
-        temporary = temporary_name(path, ".", 0)
+        temporary = temporary_name(self._learned.origin, path, ".", 0)
         with self._learned.locks.holding(self._learned.origin + path):
             await refusal_of(self.delete(temporary))
             await self.add_link(temporary, target, hard)  # the proof that it can be made, before anything is removed
@@ -263,7 +263,7 @@ class Writer(ABC):
 
     def _temporary(self, turn: int) -> str:
         assert self.request.upload
-        return temporary_name(self.request.path, self.request.upload.inflight, turn)
+        return temporary_name(self._learned.origin, self.request.path, self.request.upload.inflight, turn)
 
     def _next_turn(self, attempt: _Attempt, after: int) -> str:
         attempt.turn = (after + 1) % TURNS
@@ -331,7 +331,9 @@ class Writer(ABC):
             refusal = await self._final_move(path, to, facts)
         else:
             form = "." if inflight.startswith("/") else inflight  # which may be on another file system
-            refusal = await self._remove_and_move(path, to, temporary_name(to, form, SPARE), facts)
+            refusal = await self._remove_and_move(
+                path, to, temporary_name(self._learned.origin, to, form, SPARE), facts
+            )
         if refusal:
             raise refusal
 

@@ -272,7 +272,11 @@ class Sending:
     def _put_by_plugin(self) -> Generator[Future[Any], Any, bool]:
         """It moves the bytes, and all else is ours."""
         site, path, settings = self._destination.site, on_site(self._target), self._settings
-        name = path if settings.inflight == "none" else temporary_name(path, settings.inflight, 0)
+        name = (
+            path
+            if settings.inflight == "none"
+            else temporary_name(self._destination.origin, path, settings.inflight, 0)
+        )
         yield site.make_directory(posixpath.dirname(name), settings.chmod_dir)
         if not (yield self._hooks.transfers.submit(partial(self._call, "do_put", name, True))):
             return False
