@@ -1,6 +1,7 @@
 """`expect` in a subscriber, and the job that sr_work gets for each whole run."""
 
 import json
+import signal
 import time
 from contextlib import ExitStack, closing
 
@@ -18,8 +19,10 @@ from sr_poll.store.journal import Journal
 from sr_poll.store.receipts import DOWNLOADED, Receipts
 from sr_poll.subscribe.expect import StoredExpectations, note_stored
 from sr_poll.subscribe.task import Result, State, Task
+from sr_poll.system import places
+from sr_poll.system.pidfile import Pidfile
 from sr_poll.work.intake import Intake
-from tests.rig.commands import Program, poller, put, run, subscriber
+from tests.rig.commands import Program, files_below, poller, put, run, subscriber
 from tests.rig.processes import CHECKOUT
 from tests.test_manual import save_configs
 
@@ -182,6 +185,7 @@ def test_a_line_of_default_conf_is_not_a_subscribers(home):
         (f"move_to: /out\n{WHOLE}", "would take the files of a run away"),
         ("steps: [{name: a, runs: ['.*'], files: ['.*'], run: x}]", "both `files` and `runs`"),
         ("steps: [{name: a, runs: [], run: x}]", "write patterns"),
+        ("steps: [{name: a, runs: true, run: x}]", "write patterns"),
         (f"{WHOLE}\n  - {{name: b, runs: ['.*'], after: whole, run: x}}", "remove its `runs`"),
     ],
 )
@@ -197,7 +201,7 @@ def far_from_midnight():
 
 
 @pytest.mark.parametrize("source", ["http"], indirect=True)
-def test_the_manuals_recipe_with_several_instances(source, home, tmp_path):
+def test_the_manuals_recipe_with_several_instances_and_a_kill(source, home, tmp_path):
     date, deadline = far_from_midnight()
     script = put(tmp_path, "note", f'#!/bin/sh\necho "$SR_WORK_STEP $SR_PARAM_date $*" >> {tmp_path}/notes\n'.encode())
     script.chmod(0o755)
@@ -214,6 +218,11 @@ def test_the_manuals_recipe_with_several_instances(source, home, tmp_path):
     for name in names:
         put(source.root, name)
     poll.run("once")
+    poll.wait(lambda: files_below(tmp_path / "gfs"))
+    pidfile = Pidfile(places.state_dir("subscribe", "gfs"))
+    pidfile.signal(signal.SIGKILL)
+    poll.wait(lambda: pidfile.pid() is None)
+    run("sr_subscribe", "start", "gfs", "--instances=3")
     poll.wait(lambda: "the run of" in run("sr_work", "jobs", "gfs", expect=None).stdout)
     run("sr_subscribe", "stop", "gfs")
     put(source.root, names[0], b"corrected")

@@ -91,7 +91,7 @@ def _value(key: str, words: list[str]) -> Any:
         return values.addresses(" ".join(words))
     if key == "after":
         return tuple(dict.fromkeys(name for word in words for name in word.replace(",", " ").split()))
-    if key == "runs" and not any(words):
+    if key == "runs" and (not any(words) or " ".join(words).lower() in values.BOOLEANS):
         raise ValueError("write patterns for the subscriber's `expect` lines, or ['.*'] for all")
     if key in ("files", "runs"):
         for word in words:
