@@ -119,6 +119,7 @@ class Listed(NamedTuple):
     rewritten: bool = False  # an earlier version was seen, which a cache may still hold
     whole: bool = False  # its `done_file` shows that its writer has finished
     is_a_copy: bool = False  # it is served by another server than the one listed, which may lag behind
+    marker: str | None = None  # the `done_file` that goes with it when it is taken off the server
 
 
 class Packed(NamedTuple):

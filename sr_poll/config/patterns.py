@@ -114,6 +114,10 @@ def fixed_part(directory: str) -> str:
     return head or slash
 
 
+def marker_of(done_file: str, name: str) -> str:
+    return done_file.replace("${stem}", name.rpartition(".")[0] or name).replace("${name}", name)
+
+
 def bulletin_fields(name: str) -> dict[str, str]:
     """The parts of a WMO bulletin's name, as in `SACN31_CWAO_300651_RRA`. All are empty for another name."""
     heading = _BULLETIN.match(name)

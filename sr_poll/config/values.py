@@ -130,6 +130,13 @@ def time_limit(text: str) -> float | None:
     return None if BOOLEANS.get(text.lower()) is False else duration(text) or None
 
 
+def retention(text: str) -> float | None:
+    """A bare 3 that was meant as days would have each file removed at once."""
+    if (seconds := time_limit(text)) and not text[-1].isalpha():
+        raise ValueError(f"write the unit too, as in {text}d or {text}h")
+    return seconds
+
+
 def duration_or_switch(text: str) -> float:
     if text.isalpha():
         return 300 if text.lower() != "none" and boolean(text) else 0
@@ -203,6 +210,14 @@ def template(text: str) -> str:
 
 def dated_text(text: str) -> str:
     return patterns.check(text)
+
+
+def remote_directory(text: str) -> str:
+    if "://" in text or text.startswith("~"):
+        raise ValueError("write a path on the file's own server, as in /collected or ../collected")
+    if set(os.path.normpath(text).split("/")) <= {".", ".."}:
+        raise ValueError("name a directory, as in /collected or ../collected")
+    return dated_text(text)
 
 
 def marker_name(text: str) -> str:
@@ -370,6 +385,7 @@ WITH_PATTERNS = frozenset(
         count_or_regex,
         template,
         dated_text,
+        remote_directory,
         marker_name,
         file_option,
         cased_file_option,

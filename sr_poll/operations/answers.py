@@ -163,8 +163,9 @@ def _waiting(job: Job, url: str) -> Answer:
         "failed": f"set aside: {job.error}",
     }[job.status]
     if job.step == DELETE:
-        waiting = f"will be deleted from the server{when}, if it stays as it is"
-        text = f"not deleted from the server: {text}" if job.attempts and job.status != "running" else waiting
+        verb = "moved aside on" if job.params.get("move_to") else "deleted from"
+        waiting = f"will be {verb} the server{when}, if it stays as it is"
+        text = f"not {verb} the server: {text}" if job.attempts and job.status != "running" else waiting
     return Answer(url, job.status, f"job {job.id}: {text}", job=job.id)
 
 

@@ -78,5 +78,6 @@ class Deletions:
         paths = {path.rsplit("/", up)[0] for path, levels in emptied.items() for up in range(levels)}
         for path in sorted(paths, reverse=True):
             parent, _, name = path.rpartition("/")
-            if not self._record.look_up(parent, [name]):  # or a file has its name now
+            # A file may have its name now, or have had it and still be owed its own removal.
+            if all(each.known.removal and not each.waiting for each in self._record.stories(parent, name)[:1]):
                 self._removals.queue(parent, [name], now, "remove_directory")

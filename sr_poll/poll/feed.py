@@ -13,6 +13,7 @@ from sr_poll.config.urls import split_url
 from sr_poll.errors import Error, StateError
 from sr_poll.poll.address import FeedAddress
 from sr_poll.poll.clock import Clock
+from sr_poll.poll.drop_box import with_markers
 from sr_poll.poll.failover import Failover
 from sr_poll.poll.posts import Posts
 from sr_poll.poll.result import PassResult
@@ -77,7 +78,7 @@ class Feed:
             if self._facts.get(Fact.ROLE):
                 self._facts.set(Fact.ROLE, None)
             self._health.fine("failover")
-        context.add_announcer(address.announcement, self._failover)
+        context.add_announcer(with_markers(config, address.announcement), self._failover)
         self._failures = 0
         self._pass_at = time.monotonic()
         self._scheduled_at = self._next_on_schedule()

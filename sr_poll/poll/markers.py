@@ -6,6 +6,7 @@ from collections.abc import Container, Sequence
 from enum import Enum
 from typing import NamedTuple
 
+from sr_poll.config.patterns import marker_of
 from sr_poll.model import MINUTE, SECOND, Entry
 from sr_poll.poll.questions import Questions, Subject
 from sr_poll.poll.reader import DirectoryView
@@ -39,7 +40,7 @@ class Markers:
         self._any_marker = re.compile(".+".join(map(re.escape, _FIELD.split(pattern))), re.DOTALL)
 
     def name_for(self, name: str) -> str:
-        return self._pattern.replace("${stem}", name.rpartition(".")[0] or name).replace("${name}", name)
+        return marker_of(self._pattern, name)
 
     def is_only_a_marker(self, view: DirectoryView, name: str) -> bool:
         """It has no marker of its own, and never will."""

@@ -16,6 +16,7 @@ from sr_poll.poll.ages import Ages
 from sr_poll.poll.clock import Clock
 from sr_poll.poll.deletions import Deletions
 from sr_poll.poll.detect import CHUNK, ChangeDetector, Findings, Verdict
+from sr_poll.poll.drop_box import COLLECTED, remind
 from sr_poll.poll.lingering import Lingering
 from sr_poll.poll.pacing import Pacing
 from sr_poll.poll.reader import Reader, Visit
@@ -189,6 +190,8 @@ class Lister:
             if deletions and deletions.finish(walk, partial(_reached, walk), started, self._clock.now()):
                 self._on_queued()
             self._finish(walk, started, result)
+            if settings.drop_box and remind(self._database, settings.drop_box, started, partial(self._is_still, walk)):
+                self._on_queued()
         return result
 
     def next_look(self) -> float | None:
@@ -253,7 +256,11 @@ class Lister:
                     self._record.queue(findings.directory, findings.news)
                 if findings.refreshed:
                     self._record.refresh(findings.directory, findings.refreshed)
-                if findings.vanished:
+                if findings.vanished and self._config.settings.drop_box:
+                    Removals(self._database).write_off(
+                        findings.directory, findings.vanished, COLLECTED, self._clock.now()
+                    )
+                elif findings.vanished:
                     self._record.mark_gone(findings.directory, findings.vanished, self._clock.now())
                 if findings.passed_over:
                     note = f"not announced: {Verdict.BEFORE_THE_FEED.value}; recorded"
@@ -293,6 +300,9 @@ class Lister:
             if not result.problems and abs(now - self._sightings_swept_at) > RENEWED_EVERY:
                 self._sightings.forget(now - memory(self._config) - RENEWED_EVERY)
                 self._sightings_swept_at = now
+
+    def _is_still(self, walk: Walk, directory: str, name: str) -> bool:
+        return directory in walk.listed and name not in self._scan.settling.names(directory)
 
     def _log_rejection(self, path: str, verdict: Verdict, reason: str) -> None:
         if verdict in REJECTIONS:

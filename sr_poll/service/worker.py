@@ -81,11 +81,23 @@ def run(plan: Plan, control: Control, pulse: Callable[[], None] = lambda: None) 
         threading.Thread(target=keep_counting, args=counting, name="count", daemon=True).start()
     listening = wakeup.listening(config.state_dir, control.instance, control.wake)
     with guarding_the_process(config, control.number), listening, plan.offering() as offer:
-        went_well = bool(entry_point(config, control, offer))
+        went_well = _retaining(config, control, lambda: bool(entry_point(config, control, offer)))
     if control.once and went_well and config.traits.polls:
         for settings in brokers:
             count_all(settings)
     return went_well
+
+
+def _retaining(config: Config, control: Control, work: Callable[[], bool]) -> bool:
+    """Obeys `keep` beside the work, or with `once` after it."""
+    if not (config.settings.keep and control.is_first):
+        return work()
+    from sr_poll.service.retention import Retention
+
+    if control.once:
+        return work() & Retention(config, control).sweep()
+    threading.Thread(target=Retention(config, control).run, name="keep", daemon=True).start()
+    return work()
 
 
 def _watch(config: Config, control: Control, pulse: Callable[[], None]) -> None:

@@ -388,6 +388,10 @@ class Jobs:
         rows = self._database.execute_rows(sql + " AND version IN (VALUES {rows})", [(each,) for each in versions])
         return list(map(_job, rows))
 
+    def unfinished_without_file(self) -> list[Job]:
+        sql = f"SELECT {COLUMNS} FROM job WHERE status IN ('pending', 'running', 'failed') AND file IS NULL"
+        return list(map(_job, self._database.query(sql)))
+
     def newest(self, status: str, limit: int) -> list[tuple[float, int]]:
         """When each was added, and its id."""
         return self._database.query(

@@ -1,5 +1,6 @@
 """The announcements that have not left yet."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ from sr_poll.model import USUAL_PRIORITY, Listed, Operation, rank_of, to_bytes, 
 from sr_poll.store.database import Database, Row
 from sr_poll.store.facts import Facts
 from sr_poll.store.history import Event, History
-from sr_poll.store.record import NO_REMOVAL_OWED, TURNS, Origin, Record
+from sr_poll.store.record import ANNOUNCED_ELSEWHERE, NO_REMOVAL_OWED, TURNS, Origin, Record
 
 AFTER_ERROR = ""  # the hold of what a plugin or the broker failed on
 READY = "turn IS NOT NULL AND hold IS NULL"
@@ -134,6 +135,26 @@ class Outbox:
                 [(to_bytes(path), to_bytes(name), turn) for turn, (path, name) in enumerate(files, first)],
                 replay,
             )
+
+    def listed_still(self, now: float, shortest: float, longest: float) -> list[tuple[str, str]]:
+        """The files that were last announced as long ago as they had been there by then, within those bounds."""
+        rows = self._database.query(
+            f"""SELECT path, name FROM directories CROSS JOIN files ON directory = id
+                WHERE coalesce(directories.gone_at, files.gone_at) IS NULL AND turn IS NULL
+                AND (note IS NULL OR note LIKE '{ANNOUNCED_ELSEWHERE}%')
+                AND abs(?1 - left_at) >= max(?2, min(?3, left_at - arrived_at))
+                AND (path, name) NOT IN (SELECT sightings.directory, sightings.name FROM sightings)""",
+            *(now, shortest, longest),
+        )
+        return [(to_text(path), to_text(name)) for path, name in rows]
+
+    def waiting_since(self) -> float:
+        """Of the oldest that waits for the broker or has failed. Infinity if there is none."""
+        times = (
+            self._database.query(f"SELECT min(arrived_at) FROM files WHERE {condition}")[0][0]
+            for condition in (READY, f"hold = '{AFTER_ERROR}'")
+        )
+        return min(filter(None, times), default=math.inf)
 
     def backlog(self) -> int:
         return self._count(READY)

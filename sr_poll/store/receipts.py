@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from sr_poll.system.files import try_lock
 
 DOWNLOADED, MOVED, LINKED = "Downloaded", "moved", "linked"
 COMMIT_TAKES = 5.0
+PAGE = 1000
 
 
 class Receipt(NamedTuple):
@@ -72,6 +73,23 @@ class Receipts:
         rows = self._database.query(sql, to_bytes(name), 100 * most)
         return sorted(map(_receipt, rows), key=lambda receipt: -receipt.at)[:most]
 
+    def stored_before(self, before: float) -> Iterator[list[Receipt]]:
+        """Those that hold a file, a little at a time, so that others can use the state meanwhile."""
+        after = b""
+        sql = f"SELECT {COLUMNS} FROM receipts WHERE target > ? AND at < ? ORDER BY target LIMIT {PAGE}"
+        while rows := self._database.query(sql, after, before):
+            after = rows[-1][0]
+            if page := [receipt for receipt in map(_receipt, rows) if receipt.holds_a_file]:
+                yield page
+
+    def amend(self, receipts: Sequence[Receipt], outcome: str) -> None:
+        """Unless a later one has taken its place."""
+        self._database.execute_rows(
+            "UPDATE receipts SET outcome = ?1 FROM (VALUES {rows}) WHERE target = column1 AND at = column2",
+            [(to_bytes(receipt.target), receipt.at) for receipt in receipts],
+            outcome,
+        )
+
     def review(self, now: float, next_review: float, is_there: Callable[[str], bool], most: int = 2000) -> None:
         """A receipt lasts as long as its file, as it is what keeps another file from overwriting that."""
         due = self._database.query("SELECT target FROM receipts WHERE review_at < ? LIMIT ?", now, most)
@@ -108,6 +126,9 @@ class Receipts:
 
     def remember_delivered(self, keys: Iterable[int], now: float) -> None:
         self._database.execute_rows("REPLACE INTO delivered VALUES {rows}", [(key, int(now)) for key in keys])
+
+    def forget_delivery_of(self, keys: Iterable[int]) -> None:
+        self._database.execute_rows("DELETE FROM delivered WHERE key IN (VALUES {rows})", [(key,) for key in keys])
 
     def forget_delivered(self, before: float) -> None:
         self._database.execute("DELETE FROM delivered WHERE at < ?", before)

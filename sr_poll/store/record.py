@@ -22,10 +22,10 @@ IN_ORDER = "turn in order"  # a fact
 ANNOUNCED_ELSEWHERE = "announced by the node "  # starts a stored note
 OVERTAKEN = "replaced in the outbox by a later version"
 WRITTEN_OFF = "written off"  # the removal that is never announced
-# Where deletions are announced, the row of a file that subscribers may have must last until its removal.
+# Where deletions are announced, a row must last until its removal: subscribers may have an earlier version.
 NO_REMOVAL_OWED = (
-    "removal IS NULL AND NOT ((changed OR left_at IS NOT NULL) AND EXISTS "
-    f"(SELECT 1 FROM facts WHERE facts.name = '{Fact.ANNOUNCES_DELETIONS}' AND value = 'true'))"
+    "removal IS NULL AND NOT EXISTS "
+    f"(SELECT 1 FROM facts WHERE facts.name = '{Fact.ANNOUNCES_DELETIONS}' AND value = 'true')"
 )
 _pack = struct.Struct("<ddd").pack
 _MARKED = re.compile(rf"({QUERY_MARK})(/[^/]*)\Z")
@@ -331,7 +331,7 @@ class Record:
 
         An announcement that waits for the broker is never dropped, nor a file whose removal is yet to come.
         """
-        done = "(turn IS NULL OR hold IS NOT NULL) AND NOT absence"
+        done = "(turn IS NULL OR hold > '' OR hold IS NOT NULL AND removal IS NULL) AND NOT absence"
         with self._database.transaction():
             self._database.execute(
                 f"DELETE FROM files WHERE gone_at < ? AND {done} AND directory NOT IN (SELECT value FROM json_each(?))",

@@ -1,14 +1,15 @@
 """Knowing an announcement that has been carried out before: after a crash, or from `replay --missing`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from sr_poll.identity import key_of
+from sr_poll.identity import identity_of, key_of
 from sr_poll.model import MISSING
 from sr_poll.store.database import Database
 from sr_poll.store.receipts import Receipts
 from sr_poll.subscribe.task import Task
 
 REPEAT = "skipped, as this version was delivered before"
+COLLECTED = "(collected)"  # no word of a replay
 
 
 class Repeats:
@@ -33,6 +34,16 @@ class Repeats:
         """A plain `replay` is obeyed once."""
         keys = {_key(task, replay) for task in tasks for replay in {None, task.announcement.replay} - {MISSING}}
         self._receipts.remember_delivered(keys, now)
+
+    def note_collected(self, tasks: Sequence[Task], now: float) -> None:
+        """They are off their source. One that is announced again may have been sent again just as it was."""
+        for task in tasks:
+            task.source = identity_of(task.announcement)
+        self._receipts.remember_delivered([_key(task, COLLECTED) for task in tasks], now)
+        self._receipts.forget_delivery_of([_key(task, None) for task in tasks])
+
+    def was_collected(self, task: Task) -> bool:
+        return self._receipts.was_delivered(_key(task, COLLECTED))
 
 
 def _key(task: Task, replay: str | None) -> int:

@@ -23,6 +23,7 @@ from sr_poll.subscribe.pipeline import Event, Pipeline
 from sr_poll.subscribe.reporter import Reporter
 
 TIDY_EVERY = 5.0
+KEEP = "keep"  # the topic of a trouble with that
 
 
 def run(config: Config, control: Control, offer: Offer | None = None) -> bool:
@@ -30,7 +31,10 @@ def run(config: Config, control: Control, offer: Offer | None = None) -> bool:
         pool = Pool(context.credentials)
         passes_on = config.settings.notify_only
         first = PassOn(config, context.hooks, done) if passes_on else Downloader(context, pool, offer, done)
-        return [first, Deleter(config.settings, pool, done)]  # deletions that are owed are made whatever is set now
+        deleter = Deleter(config.settings, context.database, pool, done)  # for what is owed, whatever is set now
+        if not config.settings.keep:
+            context.health.fine(KEEP)
+        return [first, deleter]
 
     return consume(config, control, deliverers, offer=offer)
 

@@ -44,7 +44,7 @@ def read(field: object, base_url: str, path: str) -> dict[str, Any]:
 
 
 def _facts(listed: Listed) -> str:
-    size, size_exact, mtime, precision, zone_known, tag, rewritten, whole, is_a_copy = listed
+    size, size_exact, mtime, precision, zone_known, tag, rewritten, whole, is_a_copy, marker = listed
     text = ""
     if size is not None:
         text += f" size={size}" if size_exact else f" size={size}~"
@@ -52,6 +52,8 @@ def _facts(listed: Listed) -> str:
         text += f" time={int(mtime)}+{precision}" if zone_known else f" time={int(mtime)}+{precision}~"
     if tag and len(tag := quote(to_bytes(tag))) <= _LONGEST_TAG:
         text += f" tag={tag}"
+    if marker and len(marker := quote(to_bytes(marker), "${}")) + len(tag or "") <= _LONGEST_TAG:
+        text += f" marker={marker}"
     if rewritten:
         text += " rewritten"
     if is_a_copy:
@@ -73,6 +75,7 @@ def _listed(words: dict[str, str]) -> Listed | None:
             "rewritten" in words,
             "whole" in words,
             "copy" in words,
+            unquote(words["marker"], errors="surrogateescape") if "marker" in words else None,
         )
     except ValueError:
         return None

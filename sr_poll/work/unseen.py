@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from sr_poll.store.items import Items
+from sr_poll.store.items import Item, Items
 from sr_poll.work.stage import Stage
 
 MOST_LOOKED_AT = 10_000  # names, as a report must be quick however many finished files stay there
@@ -22,11 +22,17 @@ def unseen(stage: Stage, items: Items) -> Unseen:
     for entry in islice(entries, MOST_LOOKED_AT):
         with suppress(OSError):
             if (entry.is_file(follow_symlinks=False) or _is_an_item(stage, entry)) and stage.wants(entry.path):
-                item, status = items.get(entry.path), entry.stat(follow_symlinks=False)
-                is_known = item and not item.left and item.stamp.inode == status.st_ino
-                if not (item and is_known and (item.stamp.is_directory or item.stamp.mtime == status.st_mtime_ns)):
+                status = entry.stat(follow_symlinks=False)
+                if not is_taken_up(items.get(entry.path), status):
                     found[entry.path] = status.st_ctime
     return Unseen(found, next(entries, None) is None)
+
+
+def is_taken_up(item: Item | None, status: os.stat_result) -> bool:
+    """Whether the item is about the file as it is now."""
+    if not item or item.left or item.stamp.inode != status.st_ino:
+        return False
+    return item.stamp.is_directory or item.stamp.mtime == status.st_mtime_ns
 
 
 def _is_an_item(stage: Stage, entry: os.DirEntry[str]) -> bool:

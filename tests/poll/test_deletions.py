@@ -186,7 +186,7 @@ def test_expect_counts_a_removed_file_as_of_when_it_came(source, mirror):
     came = feed.now
     path.unlink()
     assert [feed.news(), feed.news()] == [[], ["-f"]]
-    assert [match.arrived_at for match in expected.matches(feed.database, ["f"], 0)] == [came]
+    assert [match.arrived_at for match in expected.matches(feed.database, expected.LISTED, ["f"], 0)] == [came]
 
 
 @only("file")

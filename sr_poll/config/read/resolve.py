@@ -132,6 +132,10 @@ def _polling(draft: Draft, found: Values, file: Origin) -> Values:
         found["destination"] = draft.value("destination")
     if not found.get("destination"):
         raise refuse(file, "the server to poll is missing; write `destination URL`")
+    if found.get("drop_box") and found.get("announce_deletions"):
+        raise refuse(
+            draft.current["drop_box"].origin, "what leaves a drop box is collected; remove `announce_deletions`"
+        )
     if found.get("failover") and not found["post_broker"]:
         raise refuse(draft.current["failover"].origin, "failover works through the broker; write `broker URL`")
     if found["destination"].startswith("file:") and not found["destination"].startswith("file:/"):
@@ -220,6 +224,9 @@ def _subscribing(draft: Draft, found: Values, file: Origin, feed: str) -> Values
     if rate := found.get("message_rate_max"):
         found["prefetch"] = max(1, min(found.get("prefetch", Settings.prefetch), int(rate * _LONGEST_HOLD)))
     found.setdefault("report_exchange", f"xs_{user}")
+    if found.get("move_source_to") and (found.get("delete") or found.get("notify_only")):
+        reason = "a remote file is moved in place of its deletion, and only after its download"
+        raise refuse(draft.current["move_source_to"].origin, f"{reason}; remove `delete` or `notify_only`")
     if found.get("queue_type") == "quorum" and found.get("durable") is False:
         raise refuse(draft.current["durable"].origin, "a quorum queue is always durable; remove `durable`")
     embedded = found["broker"][0].startswith("local:")

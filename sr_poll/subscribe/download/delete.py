@@ -1,22 +1,33 @@
-"""`delete`: removing a remote file, once it is known that its writer had finished when we fetched it."""
+"""`delete` and `move_source_to`: taking a file off its source, once its writer is known to have finished."""
 
+import posixpath
+import re
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from itertools import count
+from typing import Any, TypeVar
 
+from sr_poll.config import patterns
 from sr_poll.config.settings import Settings
 from sr_poll.errors import BadMessage, Missing, Postponed, RemoteError, Unreachable
-from sr_poll.model import Entry
+from sr_poll.model import Announcement, Entry
 from sr_poll.remote.pool import Pool
+from sr_poll.store.database import Database
 from sr_poll.subscribe.deliver import Deliverer, Done
 from sr_poll.subscribe.download.remote_files import RemoteFile, remote_file
 from sr_poll.subscribe.download.transfer import Transfer
+from sr_poll.subscribe.repeats import Repeats
 from sr_poll.subscribe.task import FollowUp, Outage, Result, State, Task
 
+T = TypeVar("T")
+Asking = Generator[Future[Any], None, T]  # yields each request, and goes on when that is answered
+
 DELETE = "delete"
+LARGEST_MARKER = 64 << 10  # a larger one is data, of which we have no copy
+CHANGED = "left on the server, as it has changed since it was downloaded"
 
 
 def deletion(transfer: Transfer, settings: Settings, now: float) -> FollowUp | None:
@@ -28,8 +39,20 @@ def deletion(transfer: Transfer, settings: Settings, now: float) -> FollowUp | N
     params = {
         "fetched": [fetched.size if fetched.size_exact else None, fetched.mtime, fetched.tag],
         "still_since": None if is_whole else now,
+        "move_to": settings.move_source_to,
     }
     return FollowUp(DELETE, params, 0 if is_whole else settings.delete_after)
+
+
+def is_moved_aside(announcement: Announcement, pool: Pool, settings: Settings) -> bool:
+    """Whether it lies in `move_source_to` already. A poll that lists that would have it collected without end."""
+    if settings.move_source_to:
+        with suppress(BadMessage):  # only a plugin can get it, and so it is never moved
+            directory = posixpath.dirname(remote_file(announcement, pool, settings).path)
+            masked = patterns.expand(settings.move_source_to, time.time(), escape=partial(re.sub, r"\d", "\0"))
+            pattern = re.escape(re.sub(r"^(\.\./)+", "", posixpath.normpath(masked))).replace("\0", r"\d")
+            return bool(re.fullmatch(pattern if masked.startswith("/") else f".*/{pattern}", directory, re.DOTALL))
+    return False
 
 
 class Deleter(Deliverer):
@@ -37,50 +60,107 @@ class Deleter(Deliverer):
 
     step, event = DELETE, "removed"
 
-    def __init__(self, settings: Settings, pool: Pool, done: Done) -> None:
-        self._settings, self._pool, self._done = settings, pool, done
+    def __init__(self, settings: Settings, database: Database, pool: Pool, done: Done) -> None:
+        self._settings, self._repeats, self._pool, self._done = settings, Repeats(database), pool, done
+        self._taken_names: dict[tuple[str, str], object] = {}  # on each server, by the moves under way
 
     def start(self, task: Task) -> None:
-        assert task.job
-        params = task.job.params
-        with self._ending_on_error(task):
-            if (since := params["still_since"]) is not None:
-                wait = self._settings.delete_after - abs(time.time() - since)
-                if wait > 0:
-                    raise Postponed("delete_after", wait)
-            file = remote_file(task.announcement, self._pool, self._settings)
-            if file.query:
-                raise BadMessage("its address has a query, so a DELETE of its path might remove something else")
-            file.site.stat(file.path).add_done_callback(partial(self._looked, task, file, params["fetched"]))
+        self._advance(task, self._collect(task))
+
+    def finish(self, tasks: Sequence[Task]) -> None:
+        gone = [task for task in tasks if task.state is not State.FAILED and task.outcome != CHANGED]
+        self._repeats.note_collected(gone, time.time())
 
     def close(self) -> None:
         self._pool.close()
 
-    def _looked(self, task: Task, file: RemoteFile, fetched: list[Any], answer: Future[Entry]) -> None:
-        with self._ending_on_error(task):
-            if _is_the_same(answer.result(), *fetched):
-                file.site.remove(file.path).add_done_callback(partial(self._removed, task))
-            else:
-                self._end(task, "left on the server, as it has changed since it was downloaded")
-
-    def _removed(self, task: Task, removal: Future[None]) -> None:
-        with self._ending_on_error(task):
-            removal.result()
-            self._end(task, "deleted from the server", State.DELIVERED)
-
-    def _end(self, task: Task, outcome: str, state: State = State.APPLIED) -> None:
-        task.end(state, outcome, Result(working=(task.server,)))
-        self._done([task])
-
-    @contextmanager
-    def _ending_on_error(self, task: Task) -> Iterator[None]:
+    def _advance(self, task: Task, steps: Asking[None]) -> None:
         try:
-            yield
-        except Missing:
-            self._end(task, "already gone from the server")
+            request = next(steps, None)
         except Exception as error:
             task.fail(error, Outage(task.server, str(error)) if isinstance(error, Unreachable) else None)
+            request = None
+        if request:
+            request.add_done_callback(lambda _: self._advance(task, steps))
+        else:
             self._done([task])
+
+    def _collect(self, task: Task) -> Asking[None]:
+        """The file goes before its marker, as a partner may take the marker's going as leave to send the next."""
+        assert task.job
+        params, result = task.job.params, Result(working=(task.server,))
+        if (since := params["still_since"]) is not None:
+            wait = self._settings.delete_after - abs(time.time() - since)
+            if wait > 0:
+                raise Postponed("delete_after", wait)
+        file = remote_file(task.announcement, self._pool, self._settings)
+        if file.query:
+            raise BadMessage("its address has a query, so a DELETE of its path might remove something else")
+        state, outcome = State.APPLIED, "already gone from the server"
+        with suppress(Missing):
+            found = yield from _answer(file.site.stat(file.path))
+            if not (params["fetched"] and _is_the_same(found, *params["fetched"])):
+                return task.end(State.APPLIED, CHANGED, result)
+            state, outcome = State.DELIVERED, (yield from self._take(task, file, params))
+        try:
+            yield from self._take_marker(task, file, params)
+        except RemoteError:
+            if not params["fetched"]:
+                raise
+            # A job of its own, since a retry of this one would take a file that is sent again for the same.
+            task.follow_up = FollowUp(DELETE, {"fetched": None, "still_since": None, "move_to": params.get("move_to")})
+        return task.end(state, outcome, result)
+
+    def _take_marker(self, task: Task, file: RemoteFile, params: Mapping[str, Any]) -> Asking[None]:
+        directory, name = posixpath.split(file.path)
+        listed = task.announcement.listed
+        if (
+            listed
+            and listed.marker
+            and "/" not in (marker := patterns.marker_of(listed.marker, name))
+            and marker != name
+        ):
+            with suppress(Missing):
+                found = yield from _answer(file.site.stat(path := posixpath.join(directory, marker)))
+                if found.kind == "file" and (found.size or 0) <= LARGEST_MARKER:
+                    yield from self._take(task, file._replace(path=path), params)
+
+    def _take(self, task: Task, file: RemoteFile, params: Mapping[str, Any]) -> Asking[str]:
+        """A move replaces nothing: where the name is in use, it gets a number."""
+        if not (move_to := self._settings.move_source_to or params.get("move_to")):
+            yield from _answer(file.site.remove(file.path))
+            return "deleted from the server"
+        directory, name = posixpath.split(file.path)
+        wanted = posixpath.normpath(posixpath.join(directory, patterns.expand(move_to, task.received), name))
+        for path in (f"{wanted}.~{number}~" if number else wanted for number in _numbers(task)):
+            if self._taken_names.setdefault(key := (task.server, path), task) is task:
+                try:
+                    if (yield from _is_free(file._replace(path=path))):
+                        yield from _answer(file.site.rename(file.path, path))
+                        break
+                finally:
+                    del self._taken_names[key]
+        return f"moved on the server to {path}"
+
+
+def _numbers(task: Task) -> Generator[int, None, None]:
+    """The job's own is all but sure to be free, however often that name has been sent."""
+    assert task.job
+    yield 0
+    yield from count(task.job.id)
+
+
+def _answer(request: Future[T]) -> Asking[T]:
+    yield request
+    return request.result()
+
+
+def _is_free(file: RemoteFile) -> Asking[bool]:
+    try:
+        yield from _answer(file.site.stat(file.path))
+    except Missing:
+        return True
+    return False
 
 
 def _is_the_same(now: Entry, size: int | None, mtime: float | None, tag: str | None) -> bool:

@@ -3,6 +3,7 @@
 import errno
 import os
 import secrets
+from collections.abc import Container
 from contextlib import suppress
 
 from sr_poll.errors import BadMessage
@@ -36,6 +37,19 @@ def make_directory(path: str, mode: int) -> None:
         os.mkdir(path)
         os.chmod(path, mode | os.stat(path).st_mode & 0o2000)
     sync_path(os.path.dirname(path))
+
+
+def remove_empty(directory: str, root: str, spared: Container[str] = ()) -> None:
+    """And those above it that this leaves empty, short of the root. `spared` has real paths."""
+    with suppress(OSError):
+        while is_inside(os.path.dirname(directory), root) and os.path.realpath(directory) not in spared:
+            os.rmdir(directory)
+            directory = os.path.dirname(directory)
+
+
+def is_real(path: str) -> bool:
+    """A directory, and no link to one."""
+    return os.path.isdir(path) and not os.path.islink(path)
 
 
 def draft_beside(target: str) -> str:

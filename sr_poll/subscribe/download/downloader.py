@@ -20,13 +20,13 @@ from sr_poll.subscribe.deliver import DOWNLOAD, Deliverer, Done, TargetLocked
 from sr_poll.subscribe.download import file_operations
 from sr_poll.subscribe.download.after_download import AfterDownload
 from sr_poll.subscribe.download.commit import Committer
-from sr_poll.subscribe.download.delete import deletion
+from sr_poll.subscribe.download.delete import deletion, is_moved_aside
 from sr_poll.subscribe.download.fetch import Fetcher
 from sr_poll.subscribe.download.local_names import LocalNames, is_untouched
 from sr_poll.subscribe.download.partial import sweep, temporary_path
 from sr_poll.subscribe.download.transfer import Transfer
 from sr_poll.subscribe.download.verify import WrongContent
-from sr_poll.subscribe.repeats import REPEAT
+from sr_poll.subscribe.repeats import REPEAT, Repeats
 from sr_poll.subscribe.task import Outage, Result, State, Task
 
 DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
@@ -47,7 +47,7 @@ class Downloader(Deliverer):
         commit = Committer(config, database, self._names).in_background(done)
         self._fetcher = Fetcher(config.settings, pool, hooks, self._receipts, config.relays, commit)
         self._after_download = AfterDownload(config, hooks, self._receipts, offer)
-        self._relays = config.relays
+        self._relays, self._pool, self._repeats = config.relays, pool, Repeats(database)
         self._marks_screened = self._after_download.needs_the_file and offer is not None and not config.relays
         self._transfers: dict[Task, Transfer] = {}
         self._look_at = self._sweep_at = 0.0
@@ -55,7 +55,14 @@ class Downloader(Deliverer):
     def start(self, task: Task) -> None:
         transfer = self._transfers[task] = Transfer(task)
         is_a_file = task.announcement.operation == "file"
-        if (task.announcement.content is not None or not is_a_file) and self._names.later_version(task):
+        is_a_removal = task.announcement.operation.startswith("remove")
+        if is_a_removal and self._deletes_source(task):
+            task.end(State.SKIPPED, "not removed, as this subscriber takes files off their source itself")
+        elif is_a_file and is_moved_aside(task.announcement, self._pool, self._settings):
+            task.end(State.SKIPPED, "not downloaded, as it lies in `move_source_to`")
+        elif ((task.announcement.content is not None or not is_a_file) and self._names.later_version(task)) or not (
+            is_a_removal or self._names.clear_the_way(transfer)
+        ):
             task.end(State.SKIPPED, OUTDATED)
         elif is_a_file and (receipt := self._stored_before(task)) and self._needs_no_download(task, receipt):
             _take_up(transfer, receipt)
@@ -138,8 +145,10 @@ class Downloader(Deliverer):
         self._names.close()
 
     def _deletes_source(self, task: Task) -> bool:
-        return self._settings.delete or (
-            self._settings.delete_source and task.announcement.base_url.startswith("file:")
+        return (
+            self._settings.delete
+            or bool(self._settings.move_source_to)
+            or (self._settings.delete_source and task.announcement.base_url.startswith("file:"))
         )
 
     def _end(self, transfer: Transfer) -> None:
@@ -149,6 +158,8 @@ class Downloader(Deliverer):
             task.end(State.SKIPPED, OUTDATED)
         elif error is None or (isinstance(error, Missing) and self._was_stored_before(transfer)):
             task.end(State.APPLIED if transfer.size is None else State.DELIVERED, DOWNLOADED)
+        elif isinstance(error, Missing) and self._repeats.was_collected(task):
+            task.end(State.SKIPPED, REPEAT)
         else:
             task.fail(error)
 

@@ -29,7 +29,7 @@ def _perform(transfer: Transfer, names: LocalNames, directory_mode: int) -> bool
         task.end(State.SKIPPED, "ignored, as directories are not mirrored")
         return True
     if operation in ("remove", "remove_directory"):
-        if own := names.find(placement, task.source, task.remote_path):
+        if own := names.find_to_remove(task):
             _remove(transfer, own)
         else:
             task.end(State.SKIPPED, "not removed, as the file of that name came from elsewhere")
@@ -53,12 +53,18 @@ def _perform(transfer: Transfer, names: LocalNames, directory_mode: int) -> bool
 def _remove(transfer: Transfer, target: str) -> None:
     task = transfer.task
     directories.confine(os.path.dirname(target), task.placement.root)
+    is_a_directory = directories.is_real(target)
+    if task.announcement.operation == "remove_directory" and os.path.lexists(target) and not is_a_directory:
+        task.end(State.SKIPPED, "not removed, as it is no directory")
+        return
     transfer.stored = target
     task.end(State.APPLIED, "removed")
     try:
         with suppress(FileNotFoundError, NotADirectoryError):
-            (os.rmdir if os.path.isdir(target) and not os.path.islink(target) else os.unlink)(target)
+            (os.rmdir if is_a_directory else os.unlink)(target)
             sync_path(os.path.dirname(target))
+            if target != task.placement.target:  # it was kept beside its name, in directories of our making
+                directories.remove_empty(os.path.dirname(target), task.placement.keep_under or task.placement.root)
     except OSError as error:
         if error.errno != errno.ENOTEMPTY:
             raise

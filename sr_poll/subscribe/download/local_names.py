@@ -20,7 +20,7 @@ from sr_poll.subscribe.download.renames import Renames
 from sr_poll.subscribe.download.transfer import Transfer
 from sr_poll.subscribe.placement import Placement, other_names
 from sr_poll.subscribe.task import Task
-from sr_poll.system.files import sync_path
+from sr_poll.system.files import is_inside, sync_path
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +42,12 @@ class LocalNames:
             if (kept := self._holder(name)) and kept.source == source:
                 return name
         return None if holder else placement.target
+
+    def find_to_remove(self, task: Task) -> str | None:
+        """As `find`, also where files overwrite each other. One that nobody stored must have the whole path."""
+        found = self.find(_keeping(task.placement), task.source, task.remote_path)
+        is_a_namesake = found and not task.placement.mirror and os.path.lexists(found) and not self._holder(found)
+        return None if is_a_namesake else found
 
     def receipts_of(self, task: Task) -> Iterator[Receipt]:
         """Our own receipts for the task's remote file, whether or not that is still here."""
@@ -65,6 +71,9 @@ class LocalNames:
         task = transfer.task
         placement, target = task.placement, task.placement.target
         transfer.replaced = os.path.lexists(target)
+        if transfer.replaced and transfer.partial and placement.mirror and directories.is_real(target):
+            transfer.replaced = False
+            return target if self._clear_directory(transfer) else self._beside(transfer)
         if not transfer.replaced or placement.keep_under is None:
             return target
         holder = self._holder(target)
@@ -83,6 +92,34 @@ class LocalNames:
                 if os.path.lexists(target):  # else whoever it was stored for has just taken it
                     raise
         return target
+
+    def clear_the_way(self, transfer: Transfer) -> bool:
+        """Where a file has the name of a directory that the task needs, the older of the two is kept beside it.
+
+        False if the task turns out to be outdated.
+        """
+        task = transfer.task
+        placement, levels = task.placement, int(task.announcement.operation != "directory")
+        if not placement.mirror or os.path.isdir(path := placement.target.rsplit("/", levels)[0] or "/"):
+            return True
+        while not os.path.lexists(path):
+            path, levels = os.path.dirname(path), levels + 1
+        if os.path.isdir(path) or not is_inside(os.path.dirname(path), placement.root):
+            return True
+        directories.confine(os.path.dirname(path), placement.root)
+        if self.later_version(task):
+            return False
+        holder = self._holder(path)
+        if self._config.settings.replace is False or (holder and _came_later(holder, task)):
+            task.placement = placement._replace(target=self._beside(transfer))
+        elif holder:
+            self._move_aside(holder, transfer)
+        elif not os.path.islink(path):  # which may lead to a disk that is away
+            source, remote_path = (each.rsplit("/", levels)[0] for each in (task.source, task.remote_path))
+            os.rename(path, name := self._other_name(transfer, source, remote_path, path))
+            log.warning("%s: %s is now kept as %s, to make room for a directory", self._config.label, path, name)
+        transfer.release_reserved()
+        return True
 
     def drop_earlier_versions(self, tasks: Sequence[Task]) -> None:
         """Of files that have taken their name back, so that no stale copy stays where they were kept.
@@ -106,6 +143,27 @@ class LocalNames:
         transfer.replaced = os.path.lexists(name)
         log.info("%s: %s is stored as %s, as its name is taken", self._config.label, task.announcement.url, name)
         return name
+
+    def _clear_directory(self, transfer: Transfer) -> bool:
+        """Of one that has become a file at the source. It stays if it has anything else, or anything newer."""
+        task, holders = transfer.task, []
+        tree = list(os.walk(task.placement.target, topdown=False))
+        for path in (f"{parent}/{name}" for parent, below, files in tree for name in (*below, *files)):
+            if not directories.is_real(path):
+                holder = self._holder(path)
+                if not holder or not is_inside(holder.source, task.source) or _came_later(holder, task):
+                    return False
+                holders.append(holder)
+        for holder in holders:
+            self._move_aside(holder, transfer)
+        for parent, _, _ in tree:
+            os.rmdir(parent)
+        return True
+
+    def _move_aside(self, holder: Receipt, transfer: Transfer) -> None:
+        self._displace(holder, transfer)
+        with suppress(FileNotFoundError):
+            os.unlink(holder.target)
 
     def _displace(self, holder: Receipt, transfer: Transfer) -> None:
         """A second link, so that the name is never absent. It is on record before the name changes hands: a crash in
@@ -131,7 +189,8 @@ class LocalNames:
     def _other_name(self, transfer: Transfer, source: str, path: str, now_at: str | None = None) -> str:
         """It is locked as a download's own name is, since it may be that of a download which is under way."""
         placement, settings = transfer.task.placement, self._config.settings
-        *names, last = other_names(placement, source, path)
+        *names, last = other_names(_keeping(placement)._replace(target=now_at or placement.target), source, path)
+        names = [name for name in names if name != placement.target]
 
         def may_have(name: str) -> bool:
             holder = self._holder(name)
@@ -173,6 +232,15 @@ def is_untouched(name: str, receipt: Receipt) -> bool:
     return False
 
 
+def _keeping(placement: Placement) -> Placement:
+    """Even where files overwrite each other, a file and a directory do not."""
+    return placement if placement.keep_under is not None else placement._replace(keep_under=placement.root.rstrip("/"))
+
+
+def _came_later(holder: Receipt, task: Task) -> bool:
+    return (task.announcement.published or task.received) < (holder.published or 0)
+
+
 def _is_same_file(one: str, other: str) -> bool:
     return os.path.samestat(os.lstat(one), os.lstat(other))
 
@@ -196,4 +264,4 @@ def _is_older(transfer: Transfer, holder: Receipt) -> bool:
         ours, theirs = (int(transfer.mtime), task.remote_path), (int(holder.mtime), holder.path)
         if ours != theirs:
             return ours < theirs
-    return (task.announcement.published or task.received) < (holder.published or 0)
+    return _came_later(holder, task)

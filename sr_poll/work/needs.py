@@ -1,0 +1,65 @@
+"""Which local files this user's stages have yet to finish with, whether or not they are running."""
+
+import os
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from sr_poll.config import search
+from sr_poll.config.load import load
+from sr_poll.config.programs import PROCESSORS
+from sr_poll.errors import ConfigError
+from sr_poll.store.database import Database
+from sr_poll.store.items import RUN, Items, real_path
+from sr_poll.store.jobs import Jobs
+from sr_poll.system import places
+from sr_poll.system.pidfile import Pidfile
+from sr_poll.work.stage import Stage
+from sr_poll.work.unseen import is_taken_up
+
+
+class _Known(NamedTuple):
+    stage: Stage | None  # None if its config is gone
+    database: Database
+
+
+class StepNeeds:
+    """Raises if a stage's state or config cannot be read, as nothing then shows what it needs."""
+
+    def __init__(self) -> None:
+        self._stages: list[_Known] = []
+        self._of_runs: set[str] = set()
+        with ExitStack() as opened:
+            for program in PROCESSORS:
+                states = {state.name for state in (places.state_root() / program).glob("*")}
+                for name in states.union(search.config_names(program)):
+                    database = opened.enter_context(Database(places.state_file(program, name), read_only=True))
+                    self._stages.append(_Known(_stage(program, name), database))
+                    jobs = Jobs(database).unfinished_without_file()
+                    self._of_runs.update(path for job in jobs for path, _ in job.params.get(RUN, ()))
+            self.close = opened.pop_all().close
+        self.watched = {root for each in self._stages if each.stage for root in each.stage.roots}
+
+    def needs(self, path: str) -> bool:
+        """A job on it waits, runs or was set aside, or a stage that watches it has not come to it."""
+        if (path := real_path(path)) in self._of_runs:
+            return True
+        for stage, database in self._stages:
+            if any(job.status != "done" for job in Jobs(database).find(name=path, limit=None)):
+                return True
+            if not (stage and stage.locate(path)[0]):
+                continue
+            if stage.item_path(path) != path:  # without it, its directory would be a new item
+                return True
+            if stage.wants(path) and not is_taken_up(Items(database).get(path), os.lstat(path)):
+                return True
+        return False
+
+
+def _stage(program: str, name: str) -> Stage | None:
+    ran_from = Pidfile(places.state_dir(program, name)).notes().get("config")
+    try:
+        return Stage(load(program, ran_from if ran_from and os.path.exists(ran_from) else name))
+    except ConfigError:
+        if ran_from and os.path.exists(ran_from):
+            raise
+        return None

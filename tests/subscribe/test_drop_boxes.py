@@ -1,0 +1,157 @@
+"""Taking files off their source: with their markers, by moving them aside, and as often as they are sent."""
+
+import os
+import re
+import time
+from pathlib import Path
+
+import pytest
+
+from sr_poll.model import Listed
+from tests.rig.commands import Program, poller, put, subscriber, tree
+from tests.rig.faulty_sources import Ftp
+
+only = lambda *kinds: pytest.mark.parametrize("source", kinds, indirect=True)  # noqa: E731
+MANUAL = Path(__file__).parents[2] / "docs/mirrors.md"
+
+
+@pytest.fixture
+def inbox(tmp_path):
+    return tmp_path / "in"
+
+
+def send(box, name, data=b"data", marker=None):
+    """Always with the same times."""
+    os.utime(put(box, name, data), (1.7e9, 1.7e9))
+    if marker:
+        os.utime(put(box, marker, b""), (1.7e9 + 120,) * 2)
+    box.chmod(0o777)
+
+
+def once(*programs):
+    for program in programs:
+        program.run("once")
+
+
+@only("sftp")
+def test_the_recipe_of_the_manual(source, local, inbox):
+    source.root.chmod(0o777)
+    here = {
+        "amqp://feed@localhost/": local.url,
+        "xs_feed": local.exchange,
+        "sftp://ops@partner.example.org": source.url,
+        " /outgoing": f" {source.path}/outgoing",
+        " /collected": f" {source.path}/collected",
+        " /data/partner": f" {inbox}",
+        "drop_box on": "drop_box 0.001",
+    }
+    made = {}
+    for kind, text in re.findall(r"sarra/(\w+)/box.conf\n(.*?)```", MANUAL.read_text(), re.DOTALL):
+        text = re.sub("|".join(map(re.escape, here)), lambda found: here[found[0]], text)
+        made[kind] = Program(kind, "box", source.config_lines, text)
+    for program in made.values():
+        program.run("setup")
+    for data in (b"once", b"more"):
+        send(source.root / "outgoing", "a.csv", data, "a.csv.done")
+        once(made["poll"], made["subscribe"], made["subscribe"])
+        assert (tree(source.root / "outgoing"), tree(inbox)) == ({}, {"a.csv": data})
+    moved = tree(source.root / "collected")
+    assert (moved["a.csv"], sorted(moved.values())) == (b"once", [b"", b"", b"more", b"once"])
+    assert f"moved on the server to {source.path}/collected/a.csv" in made["subscribe"].run("why", "a.csv").stdout
+
+
+@only("file")
+@pytest.mark.parametrize("is_seen_gone", [False, True])
+def test_a_file_that_is_sent_again_as_it_was_is_collected_again(source, local, inbox, is_seen_gone):
+    fetch = subscriber(source, local, inbox, "delete on", "delete_after 0")
+    poll = poller(source, local, "settle 0", "drop_box 1d" if is_seen_gone else "drop_box 0.001")
+    for data in (b"once", b"more"):
+        send(source.root, "f", data)
+        once(poll, fetch, fetch, *[poll] * is_seen_gone)
+        assert (tree(source.root), tree(inbox)) == ({}, {"f": data})
+
+
+@only("file")
+def test_a_file_that_stays_is_downloaded_once_and_a_late_reminder_is_no_failure(source, local, inbox):
+    fetch, poll = subscriber(source, local, inbox, "delete on"), poller(source, local, "drop_box 0.001")
+    send(source.root, "f")
+    once(poll, fetch, poll, fetch)
+    fetch.run("once", "-delete_after", "0")
+    send(source.root, "f")  # as for a pass that listed it just before it went
+    once(poll)
+    (source.root / "f").unlink()
+    once(fetch)
+    assert (fetch.status()["files_total"], fetch.status()["backlog"]) == (1, 0)
+
+
+@only("file")
+@pytest.mark.parametrize(
+    ("lines", "marker", "is_left"),
+    [
+        (["done_file ${name}.done"], "a.nc.done", False),
+        (["done_file ${stem}.done", r"accept .*\.nc$"], "a.done", False),
+        (["done_file READY", r"accept .*\.nc$"], "READY", True),
+        (["done_file ${stem}.idx"], "a.idx", True),
+    ],
+)
+def test_a_marker_goes_along_unless_it_serves_the_directory_or_is_a_file_itself(
+    source, local, inbox, lines, marker, is_left
+):
+    fetch = subscriber(source, local, inbox, "delete on", "delete_after 0", r"accept .*\.nc$")
+    send(source.root, "a.nc", marker=marker)
+    once(poller(source, local, *lines), fetch, fetch)
+    assert list(tree(source.root)) == [marker] * is_left
+
+
+@only("file")
+def test_no_announcement_has_data_deleted_as_a_marker(source, announce, local, inbox):
+    fetch = subscriber(source, local, inbox, "delete on", "delete_after 0")
+    put(source.root, "large", bytes(100_000))
+    put(source.root, "elsewhere")
+    for name, marker in (("a", "large"), ("sub/b", "../elsewhere")):
+        put(source.root, name)
+        announce(name, listed=Listed(4, True, marker=marker))
+    once(fetch, fetch)
+    assert list(tree(source.root)) == ["elsewhere", "large"]
+
+
+@only("file")
+def test_a_marker_that_cannot_be_deleted_is_a_job_that_deletes_no_file(announce, local, inbox):
+    deleted = []
+
+    def delete(session, path):
+        deleted.append(path)
+        session.say("550 Permission denied" if path.endswith(".done") else "250 gone")
+
+    verbs = {"RETR": lambda session, _: session.send(b"data"), "SIZE": "213 4", "MDTM": "213 20240102100000"}
+    with Ftp(DELE=delete, **verbs) as server:
+        fetch = subscriber(None, local, inbox, "delete on", "delete_after 0")
+        announce(path="/f", base_url=server.url, listed=Listed(4, True, marker="${name}.done"))
+        once(fetch, fetch, fetch)
+    assert (deleted, fetch.status()["backlog"]) == (["/f", "/f.done"], 0), "the file is there again, as was its marker"
+
+
+@only("file", "ftp")
+@pytest.mark.parametrize("to", ["done/${YYYY}", "PATH/done/${YYYY}"])
+def test_what_is_moved_aside_within_the_box_is_not_collected_again(source, local, inbox, to):
+    fetch = subscriber(source, local, inbox, f"move_source_to {to.replace('PATH', source.path)}", "delete_after 0")
+    poll = poller(source, local, "settle 0", "chmod 0")
+    send(source.root, "f")
+    years = {time.gmtime().tm_year}
+    once(poll, fetch, fetch, poll, fetch, fetch)
+    assert list(tree(source.root)) in [[f"done/{year}/f"] for year in {*years, time.gmtime().tm_year}]
+    assert list(tree(inbox)) == ["f"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "lines", "advice"),
+    [
+        ("poll", "destination file:/box\ndrop_box on\nannounce_deletions on", "remove `announce_deletions`"),
+        ("subscribe", "move_source_to done\ndelete on", "remove `delete`"),
+        ("subscribe", "keep 3", "as in 3d"),
+        ("subscribe", "move_source_to ./", "name a directory"),
+        ("subscribe", "move_source_to sftp://other.example/done", "on the file's own server"),
+    ],
+)
+def test_settings_that_would_lose_files_are_refused(kind, lines, advice):
+    assert advice in Program(kind, "box", "broker local:", lines).run("check", expect=2).stderr

@@ -1,0 +1,105 @@
+"""`keep` removes a subscriber's own files, and no others."""
+
+import fcntl
+import os
+
+import pytest
+
+from sr_poll.subscribe.download.partial import temporary_path
+from tests.rig.commands import Program, put, subscriber, tree
+from tests.subscribe.test_local_names import inline
+
+pytestmark = pytest.mark.parametrize("source", ["file"], indirect=True)
+OVER = ("-keep", "0.001s")
+
+
+@pytest.fixture
+def inbox(tmp_path):
+    return tmp_path / "in"
+
+
+@pytest.fixture
+def stored(announce, local, inbox):
+    """A subscriber that has stored these, a moment ago and dated long ago."""
+
+    def make(*paths, lines=()):
+        fetch = subscriber(None, local, inbox, "mirror on", "keep 3d", *lines)
+        for path in paths:
+            inline(announce, "north", path, b"data", mtime=1e9)
+        fetch.run("once")
+        assert len(tree(inbox)) == len(paths)
+        return fetch
+
+    return make
+
+
+def stage(name, *lines, script="true"):
+    steps = "steps:", "  - name: decode", "    files: '.*\\.grib'", f"    run: {script}"
+    return Program("work", name, "settle: 0", "retries: 0", *lines, *steps, suffix=".yaml")
+
+
+@pytest.mark.parametrize("inflight", [".tmp", "none", "parts/"])
+def test_only_its_own_unchanged_files_go_with_the_directories_that_they_leave_empty(stored, inbox, inflight):
+    fetch = stored("/top", "/a/b/f", "/c/f", "/d/rewritten", lines=[f"inflight {inflight}"])
+    put(inbox, "c/theirs")
+    (inbox / "always empty").mkdir()
+    os.utime(put(inbox, "d/rewritten", b"DATA"), (1e9, 1e9))
+    assert "1 files outstay `keep`, as they changed" in fetch.run("once", *OVER).stderr
+    assert list(tree(inbox)) == ["c/theirs", "d/rewritten"]
+    assert {path.name for path in inbox.iterdir()} - {"parts"} == {"always empty", "c", "d"}
+    assert f"removed {inbox}/a/b/f, as `keep` was over" in fetch.run("why", "/a/b/f").stdout
+
+
+def test_a_service_removes_them_in_time_and_leaves_its_directory(stored, inbox):
+    fetch = stored("/a/f")
+    fetch.run("start", "-keep", "2s")
+    fetch.wait(lambda: not list(inbox.iterdir()))
+
+
+def test_a_file_whose_next_version_is_being_downloaded_stays(stored, inbox):
+    fetch = stored("/f")
+    with open(temporary_path(str(inbox / "f"), ".tmp"), "w") as download:
+        fcntl.flock(download, fcntl.LOCK_EX)
+        fetch.run("once", *OVER)
+        assert (inbox / "f").exists()
+
+
+def test_a_file_stays_until_its_steps_have_succeeded(stored, inbox, tmp_path):
+    work = stage("decode", script=f"sh -c 'test -e {tmp_path}/mended'")
+    fetch = stored("/a.grib", "/a.idx", lines=["work decode"])
+    fetch.run("once", *OVER)
+    work.run("once", expect=1)
+    fetch.run("once", *OVER)
+    assert list(tree(inbox)) == ["a.grib"]
+    put(tmp_path, "mended")
+    work.run("retry")
+    work.run("once")
+    fetch.run("once", *OVER)
+    assert tree(inbox) == {}
+
+
+def test_a_file_stays_for_a_stopped_stage_that_watches_it(stored, inbox):
+    fetch, work = stored("/w/a.grib", "/w/a.idx", "/b.grib"), stage("decode", f"watch: {inbox}/w")
+    fetch.run("once", *OVER)
+    assert list(tree(inbox)) == ["w/a.grib"]
+    work.run("once")
+    sound = work.path.read_text()
+    work.write("steps: [")
+    assert "cannot tell which files are still needed" in fetch.run("once", *OVER, expect=1).stderr
+    assert "removes none" in fetch.status()["troubles"][0]["text"]
+    work.write(sound)
+    fetch.run("once", *OVER)
+    assert (list(inbox.rglob("*")), fetch.status()["troubles"]) == ([inbox / "w"], [])
+
+
+def test_a_file_stays_until_a_sender_has_sent_it(stored, local, inbox, tmp_path):
+    onward = f"{local.exchange}_onward"
+    local.connect().declare_exchange(onward)
+    lines = f"broker {local.url}", f"exchange {onward}", f"base_dir {inbox}", f"destination file:{tmp_path}/out"
+    sender = Program("sender", "push", *lines)
+    sender.run("setup")
+    fetch = stored("/f", lines=[f"post_broker {local.url}", f"post_exchange {onward}", "post_base_url http://here/"])
+    assert "1 files outstay `keep`, as they are still needed" in fetch.run("once", *OVER).stderr
+    sender.run("once")
+    fetch.run("once", *OVER)
+    assert (tree(inbox), tree(tmp_path / "out")) == ({}, {"f": b"data"})
