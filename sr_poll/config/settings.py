@@ -130,7 +130,7 @@ class Settings:
     instances: int = _setting("1", v.positive_count, CONSUMERS, "Worker processes that share the queue.", "i instance")
     vip: str | None = _setting(None, v.word, SCANNERS + CONSUMERS, "Stand by unless this host has this address.")
     # Reaching sources
-    max_connections: int | None = _setting(None, v.positive_count, SERVER_USERS, "Most connections to one host, across the feeds of a process, and most HTTP requests in flight. Unless written: 4 connections, shared by many requests over HTTP/2; up to 20 for a large web file, and 128 for S3.", for_sites=True)
+    max_connections: int | None = _setting(None, v.positive_count, SERVER_USERS, "Most connections to one host, across all the feeds and processes that write it, and most HTTP requests in flight. Unless written: 4 connections, shared by many requests over HTTP/2; up to 20 for a large web file, and 128 for S3.", for_sites=True)
     max_requests_per_minute: int = _setting("0", v.count, SERVER_USERS, "Most requests to one host in a minute; 0 for no limit.", for_sites=True)
     message_rate_max: float = _setting("0", v.rate, BROKER_USERS, "Most files that a poll announces, or a worker accepts, in a second; 0 for no limit.")
     message_count_max: int = _setting("0", v.count, BROKER_USERS, "Stop when a poll has announced, or a worker has accepted, this many files; 0 for no limit.")
