@@ -11,7 +11,7 @@ from sr_poll.store.items import MOVE
 from sr_poll.store.jobs import DROPPED, Job, LogLine
 from sr_poll.store.name_query import path_in
 from sr_poll.store.outbox import AFTER_ERROR
-from sr_poll.store.receipts import DOWNLOADED, Receipt
+from sr_poll.store.receipts import DOWNLOADED, SENT, Receipt
 from sr_poll.store.record import Absence, FileHistory
 
 DELETE = "delete"
@@ -93,6 +93,8 @@ def _as_event(receipt: Receipt) -> Event:
     url, to = receipt.whole_url, "" if receipt.target == receipt.url else receipt.target
     if receipt.outcome.startswith(DOWNLOADED):
         word, text = "stored", receipt.outcome.removeprefix(DOWNLOADED).lstrip(", ")
+    elif receipt.outcome.startswith(SENT):
+        word, text = "sent", receipt.outcome.removeprefix(SENT).strip()
     else:
         word, text = "applied" if receipt.holds_a_file else "skipped", receipt.outcome
     return Event(receipt.at, word, "", url, to=to, text=text, published=receipt.published)

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from sr_poll.config.model import Config
+from sr_poll.config.patterns import marker_of
 from sr_poll.errors import BadMessage, ChangedMeanwhile, Missing, RemoteError, Unreachable, Unsupported, Vetoed
 from sr_poll.hooks import HookFile, Hooks
 from sr_poll.identity import hashed, identity_of
@@ -21,7 +22,7 @@ from sr_poll.remote.temporary_names import temporary_name
 from sr_poll.send import local_files
 from sr_poll.send.destination import Destination, for_plugin, on_site
 from sr_poll.send.local_files import LocalFile
-from sr_poll.store.receipts import LINKED, MOVED, Receipt
+from sr_poll.store.receipts import LINKED, MOVED, SENT, Receipt
 from sr_poll.subscribe.download.verify import WrongContent, digest_method
 from sr_poll.subscribe.repeats import REPEAT
 from sr_poll.subscribe.task import Result, State, Task
@@ -32,7 +33,7 @@ log = logging.getLogger(__name__)
 
 NEWER = "in a later version than was announced"
 OUTDATED = "outdated by a later announcement"
-SENT, REMOVED = "Sent", "removed"
+REMOVED = "removed"
 
 Steps = Generator[Future[Any], Any, None]  # each future's result is sent back, or its error thrown
 
@@ -242,9 +243,7 @@ class Sending:
     def _marker(self, target: str) -> str | None:
         directory, name = posixpath.split(on_site(target))
         pattern = self._settings.done_file
-        return pattern and posixpath.join(
-            directory, pattern.replace("${stem}", name.rpartition(".")[0] or name).replace("${name}", name)
-        )
+        return pattern and posixpath.join(directory, marker_of(pattern, name))
 
     def _end_as_sent(self, size: int | None) -> None:
         self._end(State.DELIVERED, NEWER if self._is_newer else "", f"{SENT} {NEWER}" if self._is_newer else SENT, size)

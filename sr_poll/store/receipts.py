@@ -12,7 +12,7 @@ from sr_poll.model import to_bytes, to_text
 from sr_poll.store.database import Database, Row
 from sr_poll.system.files import try_lock
 
-DOWNLOADED, MOVED, LINKED = "Downloaded", "moved", "linked"
+DOWNLOADED, SENT, MOVED, LINKED = "Downloaded", "Sent", "moved", "linked"
 COMMIT_TAKES = 5.0
 PAGE = 1000
 

@@ -2,7 +2,8 @@ import pytest
 
 from sr_poll.config.load import load
 from sr_poll.errors import ConfigError
-from tests.rig.commands import Program
+from sr_poll.system.places import config_root
+from tests.rig.commands import Program, put
 
 
 def loaded(*lines):
@@ -48,6 +49,12 @@ def test_where_directory_points(lines, directory):
 def test_refusals(lines, reason):
     with pytest.raises(ConfigError, match=reason):
         loaded(*lines.split("; "))
+
+
+def test_what_default_conf_says_for_the_polls_drops_no_file_and_writes_no_marker():
+    put(config_root(), "default.conf", b"file_time_limit 1h\ndone_file DONE\n")
+    settings = loaded("base_dir /data", "destination file:/out").settings
+    assert (settings.file_age_max, settings.done_file) == (None, None)
 
 
 def test_the_password_is_never_announced():

@@ -1,18 +1,23 @@
 """What a sender's config must say, and where on its destination a `directory` is."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 from sr_poll.config import patterns, values
 from sr_poll.config.destinations import DESTINATION_SCHEMES, LOGIN_DIRECTORY, server_part
 from sr_poll.config.lines import refuse
 from sr_poll.config.model import Origin
-from sr_poll.config.read.draft import Draft
+from sr_poll.config.read.draft import Draft, Rank
 from sr_poll.config.urls import Url, split_url
 from sr_poll.system.files import is_inside
 
 
 def check(draft: Draft, found: dict[str, Any], file: Origin) -> None:
+    for name in ("done_file",) if draft.dialect.follows_sr3 else ("done_file", "file_age_max"):
+        line = draft.current.get(name)
+        if line and line.rank == Rank.SHARED and Path(line.origin.file).stem != draft.program:  # it is for the polls
+            found.pop(name, None)
     has_plugin = draft.plugins.may_have("do_send")
     if not found.get("destination") and not has_plugin:
         raise refuse(file, "the server to send to is missing; write `destination URL`")
@@ -30,10 +35,9 @@ def check(draft: Draft, found: dict[str, Any], file: Origin) -> None:
     if not found.get("base_dir"):
         advice = "write `base_dir DIRECTORY`. With `base_dir /`, whoever can announce can have any file of yours sent"
         raise refuse(file, f"the directory whose files may be sent is missing; {advice}")
-    if (marker := draft.first_of("done_file")) and not any(
-        f"${{{name}}}" in marker.value for name in values.MARKER_FIELDS
-    ):
-        raise refuse(marker.origin, "done_file: each file needs a marker of its own; write ${name}.done or the like")
+    if (marker := found.get("done_file")) and patterns.marker_of(marker, "a") == marker:
+        advice = "each file needs a marker of its own; write ${name}.done or the like"
+        raise refuse(draft.current["done_file"].origin, f"done_file: {advice}")
 
 
 def default_address(draft: Draft, found: dict[str, Any]) -> None:
