@@ -1,13 +1,16 @@
 """setup, cleanup, hand_back, dismiss and trust."""
 
+from contextlib import suppress
+
 from sr_poll.cli.call import Call
 from sr_poll.cli.output import say
 from sr_poll.config import owner, search
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.load import bare_config
 from sr_poll.config.model import Config
+from sr_poll.config.programs import PROGRAMS
 from sr_poll.config.urls import without_password
-from sr_poll.errors import ConfigError
+from sr_poll.errors import ConfigError, Error
 from sr_poll.operations import resources
 from sr_poll.operations.resources import Effect, ResourceChange
 from sr_poll.operations.words import count
@@ -28,6 +31,20 @@ TEXTS = {
 
 
 def setup(call: Call) -> int:
+    """A relay may read what another posts, in any order of their names. So their exchanges come first."""
+    relays = [target for target in call.targets if PROGRAMS[target.program].relays]
+    call._replace(targets=relays if relays[1:] else []).for_each(_declare_exchanges)
+    return call.for_each(_setup)
+
+
+def _declare_exchanges(call: Call) -> int:
+    with suppress(Error):  # its own turn will tell
+        for each in call.config().publishers:
+            resources.declare_exchanges(each)
+    return 0
+
+
+def _setup(call: Call) -> int:
     for config in call.config().members:
         label = call.shown(config.label)
         for exchange in (name for each in config.publishers for name in resources.declare_exchanges(each)):

@@ -120,7 +120,15 @@ class _Wanted:
     def as_version(self, number: int) -> Version:
         length = next((length for length, _ in self.facts if length is not None), None)
         mtime = next((mtime for _, mtime in self.facts if mtime is not None), None)
-        return Version(self.id, number, length, mtime, self.stops)
+        return Version(self.id, number, length, mtime, self._stops_in_order())
+
+    def _stops_in_order(self) -> list[tuple[Summary, Answer]]:
+        """Shovels and winnows may follow one another in any order, which only their times tell."""
+        first: dict[int, float] = {}
+        for feed, answer in self.stops:
+            if feed.traits.passes_on:
+                first.setdefault(id(feed), min((line.at for line in answer.events if not line.hearsay), default=0))
+        return sorted(self.stops, key=lambda stop: (stop[0].traits.place_on_the_way, first.get(id(stop[0]), 0)))
 
 
 class Search:

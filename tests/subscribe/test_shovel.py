@@ -176,6 +176,17 @@ def test_instances_pass_on_one_copy_of_each_and_lose_none_to_kills(amqp):
     assert len(set(winnow.urls())) == len(wanted)  # a kill may repeat the winner, but lets no other copy by
 
 
+def test_sr_sets_up_and_tells_a_chain_in_its_order(tmp_path):
+    put(tmp_path, "a.txt")
+    Program("poll", "p", "broker local:", "exchange xa", f"destination file:{tmp_path}")
+    Program("winnow", "w", "broker local:", "exchange xa", "post_exchange xb")
+    Program("shovel", "s", "broker local:", "exchange xb", "post_exchange xc")
+    run("sr", "setup")
+    run("sr", "once", "s", "w", "p")
+    stops = [line.split()[1] for line in run("sr", "why", "a.txt").stdout.splitlines() if "=>" in line]
+    assert list(dict.fromkeys(stops)) == ["poll/p:", "winnow/w:", "shovel/s:"]
+
+
 class Judge:
     def __init__(self, tmp_path, **settings):
         self.database = Database(tmp_path / "state.db")
