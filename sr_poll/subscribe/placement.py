@@ -33,7 +33,9 @@ def place(
     announced = _pieces(announcement.path)
     if not announced:
         raise BadMessage("the announced path names no file")
-    path = (rule.rename and patterns.expand(rule.rename, now)) or announcement.rename or announcement.path
+    # As in sr3, a `rename` is left for whoever downloads the file.
+    rename = None if settings.notify_only and DIALECTS[settings.dialect].posts_as_written else announcement.rename
+    path = (rule.rename and patterns.expand(rule.rename, now)) or rename or announcement.path
     if path.endswith("/") and path is not announcement.path:
         path += announced[-1]
     if settings.base_url_rel_path and path is announcement.path:

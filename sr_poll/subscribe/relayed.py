@@ -23,7 +23,7 @@ def relayed(announcement: Announcement, target: str, settings: Settings) -> Anno
     return announcement._replace(
         base_url=base_url,
         path=served_path(target, base_url, settings),
-        rename=None,
+        rename=announcement.rename if settings.notify_only else None,
         fetch_path=None,
         fetch_query=None,
         topic=topic,

@@ -107,7 +107,7 @@ class Winnow:
         if file.identifier:
             content, thing = Content(file.operation, "identifier"), file.identifier
         elif not thing:
-            thing = content.checksum or duplicate_path(file, "path")
+            thing = ascii(content.checksum) if content.checksum else duplicate_path(file, "path")
         written = 0 if content.method else key_of(_written(file))
         copy = Copy(content, key_of(task.source), written, task.version, whole_url(file))
         yield thing, copy

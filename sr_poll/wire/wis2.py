@@ -57,7 +57,7 @@ def envelope(message: Message) -> dict[str, Any]:
 
 def _is_still_about(envelope: Mapping[str, Any], link: dict[str, Any]) -> bool:
     """Not if a plugin or a setting has pointed it elsewhere."""
-    theirs = [each for each in envelope.get("links", ()) if each.get("rel") == link["rel"]]
+    theirs = [each for each in envelope.get("links", ()) if isinstance(each, dict) and each.get("rel") == link["rel"]]
     return bool(theirs) and _split_link(theirs[0]["href"]) == _split_link(link["href"])
 
 

@@ -98,6 +98,13 @@ def test_a_message_with_no_checksum_keeps_its_time_and_its_nested_fields(local):
     assert (found.mtime, found.headers["box"], found.checksum.method) == (1767225600, {"n": [1]}, "cod")
 
 
+def test_another_base_url_leaves_the_path_and_the_name_to_store_it_under(local):
+    shovel = Relay("shovel", local, local, "subtopic #", "dialect sr3", f"post_baseUrl {B}")
+    shovel.send(file("/d/a", rename="b"))
+    shovel.run("once")
+    assert [(each.url, each.rename) for each in shovel.passed(1)] == [(f"{B}d/a", "b")]
+
+
 def test_a_wis2_notification_keeps_its_id_links_and_topic_and_goes_once(mqtt, local):
     topic = f"origin/a/wis2/{mqtt.exchange}/data"
     lines = [f"subtopic {topic}/#", "post_broker local:", "outlet json", "post_format wis2"]
@@ -245,6 +252,11 @@ def test_the_basis(judge, basis, wanted):
     passes = judge(suppress_duplicates_basis=basis).passes
     files = [x(A, "1"), file("/d/x", B, "1"), file("/y", B, "1"), x(B, "2")]
     assert "".join("-+"[passes(each)] for each in files) == wanted
+
+
+def test_a_checksum_may_hold_any_text(judge):
+    passes, odd = judge(suppress_duplicates_basis="data").passes, Checksum("arbitrary", "\ud800")
+    assert [passes(x(base_url, checksum=odd)) for base_url in (A, B)] == [True, False]
 
 
 def test_it_forgets_in_time_but_not_for_a_wait_in_its_own_queue(judge):
