@@ -14,7 +14,9 @@ from tests.rig.processes import CHECKOUT
 
 EXAMPLES = CHECKOUT / "config"
 PROGRAMS = ("poll", "subscribe", "sarra")
-OURS = sorted(f"{program}/{path.name}" for program in PROGRAMS for path in (EXAMPLES / program).iterdir())
+OURS = sorted(
+    f"{program}/{path.name}" for program in (*PROGRAMS, "shovel", "winnow") for path in (EXAMPLES / program).iterdir()
+)
 # Sarracenia's examples leave these to the user.
 VARIABLES = {
     "FLOWBROKER": "localhost",
