@@ -25,8 +25,12 @@ class LocalInspection:
 
     def __init__(self, config: Config, database: Database, stopping: Callable[[], bool] = lambda: False) -> None:
         self._settings, self._database, self._stopping = config.settings, database, stopping
-        self._selection, self._files = Selection(config), LocalRecord(database)
-        self._repeats = not config.traits.watches
+        self._repeats = config.traits.is_a_command
+        self._named = [path for path in config.settings.watch if self._repeats and os.path.isfile(path)]
+        self._selection, self._files = (
+            Selection(config, {*config.settings.watch} - {*self._named}),
+            LocalRecord(database),
+        )
 
     def look(self, observer: Observer | None, take: Take | None = None) -> PassResult:
         result = PassResult(directories=len(self._selection.roots))
@@ -47,6 +51,8 @@ class LocalInspection:
         def scanned(problem: str) -> None:
             result.problems += filter(None, [problem])
 
+        for path in self._named:
+            examine(FoundFile(path, True, None))
         watcher = Watcher(self._selection, None, SettlingFiles(self._settings, False), scanned, examine, examine)
         watcher.rescan_if_due(time.time())
         while watcher.scanning and not self._stopping():
@@ -56,8 +62,8 @@ class LocalInspection:
 
     def look_at(self, path: str, observer: Observer) -> str | None:
         """Returns why there is nothing to tell the observer, if that is known."""
-        if not self._selection.reaches(directory := os.path.dirname(path)):
-            roots = ", ".join(self._selection.roots) or "the paths that it is given"
+        if not (self._repeats or self._selection.reaches(directory := os.path.dirname(path))):
+            roots = ", ".join(self._selection.roots)
             return f"{directory}/ is not looked at: a scan starts at {roots}, and obeys prune, recursive and max_depth"
         if self._selection.ignores(path):
             return "it has a temporary name: see `inflight`"

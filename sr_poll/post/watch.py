@@ -149,7 +149,7 @@ class Watch:
         self._tick_at = time.monotonic() + TICK
         if self._is_resting:
             return
-        if not self._control.once:
+        if not (self._control.once or self._changes.vanishing.is_sweeping):  # or removals might never get a turn
             self._watcher.rescan_if_due(now)
         unreadable = self._changes.unreadable
         more = [f"{len(unreadable) - PROBLEMS_SHOWN:,} more"] * (len(unreadable) > PROBLEMS_SHOWN)

@@ -10,6 +10,7 @@ import pytest
 from sr_poll.config.load import load
 from sr_poll.wire import decode
 from tests.rig.commands import Program, put, run, subscriber, tree
+from tests.rig.peers import SARRA2, SR3
 from tests.rig.proxy import Proxy
 
 
@@ -31,6 +32,7 @@ def test_a_subscriber_follows_a_watch_and_why_tells_of_it(local, root, tmp_path,
     assert "would announce 3 of" in watch.run("plan").stdout
     run("sr", "start")
     fetch.wait(lambda: tree(mirror) == {"d/a": b"a", "b": b"b"})
+    watch.wait(lambda: not watch.status()["backlog"])  # what may not have been sent is not renamed
     inode = (mirror / "d/a").stat().st_ino
     os.link(mirror / "d/a", tmp_path / "so that the inode is not used again")
     (root / "d").rename(root / "e")
@@ -40,9 +42,8 @@ def test_a_subscriber_follows_a_watch_and_why_tells_of_it(local, root, tmp_path,
     watch.wait(lambda: "as deleted" in watch.run("why", root / "b").stdout)
     assert "reject .*no$" in watch.run("why", "no").stdout
     assert "not on disk" in watch.run("why", "absent", expect=None).stdout
-    assert "downloaded to" in run("sr", "why", root / "d/a").stdout
-    watch.wait(lambda: watch.status()["good_pass_at"])
-    assert watch.status()["health"] == "ok"
+    fetch.wait(lambda: "downloaded to" in run("sr", "why", root / "d/a").stdout)
+    watch.wait(lambda: (status := watch.status())["good_pass_at"] and status["health"] == "ok")
 
 
 def test_once_baseline_and_a_missing_directory(local, root):
@@ -115,6 +116,8 @@ def test_sr_post_announces_a_link_or_with_realpath_its_file(local, root):
 def test_sr_post_repeats_unless_told_not_to_and_is_no_service(local, root):
     tap, post = local.tap(), configured("post", local, root, "path a")
     put(root, "a")
+    assert "would announce 1 of" in post.run("plan").stdout
+    assert "not posted yet" in post.run("why", root / "a").stdout
     post.run("start")
     post.run("start")
     post.run("start", "--suppress_duplicates", "on")
@@ -140,7 +143,8 @@ def test_sr_post_fails_while_the_broker_is_away_and_sends_that_later_but_nowhere
     put(root, "a"), put(root, "b"), put(root, "c")
     with Proxy(amqp.port) as proxy:
         post = configured("post", amqp, root, f"post_broker {amqp.url_through(proxy)}", "timeout 2")
-    run("sr_post", "-c", "out", "a", expect=1)
+        proxy.black_hole()
+        run("sr_post", "-c", "out", "a", expect=1)
     assert post.status()["backlog"] == 1
     post.add(f"post_broker {amqp.url}", "timeout 60")
     run("sr_post", "-c", "out", "-post_exchange", f"{amqp.exchange}_other", "b")
@@ -195,3 +199,15 @@ def test_what_a_config_means(text, expected):
 )
 def test_a_bad_config_is_refused(text, cause):
     assert cause in Program("watch", "w", "broker local:", text).run("check", expect=2).stderr
+
+
+@pytest.mark.parametrize("peer", [SARRA2, SR3], ids=["v2", "sr3"])
+def test_the_examples_of_sarracenia_pass_check(peer, monkeypatch):
+    """None is run."""
+    for name, value in {"PITCHERBROKER": "amqp://p@localhost", "PITCHERURL": "sftp://h", "SCIUSER": "me"}.items():
+        monkeypatch.setenv(name, value)
+    paths = [path for kind in ("watch", "post") for path in peer.glob(f"lib/*/*/sarra*/examples/{kind}/*.conf")]
+    assert len(paths) == 5
+    for path in paths:
+        config = load(path.parent.name, path, [("dialect", "sr3" if peer is SR3 else "v2")])
+        assert config.settings.post_broker and (config.settings.watch or config.traits.is_a_command)
