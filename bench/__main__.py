@@ -25,12 +25,25 @@ from bench import (
     sending,
     table,
     waiting,
+    watching,
 )
 from bench.lab import Lab
 from tests.rig.peers import SR3, peer_program
 from tests.rig.processes import TOOLS, program
 
-FAMILIES = (announcing, latency, listing, downloading, sending, passing_on, footprint, processing, reporting, waiting)
+FAMILIES = (
+    announcing,
+    latency,
+    listing,
+    downloading,
+    sending,
+    passing_on,
+    footprint,
+    processing,
+    reporting,
+    waiting,
+    watching,
+)
 ROWS = {name: row for family in FAMILIES for name, row in family.ROWS.items()}
 
 

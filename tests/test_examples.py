@@ -15,7 +15,9 @@ from tests.rig.processes import CHECKOUT
 EXAMPLES = CHECKOUT / "config"
 PROGRAMS = ("poll", "subscribe", "sarra")
 OURS = sorted(
-    f"{program}/{path.name}" for program in (*PROGRAMS, "shovel", "winnow") for path in (EXAMPLES / program).iterdir()
+    f"{program}/{path.name}"
+    for program in (*PROGRAMS, "watch", "post", "shovel", "winnow")
+    for path in (EXAMPLES / program).iterdir()
 )
 # Sarracenia's examples leave these to the user.
 VARIABLES = {

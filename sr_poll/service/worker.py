@@ -82,7 +82,7 @@ def run(plan: Plan, control: Control, pulse: Callable[[], None] = lambda: None) 
     listening = wakeup.listening(config.state_dir, control.instance, control.wake)
     with guarding_the_process(config, control.number), listening, plan.offering() as offer:
         went_well = _retaining(config, control, lambda: bool(entry_point(config, control, offer)))
-    if control.once and went_well and config.traits.polls:
+    if control.once and went_well and config.traits.finds_files:
         for settings in brokers:
             count_all(settings)
     return went_well
