@@ -16,7 +16,7 @@ EXAMPLES = CHECKOUT / "config"
 PROGRAMS = ("poll", "subscribe", "sarra")
 OURS = sorted(
     f"{program}/{path.name}"
-    for program in (*PROGRAMS, "watch", "post", "shovel", "winnow")
+    for program in (*PROGRAMS, "watch", "post", "shovel", "winnow", "sender")
     for path in (EXAMPLES / program).iterdir()
 )
 # Sarracenia's examples leave these to the user.
