@@ -1,3 +1,3 @@
 """Poll remote directories, announce new files on a broker, download them and process them."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
