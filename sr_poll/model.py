@@ -154,6 +154,7 @@ class Announcement(NamedTuple):
     replay: str | None = None  # an operator had it sent again: `MISSING`, or else a word for that time
     priority: int | None = None  # None: no config has given it one
     is_backlog: bool = False  # it was found by a first pass or a catch-up, or is replayed
+    is_screened: bool = False  # the on_post plugins have made it, and are not shown it again
     duplicate_by: Mapping[str, str] = NOTHING  # a callback's own `path` and `key` for `suppress_duplicates`
     envelope: Mapping[str, Any] = NOTHING  # what else a WIS2 notification had, which a shovel passes on
 
@@ -174,3 +175,4 @@ class Message(NamedTuple):
     content_type: str = "text/plain"
     ttl: float | None = None
     persistent: bool = True
+    via: int = 0  # the place among a config's `broker` lines of the one that brought it

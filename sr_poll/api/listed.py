@@ -23,6 +23,7 @@ from sr_poll.poll.address import FeedAddress, clean
 from sr_poll.poll.clock import Clock
 from sr_poll.poll.posts import Posts
 from sr_poll.poll.scan import Lister, Scan
+from sr_poll.poll.whole_listing import WholeListing
 from sr_poll.remote.pool import Pool
 from sr_poll.runtime import arrival
 from sr_poll.runtime.context import Context
@@ -110,7 +111,8 @@ def _fill_outbox(context: Context, pool: Pool) -> str:
         return ""
     source: Lister | Posts
     if hooks.polls(FeedAddress(config.settings, context.credentials).scheme):
-        source = Posts(config, database, hooks, Clock(), partial(Record(database).append, now=time.time()))
+        listing = WholeListing(config, database, pool, context.credentials, hooks)
+        source = Posts(config, database, hooks, Clock(), partial(Record(database).append, now=time.time()), listing)
     else:
         site = pool.site(config.settings.destination, config.settings)
         scan = Scan(config, database, site, context.credentials, hooks, Clock())

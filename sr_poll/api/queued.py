@@ -24,6 +24,7 @@ from sr_poll.store.jobs import Jobs
 from sr_poll.store.journal import Arrival, Journal
 from sr_poll.store.receipts import Receipts
 from sr_poll.store.waiting import Waiting
+from sr_poll.subscribe.additions import Additions
 from sr_poll.subscribe.deliver import DOWNLOAD
 from sr_poll.subscribe.inbox import BROKER
 from sr_poll.subscribe.inboxes import Inboxes
@@ -145,7 +146,10 @@ class QueueReader:
         now, is_saved = time.time(), task in self._saved
         self._saved.discard(task)
         try:
-            self._selector.select(task)
+            if added := self._selector.select([task]):
+                Additions(self._context.database, self._retries).add_beside(added)
+            if task.error:
+                raise task.error
             if task.state is not State.WAITING:
                 if is_saved:
                     return False  # an earlier loop wanted it, so it stays a job for the next that does

@@ -48,7 +48,7 @@ def matches(pattern: str, topic: str) -> bool:
 
 def pack(message: Message) -> str:
     """By hand, as `json.dumps` takes twice as long."""
-    exchange, topic, body, headers, content_type, _, _ = message
+    exchange, topic, body, headers, content_type, *_ = message
     try:
         table = "{" + ",".join([f"{quoted(name)}:{quoted(value)}" for name, value in headers.items()]) + "}"
     except TypeError:  # not all are texts

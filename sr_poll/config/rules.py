@@ -95,8 +95,14 @@ def reshaped_literally(path: str, rule: Rule) -> list[str]:
     return [*pieces[:-1], name if rule.flatten == "/" else rule.flatten.join(pieces)]
 
 
-def as_served(file: Announcement, rule: Rule) -> Announcement:
-    """For a poll's `post_base_url`, whose server may have the files in another tree."""
+def as_served(file: Announcement, rule: Rule, last: Rule, whole_path: str) -> Announcement:
+    """For a poll's `post_base_url`, whose server may have the files in another tree.
+
+    As in sr3, a count that stands at the config's `last` rule also tells subscribers where to store the file.
+    """
+    if isinstance(last.strip, int) and last.strip:
+        *directories, name = (file.rename or whole_path).lstrip("/").split("/")
+        file = file._replace(rename="/".join(["", *directories[last.strip :], name]))
     if not rule.strip and rule.flatten == "/":
         return file
     return file._replace(path="/".join(reshaped_literally(file.path.lstrip("/"), rule)), fetch_path=None)

@@ -93,6 +93,9 @@ def _sr3(within: tuple[str, ...] = ALL, /, **changes: Any) -> tuple[Meaning, ...
     return (Meaning(SR3.name, within, changes),)
 
 
+_GATHERING = _sr3(CONSUMERS, programs=CONSUMERS)  # for a callback's `gather`
+
+
 def _declare(name: str, default: str | None, parse: Callable[[str], Any], programs: tuple[str, ...], help: str, synonyms: str = "", **traits: Any) -> Setting:  # fmt: skip
     return Setting(name, default or "", parse, programs, help, tuple(synonyms.split()), optional=default is None, **traits)  # fmt: skip
 
@@ -163,8 +166,8 @@ class Settings:
     declare_exchange: bool = _setting("on", v.boolean, BROKER_USERS, "Create the exchange if it is missing.", "exchangeDeclare")
     # Polling
     destination: str = _setting("", v.url, POLLERS + SENDERS, "The server to poll or to send to: an `sftp`, `ftp`, `ftps`, `s3` or `file` URL, or for a poll `http` or `https`.", "pollUrl")
-    sleep: float = _setting("60s", v.duration, FINDERS, "Time from one pass to the next. In sr_watch, that of `force_polling`.", meanings=_sr3(POLLERS, default="5m", reword=words.sleep) + _always(POSTERS, parse=v.offset))
-    schedule: str | None = _setting(None, v.cron, POLLERS, "Poll at these times, given as five cron fields in UTC, and not every `sleep`. A `;` separates several.")
+    sleep: float = _setting("60s", v.duration, FINDERS, "Time from one pass to the next. In sr_watch, that of `force_polling`.", meanings=_sr3(POLLERS, default="5m", reword=words.sleep) + _always(POSTERS, parse=v.offset) + _sr3(CONSUMERS, programs=CONSUMERS, default="0", reword=words.pause))
+    schedule: str | None = _setting(None, v.cron, POLLERS, "Poll at these times, given as five cron fields in UTC, and not every `sleep`. A `;` separates several.", meanings=_GATHERING)
     chmod: int = _setting("400", v.mode, SERVER_USERS, "A poll takes only entries with all these permission bits. A subscriber or a sender gives files this mode, unless it is 0.", "default_mode dm permDefault", for_sites=True, meanings=_sr3(POLLERS, shared=False) + _sr3(CONSUMERS, sets="chmod_otherwise"))
     recursive: bool = _setting("on", v.boolean, FINDERS, "List subdirectories too.")
     max_depth: int | None = _setting(None, v.count, FINDERS, "How many levels of subdirectories are listed.")
@@ -250,8 +253,8 @@ _DIRECTIVES = (
     _declare("rename", None, v.dated_text, BROKER_USERS, "For the rules below it: the path to store a file under. After a final `/` comes the file's name.", "rn", meanings=_sr3(programs=FINDERS)),
     _declare("priority", None, v.priority, BROKER_USERS, "For the rules below it: 0 to 9, and the higher goes first. Unless written: that of the announcement, or else 4."),
     _declare("mirror", "", v.boolean, CONSUMERS, "For the rules below it: keep the announced directories. `False` also lets one file overwrite another of the same name.", meanings=_sr3(SUBSCRIBERS, shared=False)),
-    _declare("strip", "0", v.count_or_regex, POSTERS + CONSUMERS, "For the rules below it: drop this many leading pieces of the path, or the first match of a regular expression."),
-    _declare("flatten", "/", v.word, CONSUMERS, "For the rules below it: join the pieces of the path with this text, to make the file's name."),
+    _declare("strip", "0", v.count_or_regex, POSTERS + CONSUMERS, "For the rules below it: drop this many leading pieces of the path, or the first match of a regular expression.", meanings=_sr3(POLLERS, programs=POLLERS)),
+    _declare("flatten", "/", v.word, CONSUMERS, "For the rules below it: join the pieces of the path with this text, to make the file's name.", meanings=_sr3(POLLERS, programs=POLLERS)),
     _declare("exchange", "", v.broker_name, BROKER_USERS, "The exchange of the subtopics below it; for sr_subscribe `xpublic`, or `xs_local` on `local:`. In a poll, `post_exchange`.", "ex", meanings=_sr3(programs=CONSUMERS, reword=words.empty_if_off)),
     _declare("exchange_suffix", None, v.broker_name, BROKER_USERS, "The same as `exchange xs_USER_SUFFIX`.", meanings=_sr3(programs=CONSUMERS)),
     _declare("exchange_split", "0", v.count_or_switch, CONSUMERS, "Read this many exchanges, `NAME00`, `NAME01`..., as `post_exchange_split` fills them; `on` is as many as `instances`."),
@@ -268,10 +271,10 @@ _DIRECTIVES = (
     _declare("hostname", None, v.word, (), "The value of `${HOSTNAME}`.", meanings=_sr3(programs=ALL)),
     _declare("var_time_offset", "0", v.offset, BROKER_USERS, "Added to the dates of `directory`, `rename` and `post_base_url` that have no offset of their own, as in `-5m`."),
     _declare("groups_from_zero", "on", v.boolean, CONSUMERS, "In `directory`, `${0}` is the first group of the rule. Off, `${1}` is.", "sundew_compat_regex_first_match_is_zero", meanings=_sr3(default="off")),
-    _declare("scheduled_interval", "0", v.time_limit, POLLERS, "The same as `sleep`, but it beats that and the next three."),
-    _declare("scheduled_hour", "", v.hours, POLLERS, "Poll in these hours, in UTC; every hour if only `scheduled_minute` is written.", repeats=True),
-    _declare("scheduled_minute", "", v.minutes, POLLERS, "Poll at these minutes of those hours; 0 unless written.", repeats=True),
-    _declare("scheduled_time", "", v.times_of_day, POLLERS, "Poll at these times, as in `06:30,18:00`, in UTC.", repeats=True),
+    _declare("scheduled_interval", "0", v.time_limit, POLLERS, "The same as `sleep`, but it beats that and the next three.", meanings=_GATHERING),
+    _declare("scheduled_hour", "", v.hours, POLLERS, "Poll in these hours, in UTC; every hour if only `scheduled_minute` is written.", repeats=True, meanings=_GATHERING),
+    _declare("scheduled_minute", "", v.minutes, POLLERS, "Poll at these minutes of those hours; 0 unless written.", repeats=True, meanings=_GATHERING),
+    _declare("scheduled_time", "", v.times_of_day, POLLERS, "Poll at these times, as in `06:30,18:00`, in UTC.", repeats=True, meanings=_GATHERING),
     _declare("expect", "", v.phrase, SCANNERS + DOWNLOADERS, "`every DURATION`, or `NAMES by HH:MM` in UTC. A miss makes it late. A subscriber counts what it has stored.", repeats=True),
 )
 

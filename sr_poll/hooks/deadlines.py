@@ -24,7 +24,7 @@ from sr_poll.system.plugin_faults import Fault, Faults
 
 log = logging.getLogger(__name__)
 
-TRANSFERS = ("do_download", "do_get", "do_send", "do_put", "do_poll")
+TRANSFERS = ("do_download", "do_get", "do_send", "do_put", "do_poll", "gather")
 TRANSFER_TIMES = 6  # times `plugin_timeout`
 _TICK = 0.5
 _LOOKS_OF_GRACE = 6  # for an interrupted call to end

@@ -7,14 +7,15 @@ The dialect NAME is the class `Adapter` in hooks/NAME/adapter.py. The first Plug
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from sr_poll.config.model import PluginLine
 from sr_poll.config.urls import without_passwords
-from sr_poll.errors import Error, PluginError
+from sr_poll.errors import Error, PluginError, Vetoed
 from sr_poll.hooks.deadlines import Deadlines
 from sr_poll.model import Announcement, Entry, Listing, Page
 from sr_poll.system.plugin_faults import Fault
@@ -22,12 +23,19 @@ from sr_poll.system.plugin_faults import Fault
 log = logging.getLogger(__name__)
 
 _QUIET_FOR = 300
+_SOUGHT_FOR = 600
 EVERY_SCHEME = "*"
 DOWNLOAD_FOLDER = "-callback"  # after a temporary file's name, for a hook that writes under the file's own
-OTHER_MOMENTS = ("before_rules", "after_work", "after_post")  # which no line of a config names
+OTHER_MOMENTS = ("gather", "before_rules", "after_work", "after_post")  # which no line of a config names
 
 Post = Callable[[Announcement], bool]  # says whether the file is new
 Report = Callable[[int, str], object]  # sends a code and a text about the file in hand
+Fetch = Callable[[Announcement], bytes]  # the whole file, as a download would get it
+List = Callable[[], Sequence[Announcement]]  # all that the poll's own listing shows
+
+# What the program does for the plugin that is being called.
+fetching: ContextVar[Fetch] = ContextVar("fetching")
+listing: ContextVar[List] = ContextVar("listing")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +47,7 @@ class Hook:
     schemes: tuple[str, ...] = ()  # those that it polls or downloads
     is_by_mode: bool = False  # on_line: it needs nothing of an entry but the mode
     class_name: str = ""  # destfn_script: what a rule may call it, in place of its file
+    batch: int = 1  # the most files that it is given in one call
 
     @cached_property
     def plugin(self) -> str:
@@ -46,7 +55,7 @@ class Hook:
         return path.parent.name if path.stem == "__init__" else path.stem
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class HookFile:
     """A file on its way through the hooks of one moment."""
 
@@ -57,8 +66,20 @@ class HookFile:
     local_path: str = ""  # do_send and do_put, whose `target` is the remote path
     report: tuple[int, str] | None = None  # on_report: the code and the text
     origin: Announcement | None = None  # after_work: as it was received. `announcement` is as it would be relayed
-    added: Sequence[Announcement] = ()  # after_work: other files to announce
+    on_turn: Callable[[], object] | None = None  # called before plugins that may send a report about it
+    added: list["HookFile"] = field(
+        default_factory=list
+    )  # other files that are to go on from here, even if it is vetoed
     refusal: Error | None = None  # Vetoed, Postponed or PluginError
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.refusal) and not isinstance(self.refusal, Vetoed)
+
+
+def with_added(files: Sequence[HookFile]) -> list[HookFile]:
+    """Each once."""
+    return list(dict.fromkeys(each for file in files for each in (file, *(file.added and with_added(file.added)))))
 
 
 class Screened(NamedTuple):
@@ -113,11 +134,18 @@ class Dialect(Protocol):
 class Caller:
     """Calls plugins. It logs a traceback once in a while, not for each of a thousand files."""
 
-    def __init__(self, deadlines: Deadlines | None) -> None:
-        self._deadlines = deadlines
+    def __init__(self, deadlines: Deadlines | None, fetch: Fetch | None = None) -> None:
+        self._deadlines, self._fetch = deadlines, fetch or _cannot_fetch
         self._logged: dict[tuple[str, str, type], tuple[float, int]] = {}
 
+    @property
+    def seeks_a_fault(self) -> bool:
+        """A call has lately hung or crashed. Only calls about one file each can show which file does that."""
+        faults = self._deadlines.faults.known.copy().values() if self._deadlines else ()
+        return any(fault.until > time.time() - _SOUGHT_FOR for fault in faults)
+
     def call(self, hook: Hook, argument: Any) -> object:
+        fetching.set(self._fetch)
         try:
             if not self._deadlines:
                 return hook.call(argument)
@@ -141,3 +169,7 @@ class Caller:
             again = f" (and {passed_over} times since the last report)" if passed_over else ""
             log.error("%s%s", text, again, exc_info=trace)
         return PluginError(text)
+
+
+def _cannot_fetch(file: Announcement) -> bytes:
+    raise OSError(f"{file.url} is not fetched by this command")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from sr_poll.config import patterns
 from sr_poll.config.model import Rule
-from sr_poll.config.rules import Matcher
+from sr_poll.config.rules import Matcher, as_served
 from sr_poll.config.urls import without_password
 from sr_poll.model import Announcement, Listed
 
@@ -76,7 +76,7 @@ class PostRules:
     """A poll's rules, for the files that a plugin finds in one pass."""
 
     def __init__(self, rules: tuple[Rule, ...], now: float) -> None:
-        self._matcher, self._now = Matcher(rules, now) if rules else None, now
+        self._matcher, self._now, self._rules = Matcher(rules, now) if rules else None, now, rules
 
     def chosen(self, file: Announcement) -> Announcement | None:
         if not self._matcher:
@@ -86,4 +86,5 @@ class PostRules:
         if not found or not found[0].accept:
             return None
         rename = found[0].rename
-        return renamed(file, patterns.expand(rename, self._now)) if rename and not file.rename else file
+        file = renamed(file, patterns.expand(rename, self._now)) if rename and not file.rename else file
+        return as_served(file, found[0], self._rules[-1], file.path)

@@ -23,11 +23,14 @@ from sr_poll.hooks.dialect import (
     OTHER_MOMENTS,
     Caller,
     Dialect,
+    Fetch,
     Hook,
     HookFile,
+    List,
     Post,
     Report,
     Screened,
+    with_added,
 )
 from sr_poll.hooks.transfers import Transfers
 from sr_poll.hooks.turns import PollRun, PollThread, Turns
@@ -47,10 +50,11 @@ class Hooks:
         *,
         instance: int = 0,
         report: Report | None = None,
+        fetch: Fetch | None = None,
         is_a_trial: bool = False,
     ) -> None:
         self._config = config
-        caller = Caller(Deadlines(config, is_a_trial) if has_own_plugins(config) else None)
+        caller = Caller(Deadlines(config, is_a_trial) if has_own_plugins(config) else None, fetch)
         self._for_dialects = (config, credentials, instance, report, caller)
         self._dialects: dict[str, Dialect] = {}
         self._hooks: dict[str, list[Hook]] = {name: [] for name in (*(hook.name for hook in HOOKS), *OTHER_MOMENTS)}
@@ -67,6 +71,10 @@ class Hooks:
 
     def has(self, hook: str) -> bool:
         return bool(self._hooks.get(hook))
+
+    def batch(self, *moments: str) -> int:
+        """How many files it is worth collecting for one `filter`."""
+        return max((hook.batch for moment in moments for hook in self._hooks[moment]), default=1)
 
     def is_in_a_call(self) -> bool:
         return self._turns.is_taken()
@@ -108,15 +116,16 @@ class Hooks:
     def polls(self, scheme: str) -> bool:
         return self._poller(scheme) is not None
 
-    def poll(self, post: Post, keep_waiting: Callable[[], bool] = lambda: True) -> bool:
+    def poll(self, post: Post, keep_waiting: Callable[[], bool] = lambda: True, listed: List = list) -> bool:
         """Returns False if it ended early, as `keep_waiting` said no. That is asked a few times a second.
 
         `post` is called from another thread, but never beside `keep_waiting`, nor after the return.
+        `listed` is for a plugin that builds on our own listing.
         """
-        hook = self._poller(_scheme_of(self._config.settings.destination))
+        hook = next(iter(self._hooks["gather"]), None) or self._poller(_scheme_of(self._config.settings.destination))
         if not hook:
             return True
-        run = PollRun(hook, self._turns, post)
+        run = PollRun(hook, self._turns, post, listed)
         self._poll_thread.start(run)
         return run.watch(keep_waiting)
 
@@ -125,32 +134,11 @@ class Hooks:
             return announcement
         return self._filter_one("on_post", HookFile(announcement)).announcement
 
-    def before_rules(self, announcement: Announcement) -> Announcement:
-        if not self._chains["before_rules"]:
-            return announcement
-        return self._filter_one("before_rules", HookFile(announcement)).announcement
-
-    def on_message(
-        self, announcement: Announcement, target: str, is_retry: bool, rule_directory: str
-    ) -> tuple[Announcement, str]:
-        """May raise Postponed. The target that comes back is the operator's choice, and may be anywhere."""
-        if not self._chains["on_message"]:
-            return announcement, target
-        file = self._filter_one("on_message", HookFile(announcement, target, is_retry, rule_directory))
-        return file.announcement, file.target or target
-
     def on_file(self, announcement: Announcement, target: str) -> tuple[Announcement, str]:
         if not self._chains["on_file"]:
             return announcement, target
         file = self._filter_one("on_file", HookFile(announcement, target))
         return file.announcement, file.target or target
-
-    def after_work(self, origin: Announcement, repost: Announcement, target: str) -> tuple[list[Announcement], str]:
-        """For whatever a message asked, whether or not it is relayed. What to announce, and where the file is now."""
-        if not self._chains["after_work"]:
-            return [repost], target
-        file = self._filter_one("after_work", HookFile(repost, target, origin=origin))
-        return [file.announcement, *file.added], file.target or target
 
     def on_report(self, announcement: Announcement, code: int, text: str = "") -> bool:
         try:
@@ -161,10 +149,14 @@ class Hooks:
         return True
 
     def filter(self, moment: str, files: Sequence[HookFile]) -> None:
-        """Those above, for a batch in one turn. Each file is changed, or gets a refusal and meets no later hook."""
+        """A batch in one turn. Each file is changed, or gets a refusal and meets no later hook."""
         with self._turns:
             for index, (dialect, hooks) in enumerate(self._chains[moment]):
-                dialect.filter(moment, hooks, [file for file in files if not file.refusal] if index else files)
+                dialect.filter(
+                    moment, hooks, [each for each in with_added(files) if not each.refusal] if index else files
+                )
+        if any(file.added for file in files):
+            _sort_out_added(files)
 
     def downloads(self, scheme: str) -> bool:
         return bool(self._downloaders(scheme))
@@ -281,6 +273,23 @@ class Hooks:
 
 def _chain(hooks: list[Hook]) -> Chain:
     return [(dialect, list(neighbours)) for dialect, neighbours in groupby(hooks, attrgetter("dialect"))]
+
+
+def _sort_out_added(files: Sequence[HookFile]) -> None:
+    """One that fails fails the file that it came with, whose retry makes it again.
+
+    The rest go with a file that has not failed, since one message may have been made of several in the batch.
+    """
+    for file in files:
+        added = with_added(file.added)
+        file.refusal = next((each.refusal for each in added if each.has_failed), file.refusal)
+        file.added = [each for each in added if not each.refusal]
+    heir = next((file for file in files if not file.has_failed), None)
+    for file in files:
+        if file.has_failed:
+            left, file.added = file.added, []
+            if heir:
+                heir.added += left
 
 
 def _bytes_at(temporary: str) -> int:

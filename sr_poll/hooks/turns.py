@@ -9,7 +9,7 @@ from queue import SimpleQueue
 
 from sr_poll.errors import Error
 from sr_poll.hooks.deadlines import progress
-from sr_poll.hooks.dialect import Hook, Post
+from sr_poll.hooks.dialect import Hook, List, Post, listing
 from sr_poll.model import Announcement
 
 _TICK = 0.1
@@ -99,8 +99,8 @@ class Stopped(BaseException):
 class PollRun:
     """One call of a do_poll. Others have their turns while it posts, which is when Sarracenia calls on_post."""
 
-    def __init__(self, hook: Hook, turns: Turns, post: Post) -> None:
-        self._hook, self._turns, self._post = hook, turns, post
+    def __init__(self, hook: Hook, turns: Turns, post: Post, listed: List) -> None:
+        self._hook, self._turns, self._post, self._listed = hook, turns, post, listed
         self._ended: Future[bool] = Future()
         self._failure: Error | None = None
         self._must_stop = self._is_left = False
@@ -109,6 +109,7 @@ class PollRun:
 
     def run(self) -> None:
         progress.set(lambda: self._posts)
+        listing.set(self._listed)
         self._turns.borrow()
         try:
             if not self._must_stop:

@@ -89,8 +89,9 @@ class FeedAddress:
 
     def note_home(self, home: str) -> None:
         """Relative directories are announced from there. It is stored, as the outbox may be read before any pass."""
-        if self._facts and clean(home) != self._home:
-            self._facts.set("home", clean(home))
+        if self._hides_home and clean(home) != self._home:
+            if self._facts:
+                self._facts.set("home", clean(home))
             self._home = clean(home)
 
     def needs_home(self, directory: str) -> bool:
@@ -122,7 +123,27 @@ class FeedAddress:
         return Location(directory if is_its_index else path, query or None)
 
     def announcement(self, file: Pending) -> Announcement:
-        path, base_url, listed = file.path, self._base_url, file.listed
+        base_url, path, fetch_path, listed = self.located(file.path, file.listed)
+        announcement = Announcement(
+            base_url,
+            path,
+            *(file.size, file.rename, file.mtime, file.changed, fetch_path),
+            listed=listed,
+            version=file.version,
+            replay=file.replay,
+            priority=file.priority,
+            is_backlog=file.is_backlog,
+        )
+        is_reshaped = self._reshaping and base_url == self._base_url
+        return (
+            as_served(announcement, self._rule_for(file), self._reshaping[-1], file.path)
+            if is_reshaped
+            else announcement
+        )
+
+    def located(self, path: str, listed: Listed) -> tuple[str, str, str | None, Listed]:
+        """Of a listed file, as it is announced: its base URL, its path, its `fetch_path`, and what is known of it."""
+        base_url = self._base_url
         if self._served_elsewhere:
             listed = _for_another_server(listed)
         if self._hidden:
@@ -136,24 +157,7 @@ class FeedAddress:
         fetch_path = None
         if not path.isascii() and (raw := to_text(path.encode(self._encoding, "surrogateescape"))) != path:
             fetch_path = raw
-        facts = file.size, file.rename, file.mtime, file.changed, fetch_path
-        announcement = Announcement(
-            base_url,
-            path,
-            *facts,
-            listed=listed,
-            version=file.version,
-            replay=file.replay,
-            priority=file.priority,
-            is_backlog=file.is_backlog,
-        )
-        is_served = self._reshaping and base_url == self._base_url
-        if not is_served:
-            return announcement
-        if isinstance(count := self._reshaping[-1].strip, int) and count:  # by which sr3's subscribers place the file
-            *directories, name = (file.rename or file.path).lstrip("/").split("/")
-            announcement = announcement._replace(rename="/".join(["", *directories[count:], name]))
-        return as_served(announcement, self._rule_for(file))
+        return base_url, path, fetch_path, listed
 
     def _rule_for(self, file: Pending) -> Rule:
         """The one that took it. If its dates or the config have changed since, the last."""

@@ -4,7 +4,6 @@ import logging
 import time
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
-from datetime import UTC, datetime
 
 from sr_poll import backoff
 from sr_poll.config.credentials import Credentials
@@ -19,6 +18,7 @@ from sr_poll.poll.posts import Posts
 from sr_poll.poll.result import PassResult
 from sr_poll.poll.scan import Lister, Scan
 from sr_poll.poll.walk import TICK
+from sr_poll.poll.whole_listing import WholeListing
 from sr_poll.remote.lending import host_of
 from sr_poll.remote.pool import Pool
 from sr_poll.runtime.context import Context
@@ -26,6 +26,7 @@ from sr_poll.runtime.control import Control, Offer
 from sr_poll.runtime.deletions import HELD_DELETIONS, tell_of_held
 from sr_poll.runtime.expect import Expectations
 from sr_poll.runtime.routines import Routine, Steps
+from sr_poll.runtime.schedule import next_on_schedule
 from sr_poll.runtime.shared import Shared
 from sr_poll.runtime.stalls import OPAQUE_TIMES, Stall, Stillness
 from sr_poll.store.fact_names import STANDBY, Fact
@@ -64,7 +65,8 @@ class Feed:
         address = FeedAddress(settings, credentials)
         self._source: Lister | Posts
         if hooks.polls(address.scheme):
-            self._source = Posts(config, database, hooks, Clock(), self._queue_posts)
+            listing = WholeListing(config, database, pool, credentials, hooks)
+            self._source = Posts(config, database, hooks, Clock(), self._queue_posts, listing)
         else:
             scan = Scan(config, database, pool.site(settings.destination, settings), credentials, hooks, Clock())
             self._routine.server = host_of(split_url(settings.destination))
@@ -81,7 +83,7 @@ class Feed:
         context.add_announcer(with_markers(config, address.announcement), self._failover)
         self._failures = 0
         self._pass_at = time.monotonic()
-        self._scheduled_at = self._next_on_schedule()
+        self._scheduled_at = next_on_schedule(self._config.settings)
         self._asked_now = self._facts.get(Fact.PASSES_ASKED, 0)
         self._asked_while_resting = False
         self._clock_lead = time.time() - time.monotonic()
@@ -140,7 +142,7 @@ class Feed:
         asked_now, resting = self._facts.get(Fact.PASSES_ASKED, 0), self._is_resting()
         if self._heed_the_clock() or resting:
             self._is_up_to_date = False
-        if self._scheduled_at and (coming := self._next_on_schedule()):
+        if self._scheduled_at and (coming := next_on_schedule(self._config.settings)):
             self._scheduled_at = min(self._scheduled_at, coming)  # the clock may have been set back
         on_schedule = self._scheduled_at is not None and time.time() >= self._scheduled_at
         if asked_now != self._asked_now or (not resting and (on_schedule or time.monotonic() >= self._pass_at)):
@@ -263,7 +265,7 @@ class Feed:
         return self._failover.polling() if self._failover else nullcontext()
 
     def _plan_next_pass(self, started: float, result: PassResult) -> None:
-        self._scheduled_at = self._next_on_schedule()
+        self._scheduled_at = next_on_schedule(self._config.settings)
         on_schedule = self._scheduled_at is not None
         self._pass_at = float("inf") if on_schedule else started + max(self._config.settings.sleep, SHORTEST_SLEEP)
         if not result.complete:  # paused midway: the rest is due as soon as it is resumed
@@ -273,14 +275,6 @@ class Feed:
             retry = UNREACHABLE if result.unreachable else backoff.FILE
             delay = retry.delay(self._failures) * self._context.shared.leisure  # all may be of one server that is down
             self._pass_at = min(self._pass_at, time.monotonic() + delay)
-
-    def _next_on_schedule(self) -> float | None:
-        if not self._config.settings.schedule:
-            return None
-        from cronsim import CronSim
-
-        now = datetime.fromtimestamp(time.time(), UTC)
-        return min(next(CronSim(each, now)) for each in self._config.settings.schedule.split(";")).timestamp()
 
     def _report(self, result: PassResult, seconds: float) -> None:
         label, problems = self._config.label, result.problems

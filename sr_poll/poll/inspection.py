@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 
 from sr_poll.config.credentials import Credentials
@@ -19,7 +19,9 @@ from sr_poll.poll.posts import Posts
 from sr_poll.poll.reader import DirectoryView, Reader, Visit
 from sr_poll.poll.result import PassResult, cut_short
 from sr_poll.poll.scan import Scan
+from sr_poll.poll.whole_listing import WholeListing
 from sr_poll.remote.pool import Pool
+from sr_poll.runtime.contents import Contents
 from sr_poll.store.database import Database
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
@@ -34,7 +36,7 @@ class Inspection:
         self._config, self._database, self._hooks = config, database, hooks
         self.address = FeedAddress(config.settings, credentials)
         self.origin = self.address.origin
-        self._scan = None
+        self._scan, self._listing = None, WholeListing(config, database, pool, credentials, hooks)
         if not hooks.polls(self.address.scheme):
             site = pool.site(config.settings.destination, config.settings)
             self._scan = Scan(config, database, site, credentials, hooks, Clock())
@@ -49,7 +51,8 @@ class Inspection:
                     for file in files:
                         observer(f"{directory}/{file.name}", Verdict.NEW, "do_poll")
 
-            return Posts(self._config, self._database, self._hooks, Clock(), posted).make_pass(lambda: False, dry=True)
+            posts = Posts(self._config, self._database, self._hooks, Clock(), posted, self._listing)
+            return posts.make_pass(lambda: False, dry=True)
         self._scan.detector.observer = observer
         result, failures = PassResult(), dict[str, RemoteError]()
         for event in self._scan.findings(self._scan.walk(everything=True), result):
@@ -172,7 +175,8 @@ def inspecting(config: Config, writing: bool = False) -> Iterator[Inspection]:
     credentials = Credentials()
     with ExitStack() as cleanup:
         database = cleanup.enter_context(Database(config.state_file, read_only=not writing))
-        hooks = Hooks(config, credentials, is_a_trial=True)
+        contents = cleanup.enter_context(closing(Contents(config, credentials)))
+        hooks = Hooks(config, credentials, fetch=contents.fetch, is_a_trial=True)
         hooks.notify("on_start")
         cleanup.callback(hooks.notify, "on_stop")
         yield Inspection(config, database, cleanup.enter_context(Pool(credentials)), credentials, hooks)

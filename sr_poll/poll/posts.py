@@ -11,6 +11,7 @@ from sr_poll.hooks import Hooks
 from sr_poll.model import DAY, Announcement
 from sr_poll.poll.clock import Clock
 from sr_poll.poll.result import PassResult
+from sr_poll.poll.whole_listing import WholeListing
 from sr_poll.runtime.relay import as_known, directory_of
 from sr_poll.store.database import Database
 from sr_poll.store.record import Known, Record
@@ -27,10 +28,11 @@ class Posts:
         hooks: Hooks,
         clock: Clock,
         save: Callable[[str, list[Known]], None],
+        listing: WholeListing,
     ) -> None:
         """`save` takes the new versions in one directory."""
         self._config, self._database, self._hooks, self._clock, self._save = config, database, hooks, clock, save
-        self._record = Record(database)
+        self._record, self._listing = Record(database), listing
 
     def make_pass(self, stopping: Callable[[], bool], dry: bool = False) -> PassResult:
         result, now = PassResult(), self._clock.now()
@@ -68,7 +70,7 @@ class Posts:
             return not stopping()
 
         try:
-            result.complete = self._hooks.poll(post, keep_waiting)
+            result.complete = self._hooks.poll(post, keep_waiting, lambda: self._listing.files(result))
         except PluginError as error:
             result.problems.append(str(error))
         flush()

@@ -17,13 +17,13 @@ from sr_poll.broker.base import Broker, Outcome
 from sr_poll.config.credentials import Credentials, without_password
 from sr_poll.config.model import Config
 from sr_poll.config.settings import Settings
-from sr_poll.errors import BadMessage, BrokerError, PluginError, Postponed, StateError, Vetoed
+from sr_poll.errors import BadMessage, BrokerError, PluginError, StateError, Vetoed
 from sr_poll.hooks import HookFile, Hooks
 from sr_poll.model import Announcement, Message, printable
 from sr_poll.runtime import arrival
 from sr_poll.runtime.health import Health
 from sr_poll.runtime.quota import Quota
-from sr_poll.runtime.relay import announced, as_removal, ready_made
+from sr_poll.runtime.relay import announced, as_removal, queue_ready_made, ready_made
 from sr_poll.runtime.routines import Steps
 from sr_poll.runtime.shared import Shared
 from sr_poll.runtime.stalls import Check, Stall, Stillness
@@ -333,16 +333,23 @@ class Announcer:
         return broker
 
     def _send(self, broker: Broker | None, files: Sequence[Pending]) -> None:
-        sent, unsent = [], []
-        screened, started = self._screens, time.monotonic()
-        for file in files:
-            self._cursors[file.turn // TURNS] = file.turn
-            try:
-                announcement = self._announcement(file, screened)
-                sent.append(Sent(file, announcement, self._encoder.encode(announcement)))
-            except (Vetoed, PluginError, Postponed, BadMessage) as error:
-                unsent.append((file, error))
-            if screened and time.monotonic() - started > LONGEST_BATCH:
+        sent: list[Sent] = []
+        unsent: list[tuple[Pending, Exception]] = []
+        started, step = time.monotonic(), self._hooks.batch("on_post") if self._screens else len(files)
+        for start in range(0, len(files), step):
+            made = []
+            for file in files[start : start + step]:
+                self._cursors[file.turn // TURNS] = file.turn
+                try:
+                    made.append((file, self._announcement(file)))
+                except BadMessage as error:
+                    unsent.append((file, error))
+            for file, announcement in self._screened(made, unsent) if self._screens else made:
+                try:
+                    sent.append(Sent(file, announcement, self._encoder.encode(announcement)))
+                except BadMessage as error:
+                    unsent.append((file, error))
+            if time.monotonic() - started > LONGEST_BATCH:
                 break
         if unsent:
             self._set_aside(unsent)
@@ -360,7 +367,7 @@ class Announcer:
             else print_messages(self._settings.outlet, messages)
         )
 
-    def _announcement(self, file: Pending, screened: bool) -> Announcement:
+    def _announcement(self, file: Pending) -> Announcement:
         if file.prepared:
             return load_announcement(file.prepared)
         if file.details:
@@ -371,10 +378,25 @@ class Announcer:
             raise BadMessage("it was recorded by a poller")
         if file.removal:
             announcement = as_removal(file, announcement)
-        if screened:
-            return self._hooks.before_post(self._encoder.complete(announcement))
         # One that is relayed with its topic would pass for complete.
         return self._encoder.complete(announcement) if self._relays and announcement.topic else announcement
+
+    def _screened(
+        self, made: Sequence[tuple[Pending, Announcement]], unsent: list[tuple[Pending, Exception]]
+    ) -> list[tuple[Pending, Announcement]]:
+        """Those that the on_post plugins let through. The others go to `unsent`, and what they add to the outbox."""
+        files = [HookFile(each if file.prepared else self._encoder.complete(each)) for file, each in made]
+        shown = [
+            each
+            for (file, _), each in zip(made, files, strict=True)
+            if not (file.prepared or each.announcement.is_screened)
+        ]
+        self._hooks.filter("on_post", shown)
+        if added := [each.announcement._replace(is_screened=True) for file in shown for each in file.added]:
+            queue_ready_made(self._database, added, time.time())
+        pairs = [(file, each) for (file, _), each in zip(made, files, strict=True)]
+        unsent += [(file, each.refusal) for file, each in pairs if each.refusal]
+        return [(file, each.announcement) for file, each in pairs if not each.refusal]
 
     def _set_aside(self, unsent: Sequence[tuple[Pending, Exception]]) -> None:
         with self._database.transaction():

@@ -23,6 +23,7 @@ from sr_poll.errors import PluginStuck, StateError
 from sr_poll.hooks import Hooks
 from sr_poll.model import Announcement
 from sr_poll.runtime.announcer import Announcer, Gate
+from sr_poll.runtime.contents import Contents
 from sr_poll.runtime.control import Control
 from sr_poll.runtime.health import STATE, Health
 from sr_poll.runtime.log_writer import LogWriter
@@ -60,8 +61,10 @@ class Context:
         """Loads the plugins and opens the state, or raises. `report` is what a plugin's `msg.report_publish` calls."""
         self.config, self.control, self.credentials = config, control, credentials or Credentials()
         self.shared = shared = shared or Shared()
-        self.hooks = Hooks(config, self.credentials, instance=control.instance, report=report)
+        contents = Contents(config, self.credentials)
+        self.hooks = Hooks(config, self.credentials, instance=control.instance, report=report, fetch=contents.fetch)
         with ExitStack() as opened:
+            opened.callback(contents.close)
             self.database = opened.enter_context(
                 Database(config.state_file, statements=statements, among=shared.open_files)
             )

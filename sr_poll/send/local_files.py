@@ -9,9 +9,8 @@ from sr_poll.config.settings import Settings
 from sr_poll.config.urls import split_url
 from sr_poll.errors import BadMessage, Missing, Postponed
 from sr_poll.model import Announcement
-from sr_poll.subscribe.download.directories import confine
 from sr_poll.subscribe.download.verify import WrongContent
-from sr_poll.system.files import is_inside
+from sr_poll.system.files import confine, is_inside
 
 COARSEST_TIME = 2.0  # that a file system keeps
 CLOCK_TICK = 0.02  # by which a file's ctime may lag the clock

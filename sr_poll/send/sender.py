@@ -4,9 +4,9 @@ import time
 from collections import Counter
 from collections.abc import Collection, Sequence
 from concurrent.futures import CancelledError
-from contextlib import suppress
 
-from sr_poll.errors import InUse, Postponed, Unavailable, Unreachable, Vetoed
+from sr_poll.errors import InUse, Postponed, Unavailable, Unreachable
+from sr_poll.hooks import HookFile
 from sr_poll.model import Announcement
 from sr_poll.runtime.context import Context
 from sr_poll.send.destination import Destination
@@ -45,14 +45,16 @@ class Sender(Deliverer):
         sending = self._sendings[task] = Sending(task, self._context.config, self._destination, self._context.hooks)
         sending.start(lambda: self._done([task]))
 
-    def screen(self, task: Task) -> None:
+    def screen(self, task: Task) -> HookFile | None:
         hooks, relays = self._context.hooks, self._context.config.relays
         is_there = task.state in (State.DELIVERED, State.APPLIED) or (task.is_a_repeat and not task.error)
         if is_there and (relays or hooks.has("after_work")):
-            with suppress(Vetoed):
-                sending = self._sendings[task]
-                reposts, _ = hooks.after_work(task.announcement, sending.repost(), task.placement.target)
-                task.reposts = [*reposts, *sending.other_reposts()] if relays else ()
+            return HookFile(self._sendings[task].repost(), task.placement.target)
+        return None
+
+    def after_work(self, task: Task, file: HookFile) -> None:
+        if self._context.config.relays and not file.refusal:
+            task.reposts = [*task.reposts, *self._sendings[task].other_reposts()]
 
     def finish(self, tasks: Sequence[Task]) -> None:
         for task in tasks:

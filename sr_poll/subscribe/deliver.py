@@ -3,12 +3,10 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
 from contextvars import ContextVar
 
 from sr_poll.config.model import Config
-from sr_poll.errors import Vetoed
-from sr_poll.hooks import Hooks
+from sr_poll.hooks import HookFile
 from sr_poll.model import Announcement, printable
 from sr_poll.subscribe.relayed import relayed
 from sr_poll.subscribe.task import State, Task, server_of
@@ -43,8 +41,19 @@ class Deliverer(ABC):
     def start(self, task: Task) -> None:
         """Set about it, and hand it back when there is no more to wait for. Raising fails it and hands it back."""
 
-    def screen(self, task: Task) -> None:  # noqa: B027
-        """Call the plugins for one that was handed back. If they take long, another thread goes on with the rest."""
+    def product_of(self, task: Task) -> object:
+        """No two tasks of one product are screened together, so the second can depend on how the first ends."""
+        return task
+
+    def screen(self, task: Task) -> HookFile | None:
+        """Call the plugins for one that was handed back. If they take long, another thread goes on with the rest.
+
+        Returns the file as a relay would announce it, if it is fit for that and for `after_work`.
+        """
+        return None
+
+    def after_work(self, task: Task, file: HookFile) -> None:  # noqa: B027
+        """That file has been through those hooks, which may have vetoed it. The task has its reposts."""
 
     def finish(self, tasks: Sequence[Task]) -> None:  # noqa: B027
         """Leave each of these, which were handed back, in an end state. They are committed and acknowledged next."""
@@ -76,19 +85,20 @@ class Deliverer(ABC):
 
 
 class attempt:
-    """A block of work on one task, which fails if the block raises. A generator would cost several times as much."""
+    """A block of work on some tasks, which fail if the block raises. A generator would cost several times as much."""
 
-    def __init__(self, task: Task) -> None:
-        self._task = task
+    def __init__(self, *tasks: Task) -> None:
+        self._tasks = tasks
 
     def __enter__(self) -> None:
-        current_task.set(self._task)
+        current_task.set(self._tasks[0])
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> bool:
-        if isinstance(error, Exception):
-            self._task.fail(error)
-            return True
-        return False
+        if not isinstance(error, Exception):
+            return False
+        for task in self._tasks:
+            task.fail(error)
+        return True
 
 
 class PassOn(Deliverer):
@@ -96,17 +106,14 @@ class PassOn(Deliverer):
 
     step = DOWNLOAD  # so that jobs outlast a change of that setting
 
-    def __init__(self, config: Config, hooks: Hooks, done: Done) -> None:
-        self._hooks, self._settings = hooks, config.settings
-        self._label, self._relays, self._done = config.label, config.relays, done
+    def __init__(self, config: Config, done: Done) -> None:
+        self._label, self._settings, self._done = config.label, config.settings, done
 
     def start(self, task: Task) -> None:
         log.info("%s: announced: %s", self._label, task.announcement.url)
         task.end(State.PASSED_ON, "not downloaded, because of notify_only")
         self._done([task])
 
-    def screen(self, task: Task) -> None:
-        with suppress(Vetoed):
-            file, target = task.announcement, task.placement.target
-            reposts, _ = self._hooks.after_work(file, relayed(file, target, self._settings), target)
-            task.reposts = reposts if self._relays else []
+    def screen(self, task: Task) -> HookFile:
+        target = task.placement.target
+        return HookFile(relayed(task.announcement, target, self._settings), target)

@@ -63,6 +63,7 @@ class Inbox:
         self._config, self._health, self._on_delivery = config, health, on_delivery
         self._link = BrokerLink(settings.broker, settings, credentials, f"{config.program}.{config.label}.{instance}")
         self._broker: Broker | None = None
+        self._via = number - 1
         self._unacked: set[Task] = set()
         self._unread: deque[Message] = deque()  # delivered by the broker's thread, and not received yet
         self._overflow = Overflow(config.state_dir, lambda _: None)
@@ -204,6 +205,8 @@ class Inbox:
                 emptying.sent += 1
             if (message := delivery.message).exchange.startswith(back):
                 delivery = delivery._replace(message=message._replace(exchange=message.exchange.removeprefix(back)))
+            if self._via:
+                delivery = delivery._replace(message=delivery.message._replace(via=self._via))
             overflow.add(delivery)
 
         def pass_on(delivery: Delivery) -> None:

@@ -14,6 +14,7 @@ from queue import Empty, SimpleQueue
 
 from sr_poll.broker.base import Broker, Delivery
 from sr_poll.errors import Postponed, StateError
+from sr_poll.hooks import HookFile
 from sr_poll.hooks.deadlines import has_own_plugins
 from sr_poll.model import MINUTE, MISSING
 from sr_poll.runtime.announcer import LOGGED_BY_NAME
@@ -26,6 +27,7 @@ from sr_poll.store.facts import Facts
 from sr_poll.store.jobs import Jobs
 from sr_poll.store.journal import Arrival
 from sr_poll.store.receipts import Receipts
+from sr_poll.subscribe.additions import Additions
 from sr_poll.subscribe.deliver import Deliverer, TargetLocked, attempt
 from sr_poll.subscribe.expect import note_stored
 from sr_poll.subscribe.inboxes import Inboxes
@@ -35,12 +37,13 @@ from sr_poll.subscribe.pace import Pace, by_line
 from sr_poll.subscribe.repeats import REPEAT, Repeats
 from sr_poll.subscribe.reporter import Reporter
 from sr_poll.subscribe.retries import Retries
-from sr_poll.subscribe.select import Selector
+from sr_poll.subscribe.select import BEFORE_RULES, ON_MESSAGE, Selector
 from sr_poll.subscribe.stand_ins import StandIns
 from sr_poll.subscribe.task import State, Task
 
 log = logging.getLogger(__name__)
 
+AFTER_WORK = "after_work"
 TICK = 0.2
 LONGEST_ROUND = 0.25
 RETRIES_OF_A_LINE, RETRIES_AT_ONCE = 100, 1000
@@ -71,7 +74,9 @@ class Pipeline:
         self._lines = Lines(context, inbox, self._selector, deliverers[0], self._jobs.owners, self._pace)
         self._is_in_order = config.traits.passes_on  # all tasks, so none need wait for another about its path
         self._open: dict[Task, None] = {}  # all that are in hand, in the order in which they came
-        self._unselected = deque[Task]()
+        self._unselected, self._batch = deque[Task](), context.hooks.batch(BEFORE_RULES, ON_MESSAGE)
+        self._batch_after_work = context.hooks.batch(AFTER_WORK)
+        self.additions = Additions(context.database, self._retries)
         self._selecting: set[Task] = set()  # several, only if a plugin takes long over one
         self._behind_selecting: list[Task] = []  # they are about the same paths as those
         self._ready: list[Task] = []  # WAITING for nothing: all earlier tasks about the same target are finished
@@ -197,6 +202,7 @@ class Pipeline:
                 self._handle(self._events.get_nowait())
         while self._beyond_quota and self._quota.room(1) and not stopping:
             self._quota.spend(self._receive(*self._beyond_quota.popleft()))
+        self._select(())
         self._move_on(stopping)
         if self._handed_back or self._screened:
             self._finish()
@@ -234,7 +240,7 @@ class Pipeline:
                     is_held = self._lines.holds(task)
             finally:
                 if not is_held:
-                    self._select((task,))
+                    self._select((task,), may_wait=not self._quota.is_limited)
         return task is not None and task.state is not State.IGNORED
 
     def _take_retries(self) -> None:
@@ -253,32 +259,39 @@ class Pipeline:
         most = max(1, min(RETRIES_OF_A_LINE, RETRIES_AT_ONCE // len(lines)))
         return self._pace.rooms({line: in_hand[line] for line in lines}, most)
 
-    def _select(self, tasks: Sequence[Task]) -> None:
-        """They wait in `_unselected`, where a stand-in finds them."""
+    def _select(self, tasks: Sequence[Task], may_wait: bool = False) -> None:
+        """They wait in `_unselected`, where a stand-in finds them. With `may_wait`, for the rest of a batch too."""
         for task in tasks:
             self._open[task] = None
             self._moves += 1
         self._unselected += tasks
-        while self._unselected:
-            task = self._unselected.popleft()
-            if self._selecting and self._selector.overlaps(task, [*self._selecting, *self._behind_selecting]):
-                self._behind_selecting.append(task)
-            else:
-                self._select_one(task)
+        while len(self._unselected) >= (self._batch if may_wait else 1):
+            batch: list[Task] = []
+            while self._unselected and len(batch) < self._batch:
+                task = self._unselected.popleft()
+                if self._selecting and self._selector.overlaps(task, [*self._selecting, *self._behind_selecting]):
+                    self._behind_selecting.append(task)
+                else:
+                    batch.append(task)
+            self._select_together(batch)
 
-    def _select_one(self, task: Task) -> None:
-        if task.state is State.RECEIVED:
-            self._selecting.add(task)
-            with self._stand_ins, attempt(task):
-                self._selector.select(task)
-            self._selecting.remove(task)
+    def _select_together(self, tasks: Sequence[Task]) -> None:
+        if fresh := [task for task in tasks if task.state is State.RECEIVED]:
+            self._selecting.update(fresh)
+            with attempt(*fresh):
+                with self._stand_ins:
+                    added = self._selector.select(fresh)
+                if added:  # before any of the batch is acknowledged
+                    self.additions.add_beside(added)
+            self._selecting.difference_update(fresh)
             if self._behind_selecting:
                 self._unselected.extendleft(reversed(self._behind_selecting))
                 self._behind_selecting = []
-        if task.state is not State.WAITING:
-            self._ended.append(task)
-        elif self._is_in_order or self._order.join(task, task.original and ascii(task.original.thing)):
-            self._ready.append(task)
+        for task in tasks:
+            if task.state is not State.WAITING:
+                self._ended.append(task)
+            elif self._is_in_order or self._order.join(task, task.original and ascii(task.original.thing)):
+                self._ready.append(task)
 
     def _start_the_ready(self) -> None:
         """They share one question to the state. If that fails, they wait for the next round."""
@@ -311,10 +324,10 @@ class Pipeline:
 
     def _finish(self) -> None:
         while self._handed_back:
-            task = self._handed_back.popleft()
-            with self._stand_ins, attempt(task):
-                self._deliverers[self._step_of(task)].screen(task)
-            self._screened.append(task)
+            batch = self._next_to_screen()
+            with self._stand_ins:
+                self._screen(batch)
+            self._screened += batch
         handed_back, self._screened = self._screened, []
         for step, deliverer in self._deliverers.items():
             if tasks := [task for task in handed_back if self._step_of(task) == step]:
@@ -325,6 +338,35 @@ class Pipeline:
                     for task in tasks:
                         task.fail(task.error or error, task.outage)
         self._ended += handed_back
+
+    def _next_to_screen(self) -> list[Task]:
+        if self._batch_after_work == 1:
+            return [self._handed_back.popleft()]
+        by_product: dict[object, Task] = {}
+        while self._handed_back and len(by_product) < self._batch_after_work:
+            task = self._handed_back[0]
+            if by_product.setdefault(self._deliverers[self._step_of(task)].product_of(task), task) is not task:
+                break
+            self._handed_back.popleft()
+        return list(by_product.values())
+
+    def _screen(self, tasks: Sequence[Task]) -> None:
+        files: dict[Task, HookFile] = {}
+        for task in tasks:
+            with attempt(task):
+                if file := self._deliverers[self._step_of(task)].screen(task):
+                    file.origin, file.is_retry, files[task] = task.announcement, task.is_retry, file
+        if files and self._context.hooks.has(AFTER_WORK):
+            with attempt(*files):
+                self._context.hooks.filter(AFTER_WORK, list(files.values()))
+        for task, file in files.items():
+            if error := task.error or (file.refusal if file.has_failed else None):
+                task.fail(error)
+                continue
+            if self._context.config.relays:
+                task.reposts = [*task.reposts, *(each.announcement for each in (file, *file.added) if not each.refusal)]
+            with attempt(task):
+                self._deliverers[self._step_of(task)].after_work(task, file)
 
     def _conclude(self) -> None:
         """Commit what became of each task, and only then acknowledge. If the commit fails, they wait for the next."""

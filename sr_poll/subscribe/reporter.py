@@ -23,9 +23,35 @@ CODES = {State.DELIVERED: 201, State.APPLIED: 201, State.SKIPPED: 304, State.PAS
 
 
 class Reporter:
+    """Each report goes to the broker that brought its message."""
+
     def __init__(self, config: Config, credentials: Credentials, hooks: Hooks, instance: int) -> None:
-        settings = self._settings = config.settings
-        self._label, self._hooks = config.label, hooks
+        self._is_on, self._hooks = config.settings.report_back, hooks
+        self._routes = [_Route(each, credentials, instance) for each in config.subscriptions]
+
+    def add(self, task: Task, code: int, text: str) -> None:
+        with suppress(Exception):  # the hooks have logged it, or the config no longer names its broker
+            if self._is_on and not task.made and self._hooks.on_report(task.announcement, code, text):
+                self._routes[task.message.via].add(task, code, text)
+
+    def add_ended(self, ended: Sequence[Task]) -> None:
+        for task in ended:
+            if code := CODES.get(task.state):
+                self.add(task, code, str(task.error or task.outcome))
+
+    def send(self) -> None:
+        for route in self._routes:
+            route.send()
+
+    def close(self) -> None:
+        for route in self._routes:
+            route.close()
+
+
+class _Route:
+    def __init__(self, config: Config, credentials: Credentials, instance: int) -> None:
+        settings = config.settings
+        self._label, self._exchange = config.label, settings.report_exchange
         # A connection of its own, since a refused report closes it and a memory alarm blocks it.
         self._link = BrokerLink(settings.broker, settings, credentials, f"report.{config.name}.{instance}")
         self._user = credentials.endpoint(settings.broker[0]).user or "anonymous"
@@ -33,15 +59,7 @@ class Reporter:
         self._under_way: list[Future[list[Outcome]]] = []
 
     def add(self, task: Task, code: int, text: str) -> None:
-        with suppress(Exception):  # the hooks have logged it
-            if self._settings.report_back and self._hooks.on_report(task.announcement, code, text):
-                exchange, elapsed = self._settings.report_exchange, time.time() - task.received
-                self._unsent.append(report(task.message, code, text, exchange, self._user, elapsed))
-
-    def add_ended(self, ended: Sequence[Task]) -> None:
-        for task in ended:
-            if code := CODES.get(task.state):
-                self.add(task, code, str(task.error or task.outcome))
+        self._unsent.append(report(task.message, code, text, self._exchange, self._user, time.time() - task.received))
 
     def send(self) -> None:
         reports, self._unsent = self._unsent, []

@@ -16,7 +16,7 @@ from sr_poll.runtime.stalls import OPAQUE_TIMES
 from sr_poll.store.jobs import ALARMING_ATTEMPTS, MISSING_AT, SENT_AGAIN, Job, Jobs
 from sr_poll.subscribe.failure_log import FailureLog
 from sr_poll.subscribe.missing import MissingFiles
-from sr_poll.subscribe.task import UNREAD, Outage, Task, rank_for
+from sr_poll.subscribe.task import UNREAD, Made, Outage, Task, rank_for
 from sr_poll.wire import decode, dump_announcement, dump_message, load_announcement, load_message, without_logins
 
 log = logging.getLogger(__name__)
@@ -194,10 +194,11 @@ class Retries:
     ) -> int:
         url = None if task.announcement is UNREAD else task.announcement.url
         line, rank = self._line_and_rank(task)
+        message: object = base64.b64encode(dump_message(without_logins(task.message))).decode()
         return self._jobs.add(
             self._step,
             file=url,
-            params={"message": base64.b64encode(dump_message(without_logins(task.message))).decode()},
+            params={"message": message} | ({"made": task.made} if task.made else {}),
             headline=url or f"a message on {task.message.topic}",
             now=now,
             not_before=not_before,
@@ -213,7 +214,8 @@ class Retries:
 
     def _task(self, job: Job) -> Task:
         if job.step == self._step:
-            return Task(message_of(job), job.added, job=job, again=True, line=job.line)
+            made = Made(*job.params["made"]) if "made" in job.params else None
+            return Task(message_of(job), job.added, job=job, again=True, line=job.line, made=made)
         file, version = load_announcement(job.params["announcement"]), job.version or ""
         return Task(Message("", "", b""), job.added, job=job, line=job.line, announcement=file, version=version)
 

@@ -19,6 +19,7 @@ from sr_poll.subscribe.deliver import Deliverer, Done, PassOn, current_task
 from sr_poll.subscribe.download.delete import Deleter
 from sr_poll.subscribe.download.downloader import Downloader
 from sr_poll.subscribe.expect import StoredExpectations
+from sr_poll.subscribe.gather import Gatherer
 from sr_poll.subscribe.pipeline import Event, Pipeline
 from sr_poll.subscribe.reporter import Reporter
 
@@ -30,7 +31,7 @@ def run(config: Config, control: Control, offer: Offer | None = None) -> bool:
     def deliverers(context: Context, done: Done) -> list[Deliverer]:
         pool = Pool(context.credentials)
         passes_on = config.settings.notify_only
-        first = PassOn(config, context.hooks, done) if passes_on else Downloader(context, pool, offer, done)
+        first = PassOn(config, done) if passes_on else Downloader(context, pool, offer, done)
         deleter = Deleter(config.settings, context.database, pool, done)  # for what is owed, whatever is set now
         if not config.settings.keep:
             context.health.fine(KEEP)
@@ -71,7 +72,8 @@ def consume(
         else:
             control.ready(lambda: f"{pipeline.delivered:,} {deliverers[0].step}ed")
         housekeeping = Housekeeping(context, offer)
-        fine = pipeline.run(housekeeping.tick)
+        with closing(Gatherer(context, pipeline.additions)) as gatherer:
+            fine = gatherer.start() & pipeline.run(housekeeping.tick)
         fine = housekeeping.finish() and fine
         return context.finish() and fine
 

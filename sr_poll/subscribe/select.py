@@ -4,17 +4,21 @@ import logging
 import os
 import posixpath
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from operator import attrgetter
+from typing import TypeVar
 
 from sr_poll.config import patterns
 from sr_poll.config.model import Config, Rule
 from sr_poll.config.regex import Match
 from sr_poll.config.rules import Matcher
 from sr_poll.errors import BadMessage, Postponed, Vetoed
-from sr_poll.hooks import Hooks
+from sr_poll.hooks import HookFile, Hooks
 from sr_poll.identity import identity_of, query_mark, version_of
 from sr_poll.model import DAY, MINUTE, Announcement
+from sr_poll.subscribe.additions import made_task
+from sr_poll.subscribe.deliver import attempt, current_task
 from sr_poll.subscribe.order import OF_WHOLE_DIRECTORIES
 from sr_poll.subscribe.placement import Placement, place
 from sr_poll.subscribe.task import UNREAD, Original, State, Task
@@ -23,6 +27,8 @@ from sr_poll.wire import decode
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+BEFORE_RULES, ON_MESSAGE = "before_rules", "on_message"
 RENAMED_TO = "renamed_to"  # a header
 EVENTS = {
     "file": ("create", "modify"),
@@ -46,12 +52,28 @@ class Selector:
         self._dated = any(patterns.is_dated(rule.pattern) for rule in config.rules)
         self._matcher, self._minute = Matcher(config.rules, time.time()), 0.0
 
-    def select(self, task: Task) -> None:
-        """Gives the task its announcement. It then has its place and waits, or has ended with the reason."""
-        try:
-            task.state = State.WAITING if self._wants(task) else State.IGNORED
-        except Vetoed as plugin:
-            task.end(State.REFUSED, f"refused by the on_message plugin {plugin}")
+    def select(self, tasks: Sequence[Task]) -> list[tuple[Task, Task]]:
+        """Gives each its announcement. It then has its place and waits, or has ended with the reason, or has failed.
+
+        Returns the tasks that callbacks have added, each after the one that it came with.
+        """
+        added: list[tuple[Task, Task]] = []
+        tasks = [task for task in tasks if _goes_on(task, self._read)]
+        if self._hooks.has(BEFORE_RULES):
+            tasks = self._ask(BEFORE_RULES, {task: HookFile(task.announcement) for task in tasks}, added)
+        rules = {task: rule for task in tasks if (rule := _goes_on(task, self._choose))}
+        tasks = list(rules)
+        if self._hooks.has(ON_MESSAGE):
+            files = {
+                task: HookFile(task.announcement, task.placement.target, rule_directory=rule.directory)
+                for task, rule in rules.items()
+            }
+            tasks = self._ask(ON_MESSAGE, files, added)
+        for task in tasks:
+            with attempt(task):
+                task.source = identity_of(task.announcement)
+                task.original, task.state = self._original(task), State.WAITING
+        return added
 
     def glance(self, task: Task) -> tuple[Announcement, str, tuple[str, ...]]:
         """As far as can be told with no plugin: its announcement, its version, and its paths if the rules want it.
@@ -93,44 +115,60 @@ class Selector:
         task.decoded = announcement
         return announcement
 
-    def _wants(self, task: Task) -> bool:
+    def _read(self, task: Task) -> bool:
         if (announcement := self._decoded(task)) is None:
             return False
         task.announcement, task.version = announcement, version_of(announcement)
-        task.announcement = announcement = self._hooks.before_rules(announcement)
+        if task.made:
+            task.announcement = announcement._replace(duplicate_by=task.made.duplicate_by)
+        return True
+
+    def _ask(self, moment: str, files: dict[Task, HookFile], added: list[tuple[Task, Task]]) -> list[Task]:
+        """The tasks that the plugins let through. One that they have made is not shown to them again."""
+        shown = {
+            task: file for task, file in files.items() if not (task.made and task.made.moment in (moment, ON_MESSAGE))
+        }
+        for task, file in shown.items():
+            file.is_retry, file.on_turn = task.is_retry, partial(current_task.set, task)
+        self._hooks.filter(moment, list(shown.values()))
+        for task, file in shown.items():
+            with attempt(task):
+                added += [(task, made_task(each, moment)) for each in file.added]
+                if isinstance(file.refusal, Vetoed):
+                    task.end(State.REFUSED, f"refused by the on_message plugin {file.refusal}")
+                elif file.refusal:
+                    task.fail(file.refusal)
+                else:
+                    task.announcement, task.remote_path = file.announcement, _normal(file.announcement.path)
+                    task.placement = _moved(task.placement, file.target)
+        return [task for task in files if task.state is State.RECEIVED]
+
+    def _choose(self, task: Task) -> Rule | None:
+        """Gives it its place, if a rule wants it."""
+        announcement = task.announcement
         task.remote_path = _normal(announcement.path)
+        if task.made and task.made.target:
+            task.placement = Placement(os.path.dirname(task.made.target), task.made.target, mirror=False)
+            return self._config.rules[-1]
         found = self.rule_for(announcement)
         if not found or not found[0].accept or self._settings.events.isdisjoint(EVENTS[announcement.operation]):
             why = "matched by no rule" if not found else "not in `events`" if found[0].accept else str(found[0])
             task.outcome = f"rejected: {why}" if found else why
             if self._settings.log_reject:
                 log.info("%s: not taken: %s: %s", self._config.label, announcement.url, why)
-            return False
+            return None
         if self._is_left_to_its_rename(announcement, found[0]):
             task.outcome = "rejected: the rename that follows moves the file"
-            return False
+            return None
         if self._has_limits and (beyond := self._beyond_limits(announcement, task.received)):
             task.outcome = f"rejected: {beyond}"
             log.info("%s: not taken: %s: %s", self._config.label, announcement.url, beyond)
-            return False
+            return None
         task.announcement = announcement = _with_priority(announcement, found[0])
-        placement = self._place(announcement, *found, task.received)
+        task.placement = self._place(announcement, *found, task.received)
         if other := _other(announcement):
             task.other = self._place(other, *found, task.received)
-        task.announcement, target = self._hooks.on_message(
-            announcement, placement.target, task.job is not None, found[0].directory
-        )
-        if task.announcement is not announcement:
-            task.remote_path = _normal(task.announcement.path)
-        if target != placement.target:
-            target = os.path.abspath(target)
-            if not is_inside(target, placement.root):
-                root = os.path.dirname(target)
-                placement = placement._replace(root=root, keep_under=None if placement.keep_under is None else root)
-            placement = placement._replace(target=target, mirror=bool(placement.mirror))
-        task.placement, task.source = placement, identity_of(task.announcement)
-        task.original = self._original(task)
-        return True
+        return found[0]
 
     def _is_left_to_its_rename(self, file: Announcement, rule: Rule) -> bool:
         """For Sarracenia's sake, sr_watch announces the removal of the old name before each rename."""
@@ -193,6 +231,26 @@ def duplicate_path(file: Announcement, basis: str) -> str:
     path = _normal(file.path)
     thing = posixpath.basename(path) if basis.startswith("name") else "" if basis == "data" else path + query_mark(file)
     return file.duplicate_by.get("path", thing)
+
+
+def _goes_on(task: Task, step: Callable[[Task], T]) -> T | None:
+    """What the step gives. If that is nothing, the task is ignored."""
+    with attempt(task):
+        if not (result := step(task)):
+            task.state = State.IGNORED
+        return result
+    return None
+
+
+def _moved(placement: Placement, target: str | None) -> Placement:
+    """A plugin's target is the operator's choice, and may be anywhere."""
+    if not target or target == placement.target:
+        return placement
+    target = os.path.abspath(target)
+    if not is_inside(target, placement.root):
+        root = os.path.dirname(target)
+        placement = placement._replace(root=root, keep_under=None if placement.keep_under is None else root)
+    return placement._replace(target=target, mirror=bool(placement.mirror))
 
 
 def _with_priority(file: Announcement, rule: Rule) -> Announcement:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from sr_poll.config.model import Config
-from sr_poll.errors import Vetoed
+from sr_poll.hooks import HookFile
 from sr_poll.model import Announcement, Checksum
 from sr_poll.runtime.context import Context
 from sr_poll.runtime.control import Control, Offer
@@ -41,23 +41,21 @@ class Shovel(Deliverer):
     def start(self, task: Task) -> None:
         self._done([task])
 
-    def screen(self, task: Task) -> None:
-        earlier: list[Task] = []
+    def product_of(self, task: Task) -> str:
+        file = task.announcement
+        return file.identifier or duplicate_path(file, self._settings.suppress_duplicates_basis)
+
+    def screen(self, task: Task) -> HookFile | None:
         if self._hooks.has("after_work"):  # which is not for duplicates
-            file = task.announcement
-            earlier = self._uncommitted[
-                file.identifier or duplicate_path(file, self._settings.suppress_duplicates_basis)
-            ]
-            self._winnow.skip_duplicates([*earlier, task], time.time(), remember=False)
-        if task.state is State.DELIVERING:
-            try:
-                reposts, _ = self._hooks.after_work(task.announcement, self._onward(task), task.placement.target)
-            except Vetoed as plugin:
-                return task.end(State.REFUSED, f"refused by the after_work of {plugin}")
-            task.reposts = reposts if self._config.relays else ()
-            task.end(State.PASSED_ON, "passed on" if task.reposts else "not passed on, as there is no `post_broker`")
-            earlier.append(task)
-        return None
+            self._winnow.skip_duplicates([*self._uncommitted[self.product_of(task)], task], time.time(), remember=False)
+        return HookFile(self._onward(task), task.placement.target) if task.state is State.DELIVERING else None
+
+    def after_work(self, task: Task, file: HookFile) -> None:
+        if file.refusal and not task.reposts:
+            return task.end(State.REFUSED, f"refused by the after_work of {file.refusal}")
+        if self._hooks.has("after_work"):
+            self._uncommitted[self.product_of(task)].append(task)
+        return task.end(State.PASSED_ON, "passed on" if task.reposts else "not passed on, as there is no `post_broker`")
 
     def commit(self, tasks: Sequence[Task], now: float) -> None:
         self._uncommitted.clear()

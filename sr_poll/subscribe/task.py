@@ -68,6 +68,14 @@ class FollowUp(NamedTuple):
     wait: float = 0
 
 
+class Made(NamedTuple):
+    """Of a message that a callback has made, so that it goes on from where that was called."""
+
+    moment: str
+    target: str | None
+    duplicate_by: Mapping[str, str]
+
+
 class Original(NamedTuple):
     """What makes a later message a duplicate of this one."""
 
@@ -90,6 +98,7 @@ class Task:
     job: Job | None = None  # its durable retry
     again: bool = False  # some of the work may have been done before, so none of it may be skipped as done
     line: str = ""  # that it has waited in, if any
+    made: Made | None = None
 
     # From the selector.
     decoded: Announcement | None = None  # as it was before any plugin
@@ -117,6 +126,10 @@ class Task:
     @property
     def server(self) -> str:
         return server_of(self.announcement)
+
+    @property
+    def is_retry(self) -> bool:
+        return self.job is not None and not (self.made and not self.job.attempts)
 
     @property
     def has_digest(self) -> bool:

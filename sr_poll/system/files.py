@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from sr_poll.errors import BadMessage
+
 TEMPORARY = ".srpart-"  # in the name of each file that is not whole yet
 _NOT_OFFERED = (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY)
 
@@ -79,3 +81,11 @@ def locked(path: Path) -> Iterator[None]:
     with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+def confine(path: str, root: str) -> str:
+    """The real path, unless a link takes it out of the root."""
+    real = os.path.realpath(path)
+    if not is_inside(real, os.path.realpath(root)):
+        raise BadMessage(f"{path} leads out of {root}")
+    return real

@@ -99,3 +99,24 @@ def test_a_post_broker_where_nobody_listens_is_not_ok(site, amqp, local, posting
         feed.wait(lambda: near.messages and any("until a queue" in each["text"] for each in feed.status()["troubles"]))
         far = amqp.tap()
         feed.wait(lambda: far.messages and feed.status()["health"] == "ok")
+
+
+def test_each_report_goes_to_the_broker_that_brought_its_message_also_at_a_retry(site, amqp, local, tmp_path):
+    lines, taps = ["dialect sr3", "topicPrefix v02.post", "report on", f"directory {tmp_path}"], {}
+    for name, broker in (("far", amqp), ("near", local)):
+        broker.connect().declare_exchange(broker.exchange)
+        lines += [f"broker {broker.url}", f"exchange {broker.exchange}", f"queueName {broker.queue}", "subtopic #"]
+        taps[name] = broker.tap(exchange=f"xs_{broker.user if broker.server else 'local'}")
+    fetch = Program("subscribe", "both", *lines)
+    fetch.run("setup")
+    for name, broker in (("far", amqp), ("near", local)):
+        path = put(site.root, name)
+        poller(site, broker, f"accept {name}", name=name).run("once")
+        path.unlink()
+    fetch.run("once", expect=1)
+    for name in taps:
+        put(site.root, name, age=None)
+    fetch.run("once")
+    for name, tap in taps.items():
+        reports = [message.body.decode().split() for message in tap.drain()]
+        assert [(words[2].rpartition("/")[2], words[3]) for words in reports] == [(name, "499"), (name, "201")]

@@ -182,12 +182,10 @@ def test_a_state_of_format_1_keeps_its_own_queue(write, sr3_cache):
     assert load("subscribe", "t").settings.queue_name == "q_reader.sr_subscribe.t"
 
 
-def test_a_poll_whose_urls_depend_on_strip_is_refused(write, refusal):
-    start = "post_broker amqp://feed@localhost/\npollUrl ftp://localhost/\npath obs/b\nstrip 1\n"
-    mirror = "post_baseUrl http://localhost/obs\n"
-    write("../sr3/poll/t.conf", start + mirror)
-    assert "t.conf:4: a poll does not `strip`" in refusal(load, "poll", "t")
-    write("../sr3/poll/t.conf", start + mirror + "strip 0\npost_baseDir /obs")
-    assert load("poll", "t").settings.post_base_dir == "/obs"
+def test_a_poll_strips_only_for_a_url_of_its_own(write):
+    start = "post_broker amqp://feed@localhost/\npollUrl ftp://localhost/top\npath obs/b\nstrip 1\n"
+    write("../sr3/poll/t.conf", start + "post_baseUrl http://localhost/obs")
+    assert [rule.strip for rule in load("poll", "t").rules] == [1]
     write("../sr3/poll/t.conf", start)
-    assert load("poll", "t").settings.post_base_url is None
+    assert [rule.strip for rule in load("poll", "t").rules] == [0]
+    assert "t.conf:4: strip is ignored" in load("poll", "t").notices[0]

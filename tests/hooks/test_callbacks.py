@@ -76,7 +76,6 @@ def test_its_neighbours_import_the_same_sarracenia_and_hide_no_module_of_pythons
         ("def __init__(self, o): 1 / 0", "", r"x\.py:5: ZeroDivisionError"),
         ("def __init__(self, o): o.add_option('most', 'count', 1)", "most many", r"conf:4: most: 'many' is not a num"),
         ("def __init__(self, o): sarracenia.moth.Moth", "", "internal to sr3"),
-        ("def gather(self, most): pass", "", "only in a poll"),
         ("pass", "callback x.Y", "no class Y"),
         ("pass", "set x", "CALLBACK.OPTION"),
         ("pass", "prefetsh 5", "did you mean 'prefetch'"),
@@ -99,7 +98,7 @@ def test_what_is_not_touched_stays_as_it_was(tmp_path):
         ("raise KeyError('k')", PluginError),
         ("del m['relPath']", PluginError),
         ("m['size'] = 'big'", PluginError),
-        ("w.incoming.append(dict(m))", PluginError),
+        ("w.incoming.append({})", PluginError),
         ("w.incoming = None", PluginError),
         ("w.rejected.append(m)", Vetoed),
         ("w.ok, w.incoming = [m], []", Vetoed),
@@ -268,16 +267,6 @@ def test_the_address_that_after_accept_asks_for_is_announced_also_at_a_retry(tmp
     for is_retry in (False, True):
         file, target = hooks.on_message(FILE, "/d/f", is_retry, "/d")
     assert [each.path for each in hooks.after_work(file, file, target)[0]] == ["else/where"]
-
-
-def test_extending_sr3s_listing_is_refused_before_any_pass(tmp_path):
-    head = "from sarracenia.flowcb.poll import Poll"
-    with pytest.raises(ConfigError, match=r"super\(\)\.poll\(\).*after_accept"):
-        load_hooks(tmp_path, install("x", "def poll(self): return super().poll()", "Poll", head), "poll")
-    head += "\nclass Own(Poll):\n    def poll(self): return []"
-    assert load_hooks(tmp_path, install("y", "def poll(self): return super().poll()", "Own", head), "poll").has(
-        "do_poll"
-    )
 
 
 def test_after_work_is_told_the_stored_path_which_is_not_announced(tmp_path):

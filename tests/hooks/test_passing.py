@@ -105,7 +105,7 @@ def test_a_long_download_by_a_plugin_holds_up_neither_other_files_nor_a_stop(loc
 
 @pytest.mark.parametrize("hook", HOOKS)
 def test_files_pass_long_calls_which_still_count_and_one_path_keeps_its_order(local, announce, tmp_path, hook):
-    fetch = reader(local, tmp_path, HOOKS[hook], "plugin_wait 0.2", f"report_back {hook == 'on_report'}")
+    fetch = reader(local, tmp_path, HOOKS[hook], "plugin_wait 0.2", "batch 1", f"report_back {hook == 'on_report'}")
     files = [("before", "1"), ("slow", "old"), ("also_slow", "2"), ("slow", "new"), ("after", "3")]
     for name, text in files:
         announce(name, content=text.encode(), size=len(text))

@@ -12,9 +12,8 @@ import pytest
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.load import load
 from sr_poll.errors import PluginError, Vetoed
-from sr_poll.hooks import Hooks
 from sr_poll.hooks.dialect import Hook, HookFile
-from tests.rig.plugins import FILE, completed, load_hooks
+from tests.rig.plugins import FILE, OneByOne, completed, load_hooks
 
 
 class Worklists:
@@ -49,7 +48,7 @@ def test_a_batch_passes_through_two_dialects_in_config_order(tmp_path, monkeypat
         file.write("plugin first\nplugin batch\nplugin last\n")
     config = load("subscribe", tmp_path / "test.conf")
     one, two, three = config.plugins
-    hooks = Hooks(replace(config, plugins=(one, replace(two, dialect="worklists"), three)), Credentials())
+    hooks = OneByOne(replace(config, plugins=(one, replace(two, dialect="worklists"), three)), Credentials())
 
     a, b, c, d = files = [HookFile(FILE, f"/in/{name}") for name in "abcd"]
     hooks.filter("on_message", files)

@@ -66,6 +66,8 @@ def answer(config, messages, names):
     flow.plugins["after_accept"], flow.have_vip = [], True
     if program == "poll":
         inputs = [listed(options, directory, name) for directory in options.path for name in names]
+    elif program in ("flow", "post", "watch"):
+        inputs = []
     else:
         inputs = [received(options, *message) for message in messages]
     return {"show": settings, "outcomes": [outcome(flow, message) for message in inputs]}

@@ -52,6 +52,14 @@ CONFIGS = {
     "sarra/no_directory": RELAYING + "post_baseUrl file:/; post_baseDir /a; post_topicPrefix none",
     "sarra/mirrored_elsewhere": RELAYING + "download off; post_baseUrl http://127.0.0.1/copy/; strip 1",
     "sarra/upstream": RELAYING + "directory /a; post_baseDir /a",
+    "shovel/plain": RELAYING + "exchange xa; post_exchange xb; reject .*grib2",
+    "shovel/reshaped": RELAYING + "post_baseUrl http://127.0.0.1/copy/; strip 1; post_topicPrefix v02.post",
+    "winnow/plain": RELAYING + "exchangeSuffix a; post_exchangeSuffix b",
+    "sender/plain": READING + "sendTo sftp://me@127.0.0.1/; baseDir /data; directory /in",
+    "sender/announcing": RELAYING + "sendTo ftp://me@127.0.0.1/; baseDir /; post_baseUrl http://127.0.0.1/;"
+    "post_baseDir /www; mirror True; strip 1; directory /www/${SOURCE}; accept .*txt; mirror False",
+    "watch/plain": POLLING + "path /a; post_baseUrl file:/a",
+    "post/plain": POLLING + "post_baseUrl sftp://me@127.0.0.1/; post_baseDir /a; post_exchangeSuffix b",
     "poll/two_paths": POLLING + "pollUrl sftp://me@127.0.0.1/; path /a; path /b/${%Y}; reject .*grib2; accept .*txt;"
     "acceptUnmatched off; sleep 90",
     "poll/unmatched": "broker amqp://feed@127.0.0.1/; exchange xa; subtopic b; destination ftp://me@127.0.0.1/;"
@@ -61,4 +69,8 @@ CONFIGS = {
     "poll/path_in_url": POLLING + "pollUrl sftp://me@127.0.0.1/data; path /data/a; rename /to/; accept .*",
     "poll/served_elsewhere": POLLING + "pollUrl sftp://me@127.0.0.1/; post_baseUrl https://127.0.0.1/x/;"
     "post_baseDir /data; path /data/a",
+    "poll/stripped": POLLING + "pollUrl sftp://me@127.0.0.1/; post_baseUrl https://127.0.0.1/x/; path /data/a/b;"
+    "strip 1; accept .*txt; strip .*/b/",
+    "poll/stripped_below_base": POLLING + "pollUrl sftp://me@127.0.0.1/; post_baseUrl https://127.0.0.1/x/;"
+    "post_baseDir /data; path /data/a/b; strip 9; accept .*txt; strip 2; flatten -",
 }  # fmt: skip

@@ -13,6 +13,7 @@ import sarracenia
 from sarracenia.flowcb import FlowCB
 
 KEYS = "baseUrl relPath size new_dir new_file new_baseUrl new_relPath subtopic mark secret".split()
+KEYS += "old_subtopic onfly_checksum".split()
 
 
 class Witness(FlowCB):
@@ -28,6 +29,7 @@ class Witness(FlowCB):
 
     def on_start(self):
         names = "wait most tags loud component download post_baseUrl post_baseDir batch identity_method".split()
+        names += ["topicPrefix"]
         self.note("options", {name: getattr(self.o, name) for name in names})
 
     def see(self, stage, m):

@@ -17,11 +17,13 @@ import pytest
 
 from sr_poll import wire
 from sr_poll.cli.main import main
-from sr_poll.config import patterns, vocabulary
+from sr_poll.config import flows, patterns, vocabulary
 from sr_poll.config.credentials import Credentials
+from sr_poll.config.dialects import SR3 as SR3_DIALECT
 from sr_poll.config.load import load
 from sr_poll.config.programs import BROKER_USERS
 from sr_poll.config.rules import Matcher
+from sr_poll.config.settings import declared
 from sr_poll.config.urls import split_url
 from sr_poll.hooks import Hooks
 from sr_poll.model import DAY, Listed, Message
@@ -36,11 +38,15 @@ from tests.rig.peers import SARRA2, SR3, peer_program
 
 pytestmark = [pytest.mark.servers, pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::SyntaxWarning")]
 
-VARIABLES = {"PITCHERBROKER": "amqp://pitcher@127.0.0.1/", "SCIUSER": "me", "HYDRO_DATA": "/d", "EMAIL_INGEST": "/d"}
+VARIABLES = {
+    "PITCHERBROKER": "amqp://pitcher@127.0.0.1", "PITCHERURL": "sftp://pitcher@127.0.0.1/", "SCIUSER": "me",
+    "COLLABUSER": "me", **dict.fromkeys(("HYDRO_DATA", "EMAIL_INGEST", "COLLABDIR", "PITCHERUSERHOME"), "/d"),
+}  # fmt: skip
 REFUSED = {
+    "flow/amserver": "leave this config to sr3",
+    "flow/bc_trans": "vip: the value is missing",  # `vip # Enter your vip here`
     "poll/mail": "this is not a URL",  # it is `<scheme>://<user>@<host>:<port>/`
     "poll/usgs": "there is no callback 'gather.usgs'",  # nor has sr3
-    "subscribe/ping": "the broker is missing",  # it is meant to be given on the command line
     "subscribe/sci2ec": "is not a regular expression",  # `.?*`
 }
 NAMES = ["f.txt", "deep/er/g.grib2"]
@@ -79,7 +85,7 @@ def on_loopback(text, hosts):
     def local(url):
         return f"{url[1]}://{url[2] or ''}127.0.0.{1 + hosts.setdefault(url[3], len(hosts))}"
 
-    return re.sub(r"(\w+)://([^\s/@]+@)?([^\s/]+)", local, text)
+    return re.sub(r"(\w+)://([^\s/@]+@)?([^\s/:]+)", local, text)
 
 
 def messages():
@@ -102,15 +108,22 @@ def sr3_home(home, monkeypatch):
         pytest.fail("the network was used")
 
     root, hosts, names, texts = home / ".config/sr3", {}, [], []
-    for program in BROKER_USERS:
+    for program in (*BROKER_USERS, "flow"):
         (root / program).mkdir(parents=True)
         for example in sorted(package().glob(f"examples/{program}/*.conf")):
-            # sr3 no longer knows this name, which one example uses and we obey.
-            texts.append(on_loopback(example.read_text(), hosts).replace("\npost_url ", "\npost_baseUrl "))
-            (root / program / example.name).write_text(texts[-1])
+            # sr3 no longer knows these names, which two examples use and we obey.
+            texts.append(re.sub(r"\n(post_)?url ", "\npost_baseUrl ", on_loopback(example.read_text(), hosts)))
+            if program == "watch":
+                texts[-1] = re.sub(r"(?m)^(broker|exchange) ", r"post_\1 ", texts[-1])
+            if example.stem == "ping":  # which says that its broker is to be given
+                texts[-1] = f"broker amqp://anonymous@127.0.0.1/\n{texts[-1]}"
+            # Without it, sr3 sends whichever local file a message names, and we refuse to start.
+            (root / program / example.name).write_text("baseDir /\n" * (program == "sender") + texts[-1])
             names.append(f"{program}/{example.stem}")
     texts += [*sr3_sites.CONFIGS.values(), *sr3_sites.SHARED.values(), VARIABLES["PITCHERBROKER"]]
-    logins = re.findall(r"((?:amqp|mqtt)s?)://([\w${}]+)@(127[\d.:]+)", "\n".join(texts).replace("${SCIUSER}", "me"))
+    logins = re.findall(
+        r"((?:amqp|mqtt)s?)://([\w${}]+)@(127[\d.:]+)", re.sub(r"\${(SCI|COLLAB)USER}", "me", "\n".join(texts))
+    )
     (root / "credentials.conf").write_text("".join("{}://{}:secret@{}/\n".format(*each) for each in set(logins)))
     (root / "plugins").mkdir()
     (root / "plugins/sarracenia").symlink_to(package())
@@ -133,7 +146,9 @@ def differences(names):
     assert done.returncode == 0, done.stderr
     found = {}
     for name, answer in json.loads(done.stdout).items():
-        config = replace(load(*name.split("/")), plugins=())
+        folder = name.partition("/")[0]
+        program = flows.program_of(SR3_DIALECT.root / f"{name}.conf") if folder == "flow" else folder
+        config = replace(load(program, name), plugins=())
         pairs = dict(settings_beside(config, answer["show"]))
         inputs = polled(config) if config.traits.polls else taken(config, asked["messages"])
         if answer["outcomes"]:  # a poll with no `path` has a callback to find its files
@@ -148,13 +163,24 @@ def differences(names):
 
 def settings_beside(config, show):
     ours = config.settings
-    for mine, theirs in (SAME | (SAME_IN_POLLS if config.traits.polls else SAME_IN_CONSUMERS)).items():
+    same = SAME | (SAME_IN_CONSUMERS if config.traits.consumes else {} if config.component == "flow" else SAME_IN_POLLS)
+    offered = {each.name for each in declared(config.program, "sr3")}
+    for mine, theirs in ((mine, theirs) for mine, theirs in same.items() if mine in offered):
         default = {"source": ours.source if config.traits.polls and not show["path"] else None}.get(mine)
         yield mine, (getattr(ours, mine) or None, show.get(theirs) or default)
     posting = [(server(url), post_exchanges(ours)) for url in ours.post_broker]
     yield "posting", (posting, [(server(each["broker"]), each["exchange"]) for each in show["publishers"]])
     for each in show["publishers"]:
         yield "format", ((ours.post_format, ours.post_topic_prefix), (each["format"], ".".join(each["topicPrefix"])))
+    if config.traits.posts:
+        yield "events", (sorted(ours.events), show["fileEvents"])
+        yield "sum", (ours.sum, {"sha512": "s", "md5": "d"}[show["identity_method"]])
+        yield "URL", (ours.post_base_url, show["post_baseUrl"])
+        yield "base", tuple((each or "").rstrip("/") for each in (ours.post_base_dir, show["post_baseDir"]))
+        return
+    if config.component == "flow":  # which reads no queue, and whose files a callback names
+        yield "download", (config.traits.consumes and not ours.notify_only, show["download"])
+        return
     if config.traits.polls:
         yield "sleep", (ours.sleep, wire_seconds(show.get("scheduled_interval", 300)))
         yield "sum", (ours.sum, {"cod,sha512": "z,s", "cod,md5": "z,d"}[show["identity_method"]])
@@ -185,7 +211,7 @@ def taken(config, inputs):
     selector = Selector(config, Hooks(config, Credentials()))
     for exchange, topic, body, headers, content_type in inputs:
         task = Task(Message(exchange, topic, body.encode(), headers, content_type), time.time())
-        selector.select(task)
+        selector.select([task])
         outcome = {"stored": task.placement.target} if task.state is State.WAITING else None
         if outcome and config.relays:
             outcome["posted"] = posted(config, relayed(task.announcement, outcome["stored"], config.settings))
@@ -225,6 +251,8 @@ def comparable(config, outcome):
         del outcome["stored"]
     elif outcome:
         outcome["stored"] = os.path.normpath("/" + outcome["stored"].lstrip("/"))
+    if outcome and config.relays and config.traits.sends and "post_base_url" not in config.origins:
+        del outcome["posted"]["baseUrl"]  # sr3 leaves the upstream server, where that path is not. We name `sendTo`
     if outcome and config.relays and not config.settings.post_base_url:
         # sr3 joins its own local path to the upstream server, where that file is not. We pass on the path that is.
         del outcome["posted"]["relPath"], outcome["posted"]["topic"]

@@ -35,14 +35,14 @@ LOAD_ONLY = """
     accept.downloadbaseurl accept.testretry authenticate.bc_trans authenticate.copernicus authenticate.eumetsat
     download.mail_ingest filter.pclean_f90 filter.pclean_f92 filter.wmo00_accumulate filter.wmo00_split filter.wmo2msc
     pclean poll.copernicus_marine_s3 poll.eumetsat poll.mail poll.nexrad poll.odata poll.s3bucket rename.raw2bulletin
-    clamav scheduled.wiski work.send_egc_les
+    clamav run scheduled.wiski work.send_egc_les
 """
 NEED_A_LIBRARY = "accept.save block_reassembly nodupe.redis poll.usgs rxqueue_gzip rxqueue_zstd wistree"
 NOT_TRIED = "gather.am send.am send.email send.s3CloudSender"  # they open sockets when made, or are for a sender
 FAIL = {
     "declare_option|positional argument|must be encoded": "rootchown trace_on_stop accept.distbydir",  # in sr3 too
-    "internal to sr3|'masks'|poll_directory|putContentInline|only in a poll|report_broker|statehost": (
-        "accept.key_filter poll.rate_limit report run v2wrapper work.add_inline"
+    "internal to sr3|'masks'|poll_directory|putContentInline|report_broker|statehost": (
+        "accept.key_filter poll.rate_limit report v2wrapper work.add_inline"
     ),
 }
 OPTIONS = {

@@ -4,7 +4,7 @@ import textwrap
 
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.load import load
-from sr_poll.hooks import Hooks
+from sr_poll.hooks import HookFile, Hooks
 from sr_poll.model import MINUTE, Announcement, Entry, Listing
 from sr_poll.wire import Encoder
 from tests.rig.listings import instant
@@ -15,6 +15,18 @@ FILE = Announcement("http://127.0.0.1/", "/d/f.txt", 5, published=NOW)
 _HEADS = {"poll": "destination ftp://u@127.0.0.1/", "subscribe": "exchange xs_u"}
 
 
+class OneByOne(Hooks):
+    """For the moments at which the programs hand over batches. A refusal is raised."""
+
+    def on_message(self, announcement, target, is_retry, rule_directory):
+        file = self._filter_one("on_message", HookFile(announcement, target, is_retry, rule_directory))
+        return file.announcement, file.target
+
+    def after_work(self, origin, repost, target):
+        file = self._filter_one("after_work", HookFile(repost, target, origin=origin))
+        return [each.announcement for each in (file, *file.added)], file.target
+
+
 def load_hooks(folder, lines, program="poll", report=None, **scripts):
     """Each keyword is a plugin, written beside the config."""
     for name, source in scripts.items():
@@ -22,7 +34,7 @@ def load_hooks(folder, lines, program="poll", report=None, **scripts):
     path = folder / "test.conf"
     rules = "" if program == "poll" and "directory" in lines else "directory /d\naccept .*\n"
     path.write_text(f"broker amqp://u@127.0.0.1/\n{_HEADS[program]}\n{textwrap.dedent(lines)}\n{rules}")
-    return Hooks(load(program, path), Credentials(), report=report)
+    return OneByOne(load(program, path), Credentials(), report=report)
 
 
 def completed(folder, announcement=FILE):

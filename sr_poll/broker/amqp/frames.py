@@ -24,7 +24,7 @@ def milliseconds(seconds: float) -> int:
 
 def frames_of(message: Message, number: int, channel: int, frame_max: int) -> bytes:
     """It is mandatory. This refuses what the broker would answer by closing the channel on the whole batch."""
-    exchange, topic, body, headers, content_type, ttl, persistent = message
+    exchange, topic, body, headers, content_type, ttl, persistent, _ = message
     if len(body) > LARGEST_BODY:
         raise ValueError(f"its body is over {LARGEST_BODY} bytes")
     if "CC" in headers or "BCC" in headers:

@@ -104,6 +104,10 @@ class PluginLines:
 
     def _add_callback(self, callback: Callback, origin: Origin, first: bool = False) -> None:
         stock, path = callbacks.stock_name(callback), callbacks.own_file(callback)
+        if stock == "gather.am":
+            raise ValueError(
+                "the AM server starts processes of sr3's own; leave this config to sr3, and subscribe to it"
+            )
         # A copy of a stock callback that is built in would need sr3 around it.
         if stock in callbacks.BUILT_IN:
             if stock == "gather.file" and not PROGRAMS[self._program].finds_files:

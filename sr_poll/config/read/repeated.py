@@ -77,7 +77,9 @@ def _subscriptions(drafts: list[Draft], resolve: Resolve) -> tuple[Subscription,
     """Those with one queue are made one."""
     by_queue: dict[object, Subscription] = {}
     for found, parts in map(resolve, drafts):
-        own = Subscription(_settings(found, _OF_A_SUBSCRIPTION), parts["bindings"], parts["broker_user"])
+        own = Subscription(
+            _settings(found, (*_OF_A_SUBSCRIPTION, "report_exchange")), parts["bindings"], parts["broker_user"]
+        )
         if earlier := by_queue.get(queue := (found["broker"], found.get("queue_name"))):
             own = replace(earlier, bindings=tuple(dict.fromkeys([*earlier.bindings, *own.bindings])))
         by_queue[queue] = own

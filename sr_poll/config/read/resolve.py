@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from sr_poll.config import patterns, search, sr3_words, values
+from sr_poll.config import patterns, search, values
 from sr_poll.config.lines import Line, blaming, refuse
 from sr_poll.config.model import Config, Directory, Origin, Rule
 from sr_poll.config.read import local, passing_on, repeated, selection, sending
@@ -145,7 +145,6 @@ def _polling(draft: Draft, found: Values, file: Origin) -> Values:
     _schedule(draft, found)
     directories = selection.polled_directories(draft)
     if draft.dialect.posts_as_written:
-        _refuse_strip(draft, found)
         is_served_elsewhere = bool(found.get("post_base_url"))
         _polled_base(found)
         if not is_served_elsewhere:
@@ -169,13 +168,6 @@ def _schedule(draft: Draft, found: Values) -> None:
         found["sleep"] = pause.value
     elif crons:
         found.setdefault("schedule", "; ".join(crons))
-
-
-def _refuse_strip(draft: Draft, found: Values) -> None:
-    """In sr3 it makes paths fit `post_baseUrl`, so without it every announced URL would be wrong."""
-    line = draft.passed_over.get("strip")
-    if line and found.get("post_base_url") and sr3_words.strip(line.plugin_value) != "0":
-        raise refuse(line.origin, "a poll does not `strip`; write the leading directories as `post_baseDir` instead")
 
 
 def _without_reshaping(draft: Draft, directories: Sequence[Directory]) -> tuple[Directory, ...]:

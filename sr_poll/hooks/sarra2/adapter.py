@@ -56,6 +56,8 @@ class Adapter:
     def filter(self, moment: str, hooks: Sequence[Hook], files: Sequence[HookFile]) -> None:
         for file in files:
             subject.set(about_file(file.announcement))
+            if file.on_turn:
+                file.on_turn()
             with self._showing.file(file.announcement, file.target) as parent:
                 try:
                     _FILTERS[moment](self, hooks, file, parent)

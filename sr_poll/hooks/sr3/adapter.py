@@ -1,34 +1,43 @@
 """The dialect itself: which entry point is called at which of our moments, and what its answer means."""
 
-import ast
 import logging
 import os
-import re
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from functools import partial
+from itertools import groupby, islice
+from operator import attrgetter
 from typing import Any
 
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config, PluginLine
-from sr_poll.errors import ConfigError, PluginError, Postponed, Vetoed
-from sr_poll.hooks.deadlines import about_entry, about_file, subject
-from sr_poll.hooks.dialect import DOWNLOAD_FOLDER, EVERY_SCHEME, Caller, Hook, HookFile, Post, Report, Screened
+from sr_poll.errors import ConfigError, PluginError, Vetoed
+from sr_poll.hooks.deadlines import about_entry, subject
+from sr_poll.hooks.dialect import (
+    DOWNLOAD_FOLDER,
+    EVERY_SCHEME,
+    Caller,
+    Hook,
+    HookFile,
+    Post,
+    Report,
+    Screened,
+    with_added,
+)
 from sr_poll.hooks.files import PostRules, beside
 from sr_poll.hooks.modules import describe_failure
 from sr_poll.hooks.sr3 import bases
 from sr_poll.hooks.sr3.importer import Importer, class_in
-from sr_poll.hooks.sr3.message import read, to_send
+from sr_poll.hooks.sr3.message import LISTED, read, to_send, written_back
 from sr_poll.hooks.sr3.options import Options
 from sr_poll.hooks.sr3.package import offered_modules
 from sr_poll.hooks.sr3.worklists import STAGES, Worklists
 from sr_poll.hooks.turns import Stopped
 from sr_poll.listing.entries import collect
 from sr_poll.model import Announcement, Entry, Listing, Page
+from sr_poll.wire import load_announcement
 from sr_poll.wire.checksums import DIGESTS
-from sr_poll.wire.fields import FLAWS
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +51,7 @@ _OF_ALL = {
 _OF_FINDERS = {**dict.fromkeys(STAGES[:4], "on_post"), "after_post": "after_post"}
 _OF_POLLS = _OF_FINDERS | {"gather": "do_poll", "poll": "do_poll"}
 _OF_CONSUMERS = {
+    "gather": "gather",
     "after_gather": "before_rules",
     "after_accept": "on_message",
     "destfn": "destfn_script",
@@ -74,8 +84,10 @@ class Adapter:
         assert line.callback
         try:
             module = self._importer.load(line.callback, line.path, line.source)
-            owner = class_in(module, line.callback.class_name)(self._new_options(line.options_above))
-            self._refuse_what_cannot_run(owner, line.source)
+            options = self._new_options(line.options_above)
+            owner = class_in(module, line.callback.class_name)(options)
+            self._refuse_what_cannot_run(owner)
+            batch = max(1, int(options.batch))
         except (Exception, SystemExit) as error:
             raise ConfigError(f"{line.origin}: cannot load the callback {describe_failure(error, line.path)}") from None
         if unused := [name for name in _NEVER_CALLED if hasattr(owner, name)]:
@@ -83,12 +95,14 @@ class Adapter:
         calls = {name: getattr(owner, name) for name in self._moments if callable(getattr(owner, name, None))}
         if "after_accept" in calls:  # which may have said where the file is to be announced
             calls.setdefault("after_work", _nothing)
-        if isinstance(owner, bases.Poll) and "poll" not in calls and self._config.traits.polls:
+        if isinstance(owner, bases.Poll) and self._config.traits.polls:
+            if not _overrides(owner, "poll"):
+                del calls["poll"]
             if _overrides(owner, *bases.PAGE_METHODS):
                 calls["on_html_page"] = partial(self._entries_on, owner)
             if _overrides(owner, "on_line"):
                 calls["on_line"] = partial(_entry_after_on_line, owner)
-        return [self._hook(name, call, line.path, line.callback.class_name) for name, call in calls.items()]
+        return [self._hook(name, call, line.path, line.callback.class_name, batch) for name, call in calls.items()]
 
     def finish_loading(self) -> None:
         """Each callback had all its options when it was made."""
@@ -115,21 +129,16 @@ class Adapter:
     def poll(self, hook: Hook, post: Post) -> None:
         """As in sr3, every callback that finds files is asked."""
         for each, name in self._entry_points.items():
-            if each.name == "do_poll":
-                found = self._caller.call(each, self._options.batch)
+            if each.name == hook.name:
+                found = self._caller.call(each, each.batch)
                 self._post_all(each, found[1] if isinstance(found, tuple) else found, post, name == "gather")
 
     def filter(self, moment: str, hooks: Sequence[Hook], files: Sequence[HookFile]) -> None:
-        stages = [(stage, [hook for hook in hooks if self._entry_points[hook] == stage]) for stage in STAGES]
-        for file in files:
-            subject.set(about_file(file.announcement))
-            try:
-                for stage, its_hooks in stages:
-                    if its_hooks:
-                        with self._blaming(its_hooks[-1]):
-                            self._worklists.run(stage, its_hooks, file)
-            except (Vetoed, Postponed, PluginError) as refusal:
-                file.refusal = refusal
+        for stage in STAGES:
+            if its_hooks := [hook for hook in hooks if self._entry_points[hook] == stage]:
+                most = 1 if self._caller.seeks_a_fault else min(hook.batch for hook in its_hooks)
+                for batch in _batches([file for file in with_added(files) if not file.refusal], most):
+                    self._worklists.run(stage, its_hooks, batch)
 
     def name_file(self, hook: Hook, announcement: Announcement, name: str) -> str:
         given = self._caller.call(hook, self._worklists.show(HookFile(announcement, name), "after_accept")[0])
@@ -146,7 +155,7 @@ class Adapter:
         shutil.rmtree(folder, ignore_errors=True)
         os.mkdir(folder)
         try:
-            with beside(message["new_path"]), self._blaming(hook):
+            with beside(message["new_path"]), self._worklists.blaming(hook):
                 if not all(self._caller.call(each, message) for each in self._entry_points if each.name == hook.name):
                     return False, temporary
                 self._worklists.take(file, shown, message)
@@ -176,22 +185,20 @@ class Adapter:
                 return bool(sent)
         return True
 
-    def _hook(self, name: str, call: Callable[..., object], path: str, class_name: str) -> Hook:
+    def _hook(self, name: str, call: Callable[..., object], path: str, class_name: str, batch: int) -> Hook:
         with_argument = call if name in _WITH_AN_ARGUMENT else lambda _: call()
-        hook = Hook(self._moments.get(name, name), path, with_argument, self, (EVERY_SCHEME,), class_name=class_name)
+        moment = self._moments.get(name, name)
+        hook = Hook(moment, path, with_argument, self, (EVERY_SCHEME,), class_name=class_name, batch=batch)
         self._entry_points[hook] = name
         return hook
 
-    def _refuse_what_cannot_run(self, owner: object, source: bytes) -> None:
-        if hasattr(owner, "gather") and not self._config.traits.polls:
-            raise TypeError("`gather` is called only in a poll; announce with one, and subscribe to that")
+    def _refuse_what_cannot_run(self, owner: object) -> None:
         if isinstance(owner, bases.Poll) and (names := [n for n in bases.LISTING_METHODS if hasattr(owner, n)]):
             raise TypeError(f"it replaces {names[0]} of sr3's own listing, which does not run here")
-        if isinstance(owner, bases.Poll) and _extends_the_listing(owner, source):
-            raise TypeError(
-                "super().poll() is sr3's own listing, which does not run here; "
-                "remove `poll`, and change or drop the listed files in `after_accept`"
-            )
+        settings = self._config.settings
+        is_paced = self._config.traits.polls or settings.schedule or settings.sleep
+        if isinstance(owner, bases.Scheduled) and not is_paced:
+            raise ValueError("it has no schedule; write `scheduled_interval DURATION`")
 
     def _entries_on(self, owner: bases.Poll, given: tuple[Page, Listing]) -> Listing:
         page, found = given
@@ -204,12 +211,16 @@ class Adapter:
         now = time.time()
         rules = PostRules(self._config.rules, now)
         failure: BaseException | None = None
-        with self._blaming(hook):
-            messages = [message for message in messages or () if message is not None]
+        with self._worklists.blaming(hook):
+            messages = [each for each in messages or () if each is not None and not self._worklists.is_held(each)]
         for message in messages:
             try:
-                with self._blaming(hook):
-                    file = read(to_send(message) | {"baseUrl": message.get("post_baseUrl") or message["baseUrl"]})
+                with self._worklists.blaming(hook):
+                    file = _found(message)
+                if self._config.traits.consumes:  # whose rules and limits are for every message, wherever it is from
+                    self._worklists.keep(HookFile(file), message)
+                    post(file)
+                    continue
                 # A gather says that something has happened. With no fact to tell versions apart, each time is news.
                 has_facts = file.mtime or file.size or (file.checksum and file.checksum.method in DIGESTS)
                 file = file._replace(published=file.published if is_gathered and not has_facts else None)
@@ -227,24 +238,24 @@ class Adapter:
         is_too_young = settings.file_age_min and now - file.mtime < settings.file_age_min
         return not is_too_young and now - file.mtime <= (settings.file_age_max or now)
 
-    @contextmanager
-    def _blaming(self, hook: Hook) -> Iterator[None]:
-        try:
-            yield
-        except FLAWS as flaw:
-            problem = ValueError(f"it left a message that is not valid: {type(flaw).__name__}: {flaw}")
-            raise self._caller.failure(hook, problem) from None
+
+def _batches(files: Sequence[HookFile], most: int) -> Iterator[list[HookFile]]:
+    """In order. A retry is alone, since it may well fail again."""
+    for is_retry, run in groupby(files, attrgetter("is_retry")):
+        while batch := list(islice(run, 1 if is_retry else most)):
+            yield batch
+
+
+def _found(message: Any) -> Announcement:
+    base_url = message.get("post_baseUrl") or message["baseUrl"]
+    if LISTED in message:
+        listed, shown = message[LISTED]
+        return written_back(load_announcement(listed), shown, {**message, "baseUrl": base_url})
+    return read(to_send(message) | {"baseUrl": base_url})
 
 
 def _overrides(owner: bases.Poll, *methods: str) -> bool:
     return any(getattr(type(owner), name) is not getattr(bases.Poll, name) for name in methods)
-
-
-def _extends_the_listing(owner: bases.Poll, source: bytes) -> bool:
-    """It calls super().poll(), and no class of the user's above it has one."""
-    calls = (ast.unparse(node.func) for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call))
-    is_the_only_one = sum("poll" in vars(each) for each in type(owner).__mro__) == 1
-    return is_the_only_one and any(re.fullmatch(r"super\(.*\)\.poll", call) for call in calls)
 
 
 def _entry_after_on_line(owner: bases.Poll, entry: Entry) -> Entry | None:

@@ -1,6 +1,8 @@
 """The classes that callbacks derive from."""
 
+import copy
 import logging
+import os
 import stat
 import time
 from collections.abc import Mapping
@@ -8,10 +10,12 @@ from html.parser import HTMLParser
 from types import SimpleNamespace
 from typing import Any
 
-from sr_poll.hooks.sr3.message import Message
+from sr_poll.hooks.dialect import listing
+from sr_poll.hooks.sr3.message import LISTED, Message, sent_keys
 from sr_poll.hooks.sr3.options import Credential
 from sr_poll.listing import parse_line
 from sr_poll.model import SECOND, Entry
+from sr_poll.wire import dump_announcement
 
 PAGE_METHODS = ("on_html_page", "on_html_parser_init", "handle_starttag", "handle_data")
 LISTING_METHODS = ("lsdir", "cd", "filedate", "poll_directory", "poll_file_post", "poll_list_post")
@@ -35,7 +39,7 @@ class FlowCB:
 
 
 class Scheduled(FlowCB):
-    """Announces each `path` at every pass. The poll keeps the schedule, so it is always time."""
+    """Announces each `path` at every pass. The program keeps the schedule, so it is always time."""
 
     def ready_to_gather(self) -> bool:
         return not self.stop_requested
@@ -62,7 +66,7 @@ class BearerToken(FlowCB):
 
 
 class Poll(FlowCB):
-    """A subclass has its own `poll`, or else changes how the built-in one reads a web page or a line."""
+    """A subclass replaces or extends `poll`, or changes how the built-in one reads a web page or a line."""
 
     entry = Entry("")  # the one whose line is in hand
     found: Mapping[str, Entry] = {}  # by the built-in reader, on the page in hand
@@ -71,6 +75,18 @@ class Poll(FlowCB):
         super().__init__(options, class_logger)
         self.details = options.credentials.get(options.pollUrl)[1]
         self.metrics = {"transferRxBytes": 0}
+
+    def poll(self) -> list[Message]:
+        messages = []
+        for file in listing.get()():
+            message, shown = Message(), sent_keys(file._replace(path=file.path.lstrip("/")))
+            if (method := self.o.identity_method or "").startswith("cod,"):
+                shown["identity"] = {"method": "cod", "value": method.removeprefix("cod,")}
+            message.update(copy.deepcopy(shown), exchange=self.o.exchange, local_offset=0)
+            message.updatePaths(self.o, *os.path.split(f"{self.o.post_baseDir or ''}/{shown['relPath']}"))
+            message[LISTED] = dump_announcement(file), shown  # as text, which a callback may copy or pickle
+            messages.append(message)
+        return messages
 
     def on_html_parser_init(self) -> None:
         self.parser = HTMLParser()

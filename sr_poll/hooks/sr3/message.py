@@ -5,17 +5,23 @@ import os
 import stat
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+from sr_poll.hooks.dialect import fetching
 from sr_poll.hooks.files import changes, moved
 from sr_poll.model import Announcement, Checksum
+from sr_poll.system.files import is_inside
 from sr_poll.wire import checksums, fields, names, time_to_text, v03
 
+TICKET = "_ticket"  # tells which file a message, or a copy of it, stands for
+LISTED = "_listed"  # of a file that our own listing found: its announcement, and the keys that were made of that
 # What sr3 keeps in a message and never sends.
 LOCAL_KEYS = frozenset({
     "_deleteOnPost", "_format", "_isRetry", "exchange", "local_offset", "new_baseUrl", "new_dir", "new_file",
     "new_inflight_path", "new_path", "new_relPath", "new_retrievePath", "new_subtopic", "old_baseUrl", "old_relPath",
-    "post_baseUrl", "report", "subtopic", "topic",
+    "data_checksum", "old_format", "old_subtopic", "onfly_checksum", "post_baseUrl", "report", "subtopic", "topic",
+    LISTED, TICKET,
 })  # fmt: skip
 
 
@@ -93,17 +99,16 @@ class Message(dict[str, Any]):
         self["report"] = {"code": code, "timeCompleted": time_text(time.time()), "message": text or ""}
 
     def getContent(self, options: Any = None) -> bytes:
-        """From the message or from this host's disk. A message is not trusted to name any other address or path."""
+        """From the message, from this host's disk, or else as a download would get it."""
         if (content := fields.read_content(self.get("content"))) is not None:
             return b"".join(fields.pieces_of(content))
-        base_dir, path = getattr(options, "baseDir", None), self["relPath"].lstrip("/")
-        if self["baseUrl"].startswith("file:"):
-            path = f"{self['baseUrl'].removeprefix('file:')}/{path}"
-        path = os.path.realpath(os.path.join(base_dir or "", path))
-        if not base_dir or not path.startswith(os.path.join(os.path.realpath(base_dir), "")):
-            raise OSError("getContent reads inline content, or a file beneath `baseDir`; in after_work, open new_file")
-        with open(path, "rb") as file:
-            return file.read()
+        if "new_path" in self and os.path.isfile(self["new_path"]):
+            return Path(self["new_path"]).read_bytes()
+        if base_dir := getattr(options, "baseDir", None):
+            path = os.path.realpath(os.path.join(base_dir, self["relPath"].lstrip("/")))
+            if is_inside(path, os.path.realpath(base_dir)) and os.path.isfile(path):
+                return Path(path).read_bytes()
+        return fetching.get()(read(to_send(self)))
 
     def new_pathWrite(self, options: Any, data: bytes) -> None:
         os.makedirs(self["new_dir"], exist_ok=True)
@@ -131,6 +136,13 @@ class Message(dict[str, Any]):
         return all(key in self for key in ("pubTime", "baseUrl", "relPath"))
 
 
+def twin(message: Mapping[str, Any]) -> Message:
+    """With lists and mappings of its own, but the same objects of a callback's."""
+    copied = Message()
+    copied.update({key: each.copy() if isinstance(each, dict | list | set) else each for key, each in message.items()})
+    return copied
+
+
 def local_path(message: Mapping[str, Any]) -> str:
     return str(os.path.join(message["new_dir"], message["new_file"].lstrip("/")))
 
@@ -145,6 +157,8 @@ def sent_keys(file: Announcement) -> dict[str, Any]:
         body["rename"] = file.rename
     if file.fetch_path or file.fetch_query:
         body["retrievePath"] = names.request_target(file) if file.base_url.startswith("http") else file.fetch_path
+    if file.listed and file.listed.mtime and not file.mtime:  # we do not announce it, but sr3's poll would
+        body["mtime"] = time_text(file.listed.mtime)
     for key, known in (("identity", file.checksum), ("size", file.size)):
         if known is None:
             body.pop(key, None)

@@ -17,9 +17,10 @@ from sr_poll.system import places
 
 # Options of sr3 that have no bearing here, and that callbacks read all the same.
 _DEFAULTS: Mapping[str, Any] = {
-    "batch": 100, "blockSize": 0, "bufSize": 1 << 20, "dry_run": False, "fileSizeMax": 0,
+    "batch": 25, "blockSize": 0, "bufSize": 1 << 20, "dry_run": False, "fileSizeMax": 0,
     "inline": False, "inlineByteMax": 4096, "logFormat": logging.BASIC_FORMAT, "logMessageDump": False,
-    "randomize": False, "sendTo": None,
+    "randomize": False, "sendTo": None, "attempts": 3, "debug": False, "filename": None, "flatten": "/",
+    "realpathPost": False, "statehost": False, "tlsRigour": "normal", "retry_refilter": False,
 }  # fmt: skip
 _ZERO_IF_UNSET = ("file_age_max", "expire", "message_ttl")
 _METHODS = {"s": "sha512", "d": "md5", "z,s": "cod,sha512", "z,d": "cod,md5", "n": None}
@@ -90,21 +91,22 @@ class Options:
         self._config, self._written, settings = config, written, config.settings
         accepts = [rule for rule in config.rules if rule.accept]
         self.credentials = CallbackCredentials(credentials)
-        self.component, self.config, self.no = config.program, config.name, instance
+        self.component, self.config, self.no = config.component, config.name, instance
         self.action, self.settings = "start", dict[str, Any]()
         self.scheduled_interval, self.vip = settings.sleep, (settings.vip or "").split()
-        self.pollUrl = settings.destination if "destination" in config.origins else None
+        self.pollUrl = settings.destination if "destination" in config.origins else written.get("pollUrl", [None])[-1]
         if config.traits.sends:
             self.sendTo, self.pollUrl = self.pollUrl, None
         self.download = config.traits.delivers and not settings.notify_only
         self.identity_method = _METHODS.get(settings.sum, "arbitrary" if settings.sum[0] == "a" else "random")
-        self.path = [directory.pattern for directory in config.directories]
+        self.path = [directory.pattern for directory in config.directories] or list(written.get("path", ()))
         self.directory = self.currentDir = accepts[-1].directory if accepts else None
         self.acceptUnmatched = bool(config.rules) and config.rules[-1].accept and config.rules[-1].pattern == ".*"
         self.mirror, self.strip, self.rename = (
             accepts and getattr(accepts[-1], name) for name in ("mirror", "strip", "rename")
         )
         self.exchange = config.bindings[0].exchange if config.bindings else settings.post_exchange
+        self.topicPrefix = list(filter(None, written.get("topicPrefix", ["v03"])[-1].split(".")))
         self.post_topicPrefix = settings.post_topic_prefix.split(".")
         self.fileEvents, self.logEvents = set(settings.events), set[str]()
         self.fixed_headers = {name: value for name, value in settings.header if value is not None}

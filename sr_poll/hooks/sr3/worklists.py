@@ -1,21 +1,35 @@
-"""One file's way through the entry points that take a worklist."""
+"""The way of a batch of files through the entry points that take a worklist."""
 
 import copy
 import logging
 import os
 import weakref
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 from sr_poll.config.model import Config
 from sr_poll.errors import PluginError, Postponed, Vetoed
+from sr_poll.hooks.deadlines import about_file, subject
 from sr_poll.hooks.dialect import Caller, Hook, HookFile
 from sr_poll.hooks.files import absolute, beside
-from sr_poll.hooks.sr3.message import Message, local_path, own_keys, read, sent_keys, to_send, written_back
+from sr_poll.hooks.sr3.message import (
+    TICKET,
+    Message,
+    local_path,
+    own_keys,
+    read,
+    sent_keys,
+    to_send,
+    twin,
+    written_back,
+)
 from sr_poll.hooks.sr3.options import Options
 from sr_poll.model import Announcement
+from sr_poll.wire.checksums import DIGESTS
+from sr_poll.wire.fields import FLAWS
 from sr_poll.wire.topics import topic_of
 
 log = logging.getLogger(__name__)
@@ -25,6 +39,7 @@ BEFORE_WORK = STAGES[:2]
 _REMEMBERED = 20_000  # files, several times as many as can be under way
 _HELD_FOR = 5.0
 _ADDRESS = "_address"  # the key under which what after_accept has asked to be announced waits for after_work
+_LOCAL = ("new_baseUrl", "new_relPath", "new_file", "subtopic")
 
 
 @dataclass
@@ -36,6 +51,16 @@ class Worklist:
     directories_ok: list[str] = field(default_factory=list)
 
 
+@dataclass(eq=False)
+class _Entry:
+    """A file in a worklist."""
+
+    file: HookFile
+    message: Any  # None during a call, so that it lives on only where the callback has put it
+    shown: dict[str, Any]  # its keys that are sent, before any call
+    local: dict[str, Any]  # and some others
+
+
 class Worklists:
     def __init__(self, config: Config, options: Options, caller: Caller) -> None:
         self._config, self._options, self._caller = config, options, caller
@@ -43,6 +68,7 @@ class Worklists:
         self._held: weakref.WeakValueDictionary[int, Message] = weakref.WeakValueDictionary()
         self._unheeded = {"nodupe_override", "exchangeSplitOverride"}  # and not warned of yet
         self._prepended = {line.path for line in config.plugins if line.is_prepended}
+        self._tickets = count()
 
     def show(self, file: HookFile, stage: str) -> tuple[Message, dict[str, Any]]:
         """The message, and a copy of those of its keys that are sent."""
@@ -55,8 +81,8 @@ class Worklists:
         message.update(
             {key: copy.deepcopy(each) if isinstance(each, dict | list) else each for key, each in shown.items()}
         )
-        message.update(subtopic=announcement.path.lstrip("/").split("/")[:-1], exchange=self._options.exchange)
-        message["local_offset"] = 0
+        message.update(subtopic=_subtopic(announcement), exchange=self._options.exchange, local_offset=0)
+        message[TICKET] = next(self._tickets)
         if file.is_retry:
             message["_isRetry"] = True
         if stage != "after_gather":
@@ -66,6 +92,10 @@ class Worklists:
             )
         if is_outgoing:
             message.update(new_baseUrl=announcement.base_url, new_relPath=shown["relPath"])
+        if stage not in BEFORE_WORK:
+            message.update(old_subtopic=_subtopic(file.origin or announcement), old_format="v03")
+        if stage not in BEFORE_WORK and announcement.checksum and announcement.checksum.method in DIGESTS:
+            message.update(onfly_checksum=dict(shown["identity"]), data_checksum=shown["identity"]["value"])
         if stage == "after_work" and file.origin:
             message.update(old_baseUrl=file.origin.base_url, old_relPath=file.origin.path)
             message.update(new_path=local_path(message), new_inflight_path=message["new_file"])
@@ -75,39 +105,38 @@ class Worklists:
         message["_deleteOnPost"] |= kept.keys()
         return message, shown
 
-    def run(self, stage: str, hooks: Sequence[Hook], file: HookFile) -> None:
-        """Changes the file, or raises its refusal."""
-        message, shown = self.show(file, stage)
-        local = {key: copy.copy(message.get(key)) for key in ("new_baseUrl", "new_relPath", "new_file", "subtopic")}
-        if stage == "after_work":
-            message.update(message.pop(_ADDRESS, {}))
-            _readdress(message)
-        worklist, original = Worklist(), weakref.ref(message)
-        name = "incoming" if stage in BEFORE_WORK else "ok"
-        getattr(worklist, name).append(message)
-        del message  # so that it lives on only where a callback has put it
-        is_on_disk = stage == "after_work" and file.target and os.path.isdir(os.path.dirname(file.target))
-        with beside(file.target or "") if is_on_disk else nullcontext():
+    def run(self, stage: str, hooks: Sequence[Hook], files: Sequence[HookFile]) -> None:
+        """Changes each file, or sets its refusal. The messages that a callback adds go to a file's `added`."""
+        entries = []
+        for file in files:
+            with self._failing(file, hooks[0]):
+                entries.append(self._entry(file, *self.show(file, stage)))
+                if stage == "after_work":
+                    entries[-1].message.update(entries[-1].message.pop(_ADDRESS, {}))
+                    _readdress(entries[-1].message)
+        with _beside_the_last(stage, entries):
             for hook in hooks:
-                self._caller.call(hook, worklist)
-                messages = self._going_on(hook, worklist, name, original)
+                entries = self._offer(stage, hook, entries) if entries else []
                 # sr3 looks for duplicates before the after_accept of any callback that is not prepended.
                 if stage == "after_gather" or (stage == "after_accept" and hook.path in self._prepended):
-                    self._take_duplicate_key(file, messages[0])
-            self.take(file, shown, messages[0])
-        first = messages[0]
-        if stage == "after_accept" and file.target:
-            first[_ADDRESS] = {key: first[key] for key in ("new_baseUrl", "new_relPath") if first[key] != local[key]}
-        elif stage == "after_accept":  # a poll, which has no work between this and announcing
-            _readdress(first, local["new_file"])
-            self.take(file, shown, first)
-        if stage not in BEFORE_WORK or not file.target:
-            self._take_topic(file, first, local["subtopic"])
-        if messages[1:] and not (stage == "after_work" and file.origin):
-            raise self._caller.failure(hook, TypeError("only a subscriber's after_work can add to the worklist"))
-        if self._config.relays:
-            file.added = [*file.added, *(read(to_send(each)) for each in messages[1:])]
-        self.keep(file, first)
+                    for entry in entries:
+                        with self._failing(entry.file, hook):
+                            self._take_duplicate_key(entry.file, entry.message)
+            for entry in entries:
+                with self._failing(entry.file, hooks[-1]):
+                    self._read_back(stage, entry)
+
+    def is_held(self, message: object) -> bool:
+        """It was held back at an earlier call, and so is offered again."""
+        return id(message) in self._held
+
+    @contextmanager
+    def blaming(self, hook: Hook) -> Iterator[None]:
+        try:
+            yield
+        except FLAWS as flaw:
+            problem = ValueError(f"it left a message that is not valid: {type(flaw).__name__}: {flaw}")
+            raise self._caller.failure(hook, problem) from None
 
     def take(self, file: HookFile, shown: dict[str, Any], message: Any) -> None:
         file.announcement = written_back(file.announcement, shown, message)
@@ -125,19 +154,98 @@ class Worklists:
             if len(self._kept) > _REMEMBERED:
                 del self._kept[next(iter(self._kept))]
 
-    def _going_on(self, hook: Hook, worklist: Worklist, name: str, original: "weakref.ref[Message]") -> list[Any]:
-        """What was held back at an earlier call is left out, since it is offered again."""
-        for each in ("incoming", "ok", "rejected", "failed"):
-            setattr(worklist, each, [message for message in getattr(worklist, each) if id(message) not in self._held])
-        if worklist.failed:
-            raise PluginError(f"plugin {hook.plugin} asked in {hook.name} for another try{_reason(worklist.failed)}")
-        going_on = [each for each in getattr(worklist, name) if not any(each is other for other in worklist.rejected)]
-        if going_on:
-            return going_on
-        if name == "incoming" and not (worklist.ok or worklist.rejected) and (held := original()) is not None:
-            self._held[id(held)] = held
-            raise Postponed(hook.plugin, _HELD_FOR)
-        raise Vetoed(hook.plugin + _reason(worklist.rejected if name == "incoming" else ()))
+    @contextmanager
+    def _failing(self, file: HookFile, hook: Hook) -> Iterator[None]:
+        try:
+            with self.blaming(hook):
+                yield
+        except PluginError as error:
+            file.refusal = error
+
+    def _entry(self, file: HookFile, message: Message, shown: dict[str, Any]) -> _Entry:
+        return _Entry(file, message, shown, {key: copy.copy(message.get(key)) for key in _LOCAL})
+
+    def _offer(self, stage: str, hook: Hook, entries: list[_Entry]) -> list[_Entry]:
+        """Those that go on. If the call fails, each is offered alone, so that only the file at fault fails."""
+        spares = [twin(entry.message) for entry in entries] if entries[1:] else []
+        originals = {entry.message[TICKET]: (entry, weakref.ref(entry.message)) for entry in entries}
+        worklist = Worklist()
+        getattr(worklist, _list_of(stage)).extend(entry.message for entry in entries)
+        for entry in entries:
+            entry.message = None
+        subject.set(" ".join(about_file(entry.file.announcement) for entry in entries))
+        try:
+            with _beside_the_last(stage, entries):
+                self._caller.call(hook, worklist)
+            with self.blaming(hook):
+                return self._sort_out(stage, hook, worklist, originals)
+        except PluginError as error:
+            if not spares:
+                entries[0].file.refusal = error
+                return []
+        for (entry, original), spare in zip(originals.values(), spares, strict=True):
+            self._hold(original())
+            entry.message = spare
+        spares.clear()
+        del spare
+        return [each for entry in entries for each in self._offer(stage, hook, [entry])]
+
+    def _sort_out(
+        self, stage: str, hook: Hook, worklist: Worklist, originals: "dict[int, tuple[_Entry, weakref.ref[Any]]]"
+    ) -> list[_Entry]:
+        """A copy of a message has its ticket, and stands for it if the message itself does not go on."""
+        failed = {each.get(TICKET): each for each in worklist.failed if not self.is_held(each)}
+        if any(ticket not in originals for ticket in failed):  # no file of its own would bring it again
+            raise _asked_for_a_retry(hook, None)
+        done = {each.get(TICKET): each for each in (*worklist.ok, *worklist.rejected)}
+        left_out = {id(each) for each in (*worklist.failed, *worklist.rejected)}
+        going = {id(each): each for each in getattr(worklist, _list_of(stage)) if id(each) not in left_out}
+        messages = [each for each in going.values() if not self.is_held(each) and each.get(TICKET) not in failed]
+        own = {ticket: each for each in reversed(messages) if (ticket := each.get(TICKET)) in originals}
+        own |= {ticket: original() for ticket, (_, original) in originals.items() if id(original()) in going}
+        others = [each for each in messages if own.get(each.get(TICKET)) is not each]
+        added = [self._added(stage, each) for each in others if stage != "after_post"]
+        first = next(iter(originals.values()))
+        for entry, message in zip(added, others, strict=False):
+            copied = originals.get(message.get(TICKET))
+            (copied or first)[0].file.added.append(entry.file)
+            entry.local = copied[0].local if copied else entry.local
+        for ticket, (entry, original) in originals.items():
+            if ticket in failed:
+                entry.file.refusal = _asked_for_a_retry(hook, failed[ticket])
+            elif ticket in own:
+                entry.message = own[ticket] if own[ticket] is original() else twin(own[ticket])
+                entry.message[TICKET] = ticket
+            elif stage in BEFORE_WORK and ticket not in done and self._hold(original()):
+                entry.file.refusal = Postponed(hook.plugin, _HELD_FOR)
+            else:
+                entry.file.refusal = Vetoed(hook.plugin + _reason(done.get(ticket) if stage in BEFORE_WORK else None))
+        return [entry for entry, _ in originals.values() if not entry.file.refusal] + added
+
+    def _hold(self, message: Message | None) -> bool:
+        if message is not None:
+            self._held[id(message)] = message
+        return message is not None
+
+    def _added(self, stage: str, given: Any) -> _Entry:
+        message = twin(given)
+        message[TICKET] = next(self._tickets)
+        has_target = self._config.traits.consumes and stage in ("after_accept", "after_work") and "new_dir" in message
+        file = HookFile(read(to_send(message)), absolute(local_path(message)) if has_target else None)
+        if stage == "after_accept" and not self._config.traits.consumes and "new_relPath" not in message:
+            message.updatePaths(self._options, *os.path.split(message["relPath"]))
+        return self._entry(file, message, copy.deepcopy(to_send(message)))
+
+    def _read_back(self, stage: str, entry: _Entry) -> None:
+        file, message, local = entry.file, entry.message, entry.local
+        if stage == "after_accept" and file.target:
+            message[_ADDRESS] = {key: message[key] for key in _LOCAL[:2] if message.get(key) != local[key]}
+        elif stage == "after_accept" and not self._config.traits.consumes:  # no work comes before announcing
+            _readdress(message, local["new_file"])
+        self.take(file, entry.shown, message)
+        if stage not in BEFORE_WORK or not file.target:
+            self._take_topic(file, message, local["subtopic"])
+        self.keep(file, message)
 
     def _take_duplicate_key(self, file: HookFile, message: Any) -> None:
         if self._config.traits.consumes and (override := message.get("nodupe_override")):
@@ -153,6 +261,20 @@ class Worklists:
             file.announcement = file.announcement._replace(topic=topic if isinstance(topic, str) else ".".join(topic))
 
 
+def _list_of(stage: str) -> str:
+    return "incoming" if stage in BEFORE_WORK else "ok"
+
+
+def _beside_the_last(stage: str, entries: Sequence[_Entry]) -> AbstractContextManager[None]:
+    """Where sr3 is after a batch of downloads."""
+    target = entries[-1].file.target if entries and stage == "after_work" else None
+    return beside(target) if target and os.path.isdir(os.path.dirname(target)) else nullcontext()
+
+
+def _subtopic(file: Announcement) -> list[str]:
+    return file.path.lstrip("/").split("/")[:-1]
+
+
 def _readdress(message: Any, name_before: str | None = None) -> None:
     """What after_accept has asked to be announced."""
     message.update(baseUrl=message["new_baseUrl"], relPath=message["new_relPath"])
@@ -164,6 +286,10 @@ def _key(file: Announcement) -> tuple[str, float | None]:
     return file.url, file.published
 
 
-def _reason(messages: Sequence[Any]) -> str:
-    report = messages[0].get("report", {}) if messages else {}
+def _asked_for_a_retry(hook: Hook, message: Any) -> PluginError:
+    return PluginError(f"plugin {hook.plugin} asked in {hook.name} for another try{_reason(message)}")
+
+
+def _reason(message: Any) -> str:
+    report = message.get("report", {}) if message else {}
     return f" ({report['message']})" if report.get("message") and report.get("code") != 201 else ""

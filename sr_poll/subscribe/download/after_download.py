@@ -7,7 +7,7 @@ from typing import Any
 
 from sr_poll.config.model import Config
 from sr_poll.errors import Error, Vetoed
-from sr_poll.hooks import Hooks
+from sr_poll.hooks import HookFile, Hooks
 from sr_poll.identity import hashed
 from sr_poll.model import Announcement, Checksum, Listed, to_bytes
 from sr_poll.runtime.control import Offer
@@ -24,28 +24,36 @@ class AfterDownload:
         self._relays = config.relays
         self.needs_the_file = config.relays or any(map(hooks.has, ("on_file", "on_part", "after_work")))
 
-    def run(self, transfer: Transfer) -> list[str]:
-        """Calls the plugins, and gives the task its reposts. Returns the files that go on to sr_work."""
+    def screen(self, transfer: Transfer) -> HookFile | None:
+        """Calls the on_file plugins. Returns the file for `after_work`, if it needs that."""
         task = transfer.task
         assert transfer.stored
-        for_work = self._tell_of_displaced(task, transfer.displaced) if transfer.displaced else []
+        transfer.for_work = self._tell_of_displaced(task, transfer.displaced) if transfer.displaced else []
         if transfer.was_here and not os.path.lexists(transfer.stored):
-            return for_work  # all was done before a crash, and it has been taken since
-        announcement = returned = task.announcement
-        if self.needs_the_file:
-            checksum = transfer.checksum or announcement.checksum
-            announcement = returned = announcement._replace(size=transfer.size, checksum=checksum)
-        try:
-            if announcement.operation == "file":
-                returned, transfer.stored = self._hooks.on_file(announcement, transfer.stored)
-            if self.needs_the_file:
-                repost = self._repost(transfer, announcement, returned)
-                reposts, transfer.stored = self._hooks.after_work(task.announcement, repost, transfer.stored)
-                task.reposts = [*task.reposts, *reposts] if self._relays else ()
-        except Vetoed as plugin:
-            task.outcome, transfer.on_record = f"{DOWNLOADED}, and refused by the on_file plugin {plugin}", False
-            return for_work
-        return [*for_work, transfer.stored] if task.state is State.DELIVERED else for_work
+            return None  # all was done before a crash, and it has been taken since
+        if not self.needs_the_file:
+            self.after_work(transfer, transfer.stored, None)
+            return None
+        checksum = transfer.checksum or task.announcement.checksum
+        announcement = returned = task.announcement._replace(size=transfer.size, checksum=checksum)
+        if announcement.operation == "file":
+            try:
+                returned, stored = self._hooks.on_file(announcement, transfer.stored)
+            except Vetoed as plugin:
+                self.after_work(transfer, transfer.stored, plugin)
+                return None
+            transfer.was_moved, transfer.stored = stored != transfer.stored, stored
+        return HookFile(self._repost(transfer, announcement, returned), transfer.stored)
+
+    def after_work(self, transfer: Transfer, stored: str | None, refusal: Error | None) -> None:
+        """The plugins have left it at `stored`. Says what goes on to sr_work."""
+        task = transfer.task
+        if refusal:
+            task.outcome, transfer.on_record = f"{DOWNLOADED}, and refused by the on_file plugin {refusal}", False
+        elif stored:
+            transfer.was_moved, transfer.stored = transfer.was_moved or stored != transfer.stored, stored
+            if task.state is State.DELIVERED:
+                transfer.for_work = [*(transfer.for_work or ()), stored]
 
     def hand_over(self, for_work: Mapping[Task, Sequence[str]]) -> None:
         """A failure here fails the task, so that all of it is tried again."""

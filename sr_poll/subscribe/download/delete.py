@@ -15,9 +15,9 @@ from sr_poll.config.settings import Settings
 from sr_poll.errors import BadMessage, Missing, Postponed, RemoteError, Unreachable
 from sr_poll.model import Announcement, Entry
 from sr_poll.remote.pool import Pool
+from sr_poll.runtime.remote_files import RemoteFile, remote_file
 from sr_poll.store.database import Database
 from sr_poll.subscribe.deliver import Deliverer, Done
-from sr_poll.subscribe.download.remote_files import RemoteFile, remote_file
 from sr_poll.subscribe.download.transfer import Transfer
 from sr_poll.subscribe.repeats import Repeats
 from sr_poll.subscribe.task import FollowUp, Outage, Result, State, Task

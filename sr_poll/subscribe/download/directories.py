@@ -7,17 +7,9 @@ from collections.abc import Container
 from contextlib import suppress
 
 from sr_poll.errors import BadMessage
-from sr_poll.system.files import TEMPORARY, is_inside, sync_path
+from sr_poll.system.files import TEMPORARY, confine, is_inside, sync_path
 
 DEEPEST = 256  # levels. Much that walks a tree, ours included, recurses
-
-
-def confine(path: str, root: str) -> str:
-    """The real path, unless a link takes it out of the root."""
-    real = os.path.realpath(path)
-    if not is_inside(real, os.path.realpath(root)):
-        raise BadMessage(f"{path} leads out of {root}")
-    return real
 
 
 def make_parent(path: str, root: str, mode: int) -> None:

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from sr_poll.config import patterns
 from sr_poll.errors import BadMessage, Missing, Unreachable
+from sr_poll.hooks import HookFile
 from sr_poll.identity import key_of
 from sr_poll.model import DAY, MINUTE, Checksum, Entry
 from sr_poll.remote.pool import Pool
@@ -79,21 +80,24 @@ class Downloader(Deliverer):
                 raise
         return self._done([task])
 
-    def screen(self, task: Task) -> None:
-        transfer = self._transfers[task]
+    def screen(self, task: Task) -> HookFile | None:
+        transfer, file = self._transfers[task], None
         if task.state is State.DELIVERING:
             self._end(transfer)
         if task.state in (State.DELIVERED, State.APPLIED):
-            stored = transfer.stored
-            transfer.for_work = self._after_download.run(transfer)
-            transfer.was_moved = transfer.stored != stored
+            file = self._after_download.screen(transfer)
             task.result = Result(transfer.stored, transfer.size, _shown_to_work(task))
         elif task.state is State.SKIPPED and transfer.stored:
             task.result = Result(transfer.stored)
+        return file
+
+    def after_work(self, task: Task, file: HookFile) -> None:
+        self._after_download.after_work(transfer := self._transfers[task], file.target, file.refusal)
+        task.result = task.result._replace(path=transfer.stored)
 
     def finish(self, tasks: Sequence[Task]) -> None:
         transfers = [self._transfers.pop(task) for task in tasks]
-        for_work = {each.task: each.for_work for each in transfers if each.for_work is not None}
+        for_work = {each.task: each.for_work for each in transfers if each.for_work is not None and not each.task.error}
         now = time.time()
         # First, as sr_work learns from its receipt which file it has been given.
         receipts = [

@@ -14,12 +14,12 @@ from sr_poll.identity import at_link
 from sr_poll.model import Announcement, Entry
 from sr_poll.remote.failures import LoginNeeded
 from sr_poll.remote.pool import Pool
+from sr_poll.runtime.remote_files import RemoteFile, as_listed, remote_file
 from sr_poll.store.receipts import Receipts
 from sr_poll.subscribe.deliver import TargetLocked
 from sr_poll.subscribe.download import directories
 from sr_poll.subscribe.download.partial import Partial, open_partial
 from sr_poll.subscribe.download.relisting import Relisting
-from sr_poll.subscribe.download.remote_files import RemoteFile, as_listed, remote_file
 from sr_poll.subscribe.download.transfer import Transfer
 from sr_poll.subscribe.download.verify import Verifier, WrongContent, checksum_of, digest_method
 from sr_poll.subscribe.task import Task

@@ -11,7 +11,7 @@ from sr_poll.subscribe.download import directories
 from sr_poll.subscribe.download.local_names import LocalNames
 from sr_poll.subscribe.download.transfer import Transfer
 from sr_poll.subscribe.task import State
-from sr_poll.system.files import sync_path
+from sr_poll.system.files import confine, sync_path
 
 
 def perform(transfer: Transfer, names: LocalNames, directory_mode: int) -> bool:
@@ -37,7 +37,7 @@ def _perform(transfer: Transfer, names: LocalNames, directory_mode: int) -> bool
     directories.make_parent(placement.target, placement.root, directory_mode)
     if operation == "directory":
         target = placement.target
-        directories.make_directory(directories.confine(target, placement.root), directory_mode)
+        directories.make_directory(confine(target, placement.root), directory_mode)
         task.end(State.APPLIED, "directory made")
     elif operation == "link":
         leads_to = _link_end(placement.target, task.announcement.other_path or "", placement.root)
@@ -52,7 +52,7 @@ def _perform(transfer: Transfer, names: LocalNames, directory_mode: int) -> bool
 
 def _remove(transfer: Transfer, target: str) -> None:
     task = transfer.task
-    directories.confine(os.path.dirname(target), task.placement.root)
+    confine(os.path.dirname(target), task.placement.root)
     is_a_directory = directories.is_real(target)
     if task.announcement.operation == "remove_directory" and os.path.lexists(target) and not is_a_directory:
         task.end(State.SKIPPED, "not removed, as it is no directory")
@@ -75,7 +75,7 @@ def _link_end(name: str, destination: str, root: str) -> str:
     if not destination or "\0" in destination:
         raise BadMessage("the link leads nowhere")
     end = os.path.join(os.path.realpath(os.path.dirname(name)), destination)
-    directories.confine(end, root)
+    confine(end, root)
     return end
 
 
@@ -83,7 +83,7 @@ def _link(target: str, end: str, root: str) -> None:
     # With `..` only at its start, no link that is made later can bend this one out of the root.
     parent = os.path.realpath(os.path.dirname(target))
     relative = os.path.relpath(end, parent)
-    directories.confine(os.path.join(parent, relative), root)
+    confine(os.path.join(parent, relative), root)
     os.symlink(relative, draft := directories.draft_beside(target))
     directories.put_in_place(draft, target)
 
@@ -96,7 +96,7 @@ def _from_other(transfer: Transfer, names: LocalNames) -> str:
         raise BadMessage(f"the {announcement.operation} does not name its other path")
     before = announcement._replace(path=announcement.other_path or "")
     other = names.find(task.other, identity_of(before), before.path)
-    directories.confine(os.path.dirname(other or task.other.target), task.other.root)
+    confine(os.path.dirname(other or task.other.target), task.other.root)
     if not other or not os.path.lexists(other):
         own = names.find(task.placement, task.source, task.remote_path) if task.again else None
         if own and os.path.lexists(own):

@@ -20,7 +20,7 @@ from sr_poll.subscribe.download.renames import Renames
 from sr_poll.subscribe.download.transfer import Transfer
 from sr_poll.subscribe.placement import Placement, other_names
 from sr_poll.subscribe.task import Task
-from sr_poll.system.files import is_inside, sync_path
+from sr_poll.system.files import confine, is_inside, sync_path
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +106,7 @@ class LocalNames:
             path, levels = os.path.dirname(path), levels + 1
         if os.path.isdir(path) or not is_inside(os.path.dirname(path), placement.root):
             return True
-        directories.confine(os.path.dirname(path), placement.root)
+        confine(os.path.dirname(path), placement.root)
         if self.later_version(task):
             return False
         holder = self._holder(path)

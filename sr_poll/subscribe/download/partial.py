@@ -20,7 +20,7 @@ from sr_poll.model import to_bytes, to_text
 from sr_poll.store.receipts import Receipts
 from sr_poll.subscribe.download import directories
 from sr_poll.system import places
-from sr_poll.system.files import TEMPORARY, sync
+from sr_poll.system.files import TEMPORARY, confine, sync
 
 LONGEST_STEM = 200
 WRITE_BEHIND = 8 << 20
@@ -252,7 +252,7 @@ def open_partial(
     if settings.inflight.endswith("/"):
         directories.make_directory(os.path.dirname(path), settings.chmod_dir)
         if not os.path.isabs(settings.inflight):
-            directories.confine(os.path.dirname(path), root)
+            confine(os.path.dirname(path), root)
     return Partial(path, methods, receipts)
 
 

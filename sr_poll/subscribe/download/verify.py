@@ -9,11 +9,11 @@ from concurrent.futures import Future
 from sr_poll.config.settings import Settings
 from sr_poll.errors import ChangedMeanwhile, RemoteError, Unsupported
 from sr_poll.model import Announcement, Checksum, Entry
+from sr_poll.runtime.remote_files import RemoteFile
 from sr_poll.subscribe.download import agreement
 from sr_poll.subscribe.download.agreement import Age, Fetched
 from sr_poll.subscribe.download.partial import Partial
 from sr_poll.subscribe.download.relisting import Relisting
-from sr_poll.subscribe.download.remote_files import RemoteFile
 from sr_poll.wire.checksums import DIGESTS
 
 JUST_WRITTEN = 10.0

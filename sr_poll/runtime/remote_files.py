@@ -10,8 +10,7 @@ from sr_poll.errors import BadMessage, Unsupported
 from sr_poll.model import Announcement, to_bytes
 from sr_poll.remote.pool import Pool
 from sr_poll.remote.site import Site
-from sr_poll.subscribe.download import directories
-from sr_poll.system.files import is_inside
+from sr_poll.system.files import confine, is_inside
 
 WITH_A_HOME = ("ftp", "ftps", "sftp")
 
@@ -69,4 +68,4 @@ def _site_url(base_url: str, directory: str) -> str:
 def _local(path: str, root: str | None) -> str:
     if not root:
         raise BadMessage("a file: URL is read only beneath `base_dir`; set that, then `retry`")
-    return directories.confine(path if is_inside(path, root) else root.rstrip("/") + path, root)
+    return confine(path if is_inside(path, root) else root.rstrip("/") + path, root)

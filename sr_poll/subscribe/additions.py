@@ -1,0 +1,40 @@
+"""Messages that no broker brought, as a callback has made them. Each is a job from the start, so none can be lost."""
+
+import time
+from collections.abc import Sequence
+
+from sr_poll.hooks import HookFile
+from sr_poll.identity import key_of, version_of
+from sr_poll.model import Announcement, Message
+from sr_poll.store.database import Database
+from sr_poll.store.receipts import Receipts
+from sr_poll.subscribe.retries import Retries
+from sr_poll.subscribe.task import Made, Task
+from sr_poll.wire import v03
+from sr_poll.wire.codec import serialized
+
+
+def made_task(file: HookFile, moment: str) -> Task:
+    announcement: Announcement = file.announcement._replace(published=file.announcement.published or time.time())
+    message = Message("", "", serialized(v03.write(announcement)), content_type=v03.CONTENT_TYPE)
+    made = Made(moment, file.target, dict(announcement.duplicate_by))
+    return Task(message, time.time(), made=made, announcement=announcement, version=version_of(announcement))
+
+
+class Additions:
+    def __init__(self, database: Database, retries: Retries) -> None:
+        self._database, self._retries, self._receipts = database, retries, Receipts(database)
+
+    def add(self, tasks: Sequence[Task]) -> None:
+        """From any thread."""
+        with self._database.transaction():
+            for task in tasks:
+                self._retries.add(task, task.received)
+
+    def add_beside(self, pairs: Sequence[tuple[Task, Task]]) -> None:
+        """Each with the task that the callback was called for. What its retries make again is added only once."""
+        keys = [key_of("made", first.version, made.announcement.url, made.made) for first, made in pairs]
+        with self._database.transaction():
+            known = self._receipts.delivered_among(keys)
+            self.add([made for (first, made), key in zip(pairs, keys, strict=True) if not (first.job and key in known)])
+            self._receipts.remember_delivered(keys, time.time())

@@ -1,0 +1,191 @@
+"""Worklists of many messages, messages that callbacks make, and what callbacks may ask of the program."""
+
+import json
+
+import pytest
+
+from sr_poll import wire
+from sr_poll.config.dialects import SR3
+from sr_poll.errors import ConfigError, PluginError, Postponed, Vetoed
+from sr_poll.hooks import HookFile
+from tests.hooks.test_callbacks import FAILS_ONCE, install, on_each, site  # noqa: F401
+from tests.rig.commands import Program, poller, put, run, subscriber, tree
+from tests.rig.plugins import FILE, load_hooks
+
+COPY = "import copy"
+
+
+def offered(folder, lines, names, moment="on_message", retries=""):
+    files = [HookFile(FILE._replace(path=name), f"/d/{name}", name in retries) for name in names]
+    load_hooks(folder, lines, "subscribe").filter(moment, files)
+    return files
+
+
+def test_a_worklist_holds_a_batch_and_a_retry_is_alone(tmp_path):
+    line = install("x", on_each("m['with'] = ''.join(each['relPath'] for each in w.incoming)"))
+    files = offered(tmp_path, f"{line}\nbatch 3", "abcdefg", retries="ef")
+    assert [file.announcement.headers["with"] for file in files] == ["abc"] * 3 + list("defg")
+
+
+def test_each_message_of_a_batch_has_its_own_end(tmp_path):
+    body = """
+        def after_accept(self, w):
+            a, b, c, d, e, f = w.incoming
+            w.incoming, w.rejected, w.failed, self.held = [copy.deepcopy(f) | {'new_file': 'F'}, a], [b, f], [c], d
+    """
+    files = offered(tmp_path, install("x", body, head=COPY), "abcdef")
+    assert [type(file.refusal) for file in files] == [type(None), Vetoed, PluginError, Postponed, Vetoed, type(None)]
+    assert (files[-1].target, [file.added for file in files]) == ("/d/F", [[]] * 6)
+
+
+@pytest.mark.parametrize("fault", ["1 / 0", "m.pop('relPath')", "w.incoming.append({})"])
+def test_a_bad_message_fails_alone_and_the_others_are_changed_once(tmp_path, fault):
+    first = install("first", on_each("m['new_file'] += '1'"))
+    second = install("second", on_each(f"m['new_file'] += '2'; m['relPath'] == 'b' and {fault}"))
+    files = offered(tmp_path, f"{first}\n{second}", "abc")
+    assert [type(file.refusal) if file.refusal else file.target for file in files] == ["/d/a12", PluginError, "/d/c12"]
+
+
+def test_what_is_made_of_a_batch_goes_on_with_a_file_that_does(tmp_path):
+    body = """
+        def after_work(self, w):
+            w.failed, w.ok = w.ok[:1], [sarracenia.Message.fromFileInfo('/d/all', self.o) | {'baseUrl': 'file:'}]
+    """
+    later = install("y", on_each("m['seen'] = 1", "after_work"))
+    a, b = offered(tmp_path, f"{install('x', body)}\n{later}", "ab", "after_work")
+    assert (type(a.refusal), a.added, type(b.refusal)) == (PluginError, [], Vetoed)
+    assert [(each.announcement.path, each.announcement.headers) for each in b.added] == [("d/all", {"seen": 1})]
+
+
+def test_the_programs_give_whole_batches(site, local, tmp_path):  # noqa: F811
+    def counting(method, which):
+        return on_each(f"m[self.o.component + ' {method}'] = len(w.{which})", method)
+
+    for name in range(60):
+        put(site.root, str(name))
+    line = install("x", counting("after_accept", "incoming") + counting("after_work", "ok"))
+    onward = local.tap(exchange="xonward")
+    relay = "notify_only", "post_exchange xonward", "post_format v03", line
+    fetch = subscriber(site, local, tmp_path, *relay, kind="sarra")
+    poller(site, local, line, "post_format v03", "post_topic_prefix v02.post").run("once")
+    fetch.run("once")
+    bodies = [json.loads(message.body) for message in onward.drain()]
+    assert len(bodies) == 60
+    for key in ("poll after_accept", "poll after_work", "sarra after_accept", "sarra after_work"):
+        assert 1 < max(body[key] for body in bodies) <= 25
+
+
+ADDS = "m['relPath'].endswith('a') and w.incoming.append(copy.deepcopy(m) | {changes})"
+
+
+@pytest.mark.parametrize(
+    ("method", "changes", "stored"),
+    [
+        ("after_accept", "{'relPath': m['relPath'][:-1] + 'b', 'new_file': 'beside'}", "beside"),
+        ("after_gather", "{'relPath': m['relPath'][:-1] + 'b'}", "b"),
+    ],
+)
+def test_an_added_message_is_downloaded_even_if_late_and_only_once(site, local, tmp_path, method, changes, stored):  # noqa: F811
+    put(site.root, "a")
+    once = FAILS_ONCE.format(mark=tmp_path / "mark", how="w.failed.append(m)")
+    fails = on_each(f"m['new_file'] == 'a' and ({once})", "after_work")
+    line = install("x", on_each(ADDS.format(changes=changes), method) + fails, head=COPY)
+    fetch = subscriber(site, local, tmp_path / "in", line)
+    poller(site, local).run("once")
+    fetch.run("once", expect=1)
+    assert len(fetch.json("jobs")) == 2
+    put(site.root, "b", b"more")
+    assert fetch.run("once").stderr.count(f"/in/{stored}\n") == 1
+    assert tree(tmp_path / "in") == {"a": b"data", stored: b"more"}
+
+
+def test_a_poll_announces_what_after_accept_adds(site):  # noqa: F811
+    put(site.root, "a")
+    feed = poller(
+        site, None, install("x", on_each("w.incoming.append(copy.deepcopy(m) | {'new_file': 'b'})"), head=COPY)
+    )
+    printed = [feed.run("once").stdout.split() for _ in range(2)]
+    assert printed == [[f"{site.url}{site.path}/{name}" for name in "ab"], []]
+
+
+def test_a_subscriber_gathers_beside_its_queue_and_by_its_rules(site, local, tmp_path):  # noqa: F811
+    body = f"""
+        names = ['b', 'c.tmp']
+        def gather(self, most):
+            names, self.names = self.names, []
+            found = (sarracenia.Message.fromFileInfo('{site.path}/' + name, self.o) for name in names)
+            return True, [each | {{'baseUrl': '{site.url}/'}} for each in found]
+    """
+    for name in ("a", "b", "c.tmp"):
+        put(site.root, name)
+    fetch = subscriber(site, local, tmp_path / "in", install("x", body), "reject .*tmp", "accept .*")
+    poller(site, local, "accept .*/a$").run("once")
+    with fetch.foreground():
+        fetch.wait(lambda: sorted(tree(tmp_path / "in")) == ["a", "b"])
+        fetch.wait(lambda: "rejected" in fetch.run("why", "c.tmp", expect=None).stdout)
+
+
+def test_a_gather_that_fails_is_a_trouble(site, local, tmp_path):  # noqa: F811
+    fetch = subscriber(site, local, tmp_path / "in", install("x", "def gather(self, most): 1 / 0"))
+    assert "ZeroDivisionError" in fetch.run("once", expect=1).stderr
+
+
+def test_a_scheduled_flow_downloads_at_each_turn(site, tmp_path):  # noqa: F811
+    lines = f"callback scheduled\npost_baseUrl {site.url}{site.path}/\npath a\ndownload on\ndirectory {tmp_path}/in\n"
+    put(SR3.root, "flow/f.conf", lines.encode())
+    assert "write `scheduled_interval" in run("sr", "check", "flow/f", expect=2).stderr
+    put(SR3.root, "flow/f.conf", f"{lines}scheduled_interval 1h".encode())
+    for data in (b"one", b"two"):
+        put(site.root, "a", data)
+        run("sr", "once", "flow/f")
+        assert tree(tmp_path / "in") == {"a": data}
+
+
+LISTS = "from sarracenia.flowcb.poll import Poll"
+
+
+def test_super_poll_gives_all_files_and_what_is_returned_goes_through_the_record(site):  # noqa: F811
+    line = install("x", "def poll(self): return [max(super().poll(), key=lambda m: m['mtime'])]", "Poll", LISTS)
+    feed = poller(site, None, line)
+
+    def announced(expect=0):
+        return [url.rpartition(site.path)[2] for url in feed.run("once", expect=expect).stdout.split()]
+
+    put(site.root, "old", age=900_000), put(site.root, "deep/new", age=800_000)
+    assert [announced(), announced()] == [["/deep/new"], []]
+    put(site.root, "deep/new", age=700_000)
+    feed.add(f"directory {site.path}/absent")
+    assert announced(expect=1) == ["/deep/new"]
+
+
+def test_super_poll_leaves_out_a_file_that_is_being_written(tmp_path):
+    body = f"""
+        def poll(self): return super().poll()
+        def on_line(self, line):
+            with open('{tmp_path}/in/growing', 'a') as file: file.write('more')
+            return super().on_line(line)
+    """
+    put(tmp_path, "in/growing", age=None), put(tmp_path, "in/whole", age=None)
+    lines = "outlet url", "destination file:", f"directory {tmp_path}/in", "settle 30", "settle 0.5"
+    printed = Program("poll", "p", *lines, install("x", body, "Poll", LISTS)).run("once").stdout
+    assert printed.split() == [f"file:{tmp_path}/in/whole"]
+
+
+def test_what_replaces_the_inside_of_sr3s_listing_is_refused(tmp_path):
+    with pytest.raises(ConfigError, match="replaces lsdir"):
+        load_hooks(tmp_path, install("x", "def lsdir(self): pass", "Poll", LISTS))
+
+
+def test_get_content_downloads_and_reads_no_local_file_that_a_download_would_not(site, local, tmp_path):  # noqa: F811
+    put(site.root, "a", b"name")
+    fetch = subscriber(
+        site, local, tmp_path / "in", install("x", on_each("m['new_file'] = m.getContent(self.o).decode()"))
+    )
+    tap = local.tap()
+    poller(site, local, install("y", on_each("m['read'] = m.getContent().decode()"))).run("once")
+    fetch.run("once")
+    assert (list(tree(tmp_path / "in")), wire.decode(tap.drain()[0]).headers["read"]) == (["name"], "name")
+    secret = put(tmp_path, "elsewhere/secret", b"secret").parent
+    posting = f"broker {local.url}", f"exchange {local.exchange}", "destination file:", f"directory {secret}"
+    Program("poll", "local", *posting).run("once")
+    assert "only beneath `base_dir`" in fetch.run("once", expect=1).stderr
