@@ -17,7 +17,7 @@ from tests.rig.sources import OpenSsh, Source
 
 PAGE = Path(__file__).parents[2] / "docs/migration.md"
 NAMES = ["a/{}.txt", "a/deep/er/{}.grib2", "a/{}.tmp", "b/{}.txt", "b/{}.tmp", "c/{}.txt"]
-CONSUMERS = "### A subscriber or a sarra of sr3"
+CONSUMERS = "### A subscriber, sarra, sender, shovel or winnow of sr3"
 BOUND = "getSetup binding|subscribe completed"
 STORED = ["radar/a/{}.txt", "grib2/{}.grib2", "radar/b/{}.txt"]
 
