@@ -5,7 +5,7 @@ import logging
 import os
 import posixpath
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -17,6 +17,7 @@ from sr_poll.errors import BadMessage, ChangedMeanwhile, Missing, RemoteError, U
 from sr_poll.hooks import HookFile, Hooks
 from sr_poll.identity import hashed, identity_of
 from sr_poll.model import Announcement, Entry, Listed, to_bytes
+from sr_poll.remote.sequence import Asking, follow
 from sr_poll.remote.site import Upload
 from sr_poll.remote.temporary_names import temporary_name
 from sr_poll.send import local_files
@@ -35,7 +36,7 @@ NEWER = "in a later version than was announced"
 OUTDATED = "outdated by a later announcement"
 REMOVED = "removed"
 
-Steps = Generator[Future[Any], Any, None]  # each future's result is sent back, or its error thrown
+Steps = Asking[None]
 
 
 class Sending:
@@ -64,7 +65,7 @@ class Sending:
 
     def start(self, done: Callable[[], None]) -> None:
         """The task has ended when `done` is called."""
-        self._go_on(self._steps(), done, None)
+        self._first = follow(self._steps(), partial(self._ended, done))
 
     def cancel(self) -> None:
         """If it has not begun."""
@@ -94,21 +95,10 @@ class Sending:
         removal = Announcement(old.base_url, old.path, operation="remove", **facts)
         return [self._destination.announcement(removal, self.task.other.target)]
 
-    def _go_on(self, steps: Steps, done: Callable[[], None], ended: Future[Any] | None) -> None:
-        try:
-            try:
-                result = ended and ended.result()
-            except Exception as error:
-                request = steps.throw(error)
-            else:
-                request = steps.send(result)
-        except StopIteration:
-            return done()
-        except Exception as error:
+    def _ended(self, done: Callable[[], None], error: Exception | None) -> None:
+        if error:
             self.task.fail(error)
-            return done()
-        self._first = self._first or request
-        return request.add_done_callback(partial(self._go_on, steps, done))
+        done()
 
     def _steps(self) -> Steps:
         operation, destination = self._file.operation, self._destination
@@ -268,7 +258,7 @@ class Sending:
             self._end(State.APPLIED, f"{file.operation} sent", REMOVED if file.operation.startswith("remove") else None)
         return True
 
-    def _put_by_plugin(self) -> Generator[Future[Any], Any, bool]:
+    def _put_by_plugin(self) -> Asking[bool]:
         """It moves the bytes, and all else is ours."""
         site, path, settings = self._destination.site, on_site(self._target), self._settings
         name = (

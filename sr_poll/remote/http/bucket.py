@@ -1,25 +1,22 @@
 """Listing a bucket, at an s3:// address or at a plain web address."""
 
-import asyncio
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 from urllib.parse import quote, unquote_to_bytes
 
 from lxml import etree
 
-from sr_poll import backoff
 from sr_poll.errors import NoKeys, NotAListing, Unavailable
 from sr_poll.model import SECOND, Entry, Listing
-from sr_poll.remote.failures import Busy, Lost
 from sr_poll.remote.http.access import HttpAccess
 from sr_poll.remote.http.address import WebAddress
 from sr_poll.remote.http.loop import aside
+from sr_poll.remote.http.patience import patiently
 from sr_poll.remote.request import Request
-from sr_poll.remote.scheduler import SHORT_WAIT
 from sr_poll.remote.spool import Spool
 
 PAGE_KEYS = 1000
-PAGE_TRIES = 4
 
 
 class _Page(NamedTuple):
@@ -66,17 +63,9 @@ class Prefix:
         return Listing(entries, unreadable)
 
     async def _page_with_patience(self, following: str | None) -> _Page:
-        """A failure would throw away the pages before. Of the first, the host deals with all but a store's hiccup."""
-        for failures in range(1, PAGE_TRIES if following else 2):
-            try:
-                return await self.page(following)
-            except (Unavailable, Busy, Lost) as error:
-                wait = getattr(error, "retry_after", None) or backoff.RECONNECT.delay(failures)
-                if wait > SHORT_WAIT or not (following or isinstance(error, Unavailable)):
-                    raise
-            await asyncio.sleep(wait)
-            await self._access.job.count_request()
-        return await self.page(following)
+        """Of the first, the host deals with all but a store's hiccup."""
+        job, step = self._access.job, partial(self.page, following)
+        return await (patiently(job, step) if following else patiently(job, step, 2, (Unavailable,)))
 
     async def page(self, following: str | None, most: int = PAGE_KEYS) -> _Page:
         query = f"delimiter=%2F&encoding-type=url&max-keys={most}&prefix={quote(self._prefix, safe='')}"

@@ -11,22 +11,19 @@ from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 from urllib.parse import quote
 
-from sr_poll import backoff
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.errors import RemoteError, Unavailable, Unsupported
 from sr_poll.model import NOTHING, Entry
-from sr_poll.remote.failures import Busy, Lost
 from sr_poll.remote.http.address import WebAddress
 from sr_poll.remote.http.host import Job
 from sr_poll.remote.http.loop import aside, within
+from sr_poll.remote.http.patience import patiently
 from sr_poll.remote.http.response import Response
 from sr_poll.remote.http.s3_parts import Reply, upload_in_parts
 from sr_poll.remote.outgoing import Outgoing
 from sr_poll.remote.request import BIG, Request
-from sr_poll.remote.scheduler import SHORT_WAIT
 
 MOST_IN_PARTS = 4  # uploads at once, each of which keeps several parts in memory
-PART_TRIES = 4
 LONGEST_REPLY = 4 << 20
 
 
@@ -152,18 +149,9 @@ class S3Writer:
     async def _with_patience(
         self, method: str, address: WebAddress, headers: Mapping[str, str], body: _Body | None
     ) -> Reply:
-        """The failure of one part would throw away all the others."""
-        for failures in range(1, PART_TRIES if method == "PUT" else 1):
-            await self._job.count_request()
-            try:
-                return await self._exchange(method, address, headers, body)
-            except (Unavailable, Busy, Lost) as error:
-                wait = getattr(error, "retry_after", None) or backoff.RECONNECT.delay(failures)
-                if wait > SHORT_WAIT or self._job.deadline.expired:
-                    raise
-            await asyncio.sleep(wait)
         await self._job.count_request()
-        return await self._exchange(method, address, headers, body)
+        step = functools.partial(self._exchange, method, address, headers, body)
+        return await (patiently(self._job, step) if method == "PUT" else step())
 
 
 def _checked(data: bytes) -> _Body:

@@ -4,26 +4,23 @@ import posixpath
 import re
 import time
 from collections.abc import Generator, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any
 
 from sr_poll.config import patterns
 from sr_poll.config.settings import Settings
 from sr_poll.errors import BadMessage, Missing, Postponed, RemoteError, Unreachable
 from sr_poll.model import Announcement, Entry
 from sr_poll.remote.pool import Pool
+from sr_poll.remote.sequence import Asking, follow
 from sr_poll.runtime.remote_files import RemoteFile, remote_file
 from sr_poll.store.database import Database
 from sr_poll.subscribe.deliver import Deliverer, Done
 from sr_poll.subscribe.download.transfer import Transfer
 from sr_poll.subscribe.repeats import Repeats
 from sr_poll.subscribe.task import FollowUp, Outage, Result, State, Task
-
-T = TypeVar("T")
-Asking = Generator[Future[Any], None, T]  # yields each request, and goes on when that is answered
 
 DELETE = "delete"
 LARGEST_MARKER = 64 << 10  # a larger one is data, of which we have no copy
@@ -65,7 +62,7 @@ class Deleter(Deliverer):
         self._taken_names: dict[tuple[str, str], object] = {}  # on each server, by the moves under way
 
     def start(self, task: Task) -> None:
-        self._advance(task, self._collect(task))
+        follow(self._collect(task), partial(self._ended, task))
 
     def finish(self, tasks: Sequence[Task]) -> None:
         gone = [task for task in tasks if task.state is not State.FAILED and task.outcome != CHANGED]
@@ -74,16 +71,10 @@ class Deleter(Deliverer):
     def close(self) -> None:
         self._pool.close()
 
-    def _advance(self, task: Task, steps: Asking[None]) -> None:
-        try:
-            request = next(steps, None)
-        except Exception as error:
+    def _ended(self, task: Task, error: Exception | None) -> None:
+        if error:
             task.fail(error, Outage(task.server, str(error)) if isinstance(error, Unreachable) else None)
-            request = None
-        if request:
-            request.add_done_callback(lambda _: self._advance(task, steps))
-        else:
-            self._done([task])
+        self._done([task])
 
     def _collect(self, task: Task) -> Asking[None]:
         """The file goes before its marker, as a partner may take the marker's going as leave to send the next."""
@@ -98,7 +89,7 @@ class Deleter(Deliverer):
             raise BadMessage("its address has a query, so a DELETE of its path might remove something else")
         state, outcome = State.APPLIED, "already gone from the server"
         with suppress(Missing):
-            found = yield from _answer(file.site.stat(file.path))
+            found = yield file.site.stat(file.path)
             if not (params["fetched"] and _is_the_same(found, *params["fetched"])):
                 return task.end(State.APPLIED, CHANGED, result)
             state, outcome = State.DELIVERED, (yield from self._take(task, file, params))
@@ -121,14 +112,14 @@ class Deleter(Deliverer):
             and marker != name
         ):
             with suppress(Missing):
-                found = yield from _answer(file.site.stat(path := posixpath.join(directory, marker)))
+                found = yield file.site.stat(path := posixpath.join(directory, marker))
                 if found.kind == "file" and (found.size or 0) <= LARGEST_MARKER:
                     yield from self._take(task, file._replace(path=path), params)
 
     def _take(self, task: Task, file: RemoteFile, params: Mapping[str, Any]) -> Asking[str]:
         """A move replaces nothing: where the name is in use, it gets a number."""
         if not (move_to := self._settings.move_source_to or params.get("move_to")):
-            yield from _answer(file.site.remove(file.path))
+            yield file.site.remove(file.path)
             return "deleted from the server"
         directory, name = posixpath.split(file.path)
         wanted = posixpath.normpath(posixpath.join(directory, patterns.expand(move_to, task.received), name))
@@ -136,7 +127,7 @@ class Deleter(Deliverer):
             if self._taken_names.setdefault(key := (task.server, path), task) is task:
                 try:
                     if (yield from _is_free(file._replace(path=path))):
-                        yield from _answer(file.site.rename(file.path, path))
+                        yield file.site.rename(file.path, path)
                         break
                 finally:
                     del self._taken_names[key]
@@ -150,14 +141,9 @@ def _numbers(task: Task) -> Generator[int, None, None]:
     yield from count(task.job.id)
 
 
-def _answer(request: Future[T]) -> Asking[T]:
-    yield request
-    return request.result()
-
-
 def _is_free(file: RemoteFile) -> Asking[bool]:
     try:
-        yield from _answer(file.site.stat(file.path))
+        yield file.site.stat(file.path)
     except Missing:
         return True
     return False
