@@ -4,8 +4,8 @@ import time
 from collections.abc import Sequence
 
 from sr_poll.hooks import HookFile
-from sr_poll.identity import key_of, version_of
-from sr_poll.model import Announcement, Message
+from sr_poll.identity import hashed, key_of, version_of
+from sr_poll.model import Message
 from sr_poll.store.database import Database
 from sr_poll.store.receipts import Receipts
 from sr_poll.subscribe.retries import Retries
@@ -15,7 +15,9 @@ from sr_poll.wire.codec import serialized
 
 
 def made_task(file: HookFile, moment: str) -> Task:
-    announcement: Announcement = file.announcement._replace(published=file.announcement.published or time.time())
+    announcement = file.announcement._replace(published=file.announcement.published or time.time())
+    if file.target:  # or a copy for another place would pass for a repeat
+        announcement = announcement._replace(version=hashed(ascii((version_of(announcement), file.target)).encode()))
     message = Message("", "", serialized(v03.write(announcement)), content_type=v03.CONTENT_TYPE)
     made = Made(moment, file.target, dict(announcement.duplicate_by))
     return Task(message, time.time(), made=made, announcement=announcement, version=version_of(announcement))

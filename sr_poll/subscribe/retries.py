@@ -129,7 +129,8 @@ class Retries:
             task = latest[job.file or ""]
             with suppress(BadMessage):
                 earlier = decode(message_of(job))
-                if earlier and job.added <= task.received and _is_superseded(earlier, task):
+                is_for_that_place = _target_of(_made(job)) == _target_of(task.made)
+                if earlier and is_for_that_place and job.added <= task.received and _is_superseded(earlier, task):
                     self._jobs.supersede(job.id, now, f"a later version was stored as {task.result.path}")
 
     def failed(self, task: Task, now: float) -> None:
@@ -214,14 +215,21 @@ class Retries:
 
     def _task(self, job: Job) -> Task:
         if job.step == self._step:
-            made = Made(*job.params["made"]) if "made" in job.params else None
-            return Task(message_of(job), job.added, job=job, again=True, line=job.line, made=made)
+            return Task(message_of(job), job.added, job=job, again=True, line=job.line, made=_made(job))
         file, version = load_announcement(job.params["announcement"]), job.version or ""
         return Task(Message("", "", b""), job.added, job=job, line=job.line, announcement=file, version=version)
 
 
 def message_of(job: Job) -> Message:
     return load_message(base64.b64decode(job.params["message"]))
+
+
+def _made(job: Job) -> Made | None:
+    return Made(*job.params["made"]) if "made" in job.params else None
+
+
+def _target_of(made: Made | None) -> str | None:
+    return made.target if made else None
 
 
 def _is_superseded(earlier: Announcement, task: Task) -> bool:

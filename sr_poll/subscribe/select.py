@@ -72,7 +72,9 @@ class Selector:
         for task in tasks:
             with attempt(task):
                 task.source = identity_of(task.announcement)
-                task.original, task.state = self._original(task), State.WAITING
+                # As in sr3, what after_accept adds comes after the search for duplicates.
+                task.original = None if task.made and task.made.moment == ON_MESSAGE else self._original(task)
+                task.state = State.WAITING
         return added
 
     def glance(self, task: Task) -> tuple[Announcement, str, tuple[str, ...]]:

@@ -99,6 +99,18 @@ def test_an_added_message_is_downloaded_even_if_late_and_only_once(site, local, 
     assert tree(tmp_path / "in") == {"a": b"data", stored: b"more"}
 
 
+def test_copies_for_other_places_are_no_repeats_and_none_supersedes_another(site, local, tmp_path):  # noqa: F811
+    put(site.root, "a")
+    once = FAILS_ONCE.format(mark=tmp_path / "mark", how="w.failed.append(m)")
+    body = on_each("w.incoming += [copy.deepcopy(m) | {'new_file': name} for name in 'bc']")
+    body += on_each(f"m['new_file'] == 'b' and (({once}), w.failed and os.remove('{tmp_path}/in/b'))", "after_work")
+    fetch = subscriber(site, local, tmp_path / "in", install("x", body, head=COPY), "nodupe_ttl 1h", "batch 1")
+    poller(site, local).run("once")
+    fetch.run("once", expect=1)
+    fetch.run("once")
+    assert tree(tmp_path / "in") == dict.fromkeys("abc", b"data")
+
+
 def test_a_poll_announces_what_after_accept_adds(site):  # noqa: F811
     put(site.root, "a")
     feed = poller(

@@ -2,9 +2,11 @@
 
 import json
 
+import pytest
+
 from sr_poll import wire
 from sr_poll.system.places import config_root
-from tests.rig.commands import Program, put, tree
+from tests.rig.commands import Program, put, run, tree
 from tests.rig.sources import Source
 
 WITNESS = """
@@ -156,3 +158,40 @@ def test_a_callback_that_polls_announces_the_same_as_under_sr3(pump, tmp_path, m
         return [(each.topic, *map(json.loads(each.body).get, keys)) for each in taps[who].messages]
 
     assert announced("ours") == announced("sr3")
+
+
+@pytest.mark.parametrize("download", ["off", "on"])
+def test_a_scheduled_flow_does_the_same_as_under_sr3(pump, tmp_path, download):
+    web, exchanges = pump.sources["http"], {who: pump.new_exchange() for who in ("sr3", "ours")}
+    taps = {who: pump.tap(exchange) for who, exchange in exchanges.items()}
+    put(web.root, "deep/a.txt")
+
+    def lines(who):
+        placing = f"directory {tmp_path / who}\npost_baseDir {tmp_path / who}" if download == "on" else ""
+        return f"""
+            callback scheduled
+            callback post.message
+            scheduled_interval 1h
+            post_broker {pump.poster.url}
+            post_exchange {exchanges[who]}
+            post_baseUrl {web.url}/
+            path {web.path}/deep/a.txt
+            accelThreshold 0
+            download {download}
+            {placing}
+        """
+
+    peer = pump.peer("sr3", "flow", "f", lines("sr3"))
+    put(config_root().with_name("sr3"), "flow/f.conf", lines("ours").encode())
+    run("sr", "once", "flow/f")
+    peer.wait(lambda: taps["sr3"].messages)
+    taps["ours"].drain()
+
+    def announced(who):
+        return [
+            (each.topic, *map(json.loads(each.body).get, ("baseUrl", "relPath", "source")))
+            for each in taps[who].messages
+        ]
+
+    assert announced("ours") == announced("sr3")
+    assert tree(tmp_path / "ours") == tree(tmp_path / "sr3")
