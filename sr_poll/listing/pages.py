@@ -1,10 +1,10 @@
 """An index in several pages: which are still to be read, and the one listing that they make."""
 
 import re
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote, urljoin, urlsplit
 
 from sr_poll.errors import NotAListing
-from sr_poll.model import Entry, Listing
+from sr_poll.model import Entry, Listing, printable
 
 MOST_PAGES = 10_000
 FIRST_PAGE = re.compile(r"(?:offset|start|skip)=0|(?:page|pg|page_?n\w+)=[01]", re.I)
@@ -13,12 +13,32 @@ _PLACE = re.compile(
     r"|(?:marker|cursor|continuation[-_]?token|page_?token)=[^&;]+)"
 )
 _TOTAL = re.compile(r" of (\d[\d,]*)")
+_LINK = re.compile(r"<([^<>]*+)>([^<]*+)")
+_RELATIONS = re.compile(r"""(?i);\s*+rel\s*+=\s*+(?:"([^"]*+)|([^\s;,]*+))""")
 
 
 def place_in(query: str) -> str | None:
     """The part that says which page is meant, as in `page=2`."""
     found = _PLACE.search(query)
     return found[1] if found else None
+
+
+def with_link_header(listing: Listing, url: str, header: str) -> Listing:
+    """The page at `url` may name the next in its reply's `Link`, and nowhere else."""
+    for target, parameters in _LINK.findall(header):
+        relations = _RELATIONS.search(parameters)
+        if not relations or "next" not in (relations[1] or relations[2] or "").lower().split():
+            continue
+        try:
+            here, later = urlsplit(url), urlsplit(urljoin(url, target.strip()))
+        except ValueError:
+            return listing._replace(cut_short="its `Link` header names a next page that is no address")
+        folder, path = unquote(here.path).rpartition("/")[0], unquote(later.path)
+        if folder in (path, path.rpartition("/")[0]):
+            return listing._replace(other_pages=[later.geturl(), *listing.other_pages])
+        if place_in(later.query) or path.startswith(folder + "/"):  # else it is the next folder, and no more of this
+            return listing._replace(cut_short=f"it goes on at {printable(later.path[:200])}, in another folder")
+    return listing
 
 
 class Pages:

@@ -1,5 +1,6 @@
 """Directories that are not one page at the address with a slash."""
 
+import json
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -66,6 +67,37 @@ def test_an_index_in_several_pages(connect, pager):
         assert (sorted(entry.name for entry in listing.entries), listing.cut_short) == (FILES, None)
         assert not listing.unreadable and not any(entry.url for entry in listing.entries)
         assert len(server.seen) <= 6 and all("key=K" in path for _, path, _ in server.seen)
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        '</d/?page={}>; rel="next"',
+        "<?after={}>;REL=next",
+        '</style.css>; rel=preload, <http://inner.example/d?page={}>; title="a, b"; rel="next last"',
+    ],
+)
+@pytest.mark.parametrize("is_json", [False, True])
+def test_an_index_whose_next_page_only_a_header_names(connect, link, is_json):
+    def answer(exchange):
+        page = int(exchange.path.partition("=")[2] or 1)
+        shown = FILES[5 * page - 5 : 5 * page]
+        body = json.dumps([{"name": name, "size": 4} for name in shown]).encode() if is_json else index(*shown)
+        exchange.reply(200, body, Link=link.format(page + 1) if page < 5 else '</d/>; rel="first"')
+
+    with Web(answer) as server:
+        listing = connect(server).list("/d").result()
+    assert (sorted(entry.name for entry in listing.entries), listing.cut_short) == (FILES, None)
+    assert len(server.seen) == 5
+
+
+@pytest.mark.parametrize(
+    ("target", "is_cut"), [("/api/7?page=2", True), ("page/2/", True), ("http://[", True), ("/e/", False)]
+)
+def test_a_header_that_names_a_next_page_elsewhere_is_not_followed(connect, target, is_cut):
+    with Web(lambda exchange: exchange.reply(200, index("a.nc"), Link=f"<{target}>; rel=next", **HTML)) as server:
+        listing = connect(server).list("/d").result()
+    assert (len(listing.entries), bool(listing.cut_short), len(server.seen)) == (1, is_cut, 1)
 
 
 def test_a_missing_page_is_no_missing_directory(connect):

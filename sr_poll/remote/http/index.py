@@ -10,8 +10,8 @@ from urllib.parse import quote, unquote_to_bytes, urlsplit
 from sr_poll import listing
 from sr_poll.config.urls import inheriting
 from sr_poll.errors import Error, Missing, NoKeys, NotAListing, RemoteError, Unavailable, Unreachable
-from sr_poll.listing.pages import Pages
-from sr_poll.model import HOUR, Listing, Page, to_bytes
+from sr_poll.listing.pages import Pages, with_link_header
+from sr_poll.model import HOUR, Listing, Page, to_bytes, to_text
 from sr_poll.remote.failures import Lost, RequestOnlyError, Requeued, without_queries
 from sr_poll.remote.http.access import HttpAccess
 from sr_poll.remote.http.address import WebAddress
@@ -57,12 +57,13 @@ class Index:
         learned = access.account.learned
         self._forms: _Forms = learned.get("forms") or learned.setdefault("forms", _Forms())
         self._is_from_a_store = False
+        self._links = ""  # the `Link` header of the page that was read
 
     async def list(self) -> Rest | Listing:
         _load_parser()
         request, forms = self._request, self._forms
         if request.pages and request.pages.next_url:
-            return Rest(_read_page, request, await self._later_page(request.pages.next_url))
+            return Rest(_read_page, request, await self._later_page(request.pages.next_url), self._links)
         if forms.buckets and not forms.has_pages:
             for root in filter(forms.buckets.__contains__, self._roots()):
                 return await self._in_bucket(root)
@@ -76,7 +77,7 @@ class Index:
         if is_no_page and (keys := await self._as_bucket()) is not None:
             return keys
         forms.has_pages = True
-        return Rest(_read_page, request, page)
+        return Rest(_read_page, request, page, self._links)
 
     async def _first_page(self) -> Page:
         written, forms = self._written, self._forms
@@ -145,6 +146,7 @@ class Index:
         is_moved = reached.path not in (asked.path, folder.path)
         path = self._request.decode(unquote_to_bytes(folder.path)) if is_moved else None
         body = await self._access.read_body(self._request, response)
+        self._links = to_text(response.headers.get("link", "").encode("latin-1", "replace"))
         return Page(reached.url, response.headers.get("content-type", ""), body, path)
 
     def _roots(self) -> tuple[str, ...]:
@@ -191,9 +193,9 @@ def _load_parser() -> None:
         the_loop().call_soon(hand_off, importlib.import_module, module)
 
 
-def _read_page(request: Request, page: Page) -> Listing:
+def _read_page(request: Request, page: Page, links: str) -> Listing:
     """Each further page waits for a turn of its own."""
-    found = _parse(request, page)
+    found = with_link_header(_parse(request, page), page.url, links)
     if not (found.other_pages or request.pages):
         return found
     request.pages = request.pages or Pages(page.url)
