@@ -146,7 +146,7 @@ def _never_seen(config: Config, wanted: str) -> Answer:
 
 
 def _summary(config: Config) -> Summary:
-    known = (each for each in summaries(config.program, config.name) if each.feed == config.feed)
+    known = iter(summaries(config.program, config.name, only=config.feed))
     return next(known, Summary(config.program, config.name, config.feed, None, "", []))
 
 

@@ -128,13 +128,15 @@ def everything() -> list[Summary]:
     return found
 
 
-def summaries(program: str, name: str) -> list[Summary]:
-    """One for each feed."""
+def summaries(program: str, name: str, only: str | None = None) -> list[Summary]:
+    """One for each feed, or for `only` that one."""
     state_dir = places.state_dir(program, name)
     pidfile = Pidfile(state_dir)
     pid, notes = pidfile.pid(), pidfile.notes()
     found = []
     for feed in notes.get("feeds") or (not notes and _feeds_with_a_queue(program, state_dir)) or [""]:
+        if only not in (None, feed):
+            continue
         troubles = of_service(state_dir, feed)
         summary = Summary(program, name, feed, pid, "", list(troubles))
         try:

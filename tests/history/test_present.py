@@ -7,7 +7,9 @@ import time
 
 import pytest
 
+from sr_poll.config.load import load
 from sr_poll.model import DAY
+from sr_poll.operations import inspect, status
 from sr_poll.web.app import create_app
 from tests.history.test_stories import stories, way
 from tests.rig.commands import Program, poller, put, run, subscriber
@@ -90,6 +92,16 @@ def test_one_subscriber_does_not_speak_for_another(source, local, tmp_path):
     assert "in its queue" not in searched("a")
     assert way(stories("a")[0]) == [(4, ["announced", "downloaded", "rejected"])]
     assert (states("a"), states("b")) == (["downloaded"], ["pending"])
+
+
+def test_asking_one_feed_reads_the_state_of_no_other(tmp_path, monkeypatch):
+    put(tmp_path / "data", "a")
+    lines = "broker: 'local:'", f"destination: file:{tmp_path}/data", "feeds: [{name: f1}, {name: f2}, {name: f3}]"
+    Program("poll", "many", *lines, suffix=".yaml").run("once")
+    read, with_state = set(), status._with_state
+    monkeypatch.setattr(status, "_with_state", lambda each, notes: read.add(each.feed) or with_state(each, notes))
+    (story,) = inspect.why(load("poll", "many").members[1], "b").stories
+    assert (story.versions[0].state, read) == ("absent", {"f2"})
 
 
 def test_the_step_of_a_killed_worker_is_not_running(tmp_path):
