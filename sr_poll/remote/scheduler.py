@@ -327,6 +327,9 @@ class Host(ABC):
         if error.retry_after is None:
             self.limits.restore()
             return self._count_failure(carrier, culprit, error) if culprit else self._back_off(carrier, error)
+        if wait > SHORT_WAIT:  # every request fails with these words until then, whichever file it is for
+            until = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(time.time() + min(wait, LONGEST_RETRY_AFTER)))
+            error.args = (f"{error}; by its Retry-After, the server is asked nothing until {until} UTC",)
         failures = self._back_off(carrier, error)
         if refusal := carrier.account.refusal():
             with self.limits.shared.changing() as notes:

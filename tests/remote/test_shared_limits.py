@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import ExitStack
+from datetime import datetime
 
 import pytest
 
@@ -67,6 +68,15 @@ def test_a_retry_after_binds_the_next_run(process):
         errors = [process(server.url).list("/").exception() for _ in range(3)]
     assert len(seen) == 1
     assert all(isinstance(error, Unreachable) and error.retry_after > 300 for error in errors)
+
+
+@pytest.mark.parametrize(("asked", "kept"), [(600, 600), (86400, 3600)])
+def test_each_error_says_until_when_a_retry_after_holds(process, asked, kept):
+    began = time.time()
+    with counting([], lambda exchange: exchange.reply(429, Retry_After=asked)) as server:
+        (text,) = {str(process(server.url).list(path).exception()) for path in ("/a", "/b")}
+    until = datetime.fromisoformat(text.partition("is asked nothing until ")[2].replace(" UTC", "Z"))
+    assert began - 1 <= until.timestamp() - kept <= time.time()
 
 
 def test_a_refused_login_is_tried_once_by_all_until_its_password_changes(process):
