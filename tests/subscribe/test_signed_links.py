@@ -22,7 +22,12 @@ class Signing(Web):
                 200, f"<title>Index of /d</title><pre>{rows}</pre>".encode(), Content_Type="text/html"
             )
         is_signed = exchange.path.endswith(f"Signature={self.signature}")
-        return exchange.reply(200, b"data") if is_signed else exchange.reply(self.status)
+        if is_signed:
+            return exchange.reply(200, b"data")
+        if self.status == 302 and exchange.path != "/sorry":
+            return exchange.reply(302, Location="/sorry")
+        page = b"<html><body>This link has expired.</body></html>"
+        return exchange.reply(200 if self.status == 302 else self.status, page, Content_Type="text/html")
 
 
 def chain(server, local, tmp_path):
@@ -33,7 +38,9 @@ def chain(server, local, tmp_path):
     return poll, fetch
 
 
-@pytest.mark.parametrize(("is_elsewhere", "status"), [(False, 404), (False, 401), (True, 403)])
+@pytest.mark.parametrize(
+    ("is_elsewhere", "status"), [(False, 404), (False, 401), (True, 403), (False, 200), (True, 302)]
+)
 def test_a_late_subscriber_takes_a_fresh_link_from_the_page(local, tmp_path, is_elsewhere, status):
     with Signing(status=status) as store, Signing(store) as portal:
         _, fetch = chain(portal if is_elsewhere else store, local, tmp_path)

@@ -140,11 +140,15 @@ class Fetcher:
             transfer.fetched = future.result()
             if not task.has_digest:  # which settles whether it is the file
                 verdict = self._verifier.check(task.announcement, transfer.fetched, transfer.partial, file)
-                return verdict.add_done_callback(functools.partial(self._verified, transfer))
+                return verdict.add_done_callback(functools.partial(self._verified, transfer, file))
         except Exception as error:
-            transfer.error = error
-            if not file.is_renewed and _link_may_have_expired(task.announcement, error):
-                return threading.Thread(target=self._renew_link, args=(transfer,), name="link", daemon=True).start()
+            return self._failed(transfer, file, error)
+        return self._hand_over(transfer)
+
+    def _failed(self, transfer: Transfer, file: RemoteFile, error: Exception) -> None:
+        transfer.error = error
+        if not file.is_renewed and _link_may_have_expired(transfer.task.announcement, error):
+            return threading.Thread(target=self._renew_link, args=(transfer,), name="link", daemon=True).start()
         return self._hand_over(transfer)
 
     def _renew_link(self, transfer: Transfer) -> None:
@@ -154,16 +158,18 @@ class Fetcher:
             page = as_listed(old, pool, settings)
             entry = self._relisting.entry(page.site, page.path)
             if entry and entry.url and (new := at_link(old, entry.url)) != old:
+                if transfer.partial and isinstance(transfer.error, WrongContent):
+                    transfer.partial.begin(None, 0)
                 file, transfer.error = remote_file(new, pool, settings)._replace(is_renewed=True), None
                 return self._request(transfer, file)
         return self._hand_over(transfer)
 
-    def _verified(self, transfer: Transfer, verdict: Future[bool]) -> None:
+    def _verified(self, transfer: Transfer, file: RemoteFile, verdict: Future[bool]) -> None:
         try:
             transfer.as_announced = verdict.result()
         except Exception as error:
-            transfer.error = error
-        self._hand_over(transfer)
+            return self._failed(transfer, file, error)
+        return self._hand_over(transfer)
 
     def _hand_over(self, transfer: Transfer) -> None:
         announcement, partial = transfer.task.announcement, transfer.partial
@@ -178,7 +184,8 @@ class Fetcher:
 
 
 def _link_may_have_expired(announcement: Announcement, error: Exception) -> bool:
-    is_refused = type(error) is RemoteError or isinstance(error, Missing | LoginNeeded)
+    """A portal may say so with a page in place of the file."""
+    is_refused = type(error) is RemoteError or isinstance(error, Missing | LoginNeeded | WrongContent)
     return bool(is_refused and announcement.listed and announcement.fetch_query)
 
 
