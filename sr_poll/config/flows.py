@@ -6,15 +6,14 @@ from pathlib import Path
 
 from sr_poll.config import vocabulary
 from sr_poll.config.dialects import SR3
-from sr_poll.config.lines import Line, read_conf
+from sr_poll.config.lines import Line, read_conf, refuse
 from sr_poll.config.model import FLOW, Origin
-from sr_poll.config.programs import POLLERS, PROGRAMS, SUBSCRIBERS
+from sr_poll.config.programs import POLLERS, PROGRAMS, SUBSCRIBERS, WATCHERS
 from sr_poll.config.settings import CALLBACK_LINES
 from sr_poll.config.values import BOOLEANS
 from sr_poll.errors import ConfigError
 
 _DEEPEST_INCLUDE = 5
-_WATCH = "watch"
 
 
 def is_flow(path: Path) -> bool:
@@ -35,6 +34,8 @@ def adapted(path: Path, lines: list[Line]) -> tuple[list[Line], list[Line]]:
     lines = [line for line in lines if not _included_program(line)]
     if flow.main or "gather.file" in flow.callbacks:
         return [], lines
+    if not flow.callbacks:
+        raise refuse(Origin(str(path)), "a flow does only what its callbacks do; add one, such as `callback scheduled`")
     if flow.program in POLLERS:
         return _defaults("file_age_max 0"), lines
     unsubscribed = () if "gather.message" in flow.callbacks else ("broker local:", "bind_queue off")
@@ -54,8 +55,8 @@ class _Flow:
     def program(self) -> str:
         if self.main:
             return self.main
-        if "gather.file" in self.callbacks and _WATCH in PROGRAMS:
-            return _WATCH
+        if "gather.file" in self.callbacks:
+            return WATCHERS[0]
         only_announces = not (self._downloads or self._places or "gather.message" in self.callbacks)
         return POLLERS[0] if only_announces and "post.message" in self.callbacks else SUBSCRIBERS[0]
 

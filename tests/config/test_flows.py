@@ -40,6 +40,13 @@ def test_its_lines_choose_its_program(lines, program, downloads, announces):
     assert bool(config.settings.post_broker) == announces
 
 
+def test_one_that_gathers_files_is_a_watch_and_an_empty_one_is_refused(refusal):
+    flow(POSTING + "callback gather.file; path /a")
+    assert load("watch", "flow/f").settings.post_broker
+    flow("")
+    assert "only what its callbacks do" in refusal(load, "subscribe", "flow/f")
+
+
 def test_it_keeps_its_name_and_its_queue(home):
     flow("queueName q_reader.${PROGRAM};" + READING + "callback gather.message", "named.conf")
     assert load("subscribe", "named").settings.queue_name == "q_reader.flow"
