@@ -1,5 +1,7 @@
 """Worklists of many messages, messages that callbacks make, and what callbacks may ask of the program."""
 
+import base64
+import hashlib
 import json
 
 import pytest
@@ -109,6 +111,15 @@ def test_copies_for_other_places_are_no_repeats_and_none_supersedes_another(site
     fetch.run("once", expect=1)
     fetch.run("once")
     assert tree(tmp_path / "in") == dict.fromkeys("abc", b"data")
+
+
+def test_after_work_is_told_the_checksum_even_if_none_was_announced(site, local, tmp_path):  # noqa: F811
+    put(site.root, "a")
+    writing = "m.new_pathWrite(self.o, ' '.join([m['onfly_checksum']['value'], m['data_checksum']]).encode())"
+    fetch = subscriber(site, local, tmp_path / "in", install("x", on_each(writing, "after_work")))
+    poller(site, local).run("once")
+    fetch.run("once")
+    assert tree(tmp_path / "in")["a"].split() == [base64.b64encode(hashlib.sha512(b"data").digest())] * 2
 
 
 def test_a_poll_announces_what_after_accept_adds(site):  # noqa: F811

@@ -46,7 +46,8 @@ class Downloader(Deliverer):
         self._settings, self._database, self._done = config.settings, database, done
         self._receipts, self._names = Receipts(database), LocalNames(config, database)
         commit = Committer(config, database, self._names).in_background(done)
-        self._fetcher = Fetcher(config.settings, pool, hooks, self._receipts, config.relays, commit)
+        needs_checksums = config.relays or hooks.has("after_work")
+        self._fetcher = Fetcher(config.settings, pool, hooks, self._receipts, needs_checksums, commit)
         self._after_download = AfterDownload(config, hooks, self._receipts, offer)
         self._relays, self._pool, self._repeats = config.relays, pool, Repeats(database)
         self._marks_screened = self._after_download.needs_the_file and offer is not None and not config.relays

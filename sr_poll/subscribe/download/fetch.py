@@ -37,12 +37,12 @@ class Fetcher:
         pool: Pool,
         hooks: Hooks,
         receipts: Receipts,
-        reposts: bool,
+        needs_checksums: bool,
         done: Callable[[Transfer], None],
     ) -> None:
         """`done` is called, on any thread, when a transfer has its bytes or its error."""
         self._settings, self._pool, self._hooks, self._receipts, self._done = settings, pool, hooks, receipts, done
-        self._own_method = SUM_METHODS.get(settings.sum) if reposts else None
+        self._own_method = SUM_METHODS.get(settings.sum) if needs_checksums else None
         self._has_plugins = hooks.has("do_download") or hooks.has("do_get")
         self._prepared: list[tuple[Transfer, RemoteFile]] = []
         self._relisting = Relisting()
