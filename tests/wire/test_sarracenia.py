@@ -53,7 +53,7 @@ def test_a_plain_v02_message():
 
 def test_a_plain_v03_message():
     message = encoder("v03", sum="z,s", source="me", message_ttl=5, persistent=False).encode(FILE._replace(size=None))
-    assert message[3:] == ({}, "application/json", 5, False)
+    assert message[3:7] == ({}, "application/json", 5, False)
     assert json.loads(message.body) == {
         "pubTime": "20240301T101500.250000",
         "baseUrl": "ftp://bob@files:2121/",
