@@ -41,8 +41,9 @@ class Call(NamedTuple):
     def each(self) -> list["Call"]:
         """A call for each config."""
         return [
-            self._replace(program=program, words=[word, *self.words], named=named)
-            for program, word, named in self.targets
+            self._replace(program=program, words=[word, *self.words], named=named, options=options)
+            for program, word, named, feed in self.targets
+            for options in [{**self.options, "feed": feed} if feed else self.options]
         ]
 
     def for_each(self, act: Callable[["Call"], int]) -> int:

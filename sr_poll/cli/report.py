@@ -4,23 +4,18 @@ import sys
 
 from sr_poll.cli.call import Call, report_failure
 from sr_poll.cli.output import print_json, print_table, say
+from sr_poll.cli.status import chosen_feeds
 from sr_poll.errors import ConfigError, StateError
 from sr_poll.operations import figures
 from sr_poll.operations import report as operations
-from sr_poll.operations.status import summaries
 
 
 def report(call: Call) -> int:
     if call.json and "csv" in call.options:
         raise ConfigError("give --csv or --json, not both")
     days = operations.chosen_days(call.options.get("since"), call.options.get("until"), "--")
-    feeds = [feed for each in call.each() for feed in summaries(each.program, each.known_name())]
-    if wanted := call.options.get("feed"):
-        known = ", ".join(feed.feed for feed in feeds if feed.feed) or "none"
-        if not (feeds := [feed for feed in feeds if feed.feed == wanted]):
-            raise ConfigError(f"there is no feed {wanted} on record; there are: {known}")
     reports, status = [], 0
-    for feed in feeds:
+    for feed in chosen_feeds(call):
         try:
             reports.append(operations.report(feed, days))
         except StateError as error:

@@ -15,8 +15,18 @@ EXIT_STATUS = {"ok": 0, "paused": 0, "failing": 1, "late": 1, "stopped": 3}
 TAIL = 50
 
 
+def chosen_feeds(call: Call) -> list[Summary]:
+    """Of every config of the command line. A feed that is asked for must be in one of them."""
+    asked = [(each.options.get("feed"), summaries(each.program, each.known_name())) for each in call.each()]
+    for wanted in filter(None, dict.fromkeys(wanted for wanted, _ in asked)):
+        known = [feed.feed for other, feeds in asked if other == wanted for feed in feeds if feed.feed]
+        if wanted not in known:
+            raise ConfigError(f"there is no feed {wanted} on record; there are: {', '.join(known) or 'none'}")
+    return [feed for wanted, feeds in asked for feed in feeds if wanted in (None, feed.feed)]
+
+
 def status(call: Call) -> int:
-    found = [summary for each in call.each() for summary in summaries(each.program, each.known_name())]
+    found = chosen_feeds(call)
     now = time.time()
     if call.json:
         print_json(summary.as_json() for summary in found)
@@ -25,9 +35,7 @@ def status(call: Call) -> int:
         print_table(header, (_row(summary, call.over_all, now) for summary in found))
     else:
         root = places.config_root()
-        say(
-            f"there is no such config under {root}" if call.over_all else f"there is no config in {root / call.program}"
-        )
+        say(f"there is no config under {root}" if call.over_all else f"there is no config in {root / call.program}")
     statuses = {
         0 if each.traits.is_a_command and each.health == "stopped" else EXIT_STATUS[each.health] for each in found
     }

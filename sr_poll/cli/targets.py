@@ -21,6 +21,7 @@ class ConfigRef(NamedTuple):
     program: str
     word: str  # a name or a path, as the program's own command takes it
     named: bool = True  # and not merely one of all, or of those that fit a pattern
+    feed: str = ""  # if the word went on to name one, as `status` shows it
 
 
 def split(action: Action, words: list[str], over_all: bool) -> tuple[list[str], list[str]]:
@@ -42,7 +43,7 @@ def choose(
 ) -> tuple[list[ConfigRef], list[ConfigError]]:
     """A word that stands for nothing is an error, and does not keep the others from their turn."""
     if program and words:
-        return [ConfigRef(program, word) for word in words], []
+        return [_config_or_feed(program, word, name, action) for word in words], []
     if program:
         return _all([program], action), []
     found, errors = [] if words else _all(action.programs, action), []
@@ -81,9 +82,19 @@ def _meaning(word: str, name: str, action: Action) -> list[ConfigRef]:
             return fitting
         raise ConfigError(f"no config fits {word}; `sr list` shows all")
     if program:
-        return [ConfigRef(program, word)]
+        return [_config_or_feed(program, word, name, action)]
     program = _program_of_name(tail, name, action)
     return [ConfigRef(program, f"{program}/{tail}")]
+
+
+def _config_or_feed(program: str, word: str, name: str, action: Action) -> ConfigRef:
+    config, _, feed = word.rpartition("/")
+    bare = config.removeprefix(f"{program}/")
+    if not bare or "/" in bare or search.configs_at(program, word) or not search.configs_at(program, config):
+        return ConfigRef(program, word)
+    if "feed=NAME" not in action.options.split():
+        raise ConfigError(f"{word}: {name} is for a config with all its feeds; give {config}")
+    return ConfigRef(program, config, feed=feed)
 
 
 def _flows(word: str, name: str, action: Action) -> list[ConfigRef]:
@@ -154,4 +165,4 @@ def _program_of_path(path: Path, name: str, action: Action) -> str:
 
 
 def _identity(target: ConfigRef) -> object:
-    return target.program, tuple(search.configs_at(target.program, target.word)) or target.word
+    return target.program, target.feed, tuple(search.configs_at(target.program, target.word)) or target.word

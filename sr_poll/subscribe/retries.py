@@ -67,7 +67,8 @@ class Retries:
         if job:
             what = f"set aside {job.headline}" if job.status == "failed" else f"cannot {job.step} {job.file}"
             others = f" ({count - 1} more are failing too)" if count > 1 else ""
-            self._health.failing("jobs", f"{what}: {job.error}{others}; see `jobs`, `retry` and `drop`")
+            cause = (job.error or "").removeprefix(f"{job.file}: ")
+            self._health.failing("jobs", f"{what}: {cause}{others}; see `jobs`, `retry` and `drop`")
         else:
             self._health.tell("jobs", SENT_AGAIN if was_sent_again or self._jobs.any_sent_again() else None)
         # Last, as a job that has just been set aside leaves its group, and that is no recovery.

@@ -88,7 +88,8 @@ def hand_over(
                 hold.release()
     except FileExistsError:
         raise NameInUse(
-            f"{target} is already there, and is not overwritten: nothing shows it to be an older version of {source}"
+            f"{target} is already there, and is not overwritten: nothing shows it to be an older version of {source}. "
+            "Remove or rename one of them"
         ) from None
     except (OSError, LockError) as error:
         raise NotMoved(f"cannot move {source} to {directory}: {error}") from error

@@ -9,7 +9,7 @@ import pytest
 
 from sr_poll.cli.main import main
 from sr_poll.system import places
-from tests.rig.commands import Program, put, run, tree
+from tests.rig.commands import Program, poller, put, run, subscriber, tree
 from tests.rig.processes import wait_until
 
 BROKER = "broker local:\nexchange xs_local_radar"
@@ -171,3 +171,46 @@ def test_status_imports_no_network_library(chain):
     words = set(subprocess.check_output([sys.executable, "-c", code, "status"], text=True).split())
     assert "subscribe/radar" in words
     assert not words & {"pika", "paramiko", "requests", "urllib3", "ftplib", "ssl", "yaml", "lxml"}
+
+
+def test_a_feed_goes_by_the_name_that_status_shows(sr, tmp_path):
+    put(tmp_path, "data/a")
+    lines = "outlet: url", f"destination: file:{tmp_path}/data", "settle: 0", "feeds: [{name: f1}, {name: f2}]"
+    many = Program("poll", "many", *lines, suffix=".yaml")
+    many.run("once")
+    assert names(sr("status", expect=3).out) == ["poll/many/f1", "poll/many/f2"]
+    assert names(sr("status", "poll/many/f2", expect=3).out) == ["poll/many/f2"]
+    assert names(sr("status", "poll/many/f2", "poll/many/f1", expect=3).out) == ["poll/many/f2", "poll/many/f1"]
+    assert names(run("sr_poll", "status", "many/f1", expect=3).stdout) == ["many/f1"]
+    assert set(names(sr("report", "poll/many/f2").out)) >= {"poll/many/f2"}
+    assert "f1" not in sr("report", "poll/many/f2").out
+    assert sr("why", "poll/many/f2", "a").out.startswith("poll/many/f2: ")
+    sr("pause", "poll/many/f2", "1h")
+    assert [
+        bool(feed["paused_until"]) for feed in map(json.loads, sr("status", "--json", expect=3).out.splitlines())
+    ] == [
+        False,
+        True,
+    ]
+    assert "no feed f3 on record; there are: f1, f2" in sr("status", "poll/many/f3", expect=2).err
+    assert "with all its feeds; give poll/many\n" in sr("stop", "poll/many/f2", expect=2).err
+
+
+def test_check_with_no_config_checks_all(chain, sr):
+    assert sr("check").out.count(": ok\n") == 3
+
+
+def test_the_local_broker_unquoted_in_yaml_gets_advice_that_fits(sr):
+    Program("poll", "a", "broker: local:", "destination: file:/", suffix=".yaml")
+    assert "'local:'" in sr("check", "a", expect=2).err
+
+
+@pytest.mark.parametrize("source", ["http"], indirect=True)
+def test_status_names_a_failing_download_once(source, local, tmp_path):
+    gone, fetch = put(source.root, "gone.dat"), subscriber(source, local, tmp_path / "in")
+    fetch.run("setup")
+    poller(source, local).run("once")
+    gone.unlink()
+    fetch.run("start")
+    fetch.wait(lambda: "gone.dat: 404" in fetch.run("status", expect=None).stdout)
+    assert fetch.run("status", expect=1).stdout.count("gone.dat") == 1

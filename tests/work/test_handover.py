@@ -45,7 +45,7 @@ def test_a_move_is_whole_and_never_overwrites(stages, target, kind):
     assert move(source, target) == str(target / "a")
     assert (os.listdir(stages.inbox), os.listdir(target), arrived.stat().st_mtime) == ([], ["a"], 1000)
     second = make(source, kind, "two")
-    with pytest.raises(NameInUse, match="not overwritten"):
+    with pytest.raises(NameInUse, match=r"not overwritten.*Remove or rename"):
         move(source, target)
     assert (second.read_text(), arrived.read_text()) == ("two", "one")
 

@@ -60,7 +60,7 @@ def _compose(path: Path) -> Node | None:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         cause = " ".join(filter(None, (error.context, error.problem)))
-        advice = "indent with blanks, not tabs, and put patterns in single quotes"
+        advice = "indent with blanks, not tabs, and put single quotes around patterns and values such as 'local:'"
         raise refuse(Origin(str(path), mark.line + 1 if mark else 0), f"bad YAML ({cause}); {advice}") from None
     except (yaml.YAMLError, RecursionError, ValueError, OverflowError):
         advice = "save it as UTF-8 text, without control characters or deep nesting"
