@@ -12,7 +12,8 @@ from sr_poll.config.model import Expectation
 from sr_poll.errors import Error
 from sr_poll.model import DAY, HOUR
 from sr_poll.runtime.context import Context
-from sr_poll.store.expected import LISTED, Match, matches
+from sr_poll.store.database import Database
+from sr_poll.store.expected import LISTED, Files, Match, matches
 from sr_poll.store.fact_names import missing_for
 from sr_poll.store.facts import Facts
 from sr_poll.store.journal import Journal
@@ -53,6 +54,29 @@ def batch_due(expectation: Expectation, deadline: float, past: Past, first_day: 
     taken_until = past.complete.get(before, math.inf) if before >= first_day else 0
     opens = max(earliest(deadline), min(math.nextafter(taken_until, math.inf), halfway_to(deadline)))
     return Batch(deadline, opens, halfway_to(deadline + DAY))
+
+
+def deadlines(expectation: Expectation, now: float, look_back: int) -> list[float]:
+    """Of the batches that can still be completed. The last two are the one that has passed and the next."""
+    passed = (now - expectation.by) // DAY * DAY + expectation.by
+    return [passed + after for after in range(-look_back, 2 * DAY, DAY)]
+
+
+def past_of(facts: Facts, expectation: Expectation) -> Past:
+    if stored := facts.get(f"batches {expectation.text}"):
+        return Past(dict(stored[0]), stored[1])
+    latest = facts.get(f"complete {expectation.text}")  # all that format 1 has
+    return Past({latest - DAY: 0, latest: 0} if latest else {})
+
+
+def look_for(database: Database, files: Files, expectation: Expectation, batch: Batch) -> tuple[list[str], list[Match]]:
+    """The names that are missing, and the files that have come, in the order of the line."""
+    names = {patterns.expand(name, batch.deadline): patterns.is_dated(name) for name in expectation.names}
+    dated, undated = ([name for name in names if names[name] is kind] for kind in (True, False))
+    found = [match for match in matches(database, files, undated, batch.opens) if match.arrived_at < batch.closes]
+    found += matches(database, files, dated, -math.inf)
+    here, place = {match.wanted for match in found}, {name: index for index, name in enumerate(names)}
+    return [name for name in names if name not in here], sorted(found, key=lambda it: (place[it.wanted], it.name))
 
 
 class Owed:
@@ -158,10 +182,9 @@ class Expectations:
             if topic not in self._health.topics():
                 self._note_missed(expectation, deadline)
             return f"no new file in time for `{topic}`", deadline
-        passed = (now - expectation.by) // DAY * DAY + expectation.by
-        deadlines = (passed + after for after in range(-self.look_back, 2 * DAY, DAY))
-        *_, missing, _ = (self._missing(expectation, deadline, now) for deadline in deadlines)
-        is_replaced = passed + DAY in self._past(expectation).complete and not _is_dated(expectation)
+        *_, passed, _ = due = deadlines(expectation, now, self.look_back)
+        *_, missing, _ = (self._missing(expectation, deadline, now) for deadline in due)
+        is_replaced = passed + DAY in past_of(self._facts, expectation).complete and not _is_dated(expectation)
         if not missing or is_replaced:
             return "", 0
         self._note_missed(expectation, passed)
@@ -171,28 +194,18 @@ class Expectations:
 
     def _missing(self, expectation: Expectation, deadline: float, now: float) -> list[str]:
         """If none is, the batch is completed."""
-        past, first_day = self._past(expectation), self._first_day(expectation)
+        past, first_day = past_of(self._facts, expectation), self._first_day(expectation)
         if deadline in past.complete or deadline < first_day:
             return []
         batch = batch_due(expectation, deadline, past, first_day)
         if now < batch.opens and not _is_dated(expectation):
             return []
         if (key := (expectation.text, batch)) not in self._found:
-            self._found[key] = self._look_for(expectation, batch)
+            self._found[key] = look_for(self._database, self.files, expectation, batch)
         missing, found = self._found[key]
         if not missing:
             self._complete(expectation, deadline, past, found)
         return missing
-
-    def _look_for(self, expectation: Expectation, batch: Batch) -> tuple[list[str], list[Match]]:
-        """The names that are missing, and the files that have come, in the order of the line."""
-        names = {patterns.expand(name, batch.deadline): patterns.is_dated(name) for name in expectation.names}
-        dated, undated = ([name for name in names if names[name] is kind] for kind in (True, False))
-        since_open = matches(self._database, self.files, undated, batch.opens)
-        found = [match for match in since_open if match.arrived_at < batch.closes]
-        found += matches(self._database, self.files, dated, -math.inf)
-        here, place = {match.wanted for match in found}, {name: index for index, name in enumerate(names)}
-        return [name for name in names if name not in here], sorted(found, key=lambda it: (place[it.wanted], it.name))
 
     def _complete(self, expectation: Expectation, deadline: float, past: Past, found: list[Match]) -> None:
         """The plugins' call is owed from the same commit on, so neither a crash nor their failure loses it."""
@@ -207,12 +220,6 @@ class Expectations:
                 self._note_missed(expectation, deadline)
             told = {"expect": expectation.text, "names": names, "deadline": deadline, "late": late}
             self._owe(expectation, told, found)
-
-    def _past(self, expectation: Expectation) -> Past:
-        if stored := self._facts.get(f"batches {expectation.text}"):
-            return Past(dict(stored[0]), stored[1])
-        latest = self._facts.get(f"complete {expectation.text}")  # all that format 1 has
-        return Past({latest - DAY: 0, latest: 0} if latest else {})
 
     def _note_missed(self, expectation: Expectation, deadline: float) -> None:
         if self._facts.get(name := f"missed {expectation.text}") != deadline:

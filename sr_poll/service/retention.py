@@ -24,6 +24,7 @@ from sr_poll.subscribe.deliver import DOWNLOAD
 from sr_poll.subscribe.download import directories
 from sr_poll.subscribe.download.local_names import is_untouched
 from sr_poll.subscribe.download.partial import open_partial
+from sr_poll.subscribe.expect import awaiting_run
 from sr_poll.subscribe.run import KEEP
 from sr_poll.subscribe.unsent import Unsent
 from sr_poll.system import places
@@ -33,6 +34,7 @@ from sr_poll.work.needs import StepNeeds
 log = logging.getLogger(__name__)
 
 EXPIRED = "as `keep` was over"
+UNHEARD = "not announced, as no queue was bound to it before `keep` was over"
 LONGEST_REST = 10 * MINUTE
 CHANGED, NEEDED = "changed since they were stored", "are still needed"
 
@@ -71,13 +73,14 @@ class Retention:
         return not problems
 
     def _remove_expired(self, database: Database, problems: list[str]) -> None:
-        receipts, spared, removed = Receipts(database), Counter[str](), 0
+        receipts, spared, removed = Receipts(database), Counter[str](), list[str | None]()
         steps = unsent = None  # most sweeps have nothing to ask about
         with ExitStack() as opened:
+            opened.callback(self._withdraw, removed)
             for page in receipts.stored_before(
                 min(time.time() - self._keep, self._unannounced_since(database) - MINUTE)
             ):
-                steps = steps or opened.enter_context(closing(StepNeeds()))
+                steps = steps or opened.enter_context(closing(self._step_needs(database)))
                 unsent = unsent or Unsent()
                 jobs = Jobs(database).unfinished_on({each.version or "" for each in page})
                 retried, gone = {job.version for job in jobs if job.step == DOWNLOAD}, []
@@ -97,12 +100,23 @@ class Retention:
                 for directory in {os.path.dirname(each.target) for each in gone}:
                     self._remove_if_empty(directory, steps.watched)
                 _record(database, gone)
-                removed += len(gone)
+                removed += [each.version for each in gone]
         if removed:
-            log.info("%s: removed %d files, %s", self._config.label, removed, EXPIRED)
+            log.info("%s: removed %d files, %s", self._config.label, len(removed), EXPIRED)
         for reason, count in spared.items() - self._spared.items():
             log.warning("%s: %d files outstay `keep`, as they %s", self._config.label, count, reason)
         self._spared = spared
+
+    def _step_needs(self, database: Database) -> StepNeeds:
+        lines = self._config.expectations if self._config.settings.work else ()
+        return StepNeeds(awaiting_run(database, lines, time.time()))
+
+    def _withdraw(self, removed: Sequence[str | None]) -> None:
+        """A route that nobody wants must not fill the disk, nor a queue that is bound later hear of what is gone."""
+        if versions := set(filter(None, removed)):
+            for path in (self._config.state_file, *places.broker_outboxes(self._config.state_file)):
+                with Database(path) as database:
+                    Outbox(database).withdraw_held(versions, UNHEARD, time.time())
 
     def _unannounced_since(self, database: Database) -> float:
         """A relay's followers have not even heard of what was stored since."""

@@ -1,7 +1,8 @@
 """The announcements that have not left yet."""
 
+import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from sr_poll.model import USUAL_PRIORITY, Listed, Operation, rank_of, to_bytes, to_text
@@ -93,6 +94,18 @@ class Outbox:
             ):
                 is_gone = f"gone_at AND details IS NULL AND {NO_REMOVAL_OWED}"
                 self._database.execute(f"DELETE FROM files WHERE hold = ? AND turn = ? AND {is_gone}", hold, turn)
+
+    def withdraw_held(self, versions: Container[str | None], note: str, now: float) -> None:
+        """Of what a relay has stored: these versions no longer wait for a queue to be bound."""
+        rows = self._database.rows(
+            f"SELECT hold, turn, details FROM files WHERE hold > '{AFTER_ERROR}' AND details > ''"
+        )
+        if held := [(hold, turn) for hold, turn, details in rows if json.loads(details).get("version") in versions]:
+            self._database.execute_rows(
+                """UPDATE files SET turn = NULL, hold = NULL, prepared = NULL, note = ?1, left_at = ?2
+                   FROM (VALUES {rows}) WHERE hold = column1 AND turn = column2""",
+                *(held, note, now),
+            )
 
     def release(self, hold: str) -> None:
         self._database.execute("UPDATE files SET hold = NULL WHERE hold = ?", hold)

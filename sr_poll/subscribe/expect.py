@@ -3,6 +3,7 @@
 import logging
 import posixpath
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,10 +13,11 @@ from sr_poll.identity import hashed
 from sr_poll.model import DAY, MINUTE
 from sr_poll.runtime.context import Context
 from sr_poll.runtime.control import Offer, Run
-from sr_poll.runtime.expect import Expectations, Owed
+from sr_poll.runtime.expect import Expectations, Owed, batch_due, deadlines, look_for, past_of
 from sr_poll.store.database import Database
 from sr_poll.store.expected import STORED, Match
 from sr_poll.store.fact_names import STANDBY, Fact
+from sr_poll.store.facts import Facts
 from sr_poll.store.receipts import DOWNLOADED, LINKED, MOVED, Receipt, Receipts
 from sr_poll.store.stored import Stored
 from sr_poll.subscribe.task import State, Task
@@ -52,6 +54,20 @@ def _receipt(task: Task, receipts: Receipts, now: float) -> Receipt | None:
         if here and (here.source, here.checksum) == (task.source, ",".join(file.checksum or ())):
             return here._replace(mtime=file.mtime, version=task.version) if here.holds_a_file else None
     return None
+
+
+def awaiting_run(database: Database, expectations: Sequence[Expectation], now: float) -> dict[str, set[str]]:
+    """By the text of each line, the stored files of runs that sr_work has not been given and may yet be."""
+    facts, files = Facts(database), defaultdict[str, set[str]](set)
+    for line in (each for each in expectations if each.every is None):
+        past, first_day = past_of(facts, line), facts.get(FIRST_DAYS, {}).get(line.text, now // DAY * DAY)
+        for deadline in deadlines(line, now, LOOK_BACK):
+            if deadline >= first_day and deadline not in past.complete:
+                _, found = look_for(database, STORED, line, batch_due(line, deadline, past, first_day))
+                files[line.text].update(match.target for match in found)
+    for owed in facts.get(WORK, []):  # last, as a run moves here when it is whole
+        files[owed["expect"]].update(owed["files"].values())
+    return files
 
 
 class StoredExpectations(Expectations):

@@ -1,6 +1,7 @@
 """Which local files this user's stages have yet to finish with, whether or not they are running."""
 
 import os
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -25,7 +26,8 @@ class _Known(NamedTuple):
 class StepNeeds:
     """Raises if a stage's state or config cannot be read, as nothing then shows what it needs."""
 
-    def __init__(self) -> None:
+    def __init__(self, awaiting_run: Mapping[str, Collection[str]]) -> None:
+        """`awaiting_run` has the files of runs that are yet to be handed over, by their `expect` line."""
         self._stages: list[_Known] = []
         self._of_runs: set[str] = set()
         with ExitStack() as opened:
@@ -37,6 +39,9 @@ class StepNeeds:
                     jobs = Jobs(database).unfinished_without_file()
                     self._of_runs.update(path for job in jobs for path, _ in job.params.get(RUN, ()))
             self.close = opened.pop_all().close
+        for expect, paths in awaiting_run.items():
+            if any(each.stage and each.stage.steps_for_run(expect) for each in self._stages):
+                self._of_runs.update(map(real_path, paths))
         self.watched = {root for each in self._stages if each.stage for root in each.stage.roots}
 
     def needs(self, path: str) -> bool:

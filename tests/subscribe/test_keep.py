@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import time
 
 import pytest
 
@@ -90,6 +91,36 @@ def test_a_file_stays_for_a_stopped_stage_that_watches_it(stored, inbox):
     work.write(sound)
     fetch.run("once", *OVER)
     assert (list(inbox.rglob("*")), fetch.status()["troubles"]) == ([inbox / "w"], [])
+
+
+@pytest.mark.parametrize("wants_runs", [True, False])
+def test_the_files_of_a_run_stay_until_it_is_whole_and_done(stored, announce, inbox, wants_runs):
+    steps = f"steps: [{{name: maps, {'runs' if wants_runs else 'files'}: ['.*f.*'], run: cat}}]"
+    work = Program("work", "gfs", "retries: 0", steps, suffix=".yaml")
+    fetch = stored(lines=["work gfs", "expect ${YYYYMMDD}/f{000..001} by 23:59"])
+    day = time.strftime("%Y%m%d", time.gmtime())
+    for name, left in (("f000", [f"{day}/f000"] * wants_runs), ("f001", [])):
+        inline(announce, "north", f"/{day}/{name}", b"data")
+        inline(announce, "north", f"/{day}/{name}.idx", b"data")
+        fetch.run("once", *OVER, expect=None)  # it is late in the last minute of the day
+        work.run("once")
+        fetch.run("once", *OVER, expect=None)
+        assert list(tree(inbox)) == left
+
+
+def test_a_file_that_nobody_was_bound_to_is_not_announced_once_it_is_gone(stored, announce, local, inbox, tmp_path):
+    onward = f"{local.exchange}_onward"
+    fetch = stored("/f", lines=[f"post_broker {local.url}", f"post_exchange {onward}", "post_base_url http://here/"])
+    assert fetch.status()["held"] == 1
+    fetch.run("once", *OVER)
+    assert (tree(inbox), fetch.status()["held"]) == ({}, 0)
+    assert "not announced, as no queue was bound to it before `keep` was over" in fetch.run("why", "f").stdout
+    lines = f"broker {local.url}", f"exchange {onward}", f"base_dir {inbox}", f"destination file:{tmp_path}/out"
+    (sender := Program("sender", "push", *lines)).run("setup")
+    inline(announce, "north", "/g", b"data")
+    fetch.run("once")
+    sender.run("once")
+    assert (tree(tmp_path / "out"), sender.status()["backlog"]) == ({"g": b"data"}, 0)
 
 
 def test_a_file_stays_until_a_sender_has_sent_it(stored, local, inbox, tmp_path):
