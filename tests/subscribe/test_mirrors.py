@@ -1,9 +1,11 @@
 """A subscriber that follows removals, and files that become directories."""
 
+import fcntl
 import shutil
 
 import pytest
 
+from sr_poll.subscribe.download.partial import temporary_path
 from tests.rig.commands import poller, put, subscriber, tree
 from tests.subscribe.test_local_names import inline
 
@@ -42,7 +44,34 @@ def test_a_mirror_follows_removals_and_changes_of_kind(source, local, inbox, lin
     assert len(tree(inbox)) == 8, "nothing goes before its removal is announced"
     run()
     assert (tree(copy), names_below(copy), len(tree(inbox))) == (tree(source.root), names_below(source.root), 3)
-    assert f"removed {copy}/goes" in fetch.run("why", "goes").stdout
+    assert f"removed {copy}/goes at " in fetch.run("why", "goes").stdout
+
+
+def test_a_download_in_a_directory_that_has_become_a_file_delays_that_and_does_not_divert_it(announce, local, inbox):
+    fetch = subscriber(None, local, inbox, "mirror on")
+    (inbox / "a").mkdir(parents=True)
+    inline(announce, "north", "/a", b"a file now")
+    with open(temporary_path(str(inbox / "a/b"), ".tmp"), "w") as download:
+        fcntl.flock(download, fcntl.LOCK_EX)
+        assert "is just being stored beneath" in fetch.run("once", expect=1).stderr
+    fetch.run("retry")
+    fetch.run("once")
+    assert tree(inbox) == {"a": b"a file now"}
+
+
+def test_a_file_that_became_a_directory_before_its_download_is_given_up_with_its_removal(source, local, inbox):
+    fetch = subscriber(source, local, inbox, "mirror on")
+    poll, path = poller(source, local, "announce_deletions on", "settle 0"), put(source.root, "a")
+    poll.run("once")
+    path.unlink()
+    put(source.root, "a/b")
+    fetch.run("once", expect=1)
+    poll.run("once")
+    poll.run("once")
+    fetch.run("once", expect=None)  # its retry may be due before the removal is read
+    fetch.run("retry")
+    fetch.run("once")
+    assert (list(tree(inbox / source.path[1:])), fetch.status()["backlog"]) == (["a/b"], 0)
 
 
 @pytest.mark.parametrize("order", [("/a", "/a/b"), ("/a/b", "/a")])

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from sr_poll.config import patterns
-from sr_poll.errors import BadMessage, Missing, Unreachable
+from sr_poll.errors import BadMessage, Missing, RemoteError, Unreachable
 from sr_poll.hooks import HookFile
 from sr_poll.identity import key_of
 from sr_poll.model import DAY, MINUTE, Checksum, Entry
@@ -26,7 +26,6 @@ from sr_poll.subscribe.download.fetch import Fetcher
 from sr_poll.subscribe.download.local_names import LocalNames, is_untouched
 from sr_poll.subscribe.download.partial import sweep, temporary_path
 from sr_poll.subscribe.download.transfer import Transfer
-from sr_poll.subscribe.download.verify import WrongContent
 from sr_poll.subscribe.repeats import REPEAT, Repeats
 from sr_poll.subscribe.task import Outage, Result, State, Task
 
@@ -159,7 +158,7 @@ class Downloader(Deliverer):
     def _end(self, transfer: Transfer) -> None:
         """Of one that has been through the committer."""
         task, error = transfer.task, transfer.error
-        if isinstance(error, Missing | WrongContent) and self._names.later_version(task):
+        if isinstance(error, RemoteError) and self._names.later_version(task):
             task.end(State.SKIPPED, OUTDATED)
         elif error is None or (isinstance(error, Missing) and self._was_stored_before(transfer)):
             task.end(State.APPLIED if transfer.size is None else State.DELIVERED, DOWNLOADED)

@@ -2,6 +2,7 @@
 
 import filecmp
 import logging
+import math
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,7 @@ from sr_poll.store.history import Event, History
 from sr_poll.store.other_states import OtherStates
 from sr_poll.store.receipts import Receipt, Receipts, await_receipt
 from sr_poll.subscribe.download import directories
-from sr_poll.subscribe.download.partial import open_partial
+from sr_poll.subscribe.download.partial import is_temporary, open_partial, sweep
 from sr_poll.subscribe.download.renames import Renames
 from sr_poll.subscribe.download.transfer import Transfer
 from sr_poll.subscribe.placement import Placement, other_names
@@ -146,14 +147,20 @@ class LocalNames:
 
     def _clear_directory(self, transfer: Transfer) -> bool:
         """Of one that has become a file at the source. It stays if it has anything else, or anything newer."""
-        task, holders = transfer.task, []
+        task, holders, temporary = transfer.task, [], []
         tree = list(os.walk(task.placement.target, topdown=False))
         for path in (f"{parent}/{name}" for parent, below, files in tree for name in (*below, *files)):
-            if not directories.is_real(path):
+            if is_temporary(os.path.basename(path)):
+                temporary.append(path)
+            elif not directories.is_real(path):
                 holder = self._holder(path)
                 if not holder or not is_inside(holder.source, task.source) or _came_later(holder, task):
                     return False
                 holders.append(holder)
+        if temporary:
+            sweep(task.placement.target, math.inf, self._receipts)
+            if any(map(os.path.lexists, temporary)):
+                raise Error(f"another file is just being stored beneath {task.placement.target}")
         for holder in holders:
             self._move_aside(holder, transfer)
         for parent, _, _ in tree:
