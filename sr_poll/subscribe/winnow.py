@@ -72,6 +72,10 @@ def first_copy(passed: list[Passed], copy: Copy, now: float) -> Passed | None:
     return None
 
 
+def _is_new_to_last(passed: list[Passed], copy: Copy) -> bool:
+    return bool(passed) and all(source != copy.source for source, _, _ in passed[-1].copies)
+
+
 class Winnow:
     def __init__(self, settings: Settings, receipts: Receipts) -> None:
         self._lifetime, self._basis = settings.suppress_duplicates, settings.suppress_duplicates_basis
@@ -85,11 +89,15 @@ class Winnow:
         until: dict[str, float] = {}
         for task, found in copies.items():
             file, firsts = task.announcement, []
+            is_a_removal = file.operation.startswith("remove") and not file.identifier
             lifetime = max(self._lifetime, DAY) if file.identifier else self._lifetime
             since = min(now, file.published or now) - lifetime  # so that a wait in our queue does not count
             for thing, copy in found:
                 passed = [each for each in lists.get(thing, ()) if each.at > since]
-                firsts.append(first := first_copy(passed, copy, now))
+                is_own_removal = is_a_removal and _is_new_to_last(passed, copy)
+                first = first_copy(passed, copy, now)
+                # A subscriber obeys only the source that it fetched from. With nothing newer, the others' do no harm.
+                firsts.append(None if is_own_removal and first is passed[-1] else first)
                 if first or task.state is not State.SKIPPED:  # only what goes on is remembered as the first
                     lists[thing], until[thing] = passed, passed[-1].at + lifetime
             if all(firsts) and (first := firsts[0]):

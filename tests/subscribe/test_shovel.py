@@ -226,6 +226,8 @@ STORIES = {
     "back to what it was": ([x(A, "1"), x(A, "2"), x(A, "1"), x(B, "1"), x(B, "2"), x(B, "1")], "+++---"),
     "only touched": ([x(A, "1", mtime=1), x(A, "1", mtime=2)], "+-"),
     "removed and made again": ([x(A, "1"), x(A, **REMOVE), x(A, "1"), x(A, **REMOVE), x(B, **REMOVE)], "++++-"),
+    "each source's removal, once": ([x(A, "1"), x(B, **REMOVE), x(A, **REMOVE), x(A, **REMOVE)], "+++-"),
+    "a removal that lags": ([x(A, **REMOVE), x(A, "1"), x(B, **REMOVE)], "++-"),
     "renamed and made again": ([x(A, "1"), file("/y", A, "1", **AWAY), x(A, "1"), file("/y", B, "1", **AWAY)], "+++-"),
     "by size": ([x(A, size=1, mtime=1), x(B, size=1, mtime=5), x(B, size=2, mtime=6)], "+-+"),
     "rewritten at one size": ([x(A, size=1, mtime=1), x(B, size=1), x(A, size=1, mtime=2)], "+-+"),
@@ -283,7 +285,8 @@ def test_however_sources_interleave_each_change_goes_once_and_in_order(judge, ha
         while left := {base: rest for base, rest in left.items() if rest}:
             number, content = left[base := chance.choice(list(left))].pop(0)
             facts = {"content": content} if has_checksums else {"size": len(content), "mtime": number + 1}
-            if passes(file(f"/{story}", base, **(facts if content else REMOVE))):
+            goes_on = passes(file(f"/{story}", base, **(facts if content else REMOVE)))
+            if goes_on and (content or passed[-1] != number):  # each source's removal goes, while it is the latest
                 passed.append(number)
         assert passed == list(range(len(changes))), changes
 
