@@ -17,7 +17,8 @@ from sr_poll.store.jobs import Job, Jobs, LogLine
 from sr_poll.store.journal import Journal
 from sr_poll.store.name_query import NameQuery, without_mark
 from sr_poll.store.receipts import Receipt, Receipts
-from sr_poll.store.record import FileHistory, Record
+from sr_poll.store.record import WRITTEN_OFF, FileHistory, Record
+from sr_poll.store.removals import DISMISSED
 from sr_poll.store.sightings import Sighting, Sightings
 
 LIKE = "{0} LIKE ?1 AND (length({0}) < length(CAST({0} AS BLOB)) OR ?2 NOT NULL AND lower({0}) GLOB ?2)"
@@ -123,7 +124,7 @@ class EvidenceReader:
             yield Mention(0, "", file)
         files = "directories CROSS JOIN files ON directory = id WHERE true"
         for (path,) in self._like(query, files, "name", ["path || '/' || name"], "ORDER BY id DESC"):
-            yield from map(self._mention_of_file, self._record.stories(*path.rsplit("/", 1)))
+            yield from map(self._mention_of_file, self._stories(*path.rsplit("/", 1)))
         withheld = "sightings WHERE verdict IS NOT NULL"
         for (path,) in self._like(query, withheld, "name", ["directory || '/' || name"]):
             yield from (mention for mention, _ in self._withheld(self._origin.url(path)))
@@ -144,7 +145,12 @@ class EvidenceReader:
                     yield names
 
     def _files(self, url: str) -> list[FileHistory]:
-        return [file for place in self._origin.places(url) for file in self._record.stories(*place)]
+        return [file for place in self._origin.places(url) for file in self._stories(*place)]
+
+    def _stories(self, directory: str, name: str) -> list[FileHistory]:
+        """The row that only marks a file as gone from a drop box is no version of it."""
+        found = self._record.stories(directory, name)
+        return [file for file in found if file.known.removal != WRITTEN_OFF or file.note == DISMISSED] or found
 
     def _withheld(self, url: str) -> Iterator[tuple[Mention, Sighting]]:
         """It gets its lasting identity only when it is recorded."""

@@ -69,6 +69,7 @@ def test_a_file_that_is_sent_again_as_it_was_is_collected_again(source, local, i
         send(source.root, "f", data)
         once(poll, fetch, fetch, *[poll] * is_seen_gone)
         assert (tree(source.root), tree(inbox)) == ({}, {"f": data})
+    assert {line["state"] for line in poll.json("why", "f")} == {"announced"}
 
 
 @only("file")
