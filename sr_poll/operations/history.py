@@ -12,9 +12,11 @@ from sr_poll.operations.answers import Answer, Line, answers
 from sr_poll.operations.status import Summary, reading
 from sr_poll.operations.words import moment, size
 from sr_poll.store.evidence import Evidence, EvidenceReader
-from sr_poll.store.fact_names import AWAY
+from sr_poll.store.fact_names import AWAY, Fact
+from sr_poll.store.facts import Facts
 from sr_poll.store.history import Mention
 from sr_poll.store.name_query import NameQuery
+from sr_poll.system import places
 
 T = TypeVar("T")
 
@@ -160,9 +162,9 @@ class Search:
         """The subscribers that may have its announcement still to take. No broker tells what is in a queue."""
         sent = [line.at for _, answer in version.stops if answer.state == "announced" for line in answer.events]
         others = (feed for feed in self._feeds if all(feed is not other for other, _ in version.stops))
-        return [
-            feed for feed in others if sent and feed.queued and (feed.waiting_since or 0) <= max(sent) + COUNTED_WITHIN
-        ]
+        announcers = [feed for feed, answer in version.stops if answer.state == "announced"]
+        late = (feed for feed in others if sent and (feed.waiting_since or 0) <= max(sent) + COUNTED_WITHIN)
+        return [feed for feed in late if feed.queued and any(_may_hear(feed, each) for each in announcers)]
 
     def story(self, url: str, page: int = 1, version: str | None = None) -> list[Story]:
         """Of exactly this file. With `version`, the page that has it."""
@@ -257,10 +259,10 @@ class Search:
 
     def _add_what_waits(self, latest: Version) -> None:
         """A stopped stage has no record of the files that were left for it."""
-        places = {line.to for _, answer in latest.stops for line in answer.events if line.to}
+        paths = {line.to for _, answer in latest.stops for line in answer.events if line.to}
         for feed in self._feeds:
             if all(feed is not other for other, _ in latest.stops):
-                for path in places.intersection(feed.unseen):
+                for path in paths.intersection(feed.unseen):
                     answer = Answer(path, "pending", "waits in its watched directory")
                     latest.stops.append((feed, as_things_stand(feed, answer)))
 
@@ -286,6 +288,20 @@ def as_things_stand(feed: Summary, answer: Answer) -> Answer:
     if answer.state == "queued" and (away := [trouble.text for trouble in feed.troubles if trouble.topic == AWAY]):
         return answer._replace(text=f"{answer.text}; but {away[0]}")
     return answer
+
+
+def _may_hear(subscriber: Summary, announcer: Summary) -> bool:
+    """Unless their exchanges are known to differ. An MQTT topic with a slash has none."""
+    from sr_poll.config import queues  # seldom needed, and `status` should start quickly
+
+    try:
+        with reading(announcer) as database:
+            exchanges = Facts(database).get(Fact.EXCHANGES)
+        known = queues.recall(places.state_dir(subscriber.program, subscriber.name)).queues
+    except StateError:
+        return True
+    bindings = [binding for queue in known if queue.feed == subscriber.feed for binding in queue.bindings]
+    return not (exchanges and bindings) or any(each.exchange in exchanges or "/" in each.topic for each in bindings)
 
 
 def _newest_first(versions: dict[str, _Wanted]) -> list[_Wanted]:

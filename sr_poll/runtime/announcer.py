@@ -446,6 +446,9 @@ class Announcer:
 
     def _note_announced(self, routed: Sequence[Sent], now: float) -> None:
         History(self._database).add([announced(sent.file, sent.announcement, now) for sent in routed])
+        known = set(Facts(self._database).get(Fact.EXCHANGES) or ())
+        if new := {sent.message.exchange for sent in routed} - known:
+            Facts(self._database).set(Fact.EXCHANGES, sorted(known | new))
         if self._counts_files:
             self._health.arrived([arrival.announced(sent.file, now) for sent in routed if not sent.file.removal])
 

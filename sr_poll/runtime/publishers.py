@@ -63,6 +63,8 @@ class Distributor(Announcer):
     ) -> None:
         super().__init__(config, database, credentials, hooks, health, shared, *more)
         self._link = None
+        if Facts(database).get(Fact.EXCHANGES):  # of the time when it had one broker
+            Facts(database).set(Fact.EXCHANGES, None)
         with ExitStack() as opened:
             self._publishers = []
             for each in config.publishers:

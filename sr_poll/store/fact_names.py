@@ -16,6 +16,7 @@ class Fact(StrEnum):
     FILES_TOTAL = "files_total"
     ROLE = "role"  # in failover, or None
     ORIGIN = "origin"  # the fields of `Origin`
+    EXCHANGES = "exchanges"  # all that it has announced on, or None if that is not known
     # From a program to its outbox.
     ANNOUNCES_DELETIONS = "announces_deletions"
     # From a sender to whoever would remove local files.

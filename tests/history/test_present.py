@@ -94,6 +94,19 @@ def test_one_subscriber_does_not_speak_for_another(source, local, tmp_path):
     assert (states("a"), states("b")) == (["downloaded"], ["pending"])
 
 
+@only_files
+def test_a_subscriber_of_another_exchange_is_not_said_to_be_behind(source, local, tmp_path):
+    for name in ("radar", "models"):
+        lines = f"broker {local.url}", f"exchange {local.exchange}_{name}"
+        put(tmp_path / name, f"{name}.dat")
+        poll = Program("poll", name, *lines, f"destination file:{tmp_path}/{name}", "settle 0")
+        poll.run("declare")
+        Program("subscribe", name, *lines, f"directory {tmp_path}/in").run("setup")
+        poll.run("once")
+    told = run("sr", "why", "models.dat").stdout
+    assert "subscribe/models: it may be in its queue" in told and "subscribe/radar" not in told
+
+
 def test_asking_one_feed_reads_the_state_of_no_other(tmp_path, monkeypatch):
     put(tmp_path / "data", "a")
     lines = "broker: 'local:'", f"destination: file:{tmp_path}/data", "feeds: [{name: f1}, {name: f2}, {name: f3}]"
