@@ -213,4 +213,4 @@ def _words(event: Event) -> str:
     if not to:
         return ": ".join(filter(None, [event.step, word, text]))
     start = {"stored": "downloaded to", "received": "received as", "kept": "kept as", "removed": "removed"}
-    return ", ".join(filter(None, [f"{start.get(word, f'{word} to')} {to}", text != word and text]))
+    return ", ".join(filter(None, [f"{start.get(word, f'{word} to')} {to}", "" if text == word else text]))
