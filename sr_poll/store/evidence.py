@@ -12,7 +12,7 @@ from sr_poll.identity import hashed
 from sr_poll.model import to_bytes, to_text
 from sr_poll.store.database import Database, Row
 from sr_poll.store.history import Event, History, Mention
-from sr_poll.store.items import Item, Items
+from sr_poll.store.items import MOVE, Item, Items
 from sr_poll.store.jobs import Job, Jobs, LogLine
 from sr_poll.store.journal import Journal
 from sr_poll.store.name_query import NameQuery, without_mark
@@ -22,6 +22,7 @@ from sr_poll.store.removals import DISMISSED
 from sr_poll.store.sightings import Sighting, Sightings
 
 LIKE = "{0} LIKE ?1 AND (length({0}) < length(CAST({0} AS BLOB)) OR ?2 NOT NULL AND lower({0}) GLOB ?2)"
+MOVED_TO = "moved to "  # as format 1 has it
 OLD_JOBS = "job INDEXED BY job_without_history WHERE version IS NULL"
 
 
@@ -97,7 +98,8 @@ class EvidenceReader:
             for mention, sighting in self._withheld(name):
                 if mention.version in versions:
                     evidence.withheld = sighting
-        for name in names if self._has_more else ():
+        places = list(names) if self._has_more else []
+        for name in places:
             for receipt in () if evidence.events else self._receipts_of(name):
                 if (receipt.version or "") in versions and not (evidence.receipt and evidence.receipt.at > receipt.at):
                     evidence.receipt = receipt
@@ -106,7 +108,11 @@ class EvidenceReader:
             for job in self._jobs_without_history(name) if "" in versions else ():
                 if job.added >= since - 1:
                     evidence.jobs.append(job)
-                    evidence.logs[job.id] = self._jobs.log(job.id)
+                    evidence.logs[job.id] = log = self._jobs.log(job.id)
+                    # A failed step went along to `failed_to`, and only the log of the move says where that is.
+                    last = log[-1].text if log and job.step == MOVE else ""
+                    if last.startswith(MOVED_TO) and (target := last.removeprefix(MOVED_TO)) not in places:
+                        places.append(target)
         evidence.job_ids.update(job.id for job in evidence.jobs)
 
     def _rows_like(self, query: NameQuery) -> Iterator[Mention]:

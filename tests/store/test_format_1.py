@@ -125,6 +125,24 @@ def test_reports_read_it_and_leave_it_in_format_1():
     assert [contents(path) for path in state_files()] == before
 
 
+def test_a_step_that_failed_is_told_of_the_file_that_went_to_failed_to(home):
+    came, went = (str(home / folder / "bad.dat") for folder in ("in", "failed"))
+    with closing(sqlite3.connect(places.state_file("work", "decode"))) as database, database:
+        database.execute("UPDATE item SET path = ? WHERE path = ?", (went.encode(), came.encode()))
+        move = database.execute(
+            """INSERT INTO job (step, file, name, params, headline, ordered, status, added, finished, attempts,
+                                not_before, blocked)
+               SELECT '(move)', file, name, '{}', 'move bad.dat', 1, 'done', finished, finished, 0, 0, 0
+               FROM job WHERE status = 'failed'"""
+        ).lastrowid
+        log = "INSERT INTO job_log SELECT id, 1, finished, 'completed', ? FROM job WHERE id = ?"
+        database.execute(log, (f"moved to {went}", move))
+        database.execute("UPDATE job SET file = ? WHERE status = 'failed'", (went.encode(),))
+    stories = map(json.loads, run("sr", "why", "bad.dat", "--json").stdout.splitlines())
+    at_work = [(story["url"], stop) for story in stories for stop in story["stops"] if stop["program"] == "sr_work"]
+    assert [stop["state"] for url, stop in at_work if "://" in url] == ["failed"]
+
+
 def test_a_password_is_dropped_and_a_key_is_not_shown():
     def messages():
         with closing(sqlite3.connect(path)) as database:
