@@ -22,9 +22,9 @@ def mark_of_query(details: str) -> str:
 
 def params_without_logins(params: str) -> str:
     message = _message(params)
-    if message is None:
+    if message is None or (cleaned := without_logins(message)) == message:
         return params
-    return json.dumps({"message": base64.b64encode(dump_message(without_logins(message))).decode()})
+    return json.dumps({"message": base64.b64encode(dump_message(cleaned)).decode()})
 
 
 def url_in_params(params: str) -> bytes | None:
