@@ -7,11 +7,10 @@ from typing import ParamSpec, TypeVar
 from sr_poll.errors import ChangedMeanwhile, RemoteError
 from sr_poll.model import Entry
 from sr_poll.remote.failures import RequestOnlyError, Requeued
-from sr_poll.remote.request import BIG, Request
+from sr_poll.remote.request import BIG, LARGE, Request
 from sr_poll.remote.scheduler import Carrier
 
 CHUNK = 256 << 10
-LARGE = 1 << 20  # from here on, a download is worth resuming and takes long enough for the file to change
 SETTLED = 30.0  # a younger stamp could hide a rewrite within its second, given clocks that differ a little
 
 P = ParamSpec("P")

@@ -14,6 +14,7 @@ from sr_poll.remote.site import PageReader, Sink, Upload
 Writing = Literal["upload", "rename", "make_directory", "remove_directory", "link", "hard_link"]
 Action = Literal["home", "list", "stat", "mtime", "real_path", "fetch", "remove"] | Writing
 WRITING = frozenset(get_args(Writing))
+LARGE = 1 << 20  # from here on, a download is worth resuming and takes long enough for the file to change
 BIG = 8 << 20  # transfers of this size leave a connection free for the others
 
 
@@ -39,6 +40,10 @@ class Request:
     in_one_piece: bool = False  # a range of it could not be had
     alone: bool = False  # it was sent with others, and is to be asked by itself
     waits: int = 0  # times that the server said it was busy
+
+    @property
+    def large(self) -> bool:
+        return (self.size_hint or 0) >= LARGE
 
     @property
     def big(self) -> bool:

@@ -275,6 +275,9 @@ class Host(ABC):
     @abstractmethod
     def _free_big_slots(self) -> int: ...
 
+    @abstractmethod
+    def _large_under_way(self) -> int: ...
+
     def _refusal(self, account: Account) -> Unreachable | None:
         if self.closing.is_set():
             return Unreachable(CLOSED)
@@ -291,17 +294,23 @@ class Host(ABC):
             # With a connection to spare, big ones go first: a stream of small ones would starve them.
             big = account.big and self._free_big_slots() > 0 and (self.limits.connections > 1 or not account.small)
             queue = account.big if big else account.small
-            if not queue or not self._has_room_for(queue[0]):
+            if not queue or not self._has_room_for(request := queue[0] if big else self._next_of(queue)):
                 break
-            interval = 0.0 if queue[0].future.cancelled() else self.limits.interval
+            interval = 0.0 if request.future.cancelled() else self.limits.interval
             if interval and not self.limits.requests.take_turn(interval):
                 break
-            request = queue.popleft()
+            queue.remove(request)
             if not account.small and not account.big:
                 self._waiting.discard(account)
             if request.start():
                 return request
         return None
+
+    def _next_of(self, queue: deque[Request]) -> Request:
+        """A large file gets the last connection only if nothing smaller waits for it."""
+        if queue[0].large and self._large_under_way() >= max(1, self.limits.connections - 1):
+            return next((request for request in queue if not request.large), queue[0])
+        return queue[0]
 
     def _has_room_for(self, request: Request) -> bool:
         return True

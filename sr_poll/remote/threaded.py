@@ -285,6 +285,9 @@ class ThreadedHost(Host):
                 return Unreachable(f"{len(self._stuck)} earlier requests still hang in the operating system")
         return super()._refusal(account)
 
+    def _large_under_way(self) -> int:
+        return sum(request.large for thread in self._threads for request in thread.held)
+
     def _free_big_slots(self) -> int:
         taken = sum(request.big for thread in self._threads for request in thread.held)
         return max(1, self.limits.connections - 1) - taken

@@ -120,6 +120,22 @@ def test_big_downloads_leave_a_connection_free(connect):
         assert all(future.result() for future in big)
 
 
+@pytest.mark.parametrize("source", ["ftp", "http"], indirect=True)
+def test_a_small_file_gets_the_next_connection_that_large_ones_give_up(source, connect):
+    source.put("large", bytes(2 << 20))
+    source.put("small", b"small")
+    site, first, rest = connect(source, max_connections=2), threading.Event(), threading.Event()
+    sinks = [Memory(lambda sink, go=go: go.wait(60)) for go in (first, *[rest] * 4)]
+    large = [site.fetch(f"{source.path}/large", sink, 2 << 20) for sink in sinks]
+    small = site.fetch(f"{source.path}/small", Memory(), 5)
+    first.set()
+    try:
+        assert small.result(30).size == 5
+    finally:
+        rest.set()
+    assert [future.result().size for future in large] == [2 << 20] * 5
+
+
 @pytest.mark.parametrize("source", ["sftp", "ftp", "http"], indirect=True)
 @pytest.mark.parametrize("hint", [9 << 20, None])
 def test_a_small_file_overtakes_big_ones_even_unannounced(source, connect, hint):

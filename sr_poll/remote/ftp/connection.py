@@ -13,13 +13,13 @@ from sr_poll.config.endpoint import Endpoint
 from sr_poll.errors import Missing, NotAListing, RemoteError, Unavailable, Unsupported
 from sr_poll.model import SECOND, Entry, Kind, Listing
 from sr_poll.remote.deadline import Deadline
-from sr_poll.remote.download import LARGE, Download, is_settled
+from sr_poll.remote.download import Download, is_settled
 from sr_poll.remote.failures import Lost, Requeued, reason
 from sr_poll.remote.ftp.replies import apart_from_path, error_of, says_absent, size_in
 from sr_poll.remote.ftp.session import NOT_OFFERED, FtpSession, Refused, port_of, uses_tls
 from sr_poll.remote.ftp.writer import FtpWriter
 from sr_poll.remote.one_at_a_time import OneAtATime
-from sr_poll.remote.request import Request
+from sr_poll.remote.request import LARGE, Request
 from sr_poll.remote.scheduler import Account
 from sr_poll.remote.shortcut import Shortcut
 from sr_poll.remote.spool import Spool

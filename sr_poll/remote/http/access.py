@@ -11,7 +11,7 @@ from typing import ClassVar
 
 from sr_poll.errors import NotAListing, RemoteError, Unavailable, Unreachable, Unsupported
 from sr_poll.model import NOTHING, PAGE_ENDINGS, PAGE_TYPES, SECOND, Entry
-from sr_poll.remote.download import CHUNK, LARGE, Download, is_settled
+from sr_poll.remote.download import CHUNK, Download, is_settled
 from sr_poll.remote.failures import RequestOnlyError, Requeued, Throttled
 from sr_poll.remote.http import route
 from sr_poll.remote.http.address import WebAddress, WebOrigin
@@ -22,7 +22,7 @@ from sr_poll.remote.http.ranges import Ranges
 from sr_poll.remote.http.response import Response
 from sr_poll.remote.http.throttling import throttle_words
 from sr_poll.remote.limits import USUAL_CONNECTIONS, HostLimits
-from sr_poll.remote.request import BIG, Request
+from sr_poll.remote.request import BIG, LARGE, Request
 from sr_poll.remote.scheduler import Access
 from sr_poll.remote.shared import SharedNotes
 from sr_poll.remote.spool import IN_MEMORY, Spool

@@ -15,7 +15,6 @@ from typing import Any, TypeVar
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.errors import LoginRefused, RemoteError, Unreachable, Untrusted, stops_everything
 from sr_poll.remote.deadline import Deadline
-from sr_poll.remote.download import LARGE
 from sr_poll.remote.failures import Busy, Lost, Requeued, Throttled
 from sr_poll.remote.http.address import WebAddress, WebOrigin
 from sr_poll.remote.http.client import NO_SIGNATURE, WebClient
@@ -24,7 +23,7 @@ from sr_poll.remote.http.response import MOST_UNREAD, Late, Response, Stale
 from sr_poll.remote.http.route import NotConnected, Options
 from sr_poll.remote.http.width import Width
 from sr_poll.remote.limits import USUAL_CONNECTIONS, HostLimits
-from sr_poll.remote.request import Request
+from sr_poll.remote.request import LARGE, Request
 from sr_poll.remote.scheduler import (
     CLOSED,
     FEWER_FOR,
@@ -272,7 +271,10 @@ class WebHost(Host):
         """Transfers that have a rate to keep to would only wait for each other, while the server waits for them."""
         if (request.sink or request.upload) and request.settings.kbytes_ps and not self.limits.is_written:
             return self._in_flight < USUAL_CONNECTIONS
-        return (request.size_hint or 0) < LARGE or self._large < self.limits.connections
+        return not request.large or self._large < self.limits.connections
+
+    def _large_under_way(self) -> int:
+        return self._large
 
     def _free_big_slots(self) -> int:
         return max(1, self.most_large - 1) - self._big_jobs()
