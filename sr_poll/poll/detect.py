@@ -146,10 +146,13 @@ class ChangeDetector:
             names = [name for name in only if name in files]
             due = set(names)
         now, all_moved = self._clock.now(), only is None and 1 < len(names) == len(files)
+        if view.failed:
+            self.withholding.add(path)
         has_sightings = (names and (self._markers or settings.file_age_max)) or path in self.withholding
         unannounced = Unannounced(self._sightings.within(path) if has_sightings else {}, now)
-        if unannounced.sightings and only is None:
-            unannounced.release_all_but(set(names))
+        if (unannounced.sightings or view.failed) and only is None:
+            unannounced.note_failures({name: Verdict.FAILED.because(reason) for name, reason in view.failed.items()})
+            unannounced.release_all_but({*names, *view.failed})
             if not any(each.verdict for each in unannounced.sightings.values()):
                 self.withholding.discard(path)
         if unannounced.sightings and not self.observer:

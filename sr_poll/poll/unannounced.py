@@ -1,11 +1,14 @@
 """One directory's sightings during one look at it."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
+from itertools import islice
 
 from sr_poll.model import DAY, Entry
 from sr_poll.store.sightings import Sighting
 
 RENEWED_EVERY = DAY
+FAILED = "failed"
+MOST_FAILURES = 1000
 
 
 class Unannounced:
@@ -26,6 +29,15 @@ class Unannounced:
     def note(self, name: str, sighting: Sighting) -> None:
         if sighting != self.sightings.get(name):
             self.sightings[name] = self._changes[name] = sighting
+
+    def note_failures(self, reasons: Mapping[str, str]) -> None:
+        """These are all that a plugin has failed on. One that fails on everything is told of the first ones only."""
+        for name, sighting in self.sightings.items():
+            if sighting.verdict == FAILED and name not in reasons:
+                self.note(name, sighting._replace(verdict=None))
+        unknown = Sighting(None, False, None, 0, None, None, self._now, self._now)
+        for name, reason in islice(reasons.items(), MOST_FAILURES):
+            self.note(name, self.sightings.get(name, unknown)._replace(verdict=FAILED, reason=reason))
 
     def release_all_but(self, names: Container[str]) -> None:
         """The others have gone, or are no longer wanted. What was learned of them stays."""

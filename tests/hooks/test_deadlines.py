@@ -4,7 +4,7 @@ import pytest
 
 from sr_poll.errors import PluginStuck
 from sr_poll.hooks import HookFile
-from tests.rig.commands import Program, put, tree
+from tests.rig.commands import Program, put, run, tree
 from tests.rig.plugins import FILE, entry, load_hooks, screen
 
 FAULTS = {
@@ -64,12 +64,14 @@ def test_one_file_waits_and_is_named_while_the_rest_go_on(tmp_path, amqp, hook, 
     faulty.wait(lambda: {"a", "c", "later"} <= set(tree(inbox)), 100)
     assert ("bad" in tree(inbox)) == (hook == "on_file")
     assert said in faulty.run("why", "bad", expect=None).stdout
+    faulty.wait(lambda: said in run("sr", "why", "bad", expect=None).stdout)
     if faulty is fetch and fault == "crashes":
         assert "set aside" in fetch.run("status", expect=1).stdout
 
     (tmp_path / "cure").touch()
     faulty.run("retry" if faulty is fetch else "reload")
     faulty.wait(lambda: "bad" in tree(inbox) and faulty.status()["health"] == "ok", 100)
+    assert "left for the next try" not in run("sr", "why", "bad").stdout
 
 
 def test_a_hook_that_catches_its_interruption_drops_no_file_and_is_not_called_again_at_once(tmp_path):
