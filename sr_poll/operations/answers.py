@@ -183,7 +183,8 @@ def _processing(evidence: Evidence, url: str, events: Sequence[Event]) -> Answer
         steps |= {step: "done" for step in item.done if step not in steps}
     steps |= {job.step: job.status for job in jobs}
     state = next((each for each in ("failed", "running", "pending", "dropped") if each in steps.values()), "done")
-    causes = {job.step: f" ({job.gist})" for job in jobs if job.error and job.attempts}
+    causes = {job.step: f" ({_behind(other)})" for job in jobs if (other := evidence.ahead.get(job.id))}
+    causes |= {job.step: f" ({job.gist})" for job in jobs if job.error and job.attempts}
     text = ", ".join(f"{step} {status}{causes.get(step, '')}" for step, status in steps.items() if status)
     if state == "done" and events and (events[-1].event in ("abandoned", "dropped") or "" in steps.values()):
         state, text = "not processed", "; ".join(filter(None, [text, events[-1].text]))
@@ -191,6 +192,11 @@ def _processing(evidence: Evidence, url: str, events: Sequence[Event]) -> Answer
     job = next((job.id for job in jobs if job.status == state != "done"), None)
     shown = [event for event in events if (event.step, event.event) != (MOVE, "done") or not event.version]
     return Answer(path, state, text or "no step is left to run on it", _lines(shown, evidence.job_ids), job)
+
+
+def _behind(other: Job) -> str:
+    failure = f", which waits to retry: {other.gist}" if other.attempts and other.status == "pending" else ""
+    return f"behind job {other.id}, {other.headline}{failure}"
 
 
 def _lines(events: Sequence[Event], jobs: Collection[int] = ()) -> tuple[Line, ...]:

@@ -38,6 +38,7 @@ class Evidence:
     jobs: list[Job] = field(default_factory=list)  # those that are not done, and all that have no history
     logs: dict[int, list[LogLine]] = field(default_factory=dict)  # of those that have no history
     job_ids: set[int] = field(default_factory=set)  # of all that are still there
+    ahead: dict[int, Job] = field(default_factory=dict)  # by the id of a job that waits for its resource
 
 
 class EvidenceReader:
@@ -83,6 +84,8 @@ class EvidenceReader:
                 found[event.version].job_ids.add(event.job)
         for job in self._jobs.unfinished_on(versions):
             found[job.version or ""].jobs.append(job)
+            if job.resource and job.status == "pending" and (other := self._jobs.ahead_of(job)):
+                found[job.version or ""].ahead[job.id] = other
         return found
 
     def outage(self) -> list[str]:

@@ -307,6 +307,12 @@ class Jobs:
         """Whether the first job in its line has failed a try."""
         return bool(self._database.query(f"SELECT 1 FROM job WHERE id = ({FIRST_ON_RESOURCE}) AND attempts", resource))
 
+    def ahead_of(self, job: Job) -> Job | None:
+        """The other job that has its resource, or is first in line for it."""
+        running = "SELECT id FROM job WHERE status = 'running' AND resource = ?"
+        ((id,),) = self._database.query(f"SELECT coalesce(({running}), ({FIRST_ON_RESOURCE}))", *[job.resource] * 2)
+        return None if id in (None, job.id) else self.get(id)
+
     def holding_up_files(self, resource: str) -> list[Job]:
         """Those in its line that may not be passed."""
         sql = (

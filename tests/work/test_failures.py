@@ -22,6 +22,20 @@ def test_other_files_that_succeed_do_not_clear_a_failure(stages, capsys):
     assert "check failed" in capsys.readouterr().out
 
 
+def test_why_names_the_job_that_holds_a_resource(stages, capsys):
+    config = stages.config(stages.script("send", "echo refused; exit 1", resource="customer", retry_delay="1h"))
+    stages.move_in(stages.inbox / "a")
+    stages.start(config)
+    stages.until(lambda: any(job.attempts for job in stages.jobs(config).find()))
+    stages.move_in(stages.inbox / "b")
+    stages.until(lambda: len(stages.jobs(config).find()) == 2)
+    for name in "ab":
+        main("work", ["why", str(config.path), name])
+    said = capsys.readouterr().out
+    assert "send pending (exit 1: refused)" in said
+    assert "send pending (behind job 1, send a, which waits to retry: exit 1: refused)" in said
+
+
 @pytest.mark.parametrize("failed_to", [[], "failed"])
 def test_a_dropped_job_is_not_queued_again(stages, failed_to, capsys):
     steps = stages.script("check", CHECK), stages.script("next", after="check")
