@@ -117,13 +117,15 @@ class Vanishing:
             self._record.mark_gone(directory, list(tags), time.time())
             return len(tags)
         try:
-            names = os.listdir(directory or "/")
+            with os.scandir(directory or "/") as entries:
+                is_directory = {entry.name: entry.is_dir(follow_symlinks=False) for entry in entries}
         except (FileNotFoundError, NotADirectoryError):
-            names = []
+            is_directory = {}
         except OSError:  # which proves nothing, and the scan tells of
             return 0
-        for name in tags.keys() - names:
-            self._miss(f"{directory}/{name}", tags[name])
+        for name, tag in tags.items():
+            if is_directory.get(name) != (tag == DIRECTORY):
+                self._miss(f"{directory}/{name}", tag)
         if self._tells and directory not in self._to_review and any(self._removals.unlisted(directory).values()):
             self._wait()
             self._to_review.add(directory)

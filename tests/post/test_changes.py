@@ -377,3 +377,16 @@ def test_a_mirror_that_obeys_ends_up_true(watching, root, seed):
         watch.catch_up()
         send()
         assert mirror == as_on_disk(root)
+
+
+def test_a_file_that_became_a_directory_while_it_was_stopped_is_removed(watching, root):
+    put(root, "a")
+    watch = watching()
+    assert watch.news() == ["file /a"]
+    watch.stop()
+    (root / "a").unlink()
+    put(root, "a/b")
+    watch.start()
+    assert sorted(watch.news()) == ["file /a/b", "remove /a"]
+    watch.rescan()
+    assert watch.news() == []
