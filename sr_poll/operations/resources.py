@@ -32,6 +32,7 @@ from sr_poll.store.waiting import Waiting
 from sr_poll.subscribe import former_queues, subscription
 from sr_poll.subscribe.sharing import hand_back_all
 from sr_poll.system import places
+from sr_poll.system.pidfile import Pidfile
 
 SHARED_EXCHANGES = ("xpublic", "xreport", "xwinnow")
 PATIENCE = 5.0  # for a broker, when starting waits on it
@@ -117,6 +118,12 @@ def cleanup(
     """Each thing as it is done, since a later one may fail. `config` is None if it is gone."""
     state_dir, all_gone = places.state_dir(program, name), True
     members = config.members if config and not only_former else ()
+    if only_former and config and Pidfile(state_dir).pid():  # the other feeds need not stop
+        yield from _delete_former_queues(program, name, config, flags, force, is_running=True)
+        for member in (each for each in config.members if not queues.former(each)):
+            with from_outside(member) as health:
+                health.fine(former_queues.STRANDED)
+        return
     with while_stopped(state_dir):
         if PROGRAMS[program].consumes:
             if state and not force and (waiting := _taken_ahead(program, name)):  # while they have a queue to go to
@@ -172,16 +179,24 @@ def _note_loss(config: Config, text: str) -> None:
 
 
 def _delete_former_queues(
-    program: str, name: str, config: Config | None, flags: Flags, force: bool
+    program: str, name: str, config: Config | None, flags: Flags, force: bool, is_running: bool = False
 ) -> Iterator[ResourceChange]:
+    """One that `is_running` empties and deletes by itself all but those that it reports."""
     state_dir, settings = places.state_dir(program, name), (config or bare_config(flags)).settings
     if not config and queues.is_format_1(state_dir):
         _recall_format_1(program, name, settings)
-    former = [queue for member in config.members for queue in queues.former(member)] if config else []
+    former = [
+        queue
+        for member in (config.members if config else ())
+        for queue in queues.former(member)
+        if not is_running or former_queues.is_reported(member, queue)
+    ]
     for queue in former if config else queues.recall(state_dir).queues:
         try:
             with former_queues.connected(queue, settings, Credentials()) as broker:
                 usage = broker.usage(queue.name)
+                if is_running and usage and usage.read:
+                    raise Error(f"the queue {queue.name} is still read; `sr_{program} reload {name}` first")
                 if not usage or usage.read or queues.is_read_by_another(state_dir, queue):
                     queues.forget(state_dir, queue)
                     if usage:

@@ -73,7 +73,7 @@ def stranded(config: Config, credentials: Credentials) -> list[str]:
             whose = f"the feed {queue.feed}, which the config no longer has" if queue.feed else "its time without feeds"
             found.append(
                 f"messages wait in the queue {queue} of {whose}. A feed with that `queue_name` would take them. "
-                f"Else stop this config, and delete the queue with `{command} cleanup {config.name} --former --force`"
+                f"Else delete the queue with `{command} cleanup {config.name} --former --force`"
             )
         elif usage.waiting:
             words = f"{config.name} --queue_name {queue.name} --broker {queue.brokers[0]}"
