@@ -33,6 +33,10 @@ class Destination:
         self._connect(insists=False)
 
     @property
+    def is_built_in(self) -> bool:
+        return self._site is not None
+
+    @property
     def site(self) -> Site:
         if not self._site:
             raise PluginError(f"no plugin has sent it, and {self.origin} needs one")
@@ -54,7 +58,7 @@ class Destination:
 
     def needs_home(self, target: str) -> bool:
         """To announce it."""
-        return self.home is None and self._site is not None and is_inside(target, LOGIN_DIRECTORY)
+        return self.home is None and self.is_built_in and is_inside(target, LOGIN_DIRECTORY)
 
     def announcement(self, file: Announcement, target: str) -> Announcement:
         """Of the file as it is there. One beneath the login directory is announced from there, for another server."""

@@ -47,6 +47,8 @@ def find(path: str, settings: Settings) -> LocalFile:
         facts = os.lstat(real)
     except (FileNotFoundError, NotADirectoryError):
         raise Missing(f"there is no local file {path}") from None
+    if stat.S_ISDIR(facts.st_mode):  # it may have taken the place of a file, whose removal follows
+        raise Missing(f"there is no local file {path}, but a directory")
     if not stat.S_ISREG(facts.st_mode):
         raise BadMessage(f"{path} is not a regular file")
     return LocalFile(real, facts)

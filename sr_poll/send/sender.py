@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from concurrent.futures import CancelledError
 
+from sr_poll.backoff import Backoff
 from sr_poll.errors import InUse, Postponed, Unavailable, Unreachable
 from sr_poll.hooks import HookFile
 from sr_poll.model import Announcement
@@ -13,6 +14,7 @@ from sr_poll.send.destination import Destination
 from sr_poll.send.sending import Sending
 from sr_poll.store.fact_names import AWAY, Fact
 from sr_poll.store.facts import Facts
+from sr_poll.store.jobs import MISSING_AT
 from sr_poll.store.receipts import Receipt, Receipts
 from sr_poll.store.waiting import Waiting
 from sr_poll.subscribe.deliver import LARGE, Deliverer, Done
@@ -22,6 +24,7 @@ from sr_poll.subscribe.task import Outage, State, Task
 LOOK_EVERY = 0.2
 IN_USE_FOR = 0.5
 TRIES_AT_THE_HEAD = 3  # after which a file that the server keeps hanging up on lets the others by
+NO_ROOM = Backoff(2 * PROBE_EVERY, 120)  # each try of a large file costs bandwidth, and fills what is left of the disk
 
 
 class Sender(Deliverer):
@@ -35,6 +38,7 @@ class Sender(Deliverer):
         self._hung_up_on = Counter[str]()  # by target
         self._is_in_trouble = AWAY in self._health.topics()
         self._look_at = self._away_until = 0.0
+        self._no_room, self._no_room_until, self._no_room_text = 0, 0.0, ""  # failures in a row, of large jobs
         self._asked = self._facts.get(Fact.PASSES_ASKED, 0)
         self._facts.set(Fact.BASE_DIR, context.config.settings.base_dir)
         self._look_around()
@@ -42,6 +46,9 @@ class Sender(Deliverer):
     def start(self, task: Task) -> None:
         if self.is_closed and not task.job:
             raise CancelledError
+        needs_room = task.job and _is_large(task.announcement) and not task.line.startswith(MISSING_AT)
+        if needs_room and time.monotonic() < self._no_room_until:
+            raise Unavailable(self._no_room_text)
         sending = self._sendings[task] = Sending(task, self._context.config, self._destination, self._context.hooks)
         sending.start(lambda: self._done([task]))
 
@@ -60,6 +67,8 @@ class Sender(Deliverer):
         for task in tasks:
             if sending := self._sendings.pop(task, None):
                 self._receipts += sending.receipts
+                if sending.bytes_sent >= LARGE:
+                    self._note_room(task)
             if task.error:
                 self._classify_failure(task, task.error)
         if self._is_in_trouble and any(task.result.working for task in tasks) and not self.is_closed:
@@ -78,7 +87,7 @@ class Sender(Deliverer):
             self.recall([task for task in self.not_begun() if stopping or not task.job])
 
     def line_of(self, file: Announcement) -> str:
-        return self._destination.origin + " (large files)" * ((file.size or 0) >= LARGE)
+        return self._destination.origin + " (large files)" * _is_large(file)
 
     def not_begun(self) -> Collection[Task]:
         return {task for task, sending in self._sendings.items() if not sending.has_begun}
@@ -100,12 +109,23 @@ class Sender(Deliverer):
         for task, sending in self._sendings.items():
             task.began = task.began or (now if sending.has_begun else None)
         if not self._sendings and (asked := self._facts.get(Fact.PASSES_ASKED, 0)) != self._asked:
-            self._asked, self._away_until = asked, 0.0
+            self._asked, self._away_until, self._no_room_until = asked, 0.0, 0.0
             self._destination.start_afresh()
         self.is_closed = now < self._away_until or self._facts.get(Fact.PAUSED_UNTIL, 0) > time.time()
         is_idle = not (self.is_closed or self._sendings)
         if self._is_in_trouble and is_idle and Waiting(self._context.database).since() is None:
             self._end_trouble()  # what waited has been dropped or handed back
+
+    def _note_room(self, task: Task) -> None:
+        """Once much of a file has gone. Jobs that wait for a server are otherwise tried every few seconds."""
+        if not task.error:
+            self._no_room, self._no_room_until = 0, 0.0
+        elif task.job and isinstance(task.error, Unavailable) and not self._context.control.once:
+            if time.monotonic() >= self._no_room_until:
+                self._no_room += 1
+                self._no_room_until = time.monotonic() + NO_ROOM.delay(self._no_room)
+            self._no_room_text = f"{task.error}; large files are tried less and less often, or at once by `retry`"
+            task.fail(Unavailable(self._no_room_text))
 
     def _classify_failure(self, task: Task, error: Exception) -> None:
         control, target = self._context.control, task.placement.target
@@ -128,6 +148,10 @@ class Sender(Deliverer):
         self._is_in_trouble = False
         self._hung_up_on.clear()
         self._health.fine(AWAY)
+
+
+def _is_large(file: Announcement) -> bool:
+    return (file.size or 0) >= LARGE
 
 
 def _with_latest_news(receipt: Receipt, before: Receipt | None) -> Receipt:

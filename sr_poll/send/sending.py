@@ -23,6 +23,7 @@ from sr_poll.remote.temporary_names import temporary_name
 from sr_poll.send import local_files
 from sr_poll.send.destination import Destination, for_plugin, on_site
 from sr_poll.send.local_files import LocalFile
+from sr_poll.store.jobs import MISSING_AT
 from sr_poll.store.receipts import LINKED, MOVED, SENT, Receipt
 from sr_poll.subscribe.download.verify import WrongContent, digest_method
 from sr_poll.subscribe.repeats import REPEAT
@@ -35,6 +36,8 @@ log = logging.getLogger(__name__)
 NEWER = "in a later version than was announced"
 OUTDATED = "outdated by a later announcement"
 REMOVED = "removed"
+DIRECTORY_MADE = "directory made"
+NO_FILE = ""  # the upload of a file that is missing removes its temporary name, and does no more
 
 Steps = Asking[None]
 
@@ -103,6 +106,7 @@ class Sending:
     def _steps(self) -> Steps:
         operation, destination = self._file.operation, self._destination
         if reason := self._why_not():
+            yield from self._remove_leftover()
             return self.task.end(State.SKIPPED, reason)
         if self._config.relays and destination.needs_home(self._target):
             destination.home = yield destination.site.home()
@@ -124,6 +128,7 @@ class Sending:
         except Vetoed as plugin:
             raise BadMessage(f"the plugin {plugin} says that it cannot be sent") from None
         except (Missing, WrongContent):
+            yield from self._remove_leftover()
             if not (self._is_later(self._last) and self._is_ours(self._last)):
                 raise
             if operation == "rename":
@@ -141,14 +146,19 @@ class Sending:
             return f"{OUTDATED}, of {last.whole_url}, for the same name"
         if file.operation != "file":
             return None
-        if self._settings.file_age_max and time.time() - self._mtime() > self._settings.file_age_max:
-            log.warning("%s: dropped %s, which is older than `file_age_max`", self._config.label, file.url)
-            return "dropped, as it is older than `file_age_max`"
+        if reason := self._why_too_old():
+            return reason
         if last and self._is_ours(last) and not file.replay and file.content is None:
             went_early = last.outcome.endswith(NEWER) and last.at > (file.published or last.at)
             if (went_early or self._is_later(last)) and self._has_local_version(last):
                 self.receipts.append(last._replace(published=file.published))
                 return "not sent again, as the customer has had what the local file holds now"
+        return None
+
+    def _why_too_old(self) -> str | None:
+        if self._settings.file_age_max and time.time() - self._mtime() > self._settings.file_age_max:
+            log.warning("%s: dropped %s, which is older than `file_age_max`", self._config.label, self._file.url)
+            return "dropped, as it is older than `file_age_max`"
         return None
 
     def _mtime(self) -> float:
@@ -165,6 +175,9 @@ class Sending:
     def _is_back(self, removed: Announcement, last: Receipt | None) -> bool:
         with suppress(BadMessage):  # it is no file of ours
             path = local_files.path_of(removed, self._settings)
+            was_a_file = removed.operation != "remove_directory" and not (last and last.outcome == DIRECTORY_MADE)
+            if was_a_file and os.path.isdir(path) and not os.path.islink(path):
+                return False  # and the file is in that directory's way
             return os.path.lexists(path) if self._is_later(last) else local_files.is_back(path, removed.published)
         return False
 
@@ -202,6 +215,9 @@ class Sending:
 
     def _send(self) -> Steps:
         file, settings, site, path = self._file, self._settings, self._destination.site, on_site(self._target)
+        if file.operation == "rename" and (reason := self._why_too_old()):
+            self.task.end(State.SKIPPED, reason)
+            return
         upload = self._upload = self._prepared()
         if (marker := self._marker(self._target)) and settings.inflight == "none":
             with suppress(Missing):  # or it would vouch for half of the new version
@@ -214,6 +230,14 @@ class Sending:
         if marker:
             yield site.upload(marker, Upload(b"", 0, "none", upload.mode, directory_mode=settings.chmod_dir))
         self._end_as_sent(upload.size_hint)
+
+    def _remove_leftover(self) -> Steps:
+        """A kill may have cut short an earlier try, and this one has nothing to write over what that left."""
+        task, destination = self.task, self._destination
+        may_be_left = task.again and not task.line.startswith(MISSING_AT) and destination.is_built_in
+        if may_be_left and self._file.operation in ("file", "hardlink", "rename", "link"):
+            with suppress(FileNotFoundError):
+                yield destination.site.upload(on_site(self._target), Upload(NO_FILE, 0, self._settings.inflight))
 
     def _prepared(self) -> Upload:
         file, settings, method = self._file, self._settings, digest_method(self._file)
@@ -376,7 +400,7 @@ class Sending:
 
     def _make_directory(self) -> Steps:
         yield self._destination.site.make_directory(on_site(self._target), self._settings.chmod_dir)
-        self._end(State.APPLIED, "directory made")
+        self._end(State.APPLIED, DIRECTORY_MADE)
 
     def _remove(self) -> Steps:
         site, path, last = self._destination.site, on_site(self._target), self._last
@@ -394,6 +418,8 @@ class Sending:
             if isinstance(error, Unreachable) or (yield site.stat(path)).kind != "dir":
                 raise
             if (yield site.list(path)).entries:
+                if self._file.operation == "remove":  # no file has that name, so what is owed under it is outdated
+                    self.receipts.append(self.task.receipt(self._destination.url(self._target), REMOVED, time.time()))
                 return self.task.end(State.SKIPPED, "not removed, as it is not empty")
             yield site.remove_directory(path)  # v2 announces a directory's removal as it does a file's
         return self._end(State.APPLIED, "", REMOVED)

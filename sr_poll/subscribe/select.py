@@ -162,7 +162,7 @@ class Selector:
         if self._is_left_to_its_rename(announcement, found[0]):
             task.outcome = "rejected: the rename that follows moves the file"
             return None
-        if self._has_limits and (beyond := self._beyond_limits(announcement, task.received)):
+        if self._has_limits and (beyond := self._beyond_limits(announcement, task.received, task.again)):
             task.outcome = f"rejected: {beyond}"
             log.info("%s: not taken: %s: %s", self._config.label, announcement.url, beyond)
             return None
@@ -211,12 +211,15 @@ class Selector:
         facts = (announcement.operation, announcement.other_path, announcement.rename, announcement.size, proof)
         return Original((thing or ascii(checksum)) if task.has_digest else task.source, ascii(facts), lifetime)
 
-    def _beyond_limits(self, file: Announcement, received: float) -> str | None:
+    def _beyond_limits(self, file: Announcement, received: float, again: bool) -> str | None:
         """Ages are as at its first coming, so that a retry is not dropped for our own delay."""
         settings, is_a_file = self._settings, file.operation == "file"
         if settings.message_age_max and file.published and received - file.published > settings.message_age_max:
             return "announced longer ago than `message_age_max`"
-        if settings.file_age_max and file.mtime and received - file.mtime > settings.file_age_max:
+        is_too_old = settings.file_age_max and file.mtime and received - file.mtime > settings.file_age_max
+        # A sender drops these itself, as the customer may have the old name, or what an earlier try has left.
+        is_left_to_sender = self._config.traits.sends and (file.operation == "rename" or (again and is_a_file))
+        if is_too_old and not is_left_to_sender:
             return "older than `file_age_max`"
         if is_a_file and not settings.notify_only and 0 < settings.file_size_max < (file.size or 0):
             return "larger than `file_size_max`"

@@ -158,3 +158,43 @@ def test_a_file_is_needed_until_every_customer_has_it(centre, tmp_path):
     sender.run("resume")
     sender.run("once")
     assert not Unsent().needs(owed, stored_at)
+
+
+def test_the_queue_of_one_that_was_removed_is_deleted_while_the_others_go_on(centre):
+    centre.sender_for(**directories(centre, "one", "two"))
+    sender = centre.sender_for(**directories(centre, "one"))
+    centre.make("a")
+    sender.run("start", expect=None)
+    sender.wait(lambda: by_feed(sender)["one"]["health"] == "failing")
+    assert ".two" in sender.run("cleanup", "--former", "--force").stdout
+    centre.make("b")
+    sender.wait(lambda: sorted(tree(centre.out)) == ["one/a", "one/b"])
+    assert by_feed(sender)["one"]["health"] == "ok"
+
+
+def test_a_large_file_that_does_not_fit_is_not_uploaded_at_every_probe(centre, far):
+    far.server.stop()
+    far.server.extra = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2 << 20, 2 << 20))"
+    far.server.start()
+    patient = "from sr_poll.send import sender\nsender.NO_ROOM = sender.Backoff(3600, 3600)\n"
+    patient += "sender.TRIES_AT_THE_HEAD = 1\ndef on_start(parent):\n    return True\n"
+    put(config_root(), "plugins/patient.py", patient.encode())
+    sender = centre.sender("on_start patient", to=far)
+    sender.run("start")
+    centre.make("large", bytes(3 << 20))
+
+    def uploads_and_tries():
+        tries = sender.run("jobs", "1", expect=None).stdout.count("or at once by `retry`")
+        return sum("<- STOR" in line and "large" in line for line in far.server.requests()), tries
+
+    sender.wait(lambda: uploads_and_tries()[1])
+    uploads, tries = uploads_and_tries()
+    centre.make("small")
+    sender.wait(lambda: uploads_and_tries()[1] > tries and list(far.contents()) == ["small"])
+    assert uploads_and_tries()[0] == uploads > 0
+    assert sender.status()["health"] == "failing"
+    far.server.stop()
+    far.server.extra = ""
+    far.server.start()
+    sender.run("retry")
+    sender.wait(lambda: sorted(far.contents()) == ["large", "small"])

@@ -8,6 +8,7 @@ import stat
 import pytest
 
 from sr_poll import wire
+from sr_poll.remote.temporary_names import temporary_name
 from sr_poll.system.places import config_root
 from tests.rig.commands import Program, put, tree
 
@@ -275,3 +276,44 @@ class Mine(FlowCB):
     centre.make("x/a")
     sender.run("once")
     assert centre.out.read_text() == "am://far.invalid /in/x a data\n"
+
+
+@pytest.mark.parametrize("was_sent", [True, False])
+def test_a_directory_takes_the_place_of_a_file(centre, was_sent):
+    sender = centre.sender()
+    centre.make("a")
+    if was_sent:
+        sender.run("once")
+    centre.remove("a")
+    centre.make("a/b")
+    os.utime(centre.data / "a")  # well after the removal was announced
+    for _ in range(2):
+        sender.run("once", expect=None)
+    assert (tree(centre.out), reasons(sender)) == ({"a/b": b"data"}, [])
+
+
+@pytest.mark.parametrize("fate", ["removed", "too old"])
+def test_what_a_kill_left_of_a_file_goes_though_that_is_never_sent(centre, fate):
+    put(config_root(), "plugins/die.py", b"import os\ndef on_message(parent):\n    os._exit(9)\n")
+    sender = centre.sender()
+    centre.make("a", age=7200)
+    sender.run("once", "--on_message", "die", expect=None)
+    put(centre.out, os.path.basename(temporary_name("file:", f"{centre.out}/a", ".tmp", 0)), b"da")
+    if fate == "removed":
+        centre.remove("a")
+    sender.run("once", *(["--file_age_max", "1h"] if fate == "too old" else []), expect=None)
+    assert os.listdir(centre.out) == []
+
+
+def test_a_file_that_has_grown_too_old_is_renamed_but_not_uploaded(centre):
+    sender = centre.sender()
+    centre.make("had", age=7200)
+    centre.make("stale", age=7200)
+    sender.run("once")
+    put(centre.data, "stale", b"another version", 7000)
+    for old in ("had", "stale"):
+        new = (centre.data / old).rename(centre.data / f"{old}.new")
+        centre.announce(new.name, operation="rename", other_path=old, mtime=new.stat().st_mtime)
+    sender.run("once", "--file_age_max", "1h")
+    assert tree(centre.out) == {"had.new": b"data"}
+    assert "dropped, as it is older" in sender.run("why", "stale.new").stdout
