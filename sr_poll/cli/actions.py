@@ -1,5 +1,6 @@
 """The table of actions, and --help. Each names its function as text, so that only the one in use is imported."""
 
+import re
 from typing import NamedTuple
 
 from sr_poll.config.programs import (
@@ -68,12 +69,12 @@ ACTIONS = {
                       all_at_once=True),
     "setup": Action("resources:setup", BROKER_USERS, "[CONFIG...]", "create and bind exchanges and queues", "force",
                     all_at_once=True),
-    "cleanup": Action("resources:cleanup", ALL, "CONFIG", "delete those not in use", "force state former",
+    "cleanup": Action("resources:cleanup", ALL, "CONFIG", "delete unused exchanges and queues", "force state former",
                       readers_first=True),
     "hand_back": Action("resources:hand_back", CONSUMERS, "CONFIG", "return waiting messages and retries to the queue",
                         "feed=NAME"),
     "dismiss": Action("resources:dismiss", CONSUMERS, "CONFIG",
-                      "end the troubles about a lost or a former queue"),
+                      "stop failing for a lost or a former queue"),
     "trust": Action("resources:trust", BROKER_USERS, "CONFIG-OR-URL [URL]", "pin a host key or certificate",
                     "fingerprint=TEXT feed=NAME", reads_only=True, without_broker=True),
     "plan": Action("poll:plan", FINDERS, "CONFIG", "what a pass would announce; changes nothing", "json feed=NAME",
@@ -82,10 +83,10 @@ ACTIONS = {
                        without_broker=True),
     "replay": Action("poll:replay", SCANNERS, "CONFIG", "announce again; with --missing, only for those who lack it",
                      "missing since=TIME until=TIME match=REGEX feed=NAME", without_broker=True),
-    "deletions": Action("poll:deletions", SCANNERS, "CONFIG", "list those that are held, or confirm or dismiss them",
+    "deletions": Action("poll:deletions", SCANNERS, "CONFIG", "list, confirm or dismiss held deletions",
                         "confirm dismiss json feed=NAME", only_one=True),
     "now": Action("poll:now", SCANNERS, "CONFIG", "start a pass at once", "feed=NAME", reads_only=True),
-    "pause": Action("poll:pause", SCANNERS + SENDERS, "CONFIG [DURATION]", "make no passes, or send nothing",
+    "pause": Action("poll:pause", SCANNERS + SENDERS, "CONFIG [DURATION]", "hold off passes, or a sender's uploads",
                     "feed=NAME", without_broker=True),
     "resume": Action("poll:resume", SCANNERS + SENDERS, "CONFIG", "end a pause", "feed=NAME", without_broker=True),
     "ls": Action("inspect:ls", POLLERS, "URL", "a remote directory, as we understand it", "json"),
@@ -99,7 +100,8 @@ ACTIONS = {
     "drop": Action("jobs:drop", JOB_KEEPERS, "CONFIG [ID...]", "give up these jobs, or all that failed",
                    "failed feed=NAME"),
     "add": Action("jobs:add", PROCESSORS, "CONFIG STEP [FILE] [KEY=VALUE...]", "queue a job", only_one=True),
-    "send": Action("jobs:send", PROCESSORS, "CONFIG FILE...", "hand files to a stage", only_one=True, reads_only=True),
+    "send": Action("jobs:send", PROCESSORS, "CONFIG FILE...", "move files into a watched directory",
+                   only_one=True, reads_only=True),
     "reset": Action("jobs:reset", PROCESSORS, "CONFIG STEP-OR-ID [FILE]", "run a step again on a file, or a job again",
                     only_one=True),
 }
@@ -157,4 +159,5 @@ def usage(program: str | None, argv: list[str]) -> str:
 def _settings(program: str) -> str:
     from sr_poll.config.settings import declared
 
-    return "\n".join(f"  {f'-{each.name} {each.default}':<34} {each.help}" for each in declared(program))
+    text = "\n".join(f"  {f'-{each.name} {each.default}':<34} {each.help}" for each in declared(program))
+    return re.sub(r"\[([^]]+)]\([^)]+\)", r"\1", text)  # links are for the reference page

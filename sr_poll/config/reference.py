@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from sr_poll.config import vocabulary
-from sr_poll.config.programs import ALL, PROGRAMS
+from sr_poll.config.programs import ALL, CONSUMERS, PROGRAMS
 from sr_poll.config.settings import FIELDS, HOOKS, TABLE, Setting
 
 _INTRODUCTION = """\
@@ -13,7 +13,7 @@ _INTRODUCTION = """\
 
 Each of these can be written in a `.conf` file, in YAML or as a flag; see [configuration.md](configuration.md).
 Case, hyphens and underscores in a name make no difference, so sr3's `post_baseUrl` is `post_base_url`.
-A name marked + may be repeated."""
+A name marked + may be repeated. The consumers are sr_subscribe, sr_sarra, sr_sender, sr_shovel and sr_winnow."""
 
 
 def page() -> str:
@@ -38,7 +38,11 @@ def page() -> str:
 def _title(programs: tuple[str, ...]) -> str:
     if not programs:
         return "Only in sr3's dialect"
-    return "All programs" if programs == ALL else ", ".join(f"sr_{program}" for program in programs)
+    if programs == ALL:
+        return "All programs"
+    if len(others := [f"sr_{each}" for each in ALL if each not in programs]) <= 3:
+        return f"All but {', '.join(others)}"
+    return "Consumers" if programs == CONSUMERS else ", ".join(f"sr_{program}" for program in programs)
 
 
 def _names(names: Iterable[str]) -> str:
@@ -59,8 +63,11 @@ def _table(settings: Iterable[Setting]) -> str:
 
 
 def _defaults(setting: Setting) -> str:
-    programs = [each for each in PROGRAMS.values() if setting.name in each.defaults]
-    own = [f"sr_{each.name} `{each.defaults[setting.name]}`" for each in programs]
+    by_default: dict[str, list[str]] = {}
+    for each in PROGRAMS.values():
+        if setting.name in each.defaults:
+            by_default.setdefault(each.defaults[setting.name], []).append(each.name)
+    own = [f"{_title(tuple(names))} `{default}`" for default, names in by_default.items()]
     for dialect, within, changes in setting.meanings:
         if changes.get("default"):
             own.append(f"{'' if within == ALL else f'{_title(within)} '}in {dialect} `{changes['default']}`")

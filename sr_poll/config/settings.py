@@ -133,10 +133,10 @@ class Settings:
     instances: int = _setting("1", v.positive_count, CONSUMERS, "Worker processes that share the queue.", "i instance")
     vip: str | None = _setting(None, v.word, SCANNERS + CONSUMERS, "Stand by unless this host has this address.")
     # Reaching sources
-    max_connections: int | None = _setting(None, v.positive_count, SERVER_USERS, "Most connections to one host, across all the feeds and processes that write it, and most HTTP requests in flight. Unless written: 4 connections, shared by many requests over HTTP/2; up to 20 for a large web file, and 128 for S3.", for_sites=True)
+    max_connections: int | None = _setting(None, v.positive_count, SERVER_USERS, "Most connections to one host, and most HTTP requests in flight. The default [depends on the protocol](sources.md#going-easy-on-a-server).", for_sites=True)
     max_requests_per_minute: int = _setting("0", v.count, SERVER_USERS, "Most requests to one host in a minute; 0 for no limit.", for_sites=True)
-    message_rate_max: float = _setting("0", v.rate, BROKER_USERS, "Most files that a poll announces, or a worker accepts, in a second; 0 for no limit.")
-    message_count_max: int = _setting("0", v.count, BROKER_USERS, "Stop when a poll has announced, or a worker has accepted, this many files; 0 for no limit.")
+    message_rate_max: float = _setting("0", v.rate, BROKER_USERS, "Most files announced, or accepted by one instance, in a second; 0 for no limit.")
+    message_count_max: int = _setting("0", v.count, BROKER_USERS, "Stop after this many files are announced, or accepted by one instance; 0 for no limit.")
     encoding: str = _setting("utf-8", v.encoding, SERVER_USERS, "The encoding of the server's file names.", for_sites=True)
     timezone: str = _setting("UTC", v.timezone, SERVER_USERS, "The zone of listing times that name none.", "destination_timezone", for_sites=True)
     ls_file_index: int = _setting("-1", v.integer, POLLERS, "The word of a LIST line, from 0, at which the name starts; -1 finds it.", for_sites=True)
@@ -147,7 +147,7 @@ class Settings:
     post_broker: tuple[str, ...] = _setting("", v.broker_urls, BROKER_USERS, "Where to announce, if not on `broker`. With it, sr_subscribe announces what it downloads, as sr_sarra does.", "pb")
     post_exchange: str = _setting("", v.broker_name, BROKER_USERS, "The exchange to announce on; `xs_USER` unless written.", "pe px", meanings=_sr3(default="", reword=words.empty_if_off))
     post_exchange_split: int = _setting("0", v.count, BROKER_USERS, "Spread announcements over this many exchanges: `NAME00`, `NAME01`...", "pes pxs")
-    post_base_url: str | None = _setting(None, v.url, BROKER_USERS, "The base URL to announce. A poll's default is its `destination`; sr_sarra needs one, but in sr3's dialect then passes on the URL that it was given.", "pbu post_url url u", meanings=_sr3(CONSUMERS, parse=v.url_template))
+    post_base_url: str | None = _setting(None, v.url, BROKER_USERS, "The base URL to announce. By default a poll's or sender's `destination`, and `file:` for local files. sr_sarra needs one, except in sr3's dialect.", "pbu post_url url u", meanings=_sr3(CONSUMERS, parse=v.url_template))
     post_base_dir: str | None = _setting(None, v.path, BROKER_USERS, "The directory that `post_base_url` serves. For sr_sarra, the fixed part of `directory` unless written.", "pbd post_document_root pdr document_root dr")
     post_topic_prefix: str = _setting("v02.post", v.topic, BROKER_USERS, "The start of each topic. One that starts with `v03` also chooses that format.", "ptp", meanings=_sr3(reword=words.topic_prefix))
     post_format: str = _setting("v02", v.choice("v02", "v03", "wis2", wis="wis2"), BROKER_USERS, "The message format: `v02`, `v03` or `wis2`.", meanings=_sr3(default="v03"))
@@ -155,7 +155,7 @@ class Settings:
     topic_copy: bool = _setting("off", v.boolean, CONSUMERS, "Announce a file again under the topic that it came with.")
     leading_slash: bool = _setting("on", v.boolean, BROKER_USERS, "Announced paths start with a slash, which counts for `strip` downstream.", meanings=_sr3(default="off"))
     metadata_id: str | None = _setting(None, v.word, BROKER_USERS, "The discovery metadata record that WIS2 notifications name.")
-    sum: str = _setting("0,0", v.checksum, FILE_HANDLERS, "The checksum to announce: `0,0`, a varying `0`, `z,d`, `z,s`, `d`, `s`, `n` or `a,TEXT`.", "identity integrity", meanings=_sr3(POLLERS, default="z,s", shared=False) + _sr3(POSTERS, default="s"))
+    sum: str = _setting("0,0", v.checksum, FILE_HANDLERS, "The [checksum](messages.md#checksums) to announce: `0,0`, `0`, `z,d`, `z,s`, `d`, `s`, `n` or `a,TEXT`.", "identity integrity", meanings=_sr3(POLLERS, default="z,s", shared=False) + _sr3(POSTERS, default="s"))
     to: str | None = _setting(None, v.word, BROKER_USERS, "The `to_clusters` header; the broker's host unless written.", "to_clusters")
     source: str | None = _setting(None, v.word, BROKER_USERS, "The `source` header.")
     cluster: str | None = _setting(None, v.word, BROKER_USERS, "The `from_cluster` header.", "from_cluster")
@@ -192,19 +192,19 @@ class Settings:
     queue_type: str = _setting("classic", v.choice("classic", "quorum"), BROKER_USERS, "`classic` or `quorum`, for a queue that is created.")
     durable: bool = _setting("on", v.boolean, CONSUMERS, "The queue outlives a restart of the broker.")
     expire: float | None = _setting(None, v.time_limit, CONSUMERS, "Have the broker delete the queue once it has been unused this long; `1d` for the default queue of `anonymous` or `everyone`.", "expiry")
-    prefetch: int = _setting("400", v.positive_count, CONSUMERS, "Most messages that a worker holds unacknowledged.", meanings=_sr3(reword=words.prefetch))
+    prefetch: int = _setting("400", v.positive_count, CONSUMERS, "Most messages that an instance holds unacknowledged.", meanings=_sr3(reword=words.prefetch))
     reset: bool = _setting("off", v.boolean, CONSUMERS, "Delete the queue, and what waits in it, at the start.")
     declare_queue: bool = _setting("on", v.boolean, CONSUMERS, "Create the queue if it is missing.", "queueDeclare")
     bind_queue: bool = _setting("on", v.boolean, CONSUMERS, "Bind the queue to each `subtopic`.", "queueBind")
     inflight: str = _setting(".tmp", v.temporary_name, POSTERS + DELIVERERS, "A file's name while it is transferred: `.` for a prefix, `.ext` for a suffix, `dir/` or `none`. sr_watch passes over such names, and takes a duration as `file_age_min`.", "lock", meanings=_always(POSTERS, parse=v.word) + _sr3(POLLERS, programs=POLLERS, reword=words.poll_inflight, parse=v.time_limit, sets="file_age_min"))
     overwrite: bool = _setting("off", v.boolean, DOWNLOADERS, "Download even if the local file has the announced checksum, and keep no other file that had the name.", "o", meanings=_sr3(sets="replace"))
     replace: bool | None = _setting(None, v.boolean, DOWNLOADERS, "`off` leaves any file that is here as it is. `on` keeps no other file that had the name. It is what `overwrite` means in sr3.")
-    retry_ttl: float = _setting("2d", v.duration, CONSUMERS, "How long a failed download is tried again before it is set aside.", meanings=_sr3(reword=words.retry_ttl))
-    retry_count_max: int = _setting("0", v.count, CONSUMERS, "Set a download aside after this many retries; 0 for no limit.")
-    suppress_duplicates: float = _setting("off", v.duration_or_switch, POSTERS + CONSUMERS, "Drop an announcement that repeats one of this long ago or less; `on` is 5m.", "cache caching no_duplicates nd sd nodupe_ttl", meanings=_sr3(WINNOWS, default="5m"))
+    retry_ttl: float = _setting("2d", v.duration, CONSUMERS, "How long a failed message is tried again before it is set aside.", meanings=_sr3(reword=words.retry_ttl))
+    retry_count_max: int = _setting("0", v.count, CONSUMERS, "Set a message aside after this many retries; 0 for no limit.")
+    suppress_duplicates: float = _setting("off", v.duration_or_switch, POSTERS + CONSUMERS, "Drop an announcement that repeats another within this time; `on` is 5m.", "cache caching no_duplicates nd sd nodupe_ttl", meanings=_sr3(WINNOWS, default="5m"))
     suppress_duplicates_basis: str = _setting("path", v.choice("path", "name", "data", "path_only", "name_only", data_only="data"), CONSUMERS, "What a duplicate has in common besides its content: its `path`, its `name`, or nothing (`data`). With `path_only` or `name_only` the content does not count.", "cache_basis nodupe_basis sdb")
     message_age_max: float | None = _setting(None, v.time_limit, CONSUMERS, "Do not take what was announced longer ago than this.")
-    file_size_max: float = _setting("0", v.size, DELIVERERS, "Do not download what is announced as larger; 0 for no limit.")
+    file_size_max: float = _setting("0", v.size, DELIVERERS, "Do not transfer what is announced as larger; 0 for no limit.")
     notify_only: bool = _setting("off", v.boolean, DOWNLOADERS, "Run the rules and hooks, but download nothing.", "no_download n")
     keep: float | None = _setting(None, v.retention, DOWNLOADERS, "[Remove each file](mirrors.md#keeping-files-for-a-while) this long after it was stored, unless it has changed or is still needed.", shared=False)
     discard: bool = _setting("off", v.boolean, DOWNLOADERS, "Remove the local copy after the download.", "d delete_destination download_and_discard")
@@ -213,8 +213,8 @@ class Settings:
     move_source_to: str | None = _setting(None, v.remote_directory, DOWNLOADERS, "As `delete`, but move the remote file to this directory of its server. A relative one starts at the file's own.")
     delete_after: float = _setting("5m", v.duration, DOWNLOADERS, "How long the remote file must stay as it was downloaded before `delete` removes it, unless its `done_file` showed it whole.")
     accept_size_wrong: bool = _setting("off", v.boolean, DELIVERERS, "Deliver a file that does not fit the announced size or time, or a download that is a web page under another kind of name.", for_sites=True)
-    preserve_time: bool = _setting("on", v.boolean, POSTERS + DELIVERERS, "Give a file its announced times; in sr_watch, announce them.", "pt timeCopy")
-    preserve_mode: bool = _setting("on", v.boolean, POSTERS + DELIVERERS, "Give a file its announced mode; in sr_watch, announce it.", "pm permCopy")
+    preserve_time: bool = _setting("on", v.boolean, POSTERS + DELIVERERS, "Give a file its announced times; in a watch or post, announce them.", "pt timeCopy")
+    preserve_mode: bool = _setting("on", v.boolean, POSTERS + DELIVERERS, "Give a file its announced mode; in a watch or post, announce it.", "pm permCopy")
     chmod_otherwise: int = _setting("0", v.mode, DELIVERERS, "The mode of a file that is given none by `chmod` or its announcement. It is what `permDefault` means in sr3.")
     chmod_dir: int = _setting("775", v.mode, DELIVERERS, "The mode of directories that are created.", "default_dir_mode ddm permDirDefault")
     report_back: bool = _setting("off", v.boolean, CONSUMERS, "Publish a report on each message.", "rb report")
@@ -249,7 +249,7 @@ _DIRECTIVES = (
     _declare("accept", "", v.regex, BROKER_USERS, "Take files that match. A file option such as `rename=X` may follow.", "get", repeats=True),
     _declare("reject", "", v.regex, BROKER_USERS, "Do not take files that match.", repeats=True),
     _declare("accept_unmatch", "off", v.boolean, BROKER_USERS, "Take files that no rule matches.", "accept_unmatched au", meanings=_sr3(default="on", shared=False)),
-    _declare("filename", None, v.file_option, BROKER_USERS, "The file option of the rules below it.", meanings=_sr3(optional=False, parse=v.cased_file_option)),
+    _declare("filename", None, v.file_option, BROKER_USERS, "For the rules below it: how a file is named, as in `DESTFN=latest` or `rename=/obs/`.", meanings=_sr3(optional=False, parse=v.cased_file_option)),
     _declare("rename", None, v.dated_text, BROKER_USERS, "For the rules below it: the path to store a file under. After a final `/` comes the file's name.", "rn", meanings=_sr3(programs=FINDERS)),
     _declare("priority", None, v.priority, BROKER_USERS, "For the rules below it: 0 to 9, and the higher goes first. Unless written: that of the announcement, or else 4."),
     _declare("mirror", "", v.boolean, CONSUMERS, "For the rules below it: keep the announced directories. `False` also lets one file overwrite another of the same name.", meanings=_sr3(SUBSCRIBERS, shared=False)),
@@ -271,7 +271,7 @@ _DIRECTIVES = (
     _declare("hostname", None, v.word, (), "The value of `${HOSTNAME}`.", meanings=_sr3(programs=ALL)),
     _declare("var_time_offset", "0", v.offset, BROKER_USERS, "Added to the dates of `directory`, `rename` and `post_base_url` that have no offset of their own, as in `-5m`."),
     _declare("groups_from_zero", "on", v.boolean, CONSUMERS, "In `directory`, `${0}` is the first group of the rule. Off, `${1}` is.", "sundew_compat_regex_first_match_is_zero", meanings=_sr3(default="off")),
-    _declare("scheduled_interval", "0", v.time_limit, POLLERS, "The same as `sleep`, but it beats that and the next three.", meanings=_GATHERING),
+    _declare("scheduled_interval", "0", v.time_limit, POLLERS, "The same as `sleep`, but it overrides that and the other `scheduled_` options.", meanings=_GATHERING),
     _declare("scheduled_hour", "", v.hours, POLLERS, "Poll in these hours, in UTC; every hour if only `scheduled_minute` is written.", repeats=True, meanings=_GATHERING),
     _declare("scheduled_minute", "", v.minutes, POLLERS, "Poll at these minutes of those hours; 0 unless written.", repeats=True, meanings=_GATHERING),
     _declare("scheduled_time", "", v.times_of_day, POLLERS, "Poll at these times, as in `06:30,18:00`, in UTC.", repeats=True, meanings=_GATHERING),
@@ -279,28 +279,28 @@ _DIRECTIVES = (
 )
 
 HOOKS = tuple(_declare(name, default, v.word, programs, help, synonyms, repeats=True) for name, default, programs, help, synonyms in (
-    ("plugin", "", ALL, "A plugin whose hooks are all used.", ""),
+    ("plugin", "", ALL, "All of its hooks are used.", ""),
     ("callback", "", ALL, "One of sr3's [callback classes](callbacks.md).", "flowCallback cb flowcb fcb"),
     ("callback_prepend", "", ALL, "The same, called before all others.", "flowCallbackPrepend cbp flowcb_prepend fcbp"),
-    ("on_line", "line_mode", POLLERS, "A plugin called for each entry of a listing.", ""),
-    ("on_html_page", "", POLLERS, "A plugin that reads a web index.", ""),
-    ("do_poll", "", POLLERS, "A plugin that finds files, in place of listing.", ""),
-    ("on_watch", "", WATCHERS, "A plugin called every second.", ""),
-    ("on_post", "", BROKER_USERS, "A plugin called before each announcement.", ""),
-    ("on_message", "", CONSUMERS, "A plugin called for each accepted message.", "on_msg"),
-    ("do_download", "", DOWNLOADERS, "A plugin that downloads a file.", ""),
-    ("do_get", "", DOWNLOADERS, "A plugin that transfers a file's bytes.", ""),
-    ("do_send", "", SENDERS, "A plugin that sends a file.", ""),
-    ("do_put", "", SENDERS, "A plugin that uploads a file's bytes, under its temporary name.", ""),
-    ("on_part", "", DOWNLOADERS, "A plugin called after each download, before `on_file`.", ""),
-    ("on_file", "", DOWNLOADERS, "A plugin called after each download.", ""),
-    ("on_report", "", CONSUMERS, "A plugin called before each report.", "on_rpt"),
-    ("destfn_script", "", CONSUMERS, "A plugin that names the local file.", ""),
-    ("on_start", "", ALL, "A plugin called at the start.", ""),
-    ("on_stop", "", ALL, "A plugin called at the end.", ""),
-    ("on_heartbeat", "", ALL, "A plugin called every `heartbeat`.", "on_hb on_housekeeping"),
-    ("on_alert", "", ALL, "A plugin called when something fails, is late or recovers.", ""),
-    ("on_batch", "", SCANNERS + DOWNLOADERS, "A plugin called when the files of an `expect` have all come.", ""),
+    ("on_line", "line_mode", POLLERS, "Called for each entry of a listing.", ""),
+    ("on_html_page", "", POLLERS, "Reads a web index.", ""),
+    ("do_poll", "", POLLERS, "Finds files, in place of listing.", ""),
+    ("on_watch", "", WATCHERS, "Called every second.", ""),
+    ("on_post", "", BROKER_USERS, "Called before each announcement.", ""),
+    ("on_message", "", CONSUMERS, "Called for each accepted message.", "on_msg"),
+    ("do_download", "", DOWNLOADERS, "Downloads a file.", ""),
+    ("do_get", "", DOWNLOADERS, "Transfers a file's bytes.", ""),
+    ("do_send", "", SENDERS, "Sends a file.", ""),
+    ("do_put", "", SENDERS, "Uploads a file's bytes, under its temporary name.", ""),
+    ("on_part", "", DOWNLOADERS, "Called after each download, before `on_file`.", ""),
+    ("on_file", "", DOWNLOADERS, "Called after each download.", ""),
+    ("on_report", "", CONSUMERS, "Called before each report.", "on_rpt"),
+    ("destfn_script", "", CONSUMERS, "Names the delivered file.", ""),
+    ("on_start", "", ALL, "Called at the start.", ""),
+    ("on_stop", "", ALL, "Called at the end.", ""),
+    ("on_heartbeat", "", ALL, "Called every `heartbeat`.", "on_hb on_housekeeping"),
+    ("on_alert", "", ALL, "Called when something fails, is late or recovers.", ""),
+    ("on_batch", "", SCANNERS + DOWNLOADERS, "Called when the files of an `expect` have all come.", ""),
 ))
 # fmt: on
 CALLBACK_LINES = ("callback", "callback_prepend")
