@@ -41,7 +41,7 @@ if sys.version_info >= (3, 13):  # which has no telnetlib
     LOAD_ONLY = LOAD_ONLY.replace("file_send_egc_les", "")
     NEED_A_LIBRARY += " file_send_egc_les"
 FAIL = {
-    "define any hook": "bad_plugin3 data_log data_nocr msg_pclean watch_log",
+    "define any hook": "bad_plugin3 data_log data_nocr msg_pclean",
     "KeyError|NameError": "bad_plugin1 bad_plugin2",  # broken on purpose
     "internal to Sarracenia": "msg_pclean_f90 msg_pclean_f92 part_file_assemble",
     "pulse|retry_mode|tbegin|savedurl|raw_msg|save_path|onfly_checksum": (  # not in the documented interface
@@ -125,7 +125,7 @@ def exercise(hooks, folder):
 
 
 def test_every_plugin_is_accounted_for(bundled):
-    listed = " ".join([RUN, LOAD_ONLY, NEED_A_LIBRARY, NOT_PLUGINS, *FAIL.values()]).split()
+    listed = " ".join([RUN, LOAD_ONLY, NEED_A_LIBRARY, NOT_PLUGINS, "watch_log", *FAIL.values()]).split()
     assert sorted(listed) == sorted(path.stem for path in bundled.glob("*.py"))
 
 
@@ -156,6 +156,12 @@ def test_runs(load, bundled, tmp_path, caplog, name):
 )
 def test_what_they_change_is_taken_over(load, tmp_path, name, has_effect):
     assert has_effect(*exercise(load(name), tmp_path))
+
+
+def test_that_of_a_watch(load, caplog):
+    caplog.set_level("INFO")
+    hooks = load("watch_log")
+    assert hooks.has("on_watch") and not hooks.notify("on_watch") and caplog.text
 
 
 @pytest.mark.parametrize("name", LOAD_ONLY.split())

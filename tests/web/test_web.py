@@ -13,7 +13,7 @@ import yaml
 from lxml import html
 from prometheus_client.parser import text_string_to_metric_families
 
-from sr_poll.config.programs import PROGRAMS
+from sr_poll.config.programs import SERVICES
 from sr_poll.errors import ConfigError, StateError
 from sr_poll.model import DAY, HOUR, printable
 from sr_poll.store.database import Database
@@ -352,8 +352,8 @@ def test_every_metric_in_the_alert_rules_and_the_manual_is_served(client, state)
     assert documented == {name for name, _, _ in served}
 
 
-@pytest.mark.parametrize("program", PROGRAMS)
-def test_each_program_has_a_unit_whose_command_it_understands(program):
+@pytest.mark.parametrize("program", SERVICES)
+def test_each_service_has_a_unit_whose_command_it_understands(program):
     unit = configparser.ConfigParser(interpolation=None)
     unit.read_string((CHECKOUT / f"config/systemd/sr_{program}@.service").read_text())
     command, *words = unit["Service"]["ExecStart"].replace("%i", "absent").split()
