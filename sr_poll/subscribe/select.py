@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 BEFORE_RULES, ON_MESSAGE = "before_rules", "on_message"
-RENAMED_TO = "renamed_to"  # a header
+RENAMED_TO, ONE_SOURCE = "renamed_to", "one_source"  # headers of a removal
 EVENTS = {
     "file": ("create", "modify"),
     "rename": ("create", "modify"),

@@ -14,7 +14,7 @@ from sr_poll.store.receipts import Receipts
 from sr_poll.subscribe.deliver import Deliverer, Done
 from sr_poll.subscribe.relayed import relayed
 from sr_poll.subscribe.run import consume
-from sr_poll.subscribe.select import duplicate_path
+from sr_poll.subscribe.select import ONE_SOURCE, duplicate_path
 from sr_poll.subscribe.task import State, Task
 from sr_poll.subscribe.winnow import Winnow
 from sr_poll.wire import wis2
@@ -68,6 +68,8 @@ class Shovel(Deliverer):
     def _onward(self, task: Task) -> Announcement:
         came = task.announcement
         file = relayed(came, task.placement.target, self._settings)
+        if file.operation == "remove" and self._settings.suppress_duplicates and not came.identifier:
+            file = file._replace(headers={**file.headers, ONE_SOURCE: "true"})
         return file._replace(
             checksum=file.checksum or UNKNOWN_CHECKSUM,
             topic=file.topic or self._topic(came.topic or ""),

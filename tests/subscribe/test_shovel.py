@@ -21,7 +21,7 @@ from sr_poll.subscribe.task import State, Task
 from sr_poll.subscribe.winnow import MOST_CONTENTS, Winnow
 from sr_poll.system.pidfile import Pidfile
 from sr_poll.system.places import config_root
-from tests.rig.commands import Program, put, run
+from tests.rig.commands import Program, put, run, tree
 from tests.rig.processes import free_port
 
 A, B = "https://a.example.org/", "sftp://b.example.org/"
@@ -349,3 +349,25 @@ def test_sr_knows_a_config_of_cpump(home):
     for word in ("t", "cpump/t", "shovel/t", home / ".config/sarra/cpump/t.conf"):
         assert json.loads(run("sr", "check", word, "--json").stdout)["program"] == "shovel"
     assert "t" in run("sr_shovel", "list").stdout.split()
+
+
+def test_a_removal_by_one_source_does_not_hide_that_its_file_never_came(local, tmp_path):
+    winnow = Relay("winnow", local, local)
+    north, south = (f"file:{tmp_path}/{name}" for name in ("north", "south"))
+    lines = f"broker {local.url}", f"exchange {local.exchange}_onward", f"base_dir {tmp_path}", "accept_unmatch on"
+    fetch = Program("subscribe", "fetch", *lines, f"directory {tmp_path}/in")
+    fetch.run("setup")
+    put(tmp_path / "north", "came", b"1")
+    put(tmp_path / "south", "lost", b"2")
+    winnow.send(file("/came", north, "1"), file("/lost", north, "2"), file("/lost", south, "2"))
+    winnow.send(*(file(path, north, operation="remove") for path in ("/came", "/lost")))
+    winnow.run("once")
+    fetch.run("once", expect=1)
+    fetch.run("retry")
+    fetch.run("once", expect=1)
+    (job,) = fetch.json("jobs", "--status", "pending")
+    assert job["file"].endswith("north/lost") and not tree(tmp_path / "in")
+    winnow.send(file("/lost", south, "2", replay="missing", version="1" * 16))
+    winnow.run("once")
+    fetch.run("once", expect=None)
+    assert tree(tmp_path / "in") == {"lost": b"2"}

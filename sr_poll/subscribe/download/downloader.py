@@ -16,6 +16,7 @@ from sr_poll.remote.pool import Pool
 from sr_poll.runtime.context import Context
 from sr_poll.runtime.control import Offer
 from sr_poll.store.facts import Facts
+from sr_poll.store.jobs import Jobs
 from sr_poll.store.receipts import DOWNLOADED, Receipt, Receipts
 from sr_poll.subscribe.deliver import DOWNLOAD, Deliverer, Done, TargetLocked
 from sr_poll.subscribe.download import file_operations
@@ -27,6 +28,7 @@ from sr_poll.subscribe.download.local_names import LocalNames, is_untouched
 from sr_poll.subscribe.download.partial import sweep, temporary_path
 from sr_poll.subscribe.download.transfer import Transfer
 from sr_poll.subscribe.repeats import REPEAT, Repeats
+from sr_poll.subscribe.select import ONE_SOURCE
 from sr_poll.subscribe.task import Outage, Result, State, Task
 
 DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
@@ -59,6 +61,8 @@ class Downloader(Deliverer):
         is_a_removal = task.announcement.operation.startswith("remove")
         if is_a_removal and self._deletes_source(task):
             task.end(State.SKIPPED, "not removed, as this subscriber takes files off their source itself")
+        elif is_a_removal and self._may_be_had_elsewhere(task):
+            task.end(State.SKIPPED, "not obeyed, as the file has yet to come, and another source may have it")
         elif is_a_file and is_moved_aside(task.announcement, self._pool, self._settings):
             task.end(State.SKIPPED, "not downloaded, as it lies in `move_source_to`")
         elif ((task.announcement.content is not None or not is_a_file) and self._names.later_version(task)) or not (
@@ -166,6 +170,11 @@ class Downloader(Deliverer):
             task.end(State.SKIPPED, REPEAT)
         else:
             task.fail(error)
+
+    def _may_be_had_elsewhere(self, removal: Task) -> bool:
+        """A winnow has dropped the other copies. To obey would end the failing download, the only sign of the loss."""
+        file = removal.announcement
+        return ONE_SOURCE in file.headers and bool(Jobs(self._database).unfinished(DOWNLOAD, {file.url}))
 
     def _was_stored_before(self, transfer: Transfer) -> bool:
         """Whether an earlier go at this very announcement stored the file."""
