@@ -122,7 +122,7 @@ class Changes(Intake):
                 return True
         if not os.path.lexists(source):
             self._removals.queue(directory, [name], time.time())
-            self._files.forget_tags()
+            self._files.forget_tags_of(source)
         return False
 
     def _rename(self, source: str, old: Known, file: Settled, content: Content, replaced: Known | None) -> None:
@@ -140,7 +140,7 @@ class Changes(Intake):
         # The record has it as a plain file, so that no later change replaces the rename, and no replay repeats it.
         self._record.keep_waiting(directory, [name], now)
         self._files.pass_over([Version(path, new)], "", now)
-        self._files.forget_tags()
+        self._files.forget_tags_of(source, path)
         self.vanishing.replaced -= {source, path}
 
 

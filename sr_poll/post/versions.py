@@ -117,6 +117,11 @@ class LocalRecord:
     def forget_tags(self) -> None:
         self._scanned = {}
 
+    def forget_tags_of(self, *paths: str) -> None:
+        """The others are kept, or a scan would read a large directory's again after each rename."""
+        for directory, name in map(split, paths):
+            self._scanned.get(directory, {}).pop(name, None)
+
     def is_gone(self, path: str) -> bool:
         return any(file.gone_at for file in self._record.stories(*split(path))[:1])
 

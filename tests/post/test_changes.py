@@ -12,6 +12,7 @@ import pytest
 from sr_poll.operations import control
 from sr_poll.post import checksums
 from sr_poll.post.checksums import Checksums
+from sr_poll.post.versions import LocalRecord
 from sr_poll.watch.fs_events import FsChange, FsEvent
 from tests.rig.commands import put
 from tests.rig.processes import wait_until
@@ -390,3 +391,17 @@ def test_a_file_that_became_a_directory_while_it_was_stopped_is_removed(watching
     assert sorted(watch.news()) == ["file /a/b", "remove /a"]
     watch.rescan()
     assert watch.news() == []
+
+
+@pytest.mark.parametrize("is_announced", [True, False])
+def test_a_renamed_directory_is_not_looked_up_again_for_each_batch(watching, root, monkeypatch, is_announced):
+    monkeypatch.setattr("sr_poll.post.watch.BATCH", 2)
+    fill(root, 40)
+    watch, asked, tags = watching(), [], LocalRecord.tags
+    watch.catch_up()
+    if is_announced:
+        watch.sent()
+    monkeypatch.setattr(LocalRecord, "tags", lambda self, directory: asked.append(directory) or tags(self, directory))
+    (root / "d").rename(root / "e")
+    assert sum(" /e/" in each for each in watch.news()) == 40
+    assert asked.count(str(root / "e")) <= 3
