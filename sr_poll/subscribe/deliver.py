@@ -62,7 +62,7 @@ class Deliverer(ABC):
         """First in the transaction that commits these messages, so it may still end one otherwise."""
 
     def tick(self, stopping: bool) -> None:  # noqa: B027
-        """Called before each wait, and at least five times a second. When `stopping`, fail what has not begun."""
+        """Called before each wait, and five times a second unless idle. When `stopping`, fail what has not begun."""
 
     def line_of(self, file: Announcement) -> str:
         """Names whatever it will wait for. No line waits for another, and so large files have one of their own."""

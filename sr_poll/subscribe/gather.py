@@ -66,6 +66,7 @@ class Gatherer:
                 if self._unsaved:
                     self._additions.add(self._unsaved)
                     self._unsaved = []
+                    self._context.control.wake()
         except Exception as error:
             if not isinstance(error, Error):
                 log.exception("%s: gathering failed", self._context.config.label)

@@ -85,6 +85,10 @@ class Inbox:
         return not {subscription.LOST, former_queues.STRANDED, SHORTENED}.isdisjoint(self._health.topics())
 
     @property
+    def is_connected(self) -> bool:
+        return self._broker is not None
+
+    @property
     def is_standby(self) -> bool:
         return not self._has_vip
 

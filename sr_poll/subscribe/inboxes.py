@@ -34,6 +34,10 @@ class Inboxes:
         return any(inbox.may_have_missed for inbox in self._all)
 
     @property
+    def is_connected(self) -> bool:
+        return all(inbox.is_connected for inbox in self._all)
+
+    @property
     def is_standby(self) -> bool:
         return self._all[0].is_standby
 

@@ -45,6 +45,8 @@ log = logging.getLogger(__name__)
 
 AFTER_WORK = "after_work"
 TICK = 0.2
+IDLE_TICK = 1.0  # as a sender has a pipeline for each of its customers
+IDLE_AFTER = 10  # ticks with nothing to do
 LONGEST_ROUND = 0.25
 RETRIES_OF_A_LINE, RETRIES_AT_ONCE = 100, 1000
 RELOAD_GRACE = 1.0  # for what is under way. A large download that is broken off resumes
@@ -86,7 +88,7 @@ class Pipeline:
         self._screened: list[Task] = []
         self._ended: list[Task] = []
         self._sent_back: set[Task] = set()  # they wait behind one that has gone back to its line, and must follow it
-        self._tick_at = 0.0
+        self._tick_at, self._idle_ticks = 0.0, 0
         self._retries_until = time.time() if control.once else None  # `once` tries each job once
         self.delivered = self._failures = self._concluded = 0
         self._moves = 0  # messages received and tasks ended
@@ -186,7 +188,11 @@ class Pipeline:
             if task.began and task.tag is not None and time.monotonic() - task.began > PARK_AFTER:
                 self._park(task)
         with self._stand_ins:
-            self._context.heartbeat()
+            heartbeat_in = self._context.heartbeat()
+        is_busy = self._open or self._beyond_quota or self._lines.in_use or self._jobs.next_due() is not None
+        self._idle_ticks = 0 if is_busy or not self._inbox.is_connected else self._idle_ticks + 1
+        if self._idle_ticks > IDLE_AFTER:  # a wait longer than `stall_after` would pass for a stall
+            self._tick_at = time.monotonic() + max(TICK, min(IDLE_TICK, heartbeat_in, self._settings.stall_after))
 
     def _round(self, stopping: bool = False) -> None:
         self._stand_ins.give_way()
@@ -218,6 +224,8 @@ class Pipeline:
             deliverer.tick(stopping)
 
     def _handle(self, event: Event) -> None:
+        if self._idle_ticks:
+            self._tick_at, self._idle_ticks = min(self._tick_at, time.monotonic() + TICK), 0
         if isinstance(event, list):
             self._handed_back += event
         elif self._quota.is_limited:
