@@ -80,6 +80,7 @@ class _Posts(Intake):
     ) -> None:
         super().__init__(config, database, selection, False, woken.set)
         self._read = {(each.path, each.stamp): each.outcome for each in read}
+        self._named = frozenset(config.settings.watch)
         self.owed: set[str] = set()
 
     def wants(self, found: FoundFile) -> bool:
@@ -92,7 +93,7 @@ class _Posts(Intake):
 
     def _refuse(self, path: str, refusal: Refusal, status: os.stat_result) -> None:
         self.owed.discard(path)
-        if path in self._settings.watch:
+        if path in self._named:
             log.warning("%s: not taken: %s: %s", self._config.label, path, refusal)
         else:
             super()._refuse(path, refusal, status)
