@@ -13,6 +13,7 @@ from waitress.server import create_server
 
 from sr_poll.cli.call import Call
 from sr_poll.cli.output import say
+from sr_poll.config import vocabulary
 from sr_poll.config.settings import Settings
 from sr_poll.errors import ConfigError, Error
 from sr_poll.service import logs
@@ -29,6 +30,9 @@ ADDRESS = re.compile(r"(?:\[(?P<v6>[0-9a-fA-F:.]+)\]|(?P<host>[\w.-]+)):(?P<port
 
 
 def web(call: Call) -> int:
+    for name, _ in call.flags:
+        if not vocabulary.is_sarracenias(name) and not vocabulary.find(name):  # no plugin is loaded that could read it
+            raise ConfigError(f"web does not take --{name}; it takes --listen HOST:PORT, --token-file and --no-token")
     listen = call.options.get("listen", LISTEN)
     address = ADDRESS.fullmatch(listen)
     if not address or not 0 < int(address["port"]) < 65536:

@@ -366,3 +366,7 @@ def test_a_feed_that_is_newer_than_the_board_is_found(client, state, monkeypatch
     assert client.get("/feed/poll/radar").status_code == 404
     state("poll", "radar")
     assert client.get("/feed/poll/radar").status_code == 200
+
+
+def test_an_unknown_option_is_not_passed_over():
+    assert "--listen HOST:PORT" in run("sr", "web", "--port", "9000", expect=2).stderr
