@@ -45,7 +45,7 @@ def _time_reports(lab, tree):
 
 def _time_overview(lab, user):
     port = free_port()
-    with user.start("sr_poll", "web", "--listen", f"127.0.0.1:{port}") as server:
+    with user.start("sr_poll", "web", "--no-token", "--listen", f"127.0.0.1:{port}") as server:
         server.wait_until(lambda: port_is_open(port), seconds=60)
         return lab.median(_get_overview, server, port, times=3 * TIMES)
 
