@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import tempfile
+import time
 from pathlib import Path
 
 import psutil
@@ -64,6 +65,22 @@ class Server:
         with self.log.open("rb") as log:
             log.seek(offset)
             return log.read().decode(errors="replace").splitlines()
+
+    def await_rest(self, patience=2):
+        """A server logs a request after its reply, so the log is whole only once none of its threads wants to run."""
+        due = time.monotonic() + patience
+        while self._has_a_running_thread() and time.monotonic() < due:
+            time.sleep(0.005)
+
+    def _has_a_running_thread(self):
+        with contextlib.suppress(psutil.Error, OSError):
+            parent = psutil.Process(self.daemon.process.pid) if self.daemon else None
+            for process in (parent, *parent.children(recursive=True)) if parent else ():
+                for thread in Path(f"/proc/{process.pid}/task").glob("*/stat"):
+                    with contextlib.suppress(OSError):  # it has ended
+                        if thread.read_text().rpartition(") ")[2][:1] in ("R", "D"):
+                            return True
+        return False
 
     def command(self):
         raise NotImplementedError

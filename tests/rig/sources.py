@@ -69,6 +69,7 @@ class Source:
 
     def requests(self):
         """The server's own log lines since this test began."""
+        self.server.await_rest()
         return self.server.requests(self._earlier)
 
 
