@@ -10,11 +10,12 @@ from sr_poll.model import Announcement
 from sr_poll.poll.detect import CHUNK, Observer, Verdict
 from sr_poll.poll.result import PassResult
 from sr_poll.post.selection import ORIGIN, Refusal, Selection
-from sr_poll.post.versions import LocalRecord, Version, file_version, other_version, stamp_of, tag_at
+from sr_poll.post.versions import LocalRecord, Version, file_version, other_version, tag_at
 from sr_poll.store.database import Database
 from sr_poll.store.record import Record
 from sr_poll.watch.fs_events import FsEvent
 from sr_poll.watch.settle import SettlingFiles, is_written_to
+from sr_poll.watch.stamps import stamp_of
 from sr_poll.watch.watcher import FoundFile, Watcher
 
 Take = Callable[[str, os.stat_result, Announcement], None]

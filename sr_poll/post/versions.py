@@ -13,6 +13,7 @@ from sr_poll.runtime.relay import as_known
 from sr_poll.store.database import Database
 from sr_poll.store.record import Known, Record
 from sr_poll.system.files import Stamp, is_inside
+from sr_poll.watch.stamps import stamp_of
 
 T = TypeVar("T")
 
@@ -52,10 +53,6 @@ def tag_at(path: str, status: os.stat_result) -> str:
     if stat.S_ISLNK(status.st_mode):
         return f"link {os.readlink(path)!a}"
     return file_tag(stamp_of(status))
-
-
-def stamp_of(status: os.stat_result) -> Stamp:
-    return Stamp(status.st_size, status.st_mtime_ns, status.st_ino, status.st_dev, status.st_ctime_ns, False)
 
 
 def file_version(

@@ -25,6 +25,7 @@ from sr_poll.send.destination import Destination, for_plugin, on_site
 from sr_poll.send.local_files import LocalFile
 from sr_poll.store.jobs import MISSING_AT
 from sr_poll.store.receipts import LINKED, MOVED, SENT, Receipt
+from sr_poll.subscribe.deliver import OUTDATED
 from sr_poll.subscribe.download.verify import WrongContent, digest_method
 from sr_poll.subscribe.repeats import REPEAT
 from sr_poll.subscribe.task import Result, State, Task
@@ -34,7 +35,6 @@ from sr_poll.wire.fields import pieces_of
 log = logging.getLogger(__name__)
 
 NEWER = "in a later version than was announced"
-OUTDATED = "outdated by a later announcement"
 REMOVED = "removed"
 DIRECTORY_MADE = "directory made"
 NO_FILE = ""  # the upload of a file that is missing removes its temporary name, and does no more

@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 DOWNLOAD = "download"  # the step of a subscriber's retries
 LARGE = 1 << 20
+OUTDATED = "outdated by a later announcement"
 
 Done = Callable[[list[Task]], None]  # hands tasks back to the pipeline. Safe from any thread, and does not wait
 current_task: ContextVar[Task | None] = ContextVar("current_task", default=None)  # what a plugin's report is about

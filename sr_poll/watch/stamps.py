@@ -15,6 +15,11 @@ SAMPLE = 65536
 FS_IOC_GETVERSION = 0x80007601 | struct.calcsize("l") << 16
 
 
+def stamp_of(status: os.stat_result) -> Stamp:
+    """Of a regular file."""
+    return Stamp(status.st_size, status.st_mtime_ns, status.st_ino, status.st_dev, status.st_ctime_ns, False)
+
+
 def look(path: str) -> Stamp | None:
     """None unless there is a regular file or a directory. A symlink is neither."""
     try:
@@ -22,7 +27,7 @@ def look(path: str) -> Stamp | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     if stat.S_ISREG(status.st_mode):
-        return Stamp(status.st_size, status.st_mtime_ns, status.st_ino, status.st_dev, status.st_ctime_ns, False)
+        return stamp_of(status)
     if not stat.S_ISDIR(status.st_mode):
         return None
     size, checksum, ctime = 0, 0, status.st_ctime_ns

@@ -130,10 +130,8 @@ def test_a_file_is_read_to_its_end_whatever_stat_says(odd, quirks):
         assert isinstance(site.fetch(path, Memory()).exception(), ChangedMeanwhile)
 
 
-@pytest.mark.parametrize("source", ["sftp"], indirect=True)
-@pytest.mark.parametrize(("size", "reads"), [(0, 1), (4096, 1), (20_000, 2)])
-def test_a_small_download_takes_two_round_trips(source, connect, monkeypatch, size, reads):
-    source.put("a", bytes(size))
+def round_trips(site, monkeypatch):
+    """How many requests are unanswered at each write, once it is logged in."""
     rounds, flush = [], SftpConnection._flush
 
     def counted(connection):
@@ -141,9 +139,16 @@ def test_a_small_download_takes_two_round_trips(source, connect, monkeypatch, si
             rounds.append(len(connection._unanswered))
         flush(connection)
 
-    site = connect(source)
     site.home().result()
     monkeypatch.setattr(SftpConnection, "_flush", counted)
+    return rounds
+
+
+@pytest.mark.parametrize("source", ["sftp"], indirect=True)
+@pytest.mark.parametrize(("size", "reads"), [(0, 1), (4096, 1), (20_000, 2)])
+def test_a_small_download_takes_two_round_trips(source, connect, monkeypatch, size, reads):
+    source.put("a", bytes(size))
+    rounds = round_trips(site := connect(source), monkeypatch)
     assert fetched(site, f"{source.path}/a") == bytes(size)
     assert rounds[:2] == [2, reads + 1]  # STAT and OPEN, then every READ and STAT
     assert len(rounds) <= 3  # and a CLOSE that is not waited for
@@ -151,16 +156,7 @@ def test_a_small_download_takes_two_round_trips(source, connect, monkeypatch, si
 
 @pytest.mark.parametrize("source", ["sftp"], indirect=True)
 def test_a_small_upload_takes_three_round_trips(source, connect, monkeypatch):
-    rounds, flush = [], SftpConnection._flush
-
-    def counted(connection):
-        if connection._outgoing:
-            rounds.append(len(connection._unanswered))
-        flush(connection)
-
-    site = connect(source)
-    site.home().result()
-    monkeypatch.setattr(SftpConnection, "_flush", counted)
+    rounds = round_trips(site := connect(source), monkeypatch)
     site.upload(f"{source.path}/a", Upload(bytes(4096), mode=0o644, times=(0, 0))).result()
     assert rounds == [1, 5, 1]  # OPEN; WRITE, CLOSE, two SETSTATs and STAT; RENAME
 

@@ -18,7 +18,7 @@ from sr_poll.runtime.control import Offer
 from sr_poll.store.facts import Facts
 from sr_poll.store.jobs import Jobs
 from sr_poll.store.receipts import DOWNLOADED, Receipt, Receipts
-from sr_poll.subscribe.deliver import DOWNLOAD, Deliverer, Done, TargetLocked
+from sr_poll.subscribe.deliver import DOWNLOAD, OUTDATED, Deliverer, Done, TargetLocked
 from sr_poll.subscribe.download import file_operations
 from sr_poll.subscribe.download.after_download import AfterDownload
 from sr_poll.subscribe.download.commit import Committer
@@ -32,7 +32,6 @@ from sr_poll.subscribe.select import ONE_SOURCE
 from sr_poll.subscribe.task import Outage, Result, State, Task
 
 DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
-OUTDATED = "outdated by a later announcement"
 LOOK_EVERY = 0.2
 
 
