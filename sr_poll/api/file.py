@@ -14,7 +14,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
-from sr_poll.errors import BadMessage, Error, Missing, StateError
+from sr_poll.errors import BadMessage, Error, StateError
 from sr_poll.hooks import Hooks
 from sr_poll.identity import version_of
 from sr_poll.model import Announcement
@@ -29,7 +29,6 @@ from sr_poll.subscribe.download.fetch import Fetcher
 from sr_poll.subscribe.download.local_names import LocalNames
 from sr_poll.subscribe.download.partial import Partial
 from sr_poll.subscribe.download.transfer import Transfer
-from sr_poll.subscribe.download.verify import WrongContent
 from sr_poll.subscribe.placement import Placement, other_names, place
 from sr_poll.subscribe.select import Selector
 from sr_poll.subscribe.task import Result, State, Task
@@ -136,7 +135,7 @@ class Downloads:
                 partial.abandon(keep=False)
                 raise
             Committer(self._config, parts.database, parts.names).commit([transfer])
-            later = isinstance(transfer.error, Missing | WrongContent) and parts.names.later_version(transfer.task)
+            later = parts.names.in_place_of(transfer)
         if later and os.path.isfile(later.target):
             return later.target
         if transfer.error:

@@ -160,7 +160,8 @@ def test_a_worker_that_keeps_dying_is_alerted(feed, plugin, tmp_path):
         put(tmp_path, "data/f")
         feed.wait(lambda: mail.mails)
         assert mail.mails[0]["Subject"].endswith("failing")
-        assert "ended with status 1" in mail.mails[0].get_content()
+        # The supervisor tells of the deaths, or the next worker of their cause.
+        assert any(words in mail.mails[0].get_content() for words in ("ended with status 1", "crashed the worker"))
 
 
 @pytest.mark.parametrize(("hook", "who"), [("on_line", "the feed"), ("on_post", "the announcer")])

@@ -1,10 +1,11 @@
 import gzip
 import hashlib
 import os
+import time
 
 import pytest
 
-from sr_poll.model import Checksum, Packed
+from sr_poll.model import DAY, Checksum, Listed, Packed
 from sr_poll.wire import decode
 from tests.rig.commands import put, subscriber, tree
 from tests.rig.source_servers import Pyftpdlib
@@ -118,10 +119,36 @@ def test_packed_content_is_stored_and_a_path_too_deep_is_set_aside_at_once(annou
 @only("http")
 def test_older_inline_content_never_replaces_newer(announce, fetcher, inbox):
     fetch = fetcher()
-    for published, content in ((2e9, b"newer"), (1e9, b"older"), (1.5e9, b"between")):
+    for published, content in ((1.7e9, b"newer"), (1e9, b"older"), (1.5e9, b"between")):
         announce(path="f", format="v03", content=content, published=published)
         fetch.run("once")
     assert tree(inbox) == {"f": b"newer"}
+
+
+@only("http")
+def test_what_is_announced_after_the_clock_was_set_back_is_not_outdated(source, announce, fetcher, inbox):
+    fetch = fetcher()
+    for name in ("rewritten", "removed", "missing"):
+        announce(name, format="v03", content=b"first", published=time.time() + 30 * DAY)
+    fetch.run("once")
+    announce("rewritten", format="v03", content=b"second")
+    announce("removed", format="v03", operation="remove")
+    announce("missing", format="v03")
+    fetch.run("once", expect=1)
+    assert (tree(inbox), fetch.status()["backlog"]) == ({"rewritten": b"second", "missing": b"first"}, 1)
+
+
+@only("http")
+def test_a_download_that_fails_is_outdated_only_by_what_was_written_later(source, announce, fetcher, inbox):
+    fetch = fetcher()
+    for name in ("older", "newer"):
+        announce(name, format="v03", content=b"first", published=1.7e9, mtime=1.5e9, checksum=sha512(b"first"))
+    fetch.run("once")
+    announce("older", format="v03", published=1.6e9, listed=Listed(mtime=1.4e9, precision=1, zone_known=True))
+    fetch.run("once")
+    announce("newer", format="v03", published=1.6e9, listed=Listed(mtime=1.6e9, precision=1, zone_known=True))
+    fetch.run("once", expect=1)
+    assert fetch.status()["backlog"] == 1
 
 
 @only("http")

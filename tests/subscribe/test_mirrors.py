@@ -78,7 +78,7 @@ def test_a_file_that_became_a_directory_before_its_download_is_given_up_with_its
 @pytest.mark.parametrize("is_late", [False, True])
 def test_a_file_and_a_directory_of_one_name_both_arrive_and_the_newer_has_it(announce, local, inbox, order, is_late):
     fetch = subscriber(None, local, inbox, "mirror on")
-    for path, published in zip(order, (2e9, 1e9) if is_late else (1e9, 2e9), strict=True):
+    for path, published in zip(order, (1.7e9, 1e9) if is_late else (1e9, 1.7e9), strict=True):
         inline(announce, "bucket", path, path.encode(), published=published)
         fetch.run("once")
     older, newer = order[::-1] if is_late else order

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from sr_poll.config import patterns
-from sr_poll.errors import BadMessage, Missing, RemoteError, Unreachable
+from sr_poll.errors import BadMessage, Missing, Unreachable
 from sr_poll.hooks import HookFile
 from sr_poll.identity import key_of
 from sr_poll.model import DAY, MINUTE, Checksum, Entry
@@ -161,7 +161,7 @@ class Downloader(Deliverer):
     def _end(self, transfer: Transfer) -> None:
         """Of one that has been through the committer."""
         task, error = transfer.task, transfer.error
-        if isinstance(error, RemoteError) and self._names.later_version(task):
+        if self._names.in_place_of(transfer):
             task.end(State.SKIPPED, OUTDATED)
         elif error is None or (isinstance(error, Missing) and self._was_stored_before(transfer)):
             task.end(State.APPLIED if transfer.size is None else State.DELIVERED, DOWNLOADED)

@@ -10,7 +10,8 @@ from contextlib import suppress
 
 from sr_poll.config.model import Config
 from sr_poll.config.programs import DOWNLOADERS
-from sr_poll.errors import BadMessage, Error
+from sr_poll.errors import BadMessage, Error, RemoteError
+from sr_poll.model import SECOND
 from sr_poll.store.database import Database
 from sr_poll.store.history import Event, History
 from sr_poll.store.other_states import OtherStates
@@ -24,6 +25,7 @@ from sr_poll.subscribe.task import Task
 from sr_poll.system.files import confine, is_inside, sync_path
 
 log = logging.getLogger(__name__)
+CLOCKS_DIFFER = 5.0  # an announcer's and ours
 
 
 class LocalNames:
@@ -60,9 +62,15 @@ class LocalNames:
 
     def later_version(self, task: Task) -> Receipt | None:
         """The receipt of a later announcement of the task's remote file."""
-        published = task.announcement.published
         await_receipt(task.placement.target)  # another instance may have just renamed it
-        return next((each for each in self.receipts_of(task) if published and (each.published or 0) > published), None)
+        return next((each for each in self.receipts_of(task) if _came_later(each, task)), None)
+
+    def in_place_of(self, transfer: Transfer) -> Receipt | None:
+        """The later version that explains why this one could not be had, unless this one was written after it."""
+        later = self.later_version(transfer.task) if isinstance(transfer.error, RemoteError) else None
+        file = transfer.task.announcement
+        written = file.listed.mtime if file.listed and file.listed.zone_known else file.mtime
+        return None if later and later.mtime and written and written > later.mtime + SECOND else later
 
     def make_room(self, transfer: Transfer) -> str:
         """Where the task's file goes. Whatever other file is there now has a second name when this returns.
@@ -245,7 +253,13 @@ def _keeping(placement: Placement) -> Placement:
 
 
 def _came_later(holder: Receipt, task: Task) -> bool:
-    return (task.announcement.published or task.received) < (holder.published or 0)
+    """By the times of their announcements, unless the holder's lies in the future: that clock was set back since.
+
+    Then only the order in which they came here tells.
+    """
+    published, now = task.announcement.published or math.inf, time.time()
+    was_set_back = published <= now + CLOCKS_DIFFER < (holder.published or 0)
+    return published < (holder.published or 0) and (not was_set_back or task.received < holder.at <= now)
 
 
 def _is_same_file(one: str, other: str) -> bool:
