@@ -9,7 +9,7 @@ from sr_poll.store.record import Known
 
 MOST_TIMES = 6
 WIDEST_GAP = HOUR  # a file that goes back further has been restored
-_FIELDS = ("mtime", "precision", "tag", "shift", "stamp", "written_before", "watch_from", "post_mtime")
+_FIELDS = ("mtime", "precision", "tag", "shift", "stamp", "watch_from", "post_mtime")
 
 
 def with_times_of(old: Known, new: Known) -> Known:
@@ -31,7 +31,7 @@ def was_listed_so(known: Known, entry: Entry) -> bool:
 
 def was_answered_so(known: Known, answer: Entry) -> bool:
     """A fresh version about which the server told nothing may have been rewritten within its minute."""
-    versions = (each for each in _announced(known) if each.stamp or each.written_before or each.watch_from is None)
+    versions = (each for each in _announced(known) if each.stamp or each.watch_from is None)
     is_comparable = answer.mtime is not None and change.same_size(known, answer)
     return is_comparable and any(change.only_shown_otherwise(each, answer) for each in versions)
 

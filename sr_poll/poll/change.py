@@ -1,6 +1,5 @@
 """Has a file changed, and could it change unseen? Pure decisions."""
 
-import math
 from enum import Enum
 
 from sr_poll.model import DAY, HOUR, MINUTE, PAGE_ENDINGS, PAGE_TYPES, SECOND, WIDEST_ZONE, ZONE_STEP, Entry, rounding
@@ -72,20 +71,11 @@ def only_shown_otherwise(known: Known, answer: Entry) -> bool:
     """Settles a MAYBE with the server's own answer about the file, whose time is in UTC."""
     if known.stamp is not None:
         return known.stamp == answer.stamp
-    if known.written_before is not None and (answer.mtime or math.inf) >= known.written_before:
-        return False
     return (
         known.mtime is not None
         and answer.mtime is not None
         and _overlap(known.mtime - known.shift, known.precision, answer)
     )
-
-
-def shows_a_rewrite(known: Known, answer: Entry) -> bool:
-    """Of a file that is listed as it was."""
-    if known.stamp is None and known.written_before is not None:
-        return not (same_size(known, answer) and only_shown_otherwise(known, answer))
-    return known.stamp != answer.stamp
 
 
 def zone_shift(entry: Entry, answer: Entry) -> int | None:

@@ -44,7 +44,7 @@ from sr_poll.wire import dump_announcement
 
 CHUNK = 2000
 FEW = 3  # files of a directory that cost little to ask about twice
-FEWEST_ROTATED = 20
+FEWEST_ROTATED = FEWEST_RELEASED = 20
 ROTATION = 60  # passes in which every file of a listing with no times comes up
 CAME_OLD = "it came while we watched, but with an old time, as when a copy keeps its original's"
 NO_MARKER = Ruling()
@@ -114,7 +114,7 @@ class ChangeDetector:
         self._record, self._sightings = Record(database), Sightings(database)
         self._markers = Markers(settings.done_file, settings.settle_max) if settings.done_file else None
         self.rechecks, self.settling, self.due_checks = rechecks, settling, DueChecks()
-        self._asks_about_all = not settings.max_requests_per_minute  # fresh files, just before they are announced
+        self._is_limited = bool(settings.max_requests_per_minute)
         self._to_settle = f"a pass must see it hold still for {settings.settle:g} s"
         self._to_settle += ", or longer if it has been seen to grow"
         self.withholding = self._sightings.withholding()
@@ -277,9 +277,9 @@ class ChangeDetector:
             backlog_before = None if self.rechecks.watching else now + self.rechecks.shift - settings.settle_max
             subjects = [(each.entry, each.known) for each in news]
             rulings = self._markers.rule_on(view, subjects, questions, unannounced, now, backlog_before, vouchers)
-            if self._asks_about_all:
-                marked = {name for name, ruling in rulings.items() if ruling.marked_at <= marked_by} & vouchers.keys()
-                questions.ask(each for each in subjects if each[0].name in marked)
+        if vouchers:
+            marked = {name for name, ruling in rulings.items() if ruling.marked_at <= marked_by}
+            self._ask_before_release(view, [each for each in news if each.entry.name in vouchers], marked, questions)
         seen, replies = self._clock.steady(), questions.replies
         findings.has_arrivals = any(not each.still for each in news)
         for candidate in news:
@@ -293,7 +293,9 @@ class ChangeDetector:
                 still = Still(entry, choice, reply, vouchers.get(entry.name), seen, seen)
                 still = candidate.still.then(still) if candidate.still else still
                 is_marked = ruling.marked_at <= marked_by and not (candidate.still or reply.is_doubted)
-                if not (is_marked or self.settling.see(view, still)):
+                is_owed_a_question = entry.name in vouchers and reply is NOT_ASKED
+                if is_owed_a_question or not (is_marked or self.settling.is_ready(view, still)):
+                    self.settling.keep(view, still)
                     if still.changes or settings.settle > BRIEF or entry.name in unannounced.sightings:
                         self._withhold(view, entry, unannounced, Verdict.SETTLING, self._to_settle)
                     else:
@@ -358,7 +360,7 @@ class ChangeDetector:
         now: float,
     ) -> dict[str, Voucher]:
         """Put the questions that cannot wait. Returns what stands in for the others."""
-        recalled = [each for each in candidates if each.still and not self._is_last_look(view, each.still)]
+        recalled = [each for each in candidates if each.still and (self._is_limited or not self._is_ready(view, each))]
         vouchers = _recall(recalled, questions)
         if self.rechecks.seen_shift is None:  # which files look live depends on it
             questions.ask([(each.entry, each.known) for each in candidates if each.entry.name in newest][-1:])
@@ -374,9 +376,19 @@ class ChangeDetector:
         questions.ask((each.entry, each.known) for each in wanted if each.entry.name not in vouchers)
         return vouchers
 
-    def _is_last_look(self, view: DirectoryView, still: Still) -> bool:
-        """At which nothing may stand in for the file's own answer."""
-        return self._asks_about_all and view.asked >= self.settling.ready_at(still)
+    def _is_ready(self, view: DirectoryView, candidate: _Candidate) -> bool:
+        return candidate.still is not None and self.settling.is_ready(view, candidate.still)
+
+    def _ask_before_release(
+        self, view: DirectoryView, vouched: Sequence[_Candidate], marked: Collection[str], questions: Questions
+    ) -> None:
+        """Only a file's own answer, from before its download, can later show a rewrite that has an earlier time.
+
+        Under a request limit that is ten seconds' worth at a look, so that the first do not wait for the last.
+        """
+        limit = self._settings.max_requests_per_minute
+        going = [each for each in vouched if each.entry.name in marked or self._is_ready(view, each)]
+        questions.ask((each.entry, each.known) for each in going[: max(FEWEST_RELEASED, limit // 6) if limit else None])
 
     def _needs_asking(self, candidate: _Candidate, due: Collection[str], newest: Collection[str], now: float) -> bool:
         entry, _, known, kind, still = candidate
@@ -401,16 +413,14 @@ class ChangeDetector:
             return True
         if answer is None or back_ends.was_answered_so(known, answer):
             return False
-        return candidate.change is Change.AGAIN or (
-            known.watch_from is not None and change.shows_a_rewrite(known, answer)
-        )
+        return candidate.change is Change.AGAIN or (known.watch_from is not None and known.stamp != answer.stamp)
 
     def _refreshed(self, known: Known, entry: Entry, reply: WeighedAnswer, asked: float) -> Known:
         watch_from, recheck_at, answer = known.watch_from, known.recheck_at, reply.answer
         if watch_from is not None and (reply is not NOT_ASKED or not change.is_imprecise(entry)):
             recheck_at = self._recheck_at(entry, reply, watch_from, asked)
             # A question that failed leaves the stamp open, unless the server has never answered one.
-            if answer is None and (known.stamp or known.written_before) and change.is_imprecise(entry):
+            if answer is None and known.stamp and change.is_imprecise(entry):
                 recheck_at = asked + self._settings.sleep
         return known._replace(
             size=entry.size,
@@ -444,13 +454,7 @@ class ChangeDetector:
         changed, restless = candidate.known is not None, still is not None and still.changes > 0
         agreed = None if reply is NOT_ASKED else reply.agreed
         size = entry.size if entry.size_exact else agreed.size if agreed and agreed.size_exact else None
-        voucher, written_before = still.voucher if still and not reply.answer else None, None
-        if voucher:
-            shift = voucher.shift
-            mtime, precision, zone_known = listed_time(entry, shift, zone_known=True)
-            # A marker that proves it whole is from a later minute.
-            written_before = ruling.marked_at - shift if ruling.whole else math.floor(voucher.lead + seen)
-        elif agreed:
+        if agreed:
             mtime, precision, zone_known = answered_time(agreed)
         else:
             mtime, precision, zone_known = self._listed_time(view, candidate, reply)
@@ -467,7 +471,7 @@ class ChangeDetector:
             linked = self._reader.address.linked_announcement(path, entry.url, listed, rename)
             details = dump_announcement(linked._replace(changed=changed))
         since, recheck_at = still.since if still else seen, None
-        if voucher or reply is not NOT_ASKED:
+        if reply is not NOT_ASKED:
             recheck_at = self._recheck_at(entry, reply, since, max(view.asked, since))
         return Known(  # by position, as keywords would slow a first pass by a tenth
             entry.name,
@@ -493,7 +497,6 @@ class ChangeDetector:
             whole,
             ruling.marker,
             entry.other_mtime,
-            written_before,
             None,
             candidate.choice.rule.priority,
             (entry.mtime or 0) - shift < self._fresh_from,

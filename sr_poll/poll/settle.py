@@ -71,7 +71,7 @@ class Settling:
         return set(self._directories[path][1]) if path in self._directories else set()
 
     def take(self, path: str, only: Collection[str] | None = None) -> dict[str, Still]:
-        """Forget a directory's files. Those that `see` finds restless come back."""
+        """Forget a directory's files. Those that must wait longer come back by `keep`."""
         files = self._directories[path][1] if path in self._directories else {}
         taken = {name: files.pop(name) for name in list(files if only is None else only) if name in files}
         if not files:
@@ -79,21 +79,20 @@ class Settling:
             self._due.pop(path, None)
         return taken
 
-    def ready_at(self, still: Still) -> float:
+    def _ready_at(self, still: Still) -> float:
         wait = self._settle * PATIENCE[min(still.growths, len(PATIENCE) - 1)]
         return min(still.since + wait, still.first_seen + self._settle_max)
 
-    def see(self, view: DirectoryView, still: Still) -> bool:
-        """Whether it may be announced. If not, it is kept for another look."""
-        ready_at = self.ready_at(still)
-        if view.asked >= ready_at:
-            return True
-        path = view.visit.path
+    def is_ready(self, view: DirectoryView, still: Still) -> bool:
+        return view.asked >= self._ready_at(still)
+
+    def keep(self, view: DirectoryView, still: Still) -> None:
+        """For another look."""
+        path, ready_at = view.visit.path, self._ready_at(still)
         self._directories.setdefault(path, (view.visit, {}))[1][still.entry.name] = still
         # A big directory's files are seen over a while; they are looked at again together, not chunk by chunk.
         due = self._due.get(path, ready_at)
         self._due[path] = max(due, ready_at) if abs(due - ready_at) < self._settle / 4 else min(due, ready_at)
-        return False
 
     def next_due(self) -> float | None:
         return min(self._due.values(), default=None)

@@ -2,9 +2,6 @@
 
 A rewrite at the same size can hide within its minute. The exact times of a few files show what the server's clock has
 reached at least. So one answer about each of the others, and not two, tells whether it has held still since.
-
-Under a request limit that answer is put off until after the announcement. If the file then proves older than the clock
-was at its announcement, its download has had every write, unless a rewrite was given an earlier time than its own.
 """
 
 import math
@@ -23,7 +20,6 @@ COARSE = 1 << 30  # from here, a rounded size hides a fast writer
 
 class Voucher(NamedTuple):
     lead: float  # the server's clock is at least this far ahead of the monotonic one
-    shift: int  # of the listing's times
 
 
 def may_grow_unseen(entry: Entry) -> bool:
@@ -39,14 +35,14 @@ def vouch_for(batch: Sequence[Subject], questions: Questions, settle: float, clo
         questions.ask(sample)
         answers = [(entry, questions.reply(entry.name).agreed) for entry, _ in sample]
         shifts = {answer and change.zone_shift(entry, answer) for entry, answer in answers}
-        if len(shifts) > 1 or not isinstance(shift := shifts.pop(), int):
+        if len(shifts) > 1 or shifts.pop() is None:
             return None
         times = [answer.mtime for _, answer in answers if answer and answer.mtime]
         lead = max(lead, max(times) - clock.steady())
         reached = lead + clock.steady() + spare  # files up to this time will prove older
         has_caught_up = reached >= math.floor(listed_at) and lead <= ours + SECOND
         if has_caught_up or reached >= times[0] // MINUTE * MINUTE + MINUTE - SECOND or _has_the_last(times, spare):
-            return Voucher(lead, shift)
+            return Voucher(lead)
         count = 2 * count - 1  # which takes in those that were asked about
     return None
 

@@ -61,7 +61,6 @@ class Known(NamedTuple):
     whole: bool = False
     marker: str | None = None  # the stamp of its `done_file` when it was announced
     other_mtime: float | None = None  # as the listing showed it
-    written_before: float | None = None  # in place of a stamp: the server's clock, at least, when it was announced
     other_times: str | None = None  # JSON: the versions that were announced at this size, if it is not the first
     # Its place in the outbox: see `rank_of`.
     priority: int | None = None

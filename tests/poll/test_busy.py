@@ -223,5 +223,5 @@ def test_checks_for_rewrites_go_on_in_passes_that_never_rest_and_delay_no_news(s
     del limited.announced["00/05/f01"]
     limited.write(limited.feed.now, "00/05/f01")
     limited.feed.wait(MINUTE)
-    assert max(limited.run(60, every(9, 5, "00/05", name="g"))) <= SLEEP + SETTLE + 2
+    assert max(limited.run(70, every(9, 5, "00/05", name="g"))) <= SLEEP + SETTLE + 2
     assert "00/05/f01" in limited.announced

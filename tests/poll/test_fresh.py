@@ -27,15 +27,13 @@ def questions(feed):
 @only("ftp", "http", "apache")
 @pytest.mark.parametrize("seconds_apart", [0, 1])
 @pytest.mark.parametrize("clock_error", [0, 100])
-@pytest.mark.parametrize(("lines", "asked"), [([LIMIT], 10), ([], 41 + 10)])
-def test_a_batch_costs_a_sample_a_question_each_unless_limited_and_a_check(
-    source, passes, seconds_apart, clock_error, lines, asked
-):
+@pytest.mark.parametrize("lines", [[LIMIT], []])
+def test_a_batch_costs_a_sample_a_question_each_and_a_check(source, passes, seconds_apart, clock_error, lines):
     for number in range(41):
         write(source, f"f{number:02}", number * seconds_apart, 5000)
     feed = passes(*lines, now=START + 45 + clock_error)
     files = feed.announcements()
-    assert len(files) == 41 and questions(feed) <= asked
+    assert len(files) == 41 and questions(feed) <= 41 + 10
     for file in files:
         own = os.stat(source.root / file.path.rpartition("/")[2]).st_mtime
         assert file.listed.zone_known and file.listed.mtime <= own < file.listed.mtime + file.listed.precision
@@ -87,7 +85,7 @@ def test_a_batch_with_markers_costs_as_little(source, passes, marked_after):
         write(source, f"f{number:02}.done", marked_after)
     feed = passes("done_file ${name}.done", LIMIT, now=START + marked_after + 5)
     started = feed.steady
-    assert len(feed.new()) == 41 and questions(feed) <= 10
+    assert len(feed.new()) == 41 and questions(feed) <= 41 + 10
     assert feed.steady - started == (0 if marked_after == MINUTE else 2)
     feed.wait(HOUR)
     assert feed.new() == []
@@ -95,13 +93,14 @@ def test_a_batch_with_markers_costs_as_little(source, passes, marked_after):
 
 @only("ftp", "apache")
 @pytest.mark.parametrize("marked_after", [None, 30, MINUTE])
-def test_a_rewrite_that_keeps_an_earlier_time_is_caught_in_every_file_of_a_batch(source, passes, marked_after):
+@pytest.mark.parametrize("lines", [[LIMIT], []])
+def test_a_rewrite_that_keeps_an_earlier_time_is_caught_in_every_file_of_a_batch(source, passes, marked_after, lines):
     names = [f"f{number:02}" for number in range(20)]
     for number, name in enumerate(names):
         write(source, name, 5 + number, 5000)
         if marked_after:
             write(source, f"{name}.done", marked_after)
-    feed = passes(*["done_file ${name}.done", "settle_max 60"] * bool(marked_after), now=START + 65)
+    feed = passes(*lines, *["done_file ${name}.done", "settle_max 60"] * bool(marked_after), now=START + 65)
     assert sorted(feed.new()) == names
     for number, name in enumerate(names):
         write(source, name, 4 + number, 5000)  # as by a mirror that keeps its originals' times
@@ -113,15 +112,15 @@ def test_a_rewrite_that_keeps_an_earlier_time_is_caught_in_every_file_of_a_batch
 
 
 @only("ftp", "apache")
-@pytest.mark.parametrize("files", [5, 20])
-def test_one_file_of_a_batch_that_is_written_in_place_waits(source, passes, files):
+@pytest.mark.parametrize(("files", "lines"), [(5, []), (20, []), (20, [LIMIT])])
+def test_one_file_of_a_batch_that_is_written_in_place_waits(source, passes, files, lines):
     def go_on_writing():
         for second in [seconds.pop(0)] if seconds else []:
             write(source, "f01", second, 5000)
 
     for number in range(files):
         write(source, f"f{number:02}", 5, 5000)
-    feed, seconds = passes(now=START + 5), [7, 9, 11]
+    feed, seconds = passes(*lines, now=START + 5), [7, 9, 11]
     feed.while_settling = go_on_writing
     times = [file.listed.mtime - START for file in feed.announcements()]
     assert times == [5] * (files - 1) + [11]
@@ -134,6 +133,16 @@ def model(style="ls", clock_error=0, zone=0, *lines):
     server.start = feed.now - feed.steady
     feed.make_pass()
     return server, feed
+
+
+def test_under_a_limit_a_large_batch_goes_out_in_parts():
+    server, feed = model("ls", 0, 0, "max_requests_per_minute 120")
+    for number in range(70):
+        server.write(f"/a/f{number:02}", 10)
+    parts = []
+    feed.while_settling = lambda: parts.append(len(feed.take_outbox()))
+    parts.append(len(feed.announcements()))
+    assert sum(parts) == 70 and max(parts) <= 20 + 10 and questions(feed) <= 70 + 10
 
 
 @pytest.mark.parametrize("seed", range(40))

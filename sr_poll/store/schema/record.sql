@@ -33,7 +33,6 @@ CREATE TABLE files (
     whole      INTEGER NOT NULL DEFAULT 0,
     marker     TEXT,
     other_mtime REAL,
-    written_before REAL,
     other_times TEXT,
     priority   INTEGER,
     is_backlog INTEGER NOT NULL DEFAULT 0,
