@@ -101,6 +101,20 @@ def test_a_post_broker_where_nobody_listens_is_not_ok(site, amqp, local, posting
         feed.wait(lambda: far.messages and feed.status()["health"] == "ok")
 
 
+def test_a_relay_with_two_post_brokers_counts_each_file_once(site, amqp, local):
+    onward = f"{local.exchange}_onward"
+    taps = amqp.tap(), local.tap(exchange=onward)
+    local.connect().declare_exchange(local.exchange)
+    reading = ["broker local:", f"exchange {local.exchange}", "topicPrefix v02.post", "subtopic #"]
+    posting = [f"post_broker {amqp.url}", f"post_exchange {amqp.exchange}", "post_broker local:"]
+    shovel = Program("shovel", "both", "dialect sr3", *reading, *posting, f"post_exchange {onward}")
+    shovel.run("setup")
+    put(site.root, "a")
+    poller(site, local).run("once")
+    shovel.run("once")
+    assert ([names(tap.drain()) for tap in taps], shovel.status()["files_total"]) == ([["a"], ["a"]], 1)
+
+
 def test_each_report_goes_to_the_broker_that_brought_its_message_also_at_a_retry(site, amqp, local, tmp_path):
     lines, taps = ["dialect sr3", "topicPrefix v02.post", "report on", f"directory {tmp_path}"], {}
     for name, broker in (("far", amqp), ("near", local)):

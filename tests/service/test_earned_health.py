@@ -218,6 +218,19 @@ def test_a_poller_that_nobody_hears_is_failing(source, local, tmp_path):
 
 
 @only_files
+def test_a_relay_that_nobody_hears_is_failing(source, local, tmp_path):
+    put(source.root, "f")
+    onward = f"{local.exchange}_relayed"
+    posting = f"post_exchange {onward}", "post_base_url file:/"
+    relay = subscriber(source, local, tmp_path / "in", QUICK, *posting, kind="sarra")
+    poller(source, local).run("once")
+    relay.run("start")
+    becomes(relay, "failing", "until a queue is bound")
+    local.tap(exchange=onward)
+    becomes(relay, "ok")
+
+
+@only_files
 def test_all_that_waits_for_a_stuck_subscriber_is_shown(source, broker, plugin, alerts, tmp_path):
     fetch = subscriber(source, broker, tmp_path / "in", plugin("on_message"), QUICK, "prefetch 5", "plugin_wait 0")
     for number in range(40):
