@@ -228,9 +228,9 @@ class Announcer:
 
     def _check_bindings(self) -> Stall | None:
         """Some may be held for good, as a subscriber need not want every topic. But not all."""
-        is_unheard = not Facts(self._database).get(Fact.FILES_TOTAL) and (
-            self._outbox.held() or (self._holds.probes and self._in_flight)
-        )
+        facts = Facts(self._database)
+        was_heard = facts.get(Fact.EXCHANGES) or (self._counts_files and facts.get(Fact.FILES_TOTAL))
+        is_unheard = not was_heard and (self._outbox.held() or (self._holds.probes and self._in_flight))
         text = f"all announcements are held until a queue is bound to {self._route}"
         return self._unheard.stall(True if is_unheard else object(), self._settings.stall_after, text)
 
@@ -446,9 +446,15 @@ class Announcer:
 
     def _note_announced(self, routed: Sequence[Sent], now: float) -> None:
         History(self._database).add([announced(sent.file, sent.announcement, now) for sent in routed])
+        self._note_exchanges(routed)
+        self._count(routed, now)
+
+    def _note_exchanges(self, routed: Sequence[Sent]) -> None:
         known = set(Facts(self._database).get(Fact.EXCHANGES) or ())
         if new := {sent.message.exchange for sent in routed} - known:
             Facts(self._database).set(Fact.EXCHANGES, sorted(known | new))
+
+    def _count(self, routed: Sequence[Sent], now: float) -> None:
         if self._counts_files:
             self._health.arrived([arrival.announced(sent.file, now) for sent in routed if not sent.file.removal])
 

@@ -19,7 +19,6 @@ from sr_poll.config.urls import without_password
 from sr_poll.hooks import Hooks
 from sr_poll.identity import hashed
 from sr_poll.model import MINUTE, Announcement
-from sr_poll.runtime import arrival
 from sr_poll.runtime.announcer import BATCH, Announcer, Sent, all_routed
 from sr_poll.runtime.health import Health
 from sr_poll.runtime.relay import announced, queue_ready_made, ready_made
@@ -103,7 +102,7 @@ class Distributor(Announcer):
         return []
 
     def _note_announced(self, routed: Sequence[Sent], now: float) -> None:
-        self._health.arrived([arrival.announced(sent.file, now) for sent in routed if not sent.file.removal])
+        self._count(routed, now)
 
     def _report(self, answered: Sequence[tuple[Sent, Outcome]], routed: Sequence[Sent]) -> None:
         self._health.fine(self._topic)
@@ -124,7 +123,6 @@ class _Publisher(Announcer):
         self._route = f"{config.settings.post_exchange} at {without_password(config.settings.post_broker[0])}"
         self._label, self._screens = f"{config.label} to {self._route}", False
         self._history, self._tidy_at = history, 0.0
-        self._facts = Facts(database)
 
     def take(self, announcements: Iterable[Announcement], first: Settings) -> None:
         """They were made with the settings of the first broker."""
@@ -138,8 +136,7 @@ class _Publisher(Announcer):
         self.wake()
 
     def _note_announced(self, routed: Sequence[Sent], now: float) -> None:
-        if routed and not self._facts.get(Fact.FILES_TOTAL):
-            self._facts.set(Fact.FILES_TOTAL, len(routed))
+        self._note_exchanges(routed)
         events = (announced(sent.file, sent.announcement, now) for sent in routed)
         self._history.add([event._replace(text=f"on {self._route} {event.text}".strip()) for event in events])
 
