@@ -1,6 +1,6 @@
 """The reference page. `python -m sr_poll.config.reference > docs/settings.md` writes it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from sr_poll.config import vocabulary
 from sr_poll.config.programs import ALL, CONSUMERS, PROGRAMS
@@ -11,28 +11,36 @@ _INTRODUCTION = """\
 
 <!-- Made from sr_poll/config/settings.py by: python -m sr_poll.config.reference > docs/settings.md -->
 
-Each of these can be written in a `.conf` file, in YAML or as a flag; see [configuration.md](configuration.md).
+Each of these can be [written](configuration.md) in a `.conf` file, in YAML or as a flag. Other names for it are in brackets.
 Case, hyphens and underscores in a name make no difference, so sr3's `post_baseUrl` is `post_base_url`.
 A name marked + may be repeated. The consumers are sr_subscribe, sr_sarra, sr_sender, sr_shovel and sr_winnow."""
 
+_PLUGINS = "Each line adds a [plugin](plugins.md#hooks) or a [callback](callbacks.md). `None` empties the hook's list."
+
 
 def page() -> str:
-    groups: dict[tuple[str, ...], list[Setting]] = {}
-    for setting in (*(each for each in TABLE if each not in FIELDS and each not in HOOKS), *FIELDS):
-        groups.setdefault(setting.programs, []).append(setting)
     sections = [_INTRODUCTION]
-    for programs in sorted(groups, key=lambda names: (-len(names), [ALL.index(name) for name in names])):
-        sections += [f"## {_title(programs)}", _table(groups[programs])]
-    hooks = (hook._replace(help=f"{hook.help} {_title(hook.programs)}.") for hook in HOOKS)
-    sections += ["## Plugins", "Each names a plugin. `None` empties the hook's list.", _table(hooks)]
-    sections += ["## Sarracenia options that are ignored, with a notice", _reasons(vocabulary.IGNORED)]
-    sections += ["## Sarracenia options that are refused", _reasons(vocabulary.REFUSED)]
-    return (
-        "\n\n".join(
-            [*sections, "So is a `parts` line that asks for partitioned files, and a `flowMain` of another program."]
-        )
-        + "\n"
-    )
+    settings = (*(each for each in TABLE if each not in FIELDS and each not in HOOKS), *FIELDS)
+    for title, group in _by_programs(settings):
+        sections += [f"## {title}", _table(group)]
+    hooks = (f"- {title}: {', '.join(map(_with_synonyms, group))}" for title, group in _by_programs(HOOKS))
+    sections += ["## Plugins", _PLUGINS, "\n".join(hooks)]
+    sections += [
+        "## Ignored and refused",
+        "`check` gives the reason for each of these settings of Sarracenia's, and any replacement.",
+        f"Ignored, with a notice: {_all_names(vocabulary.IGNORED)}.",
+        f"Refused: {_all_names(vocabulary.REFUSED)}. So is a `parts` line that asks for partitioned files, and a"
+        " `flowMain` of another program.",
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _by_programs(settings: Iterable[Setting]) -> list[tuple[str, list[Setting]]]:
+    groups: dict[tuple[str, ...], list[Setting]] = {}
+    for setting in settings:
+        groups.setdefault(setting.programs, []).append(setting)
+    widest_first = sorted(groups, key=lambda names: (-len(names), [ALL.index(name) for name in names]))
+    return [(_title(programs), groups[programs]) for programs in widest_first]
 
 
 def _title(programs: tuple[str, ...]) -> str:
@@ -49,17 +57,17 @@ def _names(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
 
-def _reasons(table: Mapping[str, str]) -> str:
-    rows = (f"| {_names(vocabulary.names_of(key))} | {why or 'it has no bearing'} |" for key, why in table.items())
-    return "\n".join(["| Name | Why |", "|---|---|", *rows])
+def _all_names(table: Iterable[str]) -> str:
+    return _names(sorted((name for key in table for name in vocabulary.names_of(key)), key=str.lower))
+
+
+def _with_synonyms(setting: Setting, mark: str = "") -> str:
+    return f"`{setting.name}`{mark}" + (f" ({_names(setting.synonyms)})" if setting.synonyms else "")
 
 
 def _table(settings: Iterable[Setting]) -> str:
-    rows = (
-        f"| `{each.name}`{' +' * each.repeats} | {_defaults(each)} | {each.help} | {_names(each.synonyms)} |"
-        for each in settings
-    )
-    return "\n".join(["| Name | Default | Meaning | Also written |", "|---|---|---|---|", *rows])
+    rows = (f"| {_with_synonyms(each, ' +' * each.repeats)} | {_defaults(each)} | {each.help} |" for each in settings)
+    return "\n".join(["| Name | Default | Meaning |", "|---|---|---|", *rows])
 
 
 def _defaults(setting: Setting) -> str:

@@ -143,11 +143,11 @@ class Settings:
     index_page: str | None = _setting(None, v.word, POLLERS, "On the web, the page that lists each directory, such as `catalog.html`, where the directory's own address does not.", for_sites=True)
     kbytes_ps: float = _setting("0", v.kibibytes, DELIVERERS, "Most KiB transferred in a second; 0 for no limit.", for_sites=True)
     base_dir: str | None = _setting(None, v.path, BROKER_USERS, "The directory beneath which a subscriber may read `file:` URLs, and whose files a sender may send.", "bd")
-    # Announcing. For a poll, `broker` and `exchange` are folded into these; post_exchange is always resolved.
+    # Announcing. For a poller, `broker` and `exchange` are folded into these; post_exchange is always resolved.
     post_broker: tuple[str, ...] = _setting("", v.broker_urls, BROKER_USERS, "Where to announce, if not on `broker`. With it, sr_subscribe announces what it downloads, as sr_sarra does.", "pb")
     post_exchange: str = _setting("", v.broker_name, BROKER_USERS, "The exchange to announce on; `xs_USER` unless written.", "pe px", meanings=_sr3(default="", reword=words.empty_if_off))
     post_exchange_split: int = _setting("0", v.count, BROKER_USERS, "Spread announcements over this many exchanges: `NAME00`, `NAME01`...", "pes pxs")
-    post_base_url: str | None = _setting(None, v.url, BROKER_USERS, "The base URL to announce. By default a poll's or sender's `destination`, and `file:` for local files. sr_sarra needs one, except in sr3's dialect.", "pbu post_url url u", meanings=_sr3(CONSUMERS, parse=v.url_template))
+    post_base_url: str | None = _setting(None, v.url, BROKER_USERS, "The base URL to announce. By default a poller's or sender's `destination`, and `file:` for local files. sr_sarra needs one, except in sr3's dialect.", "pbu post_url url u", meanings=_sr3(CONSUMERS, parse=v.url_template))
     post_base_dir: str | None = _setting(None, v.path, BROKER_USERS, "The directory that `post_base_url` serves. For sr_sarra, the fixed part of `directory` unless written.", "pbd post_document_root pdr document_root dr")
     post_topic_prefix: str = _setting("v02.post", v.topic, BROKER_USERS, "The start of each topic. One that starts with `v03` also chooses that format.", "ptp", meanings=_sr3(reword=words.topic_prefix))
     post_format: str = _setting("v02", v.choice("v02", "v03", "wis2", wis="wis2"), BROKER_USERS, "The message format: `v02`, `v03` or `wis2`.", meanings=_sr3(default="v03"))
@@ -165,10 +165,10 @@ class Settings:
     message_ttl: float | None = _setting(None, v.time_limit, BROKER_USERS, "Have the broker drop a message that has waited this long.", "post_messageAgeMax")
     declare_exchange: bool = _setting("on", v.boolean, BROKER_USERS, "Create the exchange if it is missing.", "exchangeDeclare")
     # Polling
-    destination: str = _setting("", v.url, POLLERS + SENDERS, "The server to poll or to send to: an `sftp`, `ftp`, `ftps`, `s3` or `file` URL, or for a poll `http` or `https`.", "pollUrl")
+    destination: str = _setting("", v.url, POLLERS + SENDERS, "The server to poll or to send to: an `sftp`, `ftp`, `ftps`, `s3` or `file` URL, or for a poller `http` or `https`.", "pollUrl")
     sleep: float = _setting("60s", v.duration, FINDERS, "Time from one pass to the next. In sr_watch, that of `force_polling`.", meanings=_sr3(POLLERS, default="5m", reword=words.sleep) + _always(POSTERS, parse=v.offset) + _sr3(CONSUMERS, programs=CONSUMERS, default="0", reword=words.pause))
     schedule: str | None = _setting(None, v.cron, POLLERS, "Poll at these times, given as five cron fields in UTC, and not every `sleep`. A `;` separates several.", meanings=_GATHERING)
-    chmod: int = _setting("400", v.mode, SERVER_USERS, "A poll takes only entries with all these permission bits. A subscriber or a sender gives files this mode, unless it is 0.", "default_mode dm permDefault", for_sites=True, meanings=_sr3(POLLERS, shared=False) + _sr3(CONSUMERS, sets="chmod_otherwise"))
+    chmod: int = _setting("400", v.mode, SERVER_USERS, "A poller takes only entries with all these permission bits. A subscriber or a sender gives files this mode, unless it is 0.", "default_mode dm permDefault", for_sites=True, meanings=_sr3(POLLERS, shared=False) + _sr3(CONSUMERS, sets="chmod_otherwise"))
     recursive: bool = _setting("on", v.boolean, FINDERS, "List subdirectories too.")
     max_depth: int | None = _setting(None, v.count, FINDERS, "How many levels of subdirectories are listed.")
     follow_symlinks: bool = _setting("off", v.boolean, POLLERS, "List linked directories too.", "fs", meanings=_sr3(shared=False))
@@ -245,7 +245,7 @@ _DIRECTIVES = (
     _declare("include", "", v.word, ALL, "Read another file at this place.", "config c", repeats=True),
     _declare("declare", "", v.phrase, ALL, "`declare env NAME=VALUE` sets a variable for later lines, plugins and scripts.", "role", repeats=True),
     _declare("debug", "off", v.switch_to("debug", None), ALL, "The same as `loglevel debug`.", sets="loglevel"),
-    _declare("directory", "", v.template, BROKER_USERS, "For the rules below it: the remote directory that a poll lists, or where a subscriber or a sender puts files. As `path`, what sr_watch or sr_post announces.", "path dir p", repeats=True),
+    _declare("directory", "", v.template, BROKER_USERS, "For the rules below it: the remote directory that a poller lists, or where a subscriber or a sender puts files. As `path`, what sr_watch or sr_post announces.", "path dir p", repeats=True),
     _declare("accept", "", v.regex, BROKER_USERS, "Take files that match. A file option such as `rename=X` may follow.", "get", repeats=True),
     _declare("reject", "", v.regex, BROKER_USERS, "Do not take files that match.", repeats=True),
     _declare("accept_unmatch", "off", v.boolean, BROKER_USERS, "Take files that no rule matches.", "accept_unmatched au", meanings=_sr3(default="on", shared=False)),
@@ -255,12 +255,12 @@ _DIRECTIVES = (
     _declare("mirror", "", v.boolean, CONSUMERS, "For the rules below it: keep the announced directories. `False` also lets one file overwrite another of the same name.", meanings=_sr3(SUBSCRIBERS, shared=False)),
     _declare("strip", "0", v.count_or_regex, POSTERS + CONSUMERS, "For the rules below it: drop this many leading pieces of the path, or the first match of a regular expression.", meanings=_sr3(POLLERS, programs=POLLERS)),
     _declare("flatten", "/", v.word, CONSUMERS, "For the rules below it: join the pieces of the path with this text, to make the file's name.", meanings=_sr3(POLLERS, programs=POLLERS)),
-    _declare("exchange", "", v.broker_name, BROKER_USERS, "The exchange of the subtopics below it; for sr_subscribe `xpublic`, or `xs_local` on `local:`. In a poll, `post_exchange`.", "ex", meanings=_sr3(programs=CONSUMERS, reword=words.empty_if_off)),
+    _declare("exchange", "", v.broker_name, BROKER_USERS, "The exchange of the subtopics below it; for sr_subscribe `xpublic`, or `xs_local` on `local:`. In a poller, `post_exchange`.", "ex", meanings=_sr3(programs=CONSUMERS, reword=words.empty_if_off)),
     _declare("exchange_suffix", None, v.broker_name, BROKER_USERS, "The same as `exchange xs_USER_SUFFIX`.", meanings=_sr3(programs=CONSUMERS)),
     _declare("exchange_split", "0", v.count_or_switch, CONSUMERS, "Read this many exchanges, `NAME00`, `NAME01`..., as `post_exchange_split` fills them; `on` is as many as `instances`."),
     _declare("post_exchange_suffix", None, v.broker_name, BROKER_USERS, "The same as `post_exchange xs_USER_SUFFIX`."),
     _declare("topic_prefix", "v02.post", v.topic, BROKER_USERS, "The start of the subtopics below it, and the default of `post_topic_prefix`.", "tp", meanings=_sr3(default="v03", reword=words.topic_prefix)),
-    _declare("subtopic", "", v.topic, BROKER_USERS, "Bind the queue to this topic, after the prefix; `#` unless written. In a poll, the topic of every announcement.", "sub", repeats=True, meanings=_sr3(programs=CONSUMERS)),
+    _declare("subtopic", "", v.topic, BROKER_USERS, "Bind the queue to this topic, after the prefix; `#` unless written. In a poller, the topic of every announcement.", "sub", repeats=True, meanings=_sr3(programs=CONSUMERS)),
     _declare("topic", "", v.topic, (), "A `subtopic` with no prefix.", repeats=True, meanings=_sr3(programs=CONSUMERS)),
     _declare("queue_suffix", None, v.broker_name, CONSUMERS, "Share the queue `q_USER.PROGRAM.CONFIG.SUFFIX` with the other hosts that write this suffix.", "queueShare", meanings=_sr3(parse=v.queue_template)),
     _declare("feeder", "", v.broker_urls, RELAYS, "The default of `post_broker`.", "manager", meanings=_sr3(programs=())),
@@ -271,7 +271,7 @@ _DIRECTIVES = (
     _declare("hostname", None, v.word, (), "The value of `${HOSTNAME}`.", meanings=_sr3(programs=ALL)),
     _declare("var_time_offset", "0", v.offset, BROKER_USERS, "Added to the dates of `directory`, `rename` and `post_base_url` that have no offset of their own, as in `-5m`."),
     _declare("groups_from_zero", "on", v.boolean, CONSUMERS, "In `directory`, `${0}` is the first group of the rule. Off, `${1}` is.", "sundew_compat_regex_first_match_is_zero", meanings=_sr3(default="off")),
-    _declare("scheduled_interval", "0", v.time_limit, POLLERS, "The same as `sleep`, but it overrides that and the other `scheduled_` options.", meanings=_GATHERING),
+    _declare("scheduled_interval", "0", v.time_limit, POLLERS, "The same as `sleep`, but it overrides that and the other `scheduled_` settings.", meanings=_GATHERING),
     _declare("scheduled_hour", "", v.hours, POLLERS, "Poll in these hours, in UTC; every hour if only `scheduled_minute` is written.", repeats=True, meanings=_GATHERING),
     _declare("scheduled_minute", "", v.minutes, POLLERS, "Poll at these minutes of those hours; 0 unless written.", repeats=True, meanings=_GATHERING),
     _declare("scheduled_time", "", v.times_of_day, POLLERS, "Poll at these times, as in `06:30,18:00`, in UTC.", repeats=True, meanings=_GATHERING),
