@@ -8,7 +8,7 @@ from sr_poll.config.values import BOOLEANS
 # Each with the reason. A name that ends in `?` is a switch.
 IGNORED = {
     """
-    admin amqp_consumer? at attempts auto_delete? batch bufsize cache_stat? cluster_aliases flowMain
+    admin amqp_consumer? at attempts auto_delete? bufsize cache_stat? cluster_aliases flowMain
     gateway_for httpsSafeQuote inplace? interface max_queue_size nofsetstat? parts
     poll_without_vip? pump? pump_flag? pwv? randomize? realpath_filter?
     recompute_chksum? reconnect? report_daemons? retry? retryEmptyBeforeExit? retry_mode? retry_refilter?
@@ -16,6 +16,7 @@ IGNORED = {
     """: "",
     "accelThreshold accel_cp_threshold accel_scp_threshold accel_wget_threshold accelCpCommand accelScpCommand "
     "accelWgetCommand download_cp_command": "no other program is needed to download fast",
+    "batch": "it only limits the worklists of callbacks",
     "blocksize": "files travel whole",
     "inline? inl? content? inlineOnly? inline_encoding content_encoding inline_max inlineByteMax content_max imx": (
         "no file is put into its announcement, so subscribers fetch each one"
