@@ -11,7 +11,8 @@ _INTRODUCTION = """\
 
 <!-- Made from sr_poll/config/settings.py by: python -m sr_poll.config.reference > docs/settings.md -->
 
-Each of these can be [written](configuration.md) in a `.conf` file, in YAML or as a flag. Other names for it are in brackets.
+Each of these can be [written](configuration.md) in a `.conf` file, in YAML or as a flag.
+Its other names are in brackets.
 Case, hyphens and underscores in a name make no difference, so sr3's `post_baseUrl` is `post_base_url`.
 A name marked + may be repeated. The consumers are sr_subscribe, sr_sarra, sr_sender, sr_shovel and sr_winnow."""
 
