@@ -8,6 +8,7 @@ from sr_poll.config.model import Config
 from sr_poll.model import Announcement
 from sr_poll.post.checksums import Content
 from sr_poll.post.intake import Intake, Read, Settled
+from sr_poll.post.renames import Renames
 from sr_poll.post.selection import Selection
 from sr_poll.post.vanishing import Vanishing
 from sr_poll.post.versions import DIRECTORY, Version, across_a_rename, by_directory, file_tag, file_version, split
@@ -28,6 +29,7 @@ class Changes(Intake):
         super().__init__(config, database, selection, patient, wake)
         self._record, self._removals = Record(database), Removals(database)
         self.vanishing = Vanishing(database, selection, self._files)
+        self._renames = Renames(database, self._files)
         self.is_first_scan = False
 
     def end_scan(self) -> None:
@@ -46,8 +48,9 @@ class Changes(Intake):
 
     def _without_reading(self, files: Sequence[Settled]) -> tuple[int, Sequence[Settled]]:
         known, unread, renames = self._files.look_up(path for path, _, _ in files), [], 0
-        with self._database.transaction():
+        with self._renames.together():
             for file in files:
+                self._renames.save_if_about(file.path)
                 old = known.get(file.path)
                 if old and old.tag == file_tag(file.stamp):
                     self._refresh(Version(file.path, old))  # it may have been missed meanwhile
@@ -106,6 +109,7 @@ class Changes(Intake):
 
     def _moved(self, source: str, file: Settled, replaced: Known | None) -> bool:
         """Whether it is announced as a rename. If not, it is a new file, and its old name is removed."""
+        self._renames.save_if_about(source)
         directory, name = split(source)
         story = next(iter(self._record.stories(directory, name)), None)
         if not story or across_a_rename(story.known.tag or "") != across_a_rename(file_tag(file.stamp)):
@@ -118,7 +122,7 @@ class Changes(Intake):
         if is_there and before.base_url == file.address.base_url:
             content = self.checksums.read(file.path, file.stamp, with_checksum=False).outcome
             if isinstance(content, Content) and str(content.sample) == old.stamp:
-                self._rename(source, old, file, content._replace(checksum=before.checksum), replaced)
+                self._rename(source, old, file, content, replaced)
                 return True
         if not os.path.lexists(source):
             self._removals.queue(directory, [name], time.time())
@@ -126,22 +130,13 @@ class Changes(Intake):
         return False
 
     def _rename(self, source: str, old: Known, file: Settled, content: Content, replaced: Known | None) -> None:
-        (path, _, address), before, now = file, _announcement(old), time.time()
-        new = self._version(file, content, replaced, now).known
-        directory, name = split(source)
+        before = _announcement(old)
+        new = self._version(file, content._replace(checksum=before.checksum), replaced, time.time()).known
         # Sarracenia's subscribers would keep the old name: v2 links to it, and sr3 takes it for a path of its own host.
-        removal = dump_announcement(before._replace(headers={RENAMED_TO: address.path}))
-        self._record.refresh(directory, [old._replace(details=removal)])
-        self._removals.queue(directory, [name], now)
-        directory, name = split(path)
+        removal = dump_announcement(before._replace(headers={RENAMED_TO: file.address.path}))
         rename = dump_announcement(_announcement(new)._replace(operation="rename", other_path=before.path))
-        self._record.retire(directory, [name] if replaced else [], now)
-        self._record.append(directory, [new._replace(details=rename)], now, in_order=True)
-        # The record has it as a plain file, so that no later change replaces the rename, and no replay repeats it.
-        self._record.keep_waiting(directory, [name], now)
-        self._files.pass_over([Version(path, new)], "", now)
-        self._files.forget_tags_of(source, path)
-        self.vanishing.replaced -= {source, path}
+        self._renames.add(Version(source, old._replace(details=removal)), Version(file.path, new), rename)
+        self.vanishing.replaced -= {source, file.path}
 
 
 def _announcement(known: Known) -> Announcement:

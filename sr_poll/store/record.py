@@ -5,6 +5,7 @@ import re
 import struct
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import IntEnum
+from itertools import accumulate
 from typing import NamedTuple
 
 from sr_poll.identity import QUERY_MARK, hashed
@@ -219,7 +220,7 @@ class Record:
                 earlier = {to_text(name): turn // TURNS for name, turn in rows}
                 ranks = [max(rank_of(each.priority, each.is_backlog), earlier.get(each.name, 0), best) for each in run]
                 self.keep_waiting(directory, [known.name for known in run], now)
-                self.queue(directory, run, now, ranks)
+                self.queue(directory, run, now, list(accumulate(ranks, max)) if in_order else ranks)
                 if in_order:
                     facts = Facts(self._database)
                     facts.set(IN_ORDER, (best := max(ranks)) * TURNS + facts.get("turns"))

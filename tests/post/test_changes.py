@@ -13,6 +13,7 @@ from sr_poll.operations import control
 from sr_poll.post import checksums
 from sr_poll.post.checksums import Checksums
 from sr_poll.post.versions import LocalRecord
+from sr_poll.store.record import Record
 from sr_poll.watch.fs_events import FsChange, FsEvent
 from tests.rig.commands import put
 from tests.rig.processes import wait_until
@@ -405,3 +406,25 @@ def test_a_renamed_directory_is_not_looked_up_again_for_each_batch(watching, roo
     (root / "d").rename(root / "e")
     assert sum(" /e/" in each for each in watch.news()) == 40
     assert asked.count(str(root / "e")) <= 3
+
+
+def test_a_renamed_directory_is_recorded_many_files_at_a_time(watching, root, monkeypatch):
+    fill(root, 40)
+    watch, writes, queue = watching(), [], Record.queue
+    watch.news()
+    monkeypatch.setattr(Record, "queue", lambda *arguments: writes.append(arguments) or queue(*arguments))
+    (root / "d").rename(root / "e")
+    news = watch.news()
+    assert len(news) == 40 and all(each.startswith("rename /e/") for each in news)
+    assert len(writes) <= 4
+
+
+def test_a_name_that_is_given_up_and_taken_again_at_once_ends_with_its_new_file(watching, root):
+    put(root, "log", b"new"), put(root, "next", b"newer")
+    watch = watching()
+    watch.news()
+    (root / "log").rename(root / "log.1")
+    (root / "next").rename(root / "log")
+    assert watch.news() == ["rename /log.1 /log", "rename /log /next"]
+    (root / "log").unlink()
+    assert watch.news() == ["remove /log"]
