@@ -13,6 +13,9 @@ from sr_poll.config.programs import POLLERS, PROCESSORS, PROGRAMS
 from sr_poll.config.read.draft import Draft, Rank
 from sr_poll.config.read.resolve import resolve, written_settings
 from sr_poll.config.settings import Settings
+from sr_poll.errors import ConfigError
+from sr_poll.system import places
+from sr_poll.system.pidfile import Pidfile
 
 if TYPE_CHECKING:
     from sr_poll.config.read.yaml import Document
@@ -38,6 +41,23 @@ def load(
     if writing:
         owner.record(config.state_dir, path)
     return queues.with_queue(config, writing) if PROGRAMS[program].consumes else config
+
+
+def as_last_run(program: str, name: str) -> Config | None:
+    """Of a program that may run again. None if its config is gone, or has never been in a state to run."""
+    ran_from = Pidfile(places.state_dir(program, name)).notes().get("config") or ""
+    has_run = bool(ran_from) and Path(ran_from).exists()
+    try:
+        return load(program, ran_from if has_run else name)
+    except ConfigError:
+        if has_run:
+            raise
+        return None
+
+
+def names_in_use(program: str) -> set[str]:
+    """Those with a config or a state."""
+    return {*search.config_names(program), *(state.name for state in (places.state_root() / program).glob("*"))}
 
 
 def _read(program: str, path: Path, flags: Flags, announcing: bool) -> Config:

@@ -8,17 +8,19 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
+from typing import NamedTuple
 
 from sr_poll.config import patterns
 from sr_poll.config.model import Config
 from sr_poll.errors import Error
 from sr_poll.model import MINUTE, SECOND
+from sr_poll.post.unannounced import Unannounced
 from sr_poll.runtime.control import Control
 from sr_poll.store.database import Database
 from sr_poll.store.history import Event, History
 from sr_poll.store.jobs import Jobs
 from sr_poll.store.journal import Journal
-from sr_poll.store.outbox import Outbox
+from sr_poll.store.outbox import Outbox, unannounced_since
 from sr_poll.store.receipts import Receipt, Receipts
 from sr_poll.subscribe.deliver import DOWNLOAD
 from sr_poll.subscribe.download import directories
@@ -37,6 +39,19 @@ EXPIRED = "as `keep` was over"
 UNHEARD = "not announced, as no queue was bound to it before `keep` was over"
 LONGEST_REST = 10 * MINUTE
 CHANGED, NEEDED = "changed since they were stored", "are still needed"
+
+
+class _Needs(NamedTuple):
+    steps: StepNeeds
+    watches: Unannounced
+    consumers: Unsent
+
+    def who(self, receipt: Receipt, before: float) -> str | None:
+        """Those who hear of a file late from a watch, on other hosts too, get all of `keep` to come for it."""
+        if self.steps.needs(receipt.target):
+            return "a step"
+        announced_at, watch = self.watches.announced_at(receipt.target)
+        return watch if announced_at > before else self.consumers.needs(receipt.target, max(receipt.at, announced_at))
 
 
 class Retention:
@@ -74,14 +89,12 @@ class Retention:
 
     def _remove_expired(self, database: Database, problems: list[str]) -> None:
         receipts, spared, removed = Receipts(database), Counter[str](), list[str | None]()
-        steps = unsent = None  # most sweeps have nothing to ask about
+        needs, before = None, time.time() - self._keep  # most sweeps have nothing to ask about
         with ExitStack() as opened:
             opened.callback(self._withdraw, removed)
-            for page in receipts.stored_before(
-                min(time.time() - self._keep, self._unannounced_since(database) - MINUTE)
-            ):
-                steps = steps or opened.enter_context(closing(self._step_needs(database)))
-                unsent = unsent or Unsent()
+            # A relay's followers have not even heard of what was stored since its outbox stuck.
+            for page in receipts.stored_before(min(before, unannounced_since(self._config.state_file) - MINUTE)):
+                needs = needs or self._needs(database, opened)
                 jobs = Jobs(database).unfinished_on({each.version or "" for each in page})
                 retried, gone = {job.version for job in jobs if job.step == DOWNLOAD}, []
                 for receipt in page:
@@ -90,15 +103,15 @@ class Retention:
                     try:
                         if not is_untouched(path, receipt):
                             spared[CHANGED] += 1
-                        elif receipt.version in retried or steps.needs(path) or unsent.needs(path, receipt.at):
-                            spared[NEEDED] += 1
+                        elif who := "a retry" if receipt.version in retried else needs.who(receipt, before):
+                            spared[f"{NEEDED} by {who}"] += 1
                         elif self._remove(receipt, receipts):
                             gone.append(receipt)
                     except OSError as error:
                         if error.errno != errno.ENOENT:
                             problems.append(f"`keep` cannot remove {path}: {error.strerror}")
                 for directory in {os.path.dirname(each.target) for each in gone}:
-                    self._remove_if_empty(directory, steps.watched)
+                    self._remove_if_empty(directory, needs.steps.watched)
                 _record(database, gone)
                 removed += [each.version for each in gone]
         if removed:
@@ -107,9 +120,11 @@ class Retention:
             log.warning("%s: %d files outstay `keep`, as they %s", self._config.label, count, reason)
         self._spared = spared
 
-    def _step_needs(self, database: Database) -> StepNeeds:
+    def _needs(self, database: Database, opened: ExitStack) -> _Needs:
         lines = self._config.expectations if self._config.settings.work else ()
-        return StepNeeds(awaiting_run(database, lines, time.time()))
+        steps = opened.enter_context(closing(StepNeeds(awaiting_run(database, lines, time.time()))))
+        watches = opened.enter_context(closing(Unannounced(self._roots)))
+        return _Needs(steps, watches, Unsent([self._config, *watches.configs]))
 
     def _withdraw(self, removed: Sequence[str | None]) -> None:
         """A route that nobody wants must not fill the disk, nor a queue that is bound later hear of what is gone."""
@@ -117,13 +132,6 @@ class Retention:
             for path in (self._config.state_file, *places.broker_outboxes(self._config.state_file)):
                 with Database(path) as database:
                     Outbox(database).withdraw_held(versions, UNHEARD, time.time())
-
-    def _unannounced_since(self, database: Database) -> float:
-        """A relay's followers have not even heard of what was stored since."""
-        with ExitStack() as opened:
-            paths = places.broker_outboxes(self._config.state_file)
-            others = (opened.enter_context(Database(path, read_only=True)) for path in paths)
-            return min(Outbox(each).waiting_since() for each in (database, *others))
 
     def _remove(self, receipt: Receipt, receipts: Receipts) -> bool:
         """Under the lock of a download, which might put a new version there between the look and the removal."""

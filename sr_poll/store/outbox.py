@@ -3,6 +3,8 @@
 import json
 import math
 from collections.abc import Container, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
 from typing import NamedTuple
 
 from sr_poll.model import USUAL_PRIORITY, Listed, Operation, rank_of, to_bytes, to_text
@@ -10,6 +12,7 @@ from sr_poll.store.database import Database, Row
 from sr_poll.store.facts import Facts
 from sr_poll.store.history import Event, History
 from sr_poll.store.record import ANNOUNCED_ELSEWHERE, NO_REMOVAL_OWED, TURNS, Origin, Record
+from sr_poll.system import places
 
 AFTER_ERROR = ""  # the hold of what a plugin or the broker failed on
 READY = "turn IS NOT NULL AND hold IS NULL"
@@ -186,6 +189,13 @@ class Outbox:
 
     def _count(self, condition: str) -> int:
         return int(self._database.recall(f"SELECT count(*) FROM files WHERE {condition}")[0][0])
+
+
+def unannounced_since(state_file: Path) -> float:
+    """`waiting_since` for a program, with the outbox of each of its brokers."""
+    with ExitStack() as opened:
+        paths = state_file, *places.broker_outboxes(state_file)
+        return min(Outbox(opened.enter_context(Database(path, read_only=True))).waiting_since() for path in paths)
 
 
 def _pending(row: Row, origin: Origin) -> Pending:

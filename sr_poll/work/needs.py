@@ -5,15 +5,12 @@ from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from sr_poll.config import search
-from sr_poll.config.load import load
+from sr_poll.config.load import as_last_run, names_in_use
 from sr_poll.config.programs import PROCESSORS
-from sr_poll.errors import ConfigError
 from sr_poll.store.database import Database
 from sr_poll.store.items import RUN, Items, real_path
 from sr_poll.store.jobs import Jobs
 from sr_poll.system import places
-from sr_poll.system.pidfile import Pidfile
 from sr_poll.work.stage import Stage
 from sr_poll.work.unseen import is_taken_up
 
@@ -32,10 +29,10 @@ class StepNeeds:
         self._of_runs: set[str] = set()
         with ExitStack() as opened:
             for program in PROCESSORS:
-                states = {state.name for state in (places.state_root() / program).glob("*")}
-                for name in states.union(search.config_names(program)):
+                for name in names_in_use(program):
                     database = opened.enter_context(Database(places.state_file(program, name), read_only=True))
-                    self._stages.append(_Known(_stage(program, name), database))
+                    config = as_last_run(program, name)
+                    self._stages.append(_Known(Stage(config) if config else None, database))
                     jobs = Jobs(database).unfinished_without_file()
                     self._of_runs.update(path for job in jobs for path, _ in job.params.get(RUN, ()))
             self.close = opened.pop_all().close
@@ -58,13 +55,3 @@ class StepNeeds:
             if stage.wants(path) and not is_taken_up(Items(database).get(path), os.lstat(path)):
                 return True
         return False
-
-
-def _stage(program: str, name: str) -> Stage | None:
-    ran_from = Pidfile(places.state_dir(program, name)).notes().get("config")
-    try:
-        return Stage(load(program, ran_from if ran_from and os.path.exists(ran_from) else name))
-    except ConfigError:
-        if ran_from and os.path.exists(ran_from):
-            raise
-        return None

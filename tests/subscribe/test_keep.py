@@ -6,7 +6,9 @@ import time
 
 import pytest
 
+from sr_poll.store.database import Database
 from sr_poll.subscribe.download.partial import temporary_path
+from sr_poll.system import places
 from tests.rig.commands import Program, put, subscriber, tree
 from tests.subscribe.test_local_names import inline
 
@@ -134,3 +136,61 @@ def test_a_file_stays_until_a_sender_has_sent_it(stored, local, inbox, tmp_path)
     sender.run("once")
     fetch.run("once", *OVER)
     assert (tree(inbox), tree(tmp_path / "out")) == ({}, {"f": b"data"})
+
+
+def watch(local, inbox, *lines):
+    route = f"post_broker {local.url}", f"post_exchange {local.exchange}_onward"
+    return Program("watch", "out", *route, f"path {inbox}", "settle 0", *lines)
+
+
+def test_a_file_stays_for_a_stopped_watch_and_then_for_those_who_hear_of_it(stored, local, inbox, tmp_path):
+    watching = watch(local, inbox, r"reject .*\.idx")
+    watching.run("setup")
+    lines = f"broker {local.url}", f"exchange {local.exchange}_onward", f"base_dir {inbox}"
+    (copy := Program("subscribe", "copy", *lines, f"directory {tmp_path}/out")).run("setup")
+    fetch = stored("/f", "/f.idx")
+    assert "still needed by watch/out" in fetch.run("once", *OVER).stderr
+    watching.run("once")
+    assert "still needed by subscribe/copy" in fetch.run("once", *OVER).stderr
+    assert list(tree(inbox)) == ["f"]
+    copy.run("once")
+    fetch.run("once", *OVER)
+    assert (tree(inbox), tree(tmp_path / "out")) == ({}, {"f": b"data"})
+
+
+def test_a_file_that_a_watch_announced_late_is_kept_from_then_on(stored, local, inbox):
+    fetch, watching = stored("/f"), watch(local, inbox)
+    local.tap(exchange=f"{local.exchange}_onward")  # as a subscriber on another host
+    watching.run("once")
+    with Database(watching.state / places.STATE_FILE) as database:
+        database.execute("UPDATE files SET left_at = left_at + 3600")
+    assert "still needed by watch/out" in fetch.run("once", *OVER).stderr
+
+
+def test_a_stopped_consumer_on_rabbitmq_keeps_files_only_while_its_queue_holds_any(stored, amqp, inbox, tmp_path):
+    copy = subscriber(None, amqp, tmp_path / "out", f"base_dir {inbox}", name="copy")
+    fetch = stored("/f", lines=[f"post_broker {amqp.url}", f"post_exchange {amqp.exchange}", "post_base_url file:"])
+    assert "still needed by subscribe/copy" in fetch.run("once", *OVER).stderr
+    copy.run("once")
+    fetch.run("once", *OVER)
+    assert (tree(inbox), tree(tmp_path / "out")) == ({}, {"f": b"data"})
+
+
+@pytest.mark.parametrize("kinds", [["sarra"], ["shovel", "sarra"], ["winnow", "sender"]])
+def test_a_file_stays_for_each_stopped_program_on_its_way(stored, local, inbox, tmp_path, kinds):
+    chain, out = [], tmp_path / "out"
+    for place, kind in enumerate(kinds):
+        local.connect().declare_exchange(exchange := f"{local.exchange}_{place}")
+        onward = f"post_broker {local.url}", f"post_exchange {local.exchange}_{place + 1}"
+        lines = {
+            "sarra": [f"base_dir {inbox}", f"directory {out}", *onward, "post_base_url file:"],
+            "sender": [f"base_dir {inbox}", f"destination file:{out}"],
+        }.get(kind, onward)
+        chain.append(Program(kind, "on", f"broker {local.url}", f"exchange {exchange}", *lines))
+        chain[-1].run("setup")
+    fetch = stored("/f", lines=[f"post_broker {local.url}", f"post_exchange {local.exchange}_0", "post_base_url file:"])
+    for program in chain:
+        assert f"still needed by {program.kind}/on" in fetch.run("once", *OVER).stderr
+        program.run("once")
+    fetch.run("once", *OVER)
+    assert (tree(inbox), list(tree(out).values())) == ({}, [b"data"])
