@@ -12,10 +12,11 @@ from sr_poll.model import Announcement
 from sr_poll.post.checksums import SMALL, Checksums, Reading
 from sr_poll.post.intake import BATCH, Intake, Read, Settled
 from sr_poll.post.selection import ORIGIN, Refusal, Selection
-from sr_poll.post.versions import DIRECTORY, Version, by_directory, file_tag, file_version
+from sr_poll.post.versions import DIRECTORY, Version, by_directory, file_tag, file_version, split
 from sr_poll.runtime.context import Context
 from sr_poll.runtime.control import Control, Offer
 from sr_poll.store.database import Database
+from sr_poll.store.outbox import outboxes
 from sr_poll.store.record import Record
 from sr_poll.watch.fs_events import FsChange, FsEvent
 from sr_poll.watch.stamps import look
@@ -37,7 +38,7 @@ def read_ahead(config: Config) -> list[Reading]:
 
 
 def run(config: Config, control: Control, _offer: Offer | None = None, read: Sequence[Reading] = ()) -> bool:
-    paths = config.settings.watch
+    paths, began = config.settings.watch, time.time()
     directories = set(filter(os.path.isdir, paths))
     with Context(config, control) as context:
         record, selection, woken = Record(context.database), Selection(config, directories), threading.Event()
@@ -69,7 +70,12 @@ def run(config: Config, control: Control, _offer: Offer | None = None, read: Seq
         more = [f"and {len(problems) - PROBLEMS_SHOWN:,} more"] * (len(problems) > PROBLEMS_SHOWN)
         for problem in (*problems[:PROBLEMS_SHOWN], *more):
             log.error("%s: not announced: %s", config.label, problem)
-        return context.finish() and not problems
+        is_sent = context.finish()
+        # No service stays to send them. Those of earlier runs do not count, as nobody need ever want them.
+        if held := sum(outbox.held_since(began) for outbox in outboxes(config.state_file)):
+            advice = "Run `setup` on their consumer; the next run of sr_post then sends them"
+            log.error("%s: not announced: %d that no queue is bound to. %s", config.label, held, advice)
+        return is_sent and not (problems or held)
 
 
 class _Posts(Intake):
@@ -129,7 +135,8 @@ class _Posts(Intake):
         if not (lifetime := self._settings.suppress_duplicates):
             return set()
         known, since = self._files.look_up(tags), time.time() - lifetime
-        return {path for path, old in known.items() if old.tag == tags[path] and old.arrived_at > since}
+        same = (path for path, old in known.items() if old.tag == tags[path] and old.arrived_at > since)
+        return {path for path in same if not Record(self._database).stories(*split(path))[0].waiting}
 
     def _as_ordered(self, address: Announcement) -> Announcement:
         """With this run's headers and topic, as it may be left for a later run to send."""

@@ -2,8 +2,7 @@
 
 import json
 import math
-from collections.abc import Container, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -178,6 +177,10 @@ class Outbox:
     def held(self) -> int:
         return self._count(f"hold > '{AFTER_ERROR}'")
 
+    def held_since(self, since: float) -> int:
+        sql = f"SELECT count(*) FROM files WHERE hold > '{AFTER_ERROR}' AND arrived_at >= ?"
+        return int(self._database.query(sql, since)[0][0])
+
     def failed(self) -> int:
         return self._count(f"hold = '{AFTER_ERROR}'")
 
@@ -191,11 +194,15 @@ class Outbox:
         return int(self._database.recall(f"SELECT count(*) FROM files WHERE {condition}")[0][0])
 
 
+def outboxes(state_file: Path) -> Iterator[Outbox]:
+    """A program's own, and that of each of its brokers. Each can be read until the next is taken."""
+    for path in (state_file, *places.broker_outboxes(state_file)):
+        with Database(path, read_only=True) as database:
+            yield Outbox(database)
+
+
 def unannounced_since(state_file: Path) -> float:
-    """`waiting_since` for a program, with the outbox of each of its brokers."""
-    with ExitStack() as opened:
-        paths = state_file, *places.broker_outboxes(state_file)
-        return min(Outbox(opened.enter_context(Database(path, read_only=True))).waiting_since() for path in paths)
+    return min(outbox.waiting_since() for outbox in outboxes(state_file))
 
 
 def _pending(row: Row, origin: Origin) -> Pending:

@@ -152,6 +152,18 @@ def test_sr_post_fails_while_the_broker_is_away_and_sends_that_later_but_nowhere
     assert (paths(tap), paths(other)) == (["/a", "/c"], ["/b"])
 
 
+@pytest.mark.parametrize("lines", [[], ["suppress_duplicates on"]])
+def test_sr_post_fails_for_what_no_queue_is_bound_to_in_that_run_only(local, root, tmp_path, lines):
+    configured("post", local, root, *lines)
+    put(root, "wanted/a"), put(root, "other/b")
+    for _ in range(2):
+        assert "no queue is bound to" in run("sr_post", "-c", "out", "wanted/a", "other/b", expect=1).stderr
+    fetch = subscriber(None, local, tmp_path / "in", f"base_dir {root}", "subtopic wanted.#")
+    run("sr_post", "-c", "out", put(root, "wanted/c"))
+    fetch.run("once")
+    assert list(tree(tmp_path / "in")) == ["a", "c"]
+
+
 def test_runs_of_sr_post_at_once_each_announce_their_own(local, root):
     tap, post = local.tap(), configured("post", local, root)
     names = [put(root, f"{number}", bytes(1 << 18)).name for number in range(4)]
