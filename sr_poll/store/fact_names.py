@@ -21,6 +21,8 @@ class Fact(StrEnum):
     ANNOUNCES_DELETIONS = "announces_deletions"
     # From a sender to whoever would remove local files.
     BASE_DIR = "base_dir"
+    # From a subscriber to whoever would replace its files.
+    COLLECTS = "collects"  # it takes them off their source
     # From a worker to whoever else alerts.
     HAS_ON_ALERT = "has_on_alert"
     # Between a feed's passes and its failover.

@@ -89,3 +89,12 @@ def confine(path: str, root: str) -> str:
     if not is_inside(real, os.path.realpath(root)):
         raise BadMessage(f"{path} leads out of {root}")
     return real
+
+
+def starts_with(path: str, start: str) -> bool:
+    """Whether the file has all the bytes of the file `start`, and so none is lost if it takes its place."""
+    with open(path, "rb") as whole, open(start, "rb") as part:
+        while block := part.read(1 << 16):
+            if whole.read(len(block)) != block:
+                return False
+    return True

@@ -10,12 +10,14 @@ from itertools import chain, count
 from sr_poll.config.programs import DOWNLOADERS, PROCESSORS
 from sr_poll.identity import hashed
 from sr_poll.store.database import Database
+from sr_poll.store.fact_names import Fact
+from sr_poll.store.facts import Facts
 from sr_poll.store.items import MOVE, ChainOrigin, Deliveries, Item, Items, real_path
 from sr_poll.store.jobs import Job, Jobs
 from sr_poll.store.other_states import OtherStates
 from sr_poll.store.receipts import Receipt, Receipts, await_receipt
-from sr_poll.system.files import Stamp
-from sr_poll.watch.stamps import SAMPLE, contents, look, sample
+from sr_poll.system.files import Stamp, starts_with
+from sr_poll.watch.stamps import contents, look, sample
 from sr_poll.work.move import Fate, KeptAs, Older
 from sr_poll.work.plan import unchanged
 
@@ -68,9 +70,8 @@ class Provenance:
     def whereabouts(self, path: str, source: str) -> str | None:
         """Of the remote file that was stored at `path`. Another may have taken its name since."""
         if (here := self.receipt(path)) and here.source != source:
-            name = source.rpartition("/")[2].partition("?")[0]
-            named = self._states.ask(DOWNLOADERS, lambda database: Receipts(database).named(name, MOST_NAMESAKES))
-            kept = (each for found in named for each in found if each.source == source and each.holds_a_file)
+            found = self._states.ask(DOWNLOADERS, lambda database: _receipts_of(database, source))
+            kept = (each for receipts in found for each in receipts if each.holds_a_file)
             path = next((real_path(each.target) for each in kept if os.path.lexists(each.target)), "")
         return path if os.path.lexists(path) else None
 
@@ -89,7 +90,7 @@ class Provenance:
             return Older.STAYS
         stamp, older = found
         if origin.source and older.source:
-            if origin.follows(older):
+            if origin.follows(older) and (not self._is_collected(older.source) or _is_part_of(target, source)):
                 return Older.GOES
             return _kept(target, older.source) if origin.at > older.at and not stamp.is_directory else Older.STAYS
         if origin.path == older.path and _is_part_of(target, source):
@@ -120,6 +121,12 @@ class Provenance:
         origins = self._states.ask(PROCESSORS, lambda database: Deliveries(database).origin(path, version))
         return max(origins, key=lambda origin: origin.at, default=None)
 
+    def _is_collected(self, source: str) -> bool:
+        """Whether its subscriber takes it off its server, where the same name may next be used for other data."""
+        return any(
+            self._states.ask(DOWNLOADERS, lambda each: Facts(each).get(Fact.COLLECTS) and _receipts_of(each, source))
+        )
+
     def _is_processed(self, path: str, stamp: Stamp) -> bool:
         items = self._states.ask(PROCESSORS, lambda database: Items(database).get(path))
         return bool(items) and all(item.done and not item.jobs and unchanged(item, path, stamp) for item in items)
@@ -134,6 +141,11 @@ class Provenance:
                 return receipt
         named = receipts.named(os.path.basename(path), most=5)
         return next((receipt for receipt in named if real_path(receipt.target) == path), None)
+
+
+def _receipts_of(database: Database, source: str) -> list[Receipt]:
+    named = Receipts(database).named(source.rpartition("/")[2].partition("?")[0], MOST_NAMESAKES)
+    return [each for each in named if each.source == source]
 
 
 def _kept(target: str, source: str = "") -> KeptAs:
@@ -179,16 +191,8 @@ def _is_part_of(older: str, newer: str) -> bool:
                 return False
             if stat.S_ISLNK(facts.st_mode) and os.readlink(path) != os.readlink(other):
                 return False
-            if stat.S_ISREG(facts.st_mode) and not _starts_with(other, path):
+            if stat.S_ISREG(facts.st_mode) and not starts_with(other, path):
                 return False
     except FileNotFoundError:
         return False
-    return True
-
-
-def _starts_with(path: str, start: str) -> bool:
-    with open(path, "rb") as whole, open(start, "rb") as part:
-        while block := part.read(SAMPLE):
-            if whole.read(len(block)) != block:
-                return False
     return True

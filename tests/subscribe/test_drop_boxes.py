@@ -54,7 +54,7 @@ def test_the_recipe_of_the_manual(source, local, inbox):
     for data in (b"once", b"more"):
         send(source.root / "outgoing", "a.csv", data, "a.csv.done")
         once(made["poll"], made["subscribe"], made["subscribe"])
-        assert (tree(source.root / "outgoing"), tree(inbox)) == ({}, {"a.csv": data})
+        assert (tree(source.root / "outgoing"), tree(inbox)["a.csv"]) == ({}, data)
     moved = tree(source.root / "collected")
     assert (moved["a.csv"], sorted(moved.values())) == (b"once", [b"", b"", b"more", b"once"])
     assert f"moved on the server to {source.path}/collected/a.csv" in made["subscribe"].run("why", "a.csv").stdout
@@ -68,8 +68,45 @@ def test_a_file_that_is_sent_again_as_it_was_is_collected_again(source, local, i
     for data in (b"once", b"more"):
         send(source.root, "f", data)
         once(poll, fetch, fetch, *[poll] * is_seen_gone)
-        assert (tree(source.root), tree(inbox)) == ({}, {"f": data})
+        assert (tree(source.root), tree(inbox)["f"]) == ({}, data)
+    assert sorted(tree(inbox).values()) == [b"more", b"once"]
     assert {line["state"] for line in poll.json("why", "f")} == {"announced"}
+
+
+@only("file")
+@pytest.mark.parametrize("lines", [["delete on"], ["delete on", "mirror on"], ["move_source_to ../collected"]])
+def test_each_file_that_is_sent_under_one_name_is_kept_and_processed_once(source, local, inbox, tmp_path, lines):
+    steps = f"""steps: [{{name: read, run: 'sh -c "cat $0 >> {tmp_path}/read"'}}]"""
+    work = Program("work", "read", steps, suffix=".yaml")
+    fetch = subscriber(source, local, inbox, *lines, "delete_after 0", "work read")
+    poll, sent = poller(source, local, "settle 0", "drop_box 1d"), [b"1", b"2", b"3", b"4"]
+    for data in sent:
+        put(source.root, "a.csv", data, age=1e6 - int(data))
+        once(poll, fetch, fetch, *[work] * (data in b"14"))
+    assert (tree(source.root), sorted(tree(inbox).values())) == ({}, sent)
+    assert sorted((tmp_path / "read").read_text()) == list("1234")
+    assert "now kept as" in fetch.run("why", "a.csv").stdout
+
+
+@only("file")
+def test_a_stage_moves_no_collected_file_over_the_last_of_its_name(source, local, inbox, tmp_path):
+    work = Program("work", "on", f"move_to: {tmp_path}/out", "steps: [{name: read, run: 'true'}]", suffix=".yaml")
+    fetch = subscriber(source, local, inbox, "delete on", "delete_after 0", "work on")
+    poll = poller(source, local, "settle 0", "drop_box 1d")
+    for data in (b"first", b"second, cut short", b"second, cut short no more"):
+        send(source.root, "a.csv", data)
+        once(poll, fetch, fetch, work)
+    moved = tree(tmp_path / "out")
+    assert (moved.pop("a.csv"), list(moved.values())) == (data, [b"first"])
+
+
+@only("file")
+def test_the_start_of_a_file_is_replaced_by_the_whole(source, local, inbox):
+    fetch, poll = subscriber(source, local, inbox, "delete on"), poller(source, local, "settle 0")
+    for data in (b"half", b"half and half"):
+        send(source.root, "f", data)
+        once(poll, fetch)
+    assert tree(inbox) == {"f": b"half and half"}
 
 
 @only("file")

@@ -15,6 +15,7 @@ from sr_poll.model import DAY, MINUTE, Checksum, Entry
 from sr_poll.remote.pool import Pool
 from sr_poll.runtime.context import Context
 from sr_poll.runtime.control import Offer
+from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
 from sr_poll.store.jobs import Jobs
 from sr_poll.store.receipts import DOWNLOADED, Receipt, Receipts
@@ -53,12 +54,15 @@ class Downloader(Deliverer):
         self._marks_screened = self._after_download.needs_the_file and offer is not None and not config.relays
         self._transfers: dict[Task, Transfer] = {}
         self._look_at = self._sweep_at = 0.0
+        collects = bool(self._settings.delete or self._settings.move_source_to or self._settings.delete_source)
+        if collects != (facts := Facts(database)).get(Fact.COLLECTS, False):
+            facts.set(Fact.COLLECTS, collects)
 
     def start(self, task: Task) -> None:
-        transfer = self._transfers[task] = Transfer(task)
+        transfer = self._transfers[task] = Transfer(task, is_collected=self._deletes_source(task))
         is_a_file = task.announcement.operation == "file"
         is_a_removal = task.announcement.operation.startswith("remove")
-        if is_a_removal and self._deletes_source(task):
+        if is_a_removal and transfer.is_collected:
             task.end(State.SKIPPED, "not removed, as this subscriber takes files off their source itself")
         elif is_a_removal and self._may_be_had_elsewhere(task):
             task.end(State.SKIPPED, "not obeyed, as the file has yet to come, and another source may have it")
@@ -119,7 +123,7 @@ class Downloader(Deliverer):
                 _classify_failure(task, task.error)
             elif task.is_a_repeat and transfer.was_here:
                 task.end(State.SKIPPED, REPEAT)
-            elif task.state is State.DELIVERED and self._deletes_source(task):
+            elif task.state is State.DELIVERED and transfer.is_collected:
                 task.follow_up = deletion(transfer, self._settings, now)
 
     def tick(self, stopping: bool) -> None:

@@ -22,7 +22,7 @@ from sr_poll.subscribe.download.renames import Renames
 from sr_poll.subscribe.download.transfer import Transfer
 from sr_poll.subscribe.placement import Placement, other_names
 from sr_poll.subscribe.task import Task
-from sr_poll.system.files import confine, is_inside, sync_path
+from sr_poll.system.files import confine, is_inside, starts_with, sync_path
 
 log = logging.getLogger(__name__)
 CLOCKS_DIFFER = 5.0  # an announcer's and ours
@@ -90,8 +90,11 @@ class LocalNames:
             transfer.displaced = ours.displaced  # we may have ended before it was passed on
         if transfer.partial and not placement.mirror and os.path.isdir(target):
             return self._beside(transfer)
-        if holder and holder.source != task.source:
+        if holder and (holder.source != task.source or transfer.is_collected):
             try:
+                if holder.source == task.source:
+                    self._keep_collected(holder, transfer)
+                    return target
                 if _is_a_mirrors_copy(transfer, holder):
                     return target
                 if _is_older(transfer, holder):
@@ -174,6 +177,12 @@ class LocalNames:
         for parent, _, _ in tree:
             os.rmdir(parent)
         return True
+
+    def _keep_collected(self, holder: Receipt, transfer: Transfer) -> None:
+        """What is sent under one name to a drop box are different files, unless the first was the second's start."""
+        new = transfer.partial and transfer.partial.content_path
+        if os.path.isfile(holder.target) and not (new and starts_with(new, holder.target)):
+            self._displace(holder._replace(identity=f"{holder.source}#{holder.at}"), transfer)
 
     def _move_aside(self, holder: Receipt, transfer: Transfer) -> None:
         self._displace(holder, transfer)

@@ -15,6 +15,7 @@ class Transfer:
 
     task: Task
     error: Exception | None = None
+    is_collected: bool = False  # it is taken off its source, so ours may be the only copy
 
     # From the fetcher.
     partial: Partial | None = None
