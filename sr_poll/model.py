@@ -95,6 +95,7 @@ class Page(NamedTuple):
     content_type: str
     body: bytes
     folder: str | None = None  # the path that was asked for, not escaped, if a redirect led away from it
+    first_url: str | None = None  # of the index, if this is a later page of it
 
 
 class Checksum(NamedTuple):

@@ -4,13 +4,16 @@ import re
 from urllib.parse import unquote, urljoin, urlsplit
 
 from sr_poll.errors import NotAListing
-from sr_poll.model import Entry, Listing, printable
+from sr_poll.model import Entry, Listing, Page, printable
 
 MOST_PAGES = 10_000
 FIRST_PAGE = re.compile(r"(?:offset|start|skip)=0|(?:page|pg|page_?n\w+)=[01]", re.I)
 _PLACE = re.compile(
     r"(?i)(?:^|[&;])((?:page|pg|page_?n\w{1,5}|offset|start|skip)=\d+"
     r"|(?:marker|cursor|continuation[-_]?token|page_?token)=[^&;]+)"
+)
+_PLACE_IN_PATH = re.compile(
+    r"(?i)/(?:page|pg|pagina|seite|index)[-_/]?\d{1,6}(?:/|(?:/index)?\.(?:s?html?|php|aspx?|jsp))?$"
 )
 _TOTAL = re.compile(r" of (\d[\d,]*)")
 _LINK = re.compile(r"<([^<>]*+)>([^<]*+)")
@@ -23,18 +26,24 @@ def place_in(query: str) -> str | None:
     return found[1] if found else None
 
 
-def with_link_header(listing: Listing, url: str, header: str) -> Listing:
-    """The page at `url` may name the next in its reply's `Link`, and nowhere else."""
+def is_numbered_page(path: str, first_path: str) -> bool:
+    """Of the index whose first page is at `first_path`, as `/obs/page/2/` and `/obs/page2.html` are of `/obs/`."""
+    found = _PLACE_IN_PATH.search(path)
+    return bool(found and unquote(path[: found.start()]) in map(unquote, (first_path, first_path.rpartition("/")[0])))
+
+
+def with_link_header(listing: Listing, page: Page, header: str) -> Listing:
+    """The page may name the next in its reply's `Link`, and nowhere else."""
     for target, parameters in _LINK.findall(header):
         relations = _RELATIONS.search(parameters)
         if not relations or "next" not in (relations[1] or relations[2] or "").lower().split():
             continue
         try:
-            here, later = urlsplit(url), urlsplit(urljoin(url, target.strip()))
+            here, later = urlsplit(page.first_url or page.url), urlsplit(urljoin(page.url, target.strip()))
         except ValueError:
             return listing._replace(cut_short="its `Link` header names a next page that is no address")
         folder, path = unquote(here.path).rpartition("/")[0], unquote(later.path)
-        if folder in (path, path.rpartition("/")[0]):
+        if folder in (path, path.rpartition("/")[0]) or is_numbered_page(later.path, here.path):
             return listing._replace(other_pages=[later.geturl(), *listing.other_pages])
         if place_in(later.query) or path.startswith(folder + "/"):  # else it is the next folder, and no more of this
             return listing._replace(cut_short=f"it goes on at {printable(later.path[:200])}, in another folder")
@@ -42,8 +51,9 @@ def with_link_header(listing: Listing, url: str, header: str) -> Listing:
 
 
 class Pages:
-    def __init__(self, first_url: str) -> None:
-        self._seen = {_key(first_url): first_url}
+    def __init__(self, first: Page) -> None:
+        self._first_url, self._folder = first.url, first.folder
+        self._seen = {_key(first.url): first.url}
         self._unread: list[str] = []
         self._entries: dict[str, Entry] = {}
         self._unreadable: dict[str, None] = {}
@@ -54,6 +64,10 @@ class Pages:
     @property
     def next_url(self) -> str | None:
         return self._unread[0] if self._unread else None
+
+    def as_later(self, page: Page) -> Page:
+        """Wherever it lies, it shows the directory of the first."""
+        return page._replace(folder=self._folder or page.folder, first_url=self._first_url)
 
     def add(self, page: Listing) -> None:
         """The first, and then that of `next_url`. A page with nothing new leads no further, so that a loop ends."""
@@ -76,7 +90,10 @@ class Pages:
 
     def joined(self) -> Listing:
         urls = set(self._seen.values())
-        names = {unquote(urlsplit(url).path.rpartition("/")[2]) for url in urls if not urlsplit(url).query}
+        folder = urlsplit(self._first_url).path.rpartition("/")[0] + "/"
+        names = {
+            unquote(path.removeprefix(folder).rstrip("/")) for _, _, path, query, _ in map(urlsplit, urls) if not query
+        }
         entries = [entry for entry in self._entries.values() if entry.url not in urls and entry.name not in names]
         cuts = [words for words in self._cuts if _total_in(words) > len(entries)]
         if self._was_repeated and len(self._entries) == self._first_count:

@@ -74,7 +74,7 @@ def parse_page(page: Page, now: float, *, timezone: str = "UTC", encoding: str =
     listing = understood(calendar.in_likelier_order(_read(page, calendar, encoding)))
     if page.folder is None:
         return listing
-    folder = urljoin(page.url, ".")
+    folder = urljoin(page.first_url or page.url, ".")
     if _path(page.folder) == _path(unquote(urlsplit(folder).path, encoding, "surrogateescape")):
         return listing
     return listing._replace(entries=[_with_url(entry, folder, encoding) for entry in listing.entries])
@@ -97,15 +97,17 @@ def _read(page: Page, calendar: Calendar, encoding: str) -> Listing:
         return read_xml(page.body, start, calendar, encoding)
     from sr_poll.listing.html.index import read_index
 
+    if page.first_url and urljoin(page.first_url, ".") != urljoin(page.url, "."):  # a bare name is not in the directory
+        return read_index(page, calendar, encoding)
     plain, firsts, rest = lift_rows(page.body, calendar, encoding)
     frame = frame_of(rest, len(firsts), page.url) if plain else None
     if frame in _empty_frames:
         return collect(plain, [])
-    listing = read_index(rest, page.url, calendar, encoding, is_stock=bool(plain))
+    listing = read_index(page._replace(body=rest), calendar, encoding, is_stock=bool(plain))
     if not plain:
         return listing
     if any(first not in listing.entries for first in firsts):
-        return read_index(page.body, page.url, calendar, encoding)
+        return read_index(page, calendar, encoding)
     if frame and listing in (Listing(firsts, []), Listing(firsts[::-1], [])):
         if len(_empty_frames) >= _MOST_FRAMES:
             _empty_frames.clear()

@@ -66,7 +66,7 @@ def outcome(read):
 )
 def test_short_cut_agrees_with_the_general_reader(layout, content, wrapper):
     body = index(layout, content, wrapper)
-    general = outcome(lambda: read_index(body, URL, Calendar(NOW, "America/Toronto"), "utf-8"))
+    general = outcome(lambda: read_index(Page(URL, "text/html", body), Calendar(NOW, "America/Toronto"), "utf-8"))
     assert outcome(lambda: parse_page(Page(URL, "text/html", body), NOW, timezone="America/Toronto")) == general
 
 

@@ -40,6 +40,10 @@ PAGERS = {
         lambda page: f'<a rel="next" href="index{page + 1}.html">more</a>' * (page < 4),
         lambda query, path: int(path[-6]) if path.endswith("html") else 0,
     ),
+    "a key that we do not know": (
+        lambda page: '<a href="?rows=50">50</a>' + "".join(f'<a href="?blatt={n}">{n}</a>' for n in range(1, 6)),
+        lambda query, path: int(query.get("blatt", 1)) - 1,
+    ),
     "a total": (
         lambda page: "Showing 5 of 23 files" + f' <a href="?cursor={page + 1}">&gt;</a>' * (page < 4),
         lambda query, path: int(query.get("cursor", 0)),
@@ -69,6 +73,37 @@ def test_an_index_in_several_pages(connect, pager):
         assert len(server.seen) <= 6 and all("key=K" in path for _, path, _ in server.seen)
 
 
+@pytest.mark.parametrize("address", ["/d/page/{}/", "/d/page/{}", "/d/page-{}/", "/d/page{}.html"])
+@pytest.mark.parametrize("named_by", ["numbers", "next", "header"])
+@pytest.mark.parametrize("asked", ["/d", "/moved"])
+def test_an_index_whose_pages_are_numbered_in_the_path(connect, address, named_by, asked):
+    pages = {"/d/": 1} | {address.format(number): number for number in range(2, 6)}
+
+    def answer(exchange):
+        if exchange.path == "/moved/":
+            return exchange.reply(301, Location="/d/")
+        number, up = pages[exchange.path], "../" * (exchange.path.count("/") - 2)
+        later = address.format(number + 1) if number < 5 else None
+        links = {
+            "numbers": "".join(f'<a href="{address.format(other)}">{other}</a> ' for other in range(1, 6)),
+            "next": f'<a href="{later}">Next</a>' if later else "",
+        }
+        body = index(*FILES[5 * number - 5 : 5 * number]).decode().replace('href="f', f'href="{up}f')
+        header = f"<{later}>; rel=next" if later and named_by == "header" else None
+        return exchange.reply(200, body.replace("</pre>", links.get(named_by, "") + "</pre>").encode(), Link=header)
+
+    with Web(answer) as server:
+        listing = connect(server).list(asked).result()
+    urls = [(name, None if asked == "/d" else f"{server.url}/d/{name}") for name in FILES]
+    assert sorted((entry.name, entry.url) for entry in listing.entries) == urls
+    assert not listing.cut_short and not listing.unreadable
+
+
+def test_directories_that_are_named_like_pages_are_directories(connect):
+    with Web(lambda exchange: exchange.reply(200, index("2/", "page2/", "page3.html"), **HTML)) as server:
+        assert (sorted(names(connect(server), "/d")), len(server.seen)) == (["2", "page2", "page3.html"], 1)
+
+
 @pytest.mark.parametrize(
     "link",
     [
@@ -92,7 +127,7 @@ def test_an_index_whose_next_page_only_a_header_names(connect, link, is_json):
 
 
 @pytest.mark.parametrize(
-    ("target", "is_cut"), [("/api/7?page=2", True), ("page/2/", True), ("http://[", True), ("/e/", False)]
+    ("target", "is_cut"), [("/api/7?page=2", True), ("2027/", True), ("http://[", True), ("/e/", False)]
 )
 def test_a_header_that_names_a_next_page_elsewhere_is_not_followed(connect, target, is_cut):
     with Web(lambda exchange: exchange.reply(200, index("a.nc"), Link=f"<{target}>; rel=next", **HTML)) as server:

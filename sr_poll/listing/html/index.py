@@ -11,7 +11,7 @@ from sr_poll.listing.html import choice
 from sr_poll.listing.html.choice import kind_finder
 from sr_poll.listing.html.links import Leads, Link, Resolver
 from sr_poll.listing.html.rows import INDEX_TITLE, RowScanner
-from sr_poll.model import Entry, Listing, printable
+from sr_poll.model import Entry, Listing, Page, printable
 
 _ERROR_TITLE = re.compile(
     r"(?i)\b(?:[45]\d\d|error|erreur|fehler|not found|forbidden|denied|unauthori[sz]ed|unavailable|maintenance|disabled"
@@ -31,10 +31,10 @@ _LISTS = (b"pre", b"table", b"ul", b"ol", b"dl")
 _TAIL = 1 << 18
 
 
-def read_index(body: bytes, url: str, calendar: Calendar, encoding: str, is_stock: bool = False) -> Listing:
+def read_index(reply: Page, calendar: Calendar, encoding: str, is_stock: bool = False) -> Listing:
     """`is_stock`: the rows are those of nginx or Apache, which mark every directory."""
-    resolver = Resolver(url, encoding)
-    page = _scan(body, resolver, calendar, encoding)
+    resolver = Resolver(reply.url, encoding, reply.first_url)
+    page = _scan(reply.body, resolver, calendar, encoding)
     title = printable(next(filter(None, page.headings), "untitled")[:100])
     is_titled = any(_is_index_title(heading, resolver.folder) for heading in page.headings)
     rows = [row for row in page.rows if not row.is_nameless]
@@ -46,8 +46,8 @@ def read_index(body: bytes, url: str, calendar: Calendar, encoding: str, is_stoc
     links += choice.elsewhere(page, links, is_titled, resolver)
     if not has_full_rows and not (is_titled and links):
         _refuse_error(page.headings, resolver.folder)
-    is_closed = _check_complete(body)
-    if away := [other for other in resolver.other_pages if not resolver.is_in_folder(other)]:
+    is_closed = _check_complete(reply.body)
+    if away := [other for other in resolver.other_pages if not resolver.may_be_page(other)]:
         raise NotAListing(
             f"the index goes on at {printable(away[0][:200])}, in another folder, and one page is not the whole "
             "directory; use an address that shows everything, or a do_poll plugin"

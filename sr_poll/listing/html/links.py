@@ -6,7 +6,7 @@ from enum import IntEnum
 from urllib.parse import SplitResult, parse_qsl, unquote, urljoin, urlsplit
 
 from sr_poll.listing.html.facts import NO_FACTS, RowFacts
-from sr_poll.listing.pages import FIRST_PAGE, place_in
+from sr_poll.listing.pages import FIRST_PAGE, is_numbered_page, place_in
 
 _SIMPLE = re.compile(r"(?:\./)?([^/?#:\s\\]++)(/?)")
 _WEB_PAGE = re.compile(r"(?i)\.(?:[sx]?html?|php\d?|as[hp]x?|jsp|cgi|cfm|do)$")
@@ -32,6 +32,7 @@ _EXTENSION = re.compile(r"\.\w*[^\W\d]\w*$")
 _INDEX_PAGE = re.compile(r"(?i)(?:index|catalog|contents|default)\.\w{3,4}")
 _CUT_LABEL = re.compile(r"(?:\.\.>|\.\.\.|\u2026)$")
 _LATER_NUMBER = re.compile(r"(?!1$)[1-9]\d*")
+_PAGE_NUMBER = re.compile(r"(?i)\[?(?:page )?([1-9]\d{0,5})\]?")
 _NEXT = re.compile(r"(?i)(?:next|older|suivante?|weiter|siguiente|(?:show|load) more)(?: page| \d+)?\W{0,3}|[>»›]{1,2}")
 UPWARDS = re.compile(r"(?i)(?<!\S)\.\.?/?(?!\S)|parent|\bup\b")
 _LONGEST = 8000
@@ -110,15 +111,16 @@ def is_label_of(label: str, name: str) -> bool:
 class Resolver:
     """Sorts the links of one page, and remembers what the other ones gave away."""
 
-    def __init__(self, page_url: str, encoding: str) -> None:
+    def __init__(self, page_url: str, encoding: str, first_url: str | None = None) -> None:
         self._encoding = encoding
         self._page = urlsplit(page_url)
         self._base = page_url
         self._has_base = False
         self._own_segments = self._segments(self._page)
-        self._folder = self._own_segments[:-1]
+        self._first = urlsplit(first_url or page_url)
+        self._folder = self._segments(self._first)[:-1]
         self._own_query = dict(self._query(self._page))
-        self._base_is_folder = True
+        self._base_is_folder = self._own_segments[:-1] == self._folder
         self._folder_url = urljoin(page_url, ".")
         self._folder_path = urlsplit(self._folder_url).path
         self.saw_parent = False
@@ -138,9 +140,10 @@ class Resolver:
     def is_in_base(self, url: str) -> bool:
         return self._has_base and urljoin(url.rstrip("/"), ".") == urljoin(self._base, ".")
 
-    def is_in_folder(self, url: str) -> bool:
-        segments = self._segments(urlsplit(url))
-        return self._folder in (segments, segments[:-1])
+    def may_be_page(self, url: str) -> bool:
+        target = urlsplit(url)
+        segments = self._segments(target)
+        return self._folder in (segments, segments[:-1]) or is_numbered_page(target.path, self._first.path)
 
     def is_in_folder_above(self, url: str) -> bool:
         target = urlsplit(url.rstrip("/"))
@@ -152,6 +155,8 @@ class Resolver:
     def resolve(self, href: str, labels: list[str], is_next: bool = False, is_download: bool = False) -> Link | None:
         self.led_up = False
         href = _SESSION.sub("", href) if ";" in href else href
+        if labels and (number := _PAGE_NUMBER.fullmatch(labels[0])) and self._note_numbered(href, int(number[1])):
+            return None
         relative = href.removeprefix(self._folder_path if href[:1] == "/" else self._folder_url)
         simple = _SIMPLE.fullmatch(relative) if self._base_is_folder else None
         if simple and (name := self._unquote(simple[1])) not in (".", ".."):
@@ -200,6 +205,21 @@ class Resolver:
         if link.is_nameless and not (_ABOUT.fullmatch(said) or _DOWNLOAD.fullmatch(said)):
             link.label = said
 
+    def _note_numbered(self, href: str, number: int) -> bool:
+        """Whether a link that reads as this number leads to a page of the index."""
+        if not (target := self._join(href)) or not self._is_here(target):
+            return False
+        is_page = is_numbered_page(target.path, self._first.path)
+        # Under a key that we do not know, it must count on from this page: `?rows=50` reads as a number too.
+        if not is_page and target.path == self._page.path:
+            is_page = any(
+                (value, self._own_query.get(key, "1")) == (str(number), str(number - 1))
+                for key, value in self._query(target)
+                if not (_FOLDER_KEY.fullmatch(key) or _PATH_KEY.fullmatch(key))
+            )
+        self.other_pages += [target.geturl()] * (is_page and number > 1)
+        return is_page
+
     def _note_next(self, href: str) -> None:
         target = self._join(href)
         if target and not href.startswith("#") and self._is_here(target):
@@ -238,6 +258,8 @@ class Resolver:
         if is_here:
             if path == self._folder[: len(path)] or (_INDEX_PAGE.fullmatch(path[-1]) and self._is_above(path[:-1])):
                 self.saw_slash |= href.endswith("/")
+                return self._note_up(labels)
+            if path == self._own_segments[: len(path)] and any(map(UPWARDS.search, labels)):  # from `page/2/`
                 return self._note_up(labels)
             if path[:-1] == self._folder:
                 return Link(path[-1], is_directory, True, url if target.query and not is_directory else None)

@@ -63,7 +63,8 @@ class Index:
         _load_parser()
         request, forms = self._request, self._forms
         if request.pages and request.pages.next_url:
-            return Rest(_read_page, request, await self._later_page(request.pages.next_url), self._links)
+            page = request.pages.as_later(await self._later_page(request.pages.next_url))
+            return Rest(_read_page, request, page, self._links)
         if forms.buckets and not forms.has_pages:
             for root in filter(forms.buckets.__contains__, self._roots()):
                 return await self._in_bucket(root)
@@ -195,10 +196,10 @@ def _load_parser() -> None:
 
 def _read_page(request: Request, page: Page, links: str) -> Listing:
     """Each further page waits for a turn of its own."""
-    found = with_link_header(_parse(request, page), page.url, links)
+    found = with_link_header(_parse(request, page), page, links)
     if not (found.other_pages or request.pages):
         return found
-    request.pages = request.pages or Pages(page.url)
+    request.pages = request.pages or Pages(page)
     request.pages.add(found)
     if not request.pages.next_url:
         return request.pages.joined()
