@@ -168,6 +168,16 @@ def test_a_folder_that_answers_only_without_its_slash(connect):
         assert [path for _, path, _ in server.seen[6:]] == ["/pub/obs", "/pub/none/", "/pub/file/"]
 
 
+@pytest.mark.parametrize("status", [400, 403])
+def test_a_folder_that_is_refused_with_its_slash(connect, status):
+    page = index("a.nc").replace(b'"a.nc"', b'"obs/a.nc"')
+    with Web(
+        lambda exchange: exchange.reply(200, page, **HTML) if exchange.path == "/obs" else exchange.reply(status)
+    ) as server:
+        assert names(connect(server), "/obs") == ["a.nc"]
+        assert f"/closed/: {status}" in str(connect(server).list("/closed").exception())
+
+
 def test_a_bucket_at_a_plain_web_address(s3, connect, monkeypatch):
     monkeypatch.setattr(bucket, "PAGE_KEYS", 2)
     for name in ("a b+.nc", "b", "c", "sub/d"):

@@ -94,8 +94,14 @@ class Index:
         index = folder._replace(path=folder.path + quote(self._request.settings.index_page or ""))
         try:
             return await self._page(folder, index, *await self._get(index))
-        except Missing:
-            if self._is_from_a_store or not bare.path or not (page := await self._without_slash(bare)):
+        except RemoteError as error:
+            is_refused = type(error) in (Missing, RemoteError)  # by its status, which may be 400 or 403 as well as 404
+            if (
+                not is_refused
+                or self._is_from_a_store
+                or not bare.path
+                or not (page := await self._without_slash(bare))
+            ):
                 raise
             return page
 
