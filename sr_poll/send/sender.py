@@ -11,14 +11,15 @@ from sr_poll.hooks import HookFile
 from sr_poll.model import Announcement
 from sr_poll.runtime.context import Context
 from sr_poll.send.destination import Destination
+from sr_poll.send.links import Links
 from sr_poll.send.sending import Sending
 from sr_poll.store.fact_names import AWAY, Fact
 from sr_poll.store.facts import Facts
-from sr_poll.store.jobs import MISSING_AT
+from sr_poll.store.jobs import MISSING_AT, Jobs
 from sr_poll.store.receipts import Receipt, Receipts
 from sr_poll.store.waiting import Waiting
 from sr_poll.subscribe.deliver import LARGE, Deliverer, Done
-from sr_poll.subscribe.retries import PROBE_EVERY
+from sr_poll.subscribe.retries import PROBE_EVERY, Retries
 from sr_poll.subscribe.task import Outage, State, Task
 
 LOOK_EVERY = 0.2
@@ -35,6 +36,9 @@ class Sender(Deliverer):
         self._destination, self._facts = Destination(context), Facts(context.database)
         self._sendings: dict[Task, Sending] = {}
         self._receipts: list[Receipt] = []  # for the next commit
+        self._copies: list[Sending] = []  # likewise, those that stand for links
+        self._links = Links(context.config.settings, context.database)
+        self._retries = Retries(context.config, Jobs(context.database), context.health, self.step, self.line_of)
         self._hung_up_on = Counter[str]()  # by target
         self._is_in_trouble = AWAY in self._health.topics()
         self._look_at = self._away_until = 0.0
@@ -67,6 +71,7 @@ class Sender(Deliverer):
         for task in tasks:
             if sending := self._sendings.pop(task, None):
                 self._receipts += sending.receipts
+                self._copies += [sending] * (sending.is_a_copy and not task.error)
                 if sending.bytes_sent >= LARGE:
                     self._note_room(task)
             if task.error:
@@ -78,7 +83,11 @@ class Sender(Deliverer):
         receipts = Receipts(self._context.database)
         latest = [_with_latest_news(each, receipts.at(each.target)) for each in self._receipts]
         receipts.add(latest, now + self._context.config.settings.history)
-        self._receipts = []
+        for sending in self._copies:
+            self._links.note_copy(sending.task, sending.local_facts)
+        for renewal in self._links.renewals(tasks, now):
+            self._retries.add(renewal, now)
+        self._receipts, self._copies = [], []
 
     def tick(self, stopping: bool) -> None:
         if time.monotonic() >= self._look_at:

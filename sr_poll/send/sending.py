@@ -57,6 +57,7 @@ class Sending:
         self._digest: str | None = None
         self._upload: Upload | None = None
         self.receipts: list[Receipt] = []  # for what it has changed there
+        self.is_a_copy = False  # in place of a link
 
     @property
     def has_begun(self) -> bool:
@@ -65,6 +66,10 @@ class Sending:
     @property
     def bytes_sent(self) -> int:
         return self._upload.sent if self._upload else 0
+
+    @property
+    def local_facts(self) -> os.stat_result | None:
+        return self._local.facts if self._local else None
 
     def start(self, done: Callable[[], None]) -> None:
         """The task has ended when `done` is called."""
@@ -263,7 +268,7 @@ class Sending:
         self._end(State.DELIVERED, NEWER if self._is_newer else "", f"{SENT} {NEWER}" if self._is_newer else SENT, size)
 
     def _end(self, state: State, text: str, on_receipt: str | None = None, size: int | None = None) -> None:
-        url, facts = self._destination.url(self._target), self._local and self._local.facts
+        url, facts = self._destination.url(self._target), self.local_facts
         self.task.end(state, text, Result(url, size, (self._destination.origin,)))
         local_size, mtime = (facts.st_size, facts.st_mtime) if facts else (None, None)
         self.receipts.append(self.task.receipt(url, on_receipt or text, time.time(), local_size, mtime=mtime))
@@ -392,6 +397,7 @@ class Sending:
                 yield self._destination.site.link(on_site(self._target), text, directory_mode=self._settings.chmod_dir)
                 self._file = self._file._replace(other_path=text)
                 return self._end(State.APPLIED, LINKED)
+        self.is_a_copy = True
         if not os.path.isfile(path):
             return self.task.end(State.SKIPPED, "not sent: it cannot be a link there, and leads to no file here")
         facts = self._find().facts

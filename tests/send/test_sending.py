@@ -40,6 +40,31 @@ def test_files_markers_renames_removals_and_links(centre, source):
     passes_through(centre, source)
 
 
+@pytest.mark.parametrize("source", ["mlsd"], indirect=True)
+def test_the_copy_that_stands_for_a_link_follows_its_file(centre, source):
+    sender = centre.sender("reject .*/unwanted$", "accept .*", to=source)
+
+    def link(name, to):
+        (centre.data / name).unlink(missing_ok=True)
+        (centre.data / name).symlink_to(to)
+        centre.announce(name, operation="link", other_path=to)
+
+    def sent():
+        sender.run("once")
+        return source.contents()
+
+    link("latest", "a"), link("alias", "latest"), link("loop", "loop")
+    assert sent() == {}
+    for data in (b"first", b"second"):
+        centre.make("a", data)
+        assert sent() == dict.fromkeys(["a", "alias", "latest"], data)
+    centre.make("unwanted", b"third"), link("latest", "unwanted")
+    assert sent() == {"a": b"second", "alias": b"third", "latest": b"third"}
+    centre.remove("alias"), centre.make("unwanted", b"fourth")
+    assert sent() == {"a": b"second", "latest": b"fourth"}
+    assert reasons(sender) == []
+
+
 @pytest.mark.parametrize("s3", ["s3"], indirect=True)
 def test_the_same_to_a_bucket(centre, s3):
     passes_through(centre, s3)
