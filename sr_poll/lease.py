@@ -14,7 +14,7 @@ import math
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
@@ -66,12 +66,23 @@ class Locks:
 
     def release(self, label: str, token: str) -> bool:
         """False if it is no longer this token's."""
+        if was_ours := self.vacate(label, token):
+            self.clear_away([label])
+        return was_ours
+
+    def vacate(self, label: str, token: str) -> bool:
+        """As `release`, but it leaves the empty lock behind."""
         with self._explained():
             while (holder := self.holder(label)) and holder.token == token:
                 if _done(os.unlink, holder.path):
-                    _done(os.rmdir, self._path(label))
                     return True
         return False
+
+    def clear_away(self, labels: Iterable[str]) -> None:
+        """Those that are empty. Anyone may, at any time."""
+        with self._explained():
+            for label in labels:
+                _done(os.rmdir, self._path(label))
 
     def alive(self, label: str, token: str) -> bool:
         holder = self.holder(label)

@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from sr_poll.errors import Error, LockError
@@ -14,6 +15,8 @@ from sr_poll.watch.tree import LEASES
 
 log = logging.getLogger(__name__)
 
+CLEARED_TOGETHER = 50
+
 
 class Claims:
     """Tokens start with `owner`. A lease whose owner `is_dead` is broken without waiting for it to expire."""
@@ -22,6 +25,8 @@ class Claims:
         self.seconds, self._owner, self._is_dead = seconds, owner, is_dead
         self._locks: dict[str, Locks] = {}
         self._used: set[str] = set()
+        self._vacated: dict[Locks, list[str]] = {}
+        self._clearing = ThreadPoolExecutor(1, "leases")
         self.held: dict[str, Lease] = {}
 
     def take(self, directory: str, name: str, patience: float = 0) -> Lease | None:
@@ -41,11 +46,16 @@ class Claims:
         return self.held.get(key)
 
     def release(self, key: str) -> None:
-        if lease := self.held.pop(key, None):
-            try:
-                lease.release()
-            except LockError as error:
-                log.warning("the lease on %s is left to expire: %s", key, error)
+        """Removing a directory may wait for the disk, so the empty locks go later: in a thread, or by `tidy`."""
+        if not (lease := self.held.pop(key, None)):
+            return
+        try:
+            lease.locks.vacate(lease.label, lease.token)
+        except LockError as error:
+            log.warning("the lease on %s is left to expire: %s", key, error)
+        self._vacated.setdefault(lease.locks, []).append(lease.label)
+        if len(self._vacated[lease.locks]) >= CLEARED_TOGETHER:
+            self._clearing.submit(lease.locks.clear_away, self._vacated.pop(lease.locks))
 
     def renew(self) -> set[str]:
         """Returns the keys of those that are lost."""
@@ -73,12 +83,14 @@ class Claims:
 
     def tidy(self) -> None:
         """Leave nothing of ours in the directories that were used since the last call."""
+        self._vacated.clear()
         while self._used:
             self.sweep(self._used.pop())
 
     def close(self) -> None:
         for key in list(self.held):
             self.release(key)
+        self._clearing.shutdown()
         self.tidy()
 
     def _locks_in(self, directory: str) -> Locks:

@@ -6,8 +6,9 @@ from contextlib import closing
 import pytest
 
 from sr_poll.work import move as moving
-from sr_poll.work.claims import Claims, scratch_path
+from sr_poll.work.claims import CLEARED_TOGETHER, Claims, scratch_path
 from sr_poll.work.move import NameInUse, NotMoved, hand_over
+from tests.rig.processes import wait_until
 
 
 @pytest.fixture(params=["same file system", "another", "no renameat2", "no hard links"])
@@ -87,6 +88,19 @@ def test_only_the_half_copies_of_the_dead_are_swept_away(stages):
     dead.release()
     claims.sweep(str(stages.inbox))
     assert (os.path.exists(scratch_path(live)), os.path.exists(scratch_path(dead))) == (True, False)
+
+
+def test_released_leases_are_free_at_once_and_do_not_pile_up(tmp_path):
+    directory = str(tmp_path)
+    with closing(Claims(30)) as claims:
+        for name in map(str, range(2 * CLEARED_TOGETHER + 1)):
+            claims.hold(name, directory, name)
+            claims.release(name)
+            if name == "0":
+                assert (taken := Claims(30).take(directory, name))
+        wait_until(lambda: len(os.listdir(tmp_path / ".sr_work")) == 2)
+        assert taken.release()
+    assert not (tmp_path / ".sr_work").exists()
 
 
 def test_a_finished_file_waits_for_its_name_without_running_again(stages):
