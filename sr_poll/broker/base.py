@@ -23,6 +23,7 @@ class Queue(NamedTuple):
     message_ttl: float | None = None
     quorum: bool = False
     declare: bool = True  # False: it must exist already
+    refuses_when_full: bool = False  # at a limit that the broker sets, where it would drop the oldest
 
 
 class Delivery(NamedTuple):

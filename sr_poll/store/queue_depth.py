@@ -14,6 +14,11 @@ class Depth(NamedTuple):
     oldest: float | None  # since when one has waited, at the least
     at: float
     lost: str = ""  # the name of a queue that the broker no longer has
+    dropped: int | None = None  # by how much it has shrunk while nobody read it. None if somebody may be reading
+
+    def dropped_by(self, messages: int) -> int:
+        """Given a later count, with no reader in between."""
+        return 0 if self.dropped is None else self.dropped + max(0, self.messages - messages)
 
     def is_younger_than(self, seconds: float) -> bool:
         return abs(time.time() - self.at) < seconds

@@ -19,7 +19,7 @@ LOST = "queue lost"  # the topic of a trouble that only the operator ends
 
 
 def queue_of(config: Config) -> Queue:
-    settings, bindings = config.settings, config.bindings
+    settings, bindings, own = config.settings, config.bindings, f"xs_{config.broker_user}_"
     # A flag is for one run, and the config still wants what it writes.
     if queues.is_bound_by_flag(config) and (known := queues.recall(config.state_dir).find(queues.current(config))):
         bindings = tuple(dict.fromkeys([*bindings, *known.bindings]))
@@ -31,15 +31,38 @@ def queue_of(config: Config) -> Queue:
         settings.message_ttl,
         settings.queue_type == "quorum",
         settings.declare_queue,
+        # Only what the user announces itself: another's publishers are not ours to hold up.
+        not config.shares_queue and all(f"{each.exchange}_".startswith(own) for each in bindings),
     )
 
 
 def gone(config: Config) -> str:
     return (
         f"the queue {config.settings.queue_name} was gone from the broker (expired or deleted), so announcements may "
-        "have been lost. Have the poller run `sr_poll replay NAME --missing`; "
+        f"have been lost. {_cure(config)}"
+    )
+
+
+def _cure(config: Config) -> str:
+    return (
+        "Have the poller run `sr_poll replay NAME --missing`; "
         f"then end this with `sr_{config.program} dismiss {config.name}`"
     )
+
+
+def _tell_of_dropped(config: Config, broker: Broker, on_loss: Callable[[str], None]) -> None:
+    """By the counts that other programs have made since the queue was last read."""
+    last, name = queue_depth.load(config.state_dir, config.feed), config.settings.queue_name
+    if not last or last.dropped is None:
+        return
+    dropped = last.dropped_by(last.messages if (waiting := broker.backlog(name)) is None else waiting)
+    if dropped and queue_depth.load(config.state_dir, config.feed):  # else another instance has begun to read
+        text = f"at least {dropped:,} messages went from the queue {name} while nothing read it"
+        if config.settings.message_ttl:
+            log.warning("%s: %s, as `message_ttl` may have asked", config.label, text)
+        else:
+            on_loss(f"{text}: it was purged, or they expired. {_cure(config)}")
+    queue_depth.forget(config.state_dir, config.feed)
 
 
 def establish(config: Config, broker: Broker, on_loss: Callable[[str], None], force: bool = False) -> None:
@@ -51,6 +74,8 @@ def establish(config: Config, broker: Broker, on_loss: Callable[[str], None], fo
         on_loss(gone(config))
     if created:
         queue_depth.forget(config.state_dir, config.feed)
+    elif known and known.seen:
+        _tell_of_dropped(config, broker, on_loss)
     known = _remember(config, created)
     broker.declare_queue(queue)
     if is_common(config.program, config.name, queue.name):

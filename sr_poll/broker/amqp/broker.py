@@ -260,6 +260,8 @@ class AmqpBroker:
             arguments["x-expires"] = milliseconds(queue.expire)
         if queue.message_ttl:
             arguments["x-message-ttl"] = milliseconds(queue.message_ttl)
+        if queue.refuses_when_full:
+            arguments["x-overflow"] = "reject-publish"
         # From version 4 on, a message is dropped at its 21st delivery unless the limit is lifted.
         if queue.quorum and not str((self._session.connection.server_properties or {}).get("version")).startswith("3."):
             arguments["x-delivery-limit"] = -1
