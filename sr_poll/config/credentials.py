@@ -30,6 +30,7 @@ _SWITCHES = {
     "tls": ("tls", True),
     "ssl": ("tls", True),
     "prot_p": ("tls", True),
+    "prot_c": ("prot_c", True),
     "implicit_ftps": ("implicit_ftps", True),
     "legacy_crypto": ("legacy_crypto", True),
     "s3_default_credentials": ("s3_default_credentials", True),

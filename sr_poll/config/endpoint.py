@@ -17,6 +17,7 @@ class Endpoint:
     binary: bool = True
     tls: bool = False  # FTP: `tls`, `ssl`, `prot_p`, `implicit_ftps` or the ftps scheme
     implicit_ftps: bool = False
+    prot_c: bool = False  # FTP: TLS, if any, is for the control connection alone
     legacy_crypto: bool = False  # SSH and TLS may use algorithms that are no longer safe
     ssh_keyfile: str | None = None
     passphrase: str | None = field(default=None, repr=False)  # of ssh_keyfile or client_key

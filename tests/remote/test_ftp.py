@@ -486,3 +486,35 @@ def test_accept_size_wrong_lets_in_a_file_whose_size_is_overstated(connect):
     with Ftp(RETR=lambda session, _: session.send(b"data"), SIZE="213 9") as server:
         assert "accept_size_wrong" in str(connect(server).fetch("/a", Memory()).exception())
         assert fetched(connect(server, accept_size_wrong=True), "/a") == b"data"
+
+
+def test_a_server_that_allows_only_nlst(connect):
+    with Vsftpd(extra="cmds_denied=LIST") as server:
+        write_credentials(server.credentials_line)
+        (server.root / "sub").mkdir()
+        (server.root / "a b").write_bytes(b"data")
+        site = connect(server)
+        assert "550" in str(site.list(f"{server.path}/sub").exception())
+        file, directory = site.list(server.path).result().entries
+        assert (file[:4], directory[:2]) == (("a b", "file", 4, True), ("sub", "dir"))
+        assert file.mtime == int((server.root / "a b").stat().st_mtime)
+        assert names(site, f"{server.path}/sub") == []
+
+
+@pytest.mark.parametrize(
+    ("make", "scheme", "option"),
+    [
+        (lambda: Vsftpd(extra="pasv_enable=NO"), "ftp", "active"),
+        (lambda: Vsftpd(tls="explicit"), "ftp", "tls"),
+        (lambda: Proftpd(extra="TLSRequired on", tls=True), "ftp", "tls"),
+        (lambda: Proftpd(extra="TLSRequired ctrl+!data", tls=True), "ftps", "prot_c"),
+    ],
+)
+def test_an_error_names_the_option_that_the_server_needs(connect, make, scheme, option):
+    with make() as server:
+        server.scheme = scheme
+        (server.root / "a").write_bytes(b"data")
+        write_credentials(server.credentials_line)
+        assert f"add `{option}`" in str(connect(server).list(server.path).exception())
+        write_credentials(f"{server.credentials_line.strip()} {option}")
+        assert fetched(connect(server), f"{server.path}/a") == b"data"

@@ -13,7 +13,7 @@ from sr_poll.errors import InUse, RemoteError, Unavailable
 from sr_poll.remote import writer
 from sr_poll.remote.site import Upload
 from tests.remote.test_write_conformance import LARGE, Disturbed
-from tests.rig.faulty_sources import Web
+from tests.rig.faulty_sources import Ftp, Web
 from tests.rig.processes import wait_until
 from tests.rig.proxy import Proxy
 from tests.rig.sites import DAY_AGO, write_credentials
@@ -185,6 +185,20 @@ def test_a_server_that_takes_each_file_and_hangs_up_gets_it_twice_and_no_more(st
     source = start(Pyftpdlib(extra=HANGS_UP_AT_RENAME.format(deed="os.rename(self._rnfr, path); take(path)", times=99)))
     deliver(connect(source), f"{source.path}/a", Upload(b"new"))
     assert taken(source) == ["a", "a"]
+
+
+def test_a_server_that_refuses_a_begun_upload_and_stops_reading(connect):
+    def store(session, _):
+        links.append(session.listener.accept()[0])
+        session.say("150 go on")
+        session.say("553 not that name")
+
+    links = []
+    with Ftp(STOR=store) as server:
+        error = connect(server).upload("/a", Upload(LARGE)).exception()
+    for link in links:
+        link.close()
+    assert "553 not that name" in str(error)
 
 
 def test_a_server_that_drops_commands_which_come_together(start, connect):

@@ -1,6 +1,7 @@
 """FTP and FTPS."""
 
 import contextlib
+import dataclasses
 import ftplib
 import logging
 import re
@@ -10,7 +11,7 @@ from datetime import UTC, datetime
 
 from sr_poll import listing
 from sr_poll.config.endpoint import Endpoint
-from sr_poll.errors import Missing, NotAListing, RemoteError, Unavailable, Unsupported
+from sr_poll.errors import Missing, NotAListing, RemoteError, Unavailable, Unreachable, Unsupported
 from sr_poll.model import SECOND, Entry, Kind, Listing
 from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.download import Download, is_settled
@@ -316,7 +317,33 @@ class FtpConnection(OneAtATime):
                 found = listing.parse_mlsd(data, encoding=settings.encoding, directory=request.decode(path))
                 found = found._replace(cut_short=cut_short)
                 return self._with_modes(request, path, argument, found) if settings.chmod & ~OWNER_READS else found
-        return self._plain_list(request, path, argument)
+        try:
+            return self._plain_list(request, path, argument)
+        except Refused as refusal:
+            if argument or refusal.code[0] != "5" or (found := self._list_names(request)) is None:
+                raise
+            return found
+
+    def _list_names(self, request: Request) -> Listing | None:
+        """For a server that allows only NLST. No names prove nothing, until it has shown some."""
+        try:
+            data, cut_short = self._read(request, b"NLST")
+        except Refused:
+            return None
+        names = {request.decode(line.rstrip(b"/").rpartition(b"/")[2]) for line in data.splitlines()} - {"", ".", ".."}
+        if not names and "nlst" not in self._learned:
+            return None
+        self._learned["nlst"] = True
+        entries, unreadable = [], []
+        for name in sorted(names):
+            self.thread.count_request()
+            try:
+                entries.append(self.stat(dataclasses.replace(request, path=f"{request.path.rstrip('/')}/{name}")))
+            except RemoteError as error:
+                if isinstance(error, Lost | Unreachable):
+                    raise
+                unreadable.append(str(error))
+        return Listing(entries, unreadable, cut_short)
 
     def _with_modes(self, request: Request, path: bytes, argument: bytes, found: Listing) -> Listing:
         """Where MLSD tells no modes, `chmod` would let every file through."""

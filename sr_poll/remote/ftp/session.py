@@ -25,9 +25,12 @@ PATIENCE = 5.0  # seconds of silence, after which commands that were sent ahead 
 PORT_LASTS = 2.0  # seconds for which a server is trusted to keep listening
 MOST_UNSENT = 256 << 10  # in the system's buffer, or on a slow link the closing reply would seem late
 SENT_AT_ONCE = 64 << 10
+STALLED = 0.5  # seconds without room for an upload, after which we look for a refusal
 NOT_OFFERED = ("500", "502", "504")
 ABOUT_A_PATH = (b"CWD", b"DELE", b"MDTM", b"SIZE", b"MKD", b"RMD", b"RNFR", b"RNTO")
 LEFT_OVER = ("1", "220", "226", "227", "229", "230")  # replies that none of those can have
+ACTIVE_ADVICE = " (for a server with only active mode, add `active` to its line in credentials.conf)"
+WANTS_TLS = re.compile(r"\b(ssl|tls|encrypt|cleartext)", re.I)
 CROWDED = re.compile(r"too many (conn|user|client|session)|maximum number|connection limit|user limit", re.I)
 
 
@@ -100,10 +103,11 @@ class FtpSession(ftplib.FTP):
             words = str(refusal).replace(endpoint.password, "***") if endpoint.password else str(refusal)
             busy = refusal.code[0] == "4" and refusal.code != "430"
             kind = Busy if busy or CROWDED.search(words) else LoginRefused
+            if not self.tls and WANTS_TLS.search(words):
+                words += " (to use TLS, add `tls` to its line in credentials.conf)"
             raise kind(f"{endpoint.origin} refused the login: {words} {endpoint.withheld}".rstrip()) from None
         if self.tls:
-            self.ask(b"PBSZ 0")
-            self.ask(b"PROT P")
+            self._protect_data()
         self._logged_in = True
 
     def ask(self, command: bytes) -> str:
@@ -199,7 +203,7 @@ class FtpSession(ftplib.FTP):
             elif refusal.code[0] == "5" and not self._extended:
                 self._extended = True
             else:
-                raise Lost(f"no passive data connection: {refusal}") from None
+                raise Lost(f"no passive data connection: {refusal}{ACTIVE_ADVICE * (refusal.code[0] == '5')}") from None
             self.reserve_port(command)
 
     @contextlib.contextmanager
@@ -230,6 +234,7 @@ class FtpSession(ftplib.FTP):
                 # Reset if we die or give up: a clean end would pass for that of the file.
                 data.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
                 data.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, MOST_UNSENT)
+                data.settimeout(STALLED)
                 yield functools.partial(self._send_data, data)
                 self._end_data(data)
                 reply = self.reply()  # before closing, which would discard what is still on its way
@@ -247,9 +252,21 @@ class FtpSession(ftplib.FTP):
     def _send_data(self, data: socket.socket, piece: bytes) -> None:
         view = memoryview(piece)
         while view:
-            sent = data.send(view[:SENT_AT_ONCE])
+            try:
+                sent = data.send(view[:SENT_AT_ONCE])
+            except TimeoutError:
+                self._check_still_wanted()
+                continue
             self.deadline.progress(sent)
             view = view[sent:]
+
+    def _check_still_wanted(self) -> None:
+        """A server may refuse an upload that has begun, and neither read nor close the data connection."""
+        self.deadline.check()
+        with selectors.DefaultSelector() as selector:
+            selector.register(self.sock, selectors.EVENT_READ)
+            if self._received or selector.select(0):
+                raise ConnectionAbortedError("the server replied before the end of the upload")
 
     def _end_data(self, data: socket.socket) -> None:
         self.deadline.check()
@@ -262,7 +279,8 @@ class FtpSession(ftplib.FTP):
                 except ssl.SSLWantWriteError:
                     with selectors.DefaultSelector() as selector:
                         selector.register(data, selectors.EVENT_WRITE)
-                        selector.select()
+                        if not selector.select(STALLED):
+                            self._check_still_wanted()
                     continue
                 except OSError:
                     pass
@@ -293,7 +311,7 @@ class FtpSession(ftplib.FTP):
             reply = self._opening_reply(ahead)
             if not self.endpoint.passive:
                 data = stack.enter_context(self._accept_data(data))
-            if self.tls:
+            if self.tls and not self.endpoint.prot_c:
                 data = stack.enter_context(self._secure_data(data, self.tls))
             yield data, reply, answers
 
@@ -360,6 +378,20 @@ class FtpSession(ftplib.FTP):
         self.sock = secured = self._wrap(self.sock, tls, None)
         secured.do_handshake()
         return tls.check(secured)
+
+    def _protect_data(self) -> None:
+        if self.endpoint.prot_c:  # which is also what a server assumes, unless its TLS is implicit
+            self.attempt(b"PBSZ 0")
+            self.attempt(b"PROT C")
+            return
+        try:
+            self.ask(b"PBSZ 0")
+            self.ask(b"PROT P")
+        except Refused as refusal:
+            raise Unreachable(
+                f"{self.endpoint.origin} will not encrypt files: {refusal} "
+                "(to encrypt only the login and the commands, add `prot_c` to its line in credentials.conf)"
+            ) from None
 
     def _secure_data(self, data: socket.socket, tls: Tls) -> ssl.SSLSocket:
         assert isinstance(self.sock, ssl.SSLSocket)
