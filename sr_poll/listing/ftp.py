@@ -75,6 +75,7 @@ _VMS_REMARK = re.compile(
 _VMS_BLOCK = 512
 _MLSD_KINDS: dict[str, Kind] = {"file": "file", "dir": "dir"}
 _TOTAL = re.compile(r"(?i:total) -?\d[\d.,]*+ ?\w{0,6}\s*+|\.:")
+_SUBDIRECTORY = re.compile(rb"\n\r?\n([^\r\n]+):\r?\n")  # where a server that always runs `ls -R` goes on
 _FOREIGN_TOTAL = re.compile(r"[^\s\d]++ (\d[\d.,]*+)[KMGT]?")
 
 
@@ -224,6 +225,10 @@ def parse_list(
 ) -> Listing:
     """With `keep_lines`, entries carry their line, and a reply with no readable line is left for a plugin to mend."""
     calendar = Calendar(now, timezone)
+    if heading := _SUBDIRECTORY.search(data):
+        own, _ = _read_lines(_lines(data[: heading.start() + 1], encoding), calendar, name_column, False)
+        if (heading[1].decode(encoding, "surrogateescape").rpartition("/")[2], "dir") in (entry[:2] for entry in own):
+            data = data[: heading.start() + 1]
     entries, unreadable = _read_lines(_lines(data, encoding), calendar, name_column, keep_lines)
     total = _FOREIGN_TOTAL.fullmatch(unreadable[0]) if unreadable else None
     if total and (entries or total[1] == "0") and next(_lines(data, encoding)) == unreadable[0]:

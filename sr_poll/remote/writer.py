@@ -7,6 +7,7 @@ suspend, and `run_through` runs them.
 import contextlib
 import logging
 import posixpath
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Coroutine
@@ -28,6 +29,7 @@ TURNS = 4  # temporary names for one path. After a lost connection the next is u
 SPARE = TURNS  # the name that a file has while the one in its way is removed
 MOST_UNFINISHED = 10_000
 ABANDONED = 10 * MINUTE  # after which a leftover is removed without waiting for its file's next try
+ABOUT_THE_NAME = re.compile(r"file ?name|extension|file type", re.I)
 Attribute = Literal["mode", "times"]
 
 
@@ -250,6 +252,8 @@ class Writer(ABC):
                 if attempt and not isinstance(kept, Missing):
                     return await self._store_whole(self._next_turn(attempt, attempt.turn), file, is_retry=True)
         why = f" (nor could its directory be made: {no_directory})" if no_directory else ""
+        if attempt and ABOUT_THE_NAME.search(str(refusal).replace(path, "").replace(self.request.path, "")):
+            why += ". If this server allows no such temporary name, write another `inflight`"
         raise NotCreated(_not_missing(refusal, f"{refusal}{why}"))
 
     async def _store_whole(self, path: str, file: Outgoing, *, is_retry: bool) -> None:
@@ -345,7 +349,7 @@ class Writer(ABC):
         if refusal := await refusal_of(self.move(path, spare)):
             if isinstance(refusal, Missing | Unavailable) or not facts:
                 return refusal
-            return RemoteError(f"{refusal}. If this server allows no renames, write `inflight none`")
+            return RemoteError(f"{str(refusal).rstrip('.')}. If this server allows no renames, write `inflight none`")
         kept = await refusal_of(self.delete(to))
         if refusal := await self._final_move(spare, to, facts):
             await refusal_of(self.move(spare, path))

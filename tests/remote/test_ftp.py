@@ -488,6 +488,34 @@ def test_accept_size_wrong_lets_in_a_file_whose_size_is_overstated(connect):
         assert fetched(connect(server, accept_size_wrong=True), "/a") == b"data"
 
 
+@pytest.mark.parametrize(
+    "extra",
+    [
+        "<Limit MLSD>\nDenyAll\n</Limit>",
+        'FactsAdvertise off\nListOptions "-R" strict',
+    ],
+)
+def test_a_server_that_forbids_what_it_offers_or_lists_too_much(connect, extra):
+    with Proftpd(extra=extra) as server:
+        write_credentials(server.credentials_line)
+        for name in ("sub", "sub/empty"):
+            (server.root / name).mkdir()
+        for name in ("a", "sub/b"):
+            (server.root / name).touch()
+        listings = [connect(server).list(server.path + path).result() for path in ("", "/sub", "/sub/empty")]
+    assert [sorted(entry.name for entry in each.entries) for each in listings] == [["a", "sub"], ["b", "empty"], []]
+    assert not any(each.unreadable for each in listings)
+
+
+def test_a_refused_mlsd_and_an_empty_list_prove_nothing(connect):
+    with Ftp(
+        FEAT="211-\r\n MLST\r\n211 end",
+        MLSD=lambda session, _: session.refuse("550 Permission denied"),
+        LIST=lambda session, _: session.send(b""),
+    ) as server:
+        assert "Permission denied" in str(connect(server).list("/d").exception())
+
+
 def test_a_server_that_allows_only_nlst(connect):
     with Vsftpd(extra="cmds_denied=LIST") as server:
         write_credentials(server.credentials_line)

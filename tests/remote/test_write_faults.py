@@ -187,6 +187,14 @@ def test_a_server_that_takes_each_file_and_hangs_up_gets_it_twice_and_no_more(st
     assert taken(source) == ["a", "a"]
 
 
+def test_a_server_that_forbids_temporary_names(start, connect):
+    source = start(Proftpd(extra='PathAllowFilter "[.]txt$"'))
+    site, path = connect(source), f"{source.path}/a.txt"
+    assert "write another `inflight`" in str(site.upload(path, Upload(b"data")).exception())
+    site.upload(path, Upload(b"data", inflight="none")).result()
+    assert source.contents() == {"a.txt": b"data"}
+
+
 def test_a_server_that_refuses_a_begun_upload_and_stops_reading(connect):
     def store(session, _):
         links.append(session.listener.accept()[0])

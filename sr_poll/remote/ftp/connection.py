@@ -311,16 +311,30 @@ class FtpConnection(OneAtATime):
             except Refused as refusal:
                 if refusal.code in NOT_OFFERED:
                     self._learned["mlsd"] = False
-                elif argument or not says_absent(refusal, request):  # else LIST tells whether it is empty
+                elif argument or (refusal.code[0] != "5" and not says_absent(refusal, request)):
                     raise
+                elif not says_absent(refusal, request):  # else LIST tells whether it is empty
+                    return self._list_without_mlsd(request, path, refusal)
             else:
+                self._learned["mlsd_worked"] = True
                 found = listing.parse_mlsd(data, encoding=settings.encoding, directory=request.decode(path))
                 found = found._replace(cut_short=cut_short)
                 return self._with_modes(request, path, argument, found) if settings.chmod & ~OWNER_READS else found
+        return self._plain_list(request, path, argument) if argument else self._list_or_names(request, path)
+
+    def _list_without_mlsd(self, request: Request, path: bytes, refusal: Refused) -> Listing:
+        """A server may offer MLSD and forbid it. But LIST may show a directory that is closed to us as empty."""
+        found = self._list_or_names(request, path)
+        if not found.entries:
+            raise refusal
+        self._learned["mlsd"] = "mlsd_worked" in self._learned
+        return found
+
+    def _list_or_names(self, request: Request, path: bytes) -> Listing:
         try:
-            return self._plain_list(request, path, argument)
+            return self._plain_list(request, path, b"")
         except Refused as refusal:
-            if argument or refusal.code[0] != "5" or (found := self._list_names(request)) is None:
+            if refusal.code[0] != "5" or (found := self._list_names(request)) is None:
                 raise
             return found
 
