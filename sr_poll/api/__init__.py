@@ -25,7 +25,7 @@ from sr_poll.errors import (
     StateError,
 )
 from sr_poll.model import Entry
-from sr_poll.operations import inspect
+from sr_poll.operations.ls import ls as list_directory
 from sr_poll.operations.status import Summary, everything
 
 __all__ = [
@@ -55,7 +55,7 @@ logging.getLogger("sr_poll").addHandler(logging.NullHandler())  # else Python pr
 def ls(url: str, /, **settings: Value) -> list[Entry]:
     """All of one remote directory, sorted by name, or RemoteError. Never part of it."""
     with local_errors():
-        listing = inspect.ls(url, _flags(settings))
+        listing = list_directory(url, _flags(settings))
     if listing.cut_short:
         raise NotAListing(f"the server lists only a part of this directory: {listing.cut_short}")
     if listing.unreadable:

@@ -89,7 +89,7 @@ ACTIONS = {
     "pause": Action("poll:pause", SCANNERS + SENDERS, "CONFIG [DURATION]", "hold off passes, or a sender's uploads",
                     "feed=NAME", without_broker=True),
     "resume": Action("poll:resume", SCANNERS + SENDERS, "CONFIG", "end a pause", "feed=NAME", without_broker=True),
-    "ls": Action("inspect:ls", POLLERS, "URL", "a remote directory, as we understand it", "json"),
+    "ls": Action("ls:ls", POLLERS, "URL", "a remote directory, as we understand it", "json"),
     "probe": Action("inspect:probe", POLLERS, "URL", "test a partner's server, and print a starter config", "json"),
     "web": Action("web:web", POLLERS, "", "serve the status page and metrics",
                   "listen=HOST:PORT token-file=PATH no-token"),

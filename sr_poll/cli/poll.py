@@ -14,7 +14,6 @@ from sr_poll.operations.times import instant
 from sr_poll.operations.words import moment
 from sr_poll.poll.address import FeedAddress
 from sr_poll.poll.detect import Verdict
-from sr_poll.post.selection import ORIGIN
 from sr_poll.service import logs
 from sr_poll.service.worker import prepare_process
 
@@ -55,6 +54,8 @@ def baseline(call: Call) -> int:
 
 
 def replay(call: Call) -> int:
+    from sr_poll.post.selection import ORIGIN
+
     missing, pattern = "missing" in call.options, None
     if "since" not in call.options and not missing:
         raise ConfigError("replay needs --missing, or --since, as in --since 1d or --since 2030-01-31T06:00")

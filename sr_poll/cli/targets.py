@@ -12,7 +12,6 @@ from sr_poll.config.dialects import DIALECTS
 from sr_poll.config.model import FLOW
 from sr_poll.config.programs import PROGRAMS
 from sr_poll.errors import ConfigError
-from sr_poll.operations.status import abandoned_names, known_names
 from sr_poll.system import places
 from sr_poll.system.pidfile import Pidfile
 
@@ -108,6 +107,8 @@ def _flows(word: str, name: str, action: Action) -> list[ConfigRef]:
 
 
 def _all(programs: Sequence[str], action: Action) -> list[ConfigRef]:
+    from sr_poll.operations.status import abandoned_names, known_names
+
     found = []
     for program in programs:
         names = known_names(program) if action.by_state else search.config_names(program, action.with_sr3s)
@@ -128,6 +129,8 @@ def _program_named(word: str) -> str | None:
 
 def _program_of_name(word: str, name: str, action: Action) -> str:
     """What is left of a removed config counts only if nothing else has the name."""
+    from sr_poll.operations.status import known_names
+
     bare = search.config_name(word)
     having = [each for each in PROGRAMS if search.configs_at(each, f"{each}/{word}") or bare in known_names(each)]
     having = having or [each for each in PROGRAMS if places.state_dir(each, bare).exists()]

@@ -3,10 +3,13 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from operator import eq
+from typing import TYPE_CHECKING
 
 from sr_poll.errors import NotAListing
-from sr_poll.listing.dates import When
 from sr_poll.model import Entry, Kind, Listing, printable
+
+if TYPE_CHECKING:
+    from sr_poll.listing.dates import When
 
 _CHUNK = 1 << 18
 _NO_NAMES = frozenset({"", ".", ".."})
@@ -25,7 +28,7 @@ def make_entry(
     kind: Kind,
     size: int | None = None,
     exact: bool = True,
-    when: When | None = None,
+    when: "When | None" = None,
     mode: int | None = None,
     url: str | None = None,
 ) -> Entry:

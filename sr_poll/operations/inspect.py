@@ -1,7 +1,4 @@
-"""Questions that need a config or the server: is it sound, what is there, and why a file was or was not sent.
-
-Each imports what only it needs, so that `ls` starts quickly.
-"""
+"""Questions that need a config or the server: is it sound, and why a file was or was not sent."""
 
 import os
 import posixpath
@@ -13,9 +10,7 @@ from sr_poll.config.credentials import Credentials
 from sr_poll.config.load import bare_config
 from sr_poll.config.model import Config
 from sr_poll.config.rules import Matcher
-from sr_poll.config.urls import split_url
 from sr_poll.errors import ConfigError, RemoteError, StateError, Unsupported
-from sr_poll.model import Listing
 from sr_poll.operations.answers import WITHHELD, Answer
 from sr_poll.operations.history import FILES, Search, Story, Version, as_things_stand
 from sr_poll.operations.status import Summary, summaries
@@ -48,26 +43,6 @@ def check(program: str, name: str, flags: Sequence[tuple[str, str]] = ()) -> dic
         if config.traits.sends:
             check_protocol(config, hooks)
     return describe(whole, time.time())
-
-
-def ls(url: str, flags: Sequence[tuple[str, str]] = ()) -> Listing:
-    """A remote directory, sorted by name. `flags` are settings as a config would write them."""
-    from sr_poll.remote.pool import Pool
-
-    credentials, config, read_page = Credentials(), bare_config(flags), None
-    if any(line.hook != "on_line" for line in config.plugins):
-        from sr_poll.hooks import Hooks
-
-        hooks = Hooks(config, credentials)
-        read_page = lambda page: hooks.read_page(page, time.time())  # noqa: E731
-    with Pool(credentials, insists=True) as pool:
-        try:
-            site = pool.site(url, config.settings)
-        except Unsupported as error:
-            raise ConfigError(str(error)) from None
-        path = credentials.endpoint(url).path or site.home().result()
-        listing = site.list(path.rstrip("/") or "/", split_url(url).query or None, read_page=read_page).result()
-    return listing._replace(entries=sorted(listing.entries))
 
 
 def probe(url: str, flags: Sequence[tuple[str, str]] = ()) -> "ProbeReport":

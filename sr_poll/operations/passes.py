@@ -3,21 +3,26 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from sr_poll.config.model import Config
 from sr_poll.operations.control import while_stopped
 from sr_poll.poll import inspection as of_servers
 from sr_poll.poll.detect import Verdict
 from sr_poll.poll.result import PassResult
-from sr_poll.post.inspection import LocalInspection
 from sr_poll.store.database import Database
+
+if TYPE_CHECKING:
+    from sr_poll.post.inspection import LocalInspection
 
 ANNOUNCED = (Verdict.NEW, Verdict.CHANGED, Verdict.SETTLING)
 
 
 @contextmanager
-def inspecting(config: Config, writing: bool = False) -> Iterator[of_servers.Inspection | LocalInspection]:
+def inspecting(config: Config, writing: bool = False) -> Iterator["of_servers.Inspection | LocalInspection"]:
     if config.traits.posts:
+        from sr_poll.post.inspection import LocalInspection  # which a poller need not wait for
+
         with Database(config.state_file, read_only=not writing) as database:
             yield LocalInspection(config, database)
     else:

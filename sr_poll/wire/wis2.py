@@ -1,7 +1,6 @@
 """WIS2 notifications: a GeoJSON feature whose link leads to the file."""
 
 import json
-import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import urlsplit
@@ -22,6 +21,8 @@ _NOT_PROPERTIES = frozenset({"geometry", "contentType", "to_clusters", "from_clu
 
 
 def write(file: Announcement, serialize: Callable[[dict[str, Any]], bytes]) -> bytes:
+    import uuid  # slow to load, and only this format needs it
+
     properties, link = _properties(file), _link(file)
     if file.listed or file.version:
         properties[listed.FIELD] = listed.write(file, link["href"], "")

@@ -51,6 +51,15 @@ def test_status_and_help_import_no_network_library(words):
     assert not modules & {"pika", "paramiko", "requests", "urllib3", "ftplib", "ssl", "yaml", "lxml"}
 
 
+@pytest.mark.parametrize("runs_a_command", [False, True])
+def test_paramiko_loads_invoke_only_for_match_exec(runs_a_command):
+    text = "Match exec true\nPort 7" if runs_a_command else "Port 7"
+    code = "import sys; from sr_poll.remote.sftp.route import paramiko; "
+    code += f"print(paramiko.SSHConfig.from_text({text!r}).lookup('a')['port'], 'invoke' in sys.modules)"
+    output = subprocess.check_output([sys.executable, "-c", code], text=True, stdin=subprocess.DEVNULL)
+    assert output.split() == ["7", str(runs_a_command)]
+
+
 @only("sftp")
 def test_why(source, tmp_path):
     (tmp_path / "picky.py").write_text("def on_line(parent):\n    return parent.entry.name != 'draft'\n")

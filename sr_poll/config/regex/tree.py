@@ -12,30 +12,30 @@ Test = Callable[[str, int], object]
 UNBOUNDED: int = _parser.MAXREPEAT
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Char:
     fits: Test
     literal: str | None  # the only one that fits
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Anchor:
     fits: Test
     edge: Literal["start", "end"] | None  # if that is all it means, in a text that does not end in a newline
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Group:
     number: int
     body: "Nodes"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Choice:
     branches: list["Nodes"]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Repeat:
     least: int
     most: int
@@ -44,25 +44,25 @@ class Repeat:
     may_be_empty: bool  # its body
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Atomic:
     body: "Nodes"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Look:
     behind: int  # characters
     is_negative: bool
     body: "Nodes"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Reference:
     number: int
     flags: int
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Condition:
     number: int
     branches: list["Nodes"]  # for when that group has matched, and for when it has not

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
+from sr_poll import listing as parsers  # each is loaded when first used
 from sr_poll.errors import PluginError, Vetoed
 from sr_poll.hooks.deadlines import about_entry, subject
 from sr_poll.hooks.dialect import Caller, Hook, Screened
 from sr_poll.hooks.sarra2.parent import Parent
-from sr_poll.listing import parse_line, render_line
 from sr_poll.listing.entries import is_plain_name
 from sr_poll.model import Entry, Listing
 
@@ -28,14 +29,14 @@ class LineScreen:
 
     def __init__(self, hooks: Sequence[Hook], caller: Caller, parent: Parent, now: float) -> None:
         settings = parent.config.settings
+        self._now, self._timezone = now, settings.timezone
         self._hooks = hooks
         self._caller = caller
         self._parent = parent
-        self._parse = partial(parse_line, now=now, timezone=settings.timezone)
         self._name_column = settings.ls_file_index
         self._by_mode: dict[tuple[Hook, int | None], bool] = {}
         self._mode_hooks = [hook for hook in hooks if hook.is_by_mode]
-        parent.render = partial(_line_of, partial(render_line, now=now, timezone=settings.timezone))
+        parent.render = partial(_line_of, lambda entry: parsers.render_line(entry, now, timezone=settings.timezone))
 
     def screen(self, listing: Listing) -> Screened:
         result = Screened([], {}, {}, [])
@@ -47,6 +48,9 @@ class LineScreen:
         if listing.unreadable:
             self._mend_all(listing, result)
         return result
+
+    def _parse(self, line: str, **options: Any) -> Entry | None:
+        return parsers.parse_line(line, self._now, timezone=self._timezone, **options)
 
     def _all_modes_pass(self, entries: list[Entry]) -> bool:
         samples = {entry.mode: entry for entry in entries}.values()

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from sr_poll import listing as parsers  # each is loaded when first used
 from sr_poll.hooks.dialect import Caller, Hook
 from sr_poll.hooks.sarra2.parent import Parent
-from sr_poll.listing import parse_line, render_line
 from sr_poll.listing.entries import collect
 from sr_poll.model import Entry, Listing, Page
 
@@ -49,7 +49,7 @@ class PageParent:
         timezone = self.parent.config.settings.timezone
         for entry in self._found.entries:
             name = entry.name + "/" * (entry.kind == "dir")
-            self._entry_of[name, render_line(entry, self._now, timezone=timezone)] = entry
+            self._entry_of[name, parsers.render_line(entry, self._now, timezone=timezone)] = entry
         self._offered = dict(self._entry_of.keys())
         return self._offered
 
@@ -69,7 +69,9 @@ class PageParent:
         if (key, line) in self._entry_of:
             return self._entry_of[key, line]
         head = line.removesuffix(key).removesuffix(name).rstrip()
-        entry = parse_line(f"{head} name", self._now, timezone=self.parent.config.settings.timezone) or Entry(name)
+        entry = parsers.parse_line(f"{head} name", self._now, timezone=self.parent.config.settings.timezone) or Entry(
+            name
+        )
         if key != name or line.startswith("d"):
             entry = entry._replace(kind="dir", size=None, size_exact=False)
         return entry._replace(name=name)
