@@ -127,7 +127,11 @@ class FeedAddress:
         announcement = Announcement(
             base_url,
             path,
-            *(file.size, file.rename, file.mtime, file.changed, fetch_path),
+            file.size,
+            file.rename,
+            file.mtime,
+            file.changed,
+            fetch_path,
             listed=listed,
             version=file.version,
             replay=file.replay,

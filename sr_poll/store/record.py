@@ -6,7 +6,7 @@ import struct
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import IntEnum
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sr_poll.identity import QUERY_MARK, hashed
 from sr_poll.model import HOUR, rank_of, to_bytes, to_text
@@ -132,11 +132,14 @@ def known_row(known: Known) -> Row:
 
 def _columns_in_use(files: Sequence[Known]) -> dict[str, Sequence[object]]:
     """Python is slow to bind None and bool, and most of a first pass's values are one or the other."""
-    return {
+    columns: dict[str, Sequence[Any]] = {
         field: bytes(values) if field in FLAGS else values
-        for field, values in zip(Known._fields, zip(*map(known_row, files), strict=True), strict=False)
+        for field, values in zip(Known._fields, zip(*files, strict=True), strict=False)
         if values.count(None) < len(values)
     }
+    for field in columns.keys() & {"name", "rename"}:
+        columns[field] = [None if text is None else to_bytes(text) for text in columns[field]]
+    return columns
 
 
 def known_from(row: Row) -> Known:

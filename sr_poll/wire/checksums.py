@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+from functools import lru_cache
 from typing import Any
 
 from sr_poll.model import Checksum
@@ -17,6 +18,7 @@ _LONGEST_TAG = 1024
 _HEX = re.compile("[0-9a-fA-F]+")
 
 
+@lru_cache(maxsize=1)  # all of a poller's are alike
 def to_sum(checksum: Checksum) -> str:
     """Sarracenia knows two digests. Any other still tells it one version from the next, as an opaque tag."""
     method, value = checksum

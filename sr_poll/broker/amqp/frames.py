@@ -1,7 +1,7 @@
 """The frames that publish one message. pika would encode anew, for each, all that recurs from one to the next."""
 
+from collections.abc import Mapping
 from functools import lru_cache
-from itertools import starmap
 from struct import Struct
 from typing import Any
 
@@ -14,7 +14,9 @@ from sr_poll.model import Message, to_bytes
 
 LONGEST_TTL = 10 * 365 * 86400  # RabbitMQ refuses more
 FRAME_OVERHEAD, HEADER_OVERHEAD = 8, 12
+_END = bytes([FRAME_END])
 _frame_start = Struct(">BHI").pack  # type, channel, length
+_text_start = Struct(">cI").pack  # type, length
 _header_start = Struct(">BHIHxxQ").pack  # and then class, and the length of the body
 
 
@@ -30,17 +32,17 @@ def frames_of(message: Message, number: int, channel: int, frame_max: int) -> by
     if "CC" in headers or "BCC" in headers:
         raise ValueError("RabbitMQ keeps the headers CC and BCC for routing")
     before, after = _around_headers(content_type, persistent, ttl)
-    table = b"".join(starmap(_header, headers.items()))
+    table = _table(headers)
     id = b"%d" % number  # a returned message carries no other clue to which one it is
-    properties = b"%b%b%b%b%c%b" % (before, len(table).to_bytes(4), table, after, len(id), id)
+    properties = b"".join((before, len(table).to_bytes(4), table, after, len(id).to_bytes(), id))
     room, length = frame_max - FRAME_OVERHEAD, HEADER_OVERHEAD + len(properties)
     if length > room:
         raise ValueError(f"its headers are over {room - HEADER_OVERHEAD} bytes")
     start = _header_start(FRAME_HEADER, channel, length, pika.BasicProperties.INDEX, len(body))
-    frames = [b"%b%b%b%c" % (_method(channel, exchange, topic), start, properties, FRAME_END)]
+    frames = [_method(channel, exchange, topic), start, properties, _END]
     for offset in range(0, len(body), room):
         part = body[offset : offset + room]
-        frames.append(b"%b%b%c" % (_frame_start(FRAME_BODY, channel, len(part)), part, FRAME_END))
+        frames += (_frame_start(FRAME_BODY, channel, len(part)), part, _END)
     return b"".join(frames)
 
 
@@ -59,12 +61,15 @@ def _around_headers(content_type: str, persistent: bool, ttl: float | None) -> t
     return before, after[:-1]
 
 
-def _header(name: str, value: Any) -> bytes:
-    if type(value) is str:
-        text = value.encode()
-        return b"%bS%b%b" % (_header_name(name), len(text).to_bytes(4), text)
-    pieces = [_header_name(name)]
-    encode_value(pieces, value)
+def _table(headers: Mapping[str, Any]) -> bytes:
+    pieces: list[bytes] = []
+    for name, value in headers.items():
+        if type(value) is str:
+            text = value.encode()
+            pieces += (_header_name(name), _text_start(b"S", len(text)), text)
+        else:
+            pieces.append(_header_name(name))
+            encode_value(pieces, value)
     return b"".join(pieces)
 
 

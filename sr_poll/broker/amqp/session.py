@@ -45,7 +45,7 @@ class _Connection(pika.SelectConnection):
             self._terminate_stream(StreamLostError("aborted"))
 
     def send_frames(self, frames: list[bytes]) -> None:
-        self._output_marshaled_frames(frames)
+        self._output_marshaled_frames([b"".join(frames)] if frames else [])
 
     def _deliver_frame_to_channel(self, value: Any) -> None:
         # pika would throw away a message whose headers nest too deeply. This delivers it without them.
