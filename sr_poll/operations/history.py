@@ -2,21 +2,28 @@
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import chain, groupby, islice
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from sr_poll.errors import StateError
+from sr_poll.errors import Error, StateError
 from sr_poll.model import DAY, NOTHING
 from sr_poll.operations.answers import Answer, Line, answers
 from sr_poll.operations.status import Summary, reading
 from sr_poll.operations.words import moment, size
+from sr_poll.store.database import Database
 from sr_poll.store.evidence import Evidence, EvidenceReader
 from sr_poll.store.fact_names import AWAY, Fact
 from sr_poll.store.facts import Facts
 from sr_poll.store.history import Mention
+from sr_poll.store.items import Items, real_path
 from sr_poll.store.name_query import NameQuery
 from sr_poll.system import places
+
+if TYPE_CHECKING:
+    from sr_poll.config.model import Config
 
 T = TypeVar("T")
 
@@ -139,6 +146,7 @@ class Search:
     def __init__(self, feeds: Iterable[Summary], servers: Mapping[str, str] = NOTHING) -> None:
         """`servers` are those of pollers, by label, for a record that does not name its own yet."""
         self._feeds, self._servers = sorted(feeds, key=lambda feed: feed.traits.place_on_the_way), servers
+        self._config_of = cache(_config_of)
         self.problems: set[str] = set()
         self.page, self.more = 1, False  # the one that was found, and whether there is another
         self.is_of_several = False
@@ -258,13 +266,27 @@ class Search:
         return stories
 
     def _add_what_waits(self, latest: Version) -> None:
-        """A stopped stage has no record of the files that were left for it."""
-        paths = {line.to for _, answer in latest.stops for line in answer.events if line.to}
-        for feed in self._feeds:
-            if all(feed is not other for other, _ in latest.stops):
-                for path in paths.intersection(feed.unseen):
+        """A stage has no record of a file that was left for it while it was stopped, or that has yet to settle."""
+        paths = {line.to for _, answer in latest.stops for line in answer.events if line.to.startswith("/")}
+        for feed in self._feeds if paths else ():
+            is_a_stranger = feed.traits.processes and all(feed is not other for other, _ in latest.stops)
+            if is_a_stranger and (config := self._config_of(feed.program, feed.name)) and config.settings.watch:
+                for path in _awaited(config, paths):
                     answer = Answer(path, "pending", "waits in its watched directory")
                     latest.stops.append((feed, as_things_stand(feed, answer)))
+
+    def _server_of(self, feed: Summary) -> str:
+        """For a record of format 1, which does not name it until its poller has run again."""
+        if feed.label in self._servers or not feed.traits.polls:
+            return self._servers.get(feed.label, "")
+        from sr_poll.config.credentials import Credentials  # seldom needed, and `why` should start quickly
+        from sr_poll.poll.address import FeedAddress
+
+        config = self._config_of(feed.program, feed.name)
+        for member in (each for each in config.members if each.feed == feed.feed) if config else ():
+            with suppress(Error):
+                return FeedAddress(member.settings, Credentials()).origin
+        return ""
 
     def _ask(self, feeds: Iterable[Summary], question: Callable[[Summary, EvidenceReader], T]) -> list[T]:
         """A state that cannot be read hides no other."""
@@ -272,7 +294,7 @@ class Search:
         for feed in feeds:
             try:
                 with reading(feed) as database:
-                    found.append(question(feed, EvidenceReader(database, self._servers.get(feed.label, ""))))
+                    found.append(question(feed, EvidenceReader(database, partial(self._server_of, feed))))
             except StateError as error:
                 self.problems.add(str(error))
         return found
@@ -288,6 +310,24 @@ def as_things_stand(feed: Summary, answer: Answer) -> Answer:
     if answer.state == "queued" and (away := [trouble.text for trouble in feed.troubles if trouble.topic == AWAY]):
         return answer._replace(text=f"{answer.text}; but {away[0]}")
     return answer
+
+
+def _config_of(program: str, name: str) -> "Config | None":
+    from sr_poll.config.load import as_last_run  # seldom needed, and `why` should start quickly
+
+    with suppress(Error):
+        return as_last_run(program, name)
+    return None
+
+
+def _awaited(config: "Config", paths: Iterable[str]) -> list[str]:
+    from sr_poll.work.stage import Stage
+    from sr_poll.work.unseen import awaits
+
+    with suppress(Error, OSError), Database(config.state_file, read_only=True) as database:
+        stage = Stage(config)
+        return [path for path in sorted(paths) if awaits(stage, Items(database), real_path(path))]
+    return []
 
 
 def _may_hear(subscriber: Summary, announcer: Summary) -> bool:

@@ -30,7 +30,7 @@ BETWEEN_RUNS = DAY + HOUR  # that work may wait for a config that is no service
 OF_PASSES = ("pass", "expect", AWAY)  # the topics that a pause suspends
 OF_A_RUN = ("stalled ",)
 OF_JOBS = ("jobs", "download ", "retrying ", "move")
-QUEUE_GONE = "queue gone"
+QUEUE_GONE, WAITING = "queue gone", "waiting"
 
 
 class StateOwner(Protocol):
@@ -64,7 +64,6 @@ class Summary(NamedTuple):
     queued: int = 0  # messages in its queue, or taken from there and not finished
     queue_counted: bool = True  # if not, more may wait there
     waiting_since: float | None = None  # the oldest of the backlog
-    unseen: tuple[str, ...] = ()  # the files in a stopped stage's watched directories that it has yet to take up
     held_deletions: int = 0  # they wait for an operator
 
     @property
@@ -85,8 +84,7 @@ class Summary(NamedTuple):
             for name in ("good_pass_at", "new_file_at", "paused_until", "waiting_since")
         }
         troubles = [trouble._asdict() | {"since": moment(trouble.since)} for trouble in self.troubles]
-        fields = {name: value for name, value in self._asdict().items() if name != "unseen"}
-        return fields | times | self.whose | {"troubles": troubles}
+        return self._asdict() | times | self.whose | {"troubles": troubles}
 
 
 class Installed(NamedTuple):
@@ -180,7 +178,7 @@ def _left_waiting(summary: Summary, notes: dict[str, Any]) -> Trouble | None:
     if time.time() - since <= (patience if is_a_service else max(patience, BETWEEN_RUNS)):
         return None
     remedy = "`start` it" + (", or `cleanup --force` to give up its queue" if summary.queued else "")
-    return Trouble("waiting", "failing", f"work waits, and it is not running: {remedy}", since)
+    return Trouble(WAITING, "failing", f"work waits, and it is not running: {remedy}", since)
 
 
 def _left_behind(state_dir: Path) -> Trouble | None:
@@ -283,7 +281,6 @@ def _with_unseen(summary: Summary, notes: dict[str, Any]) -> Summary:
         backlog=summary.backlog + len(since),
         queue_counted=is_all,
         waiting_since=min(filter(None, [summary.waiting_since, *since.values()]), default=None),
-        unseen=tuple(since),
     )
 
 

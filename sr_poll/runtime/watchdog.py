@@ -18,6 +18,7 @@ from sr_poll.store.facts import Facts
 from sr_poll.store.outbox import Outbox
 
 TOPIC = "stalled "  # and the instance
+NOT_RUNNING = f"{TOPIC}0"  # as another process has noted
 
 
 class Watchdog:
@@ -31,7 +32,8 @@ class Watchdog:
         self.checks: list[Check] = []
         control.watched.add(self._look)
         for topic in health.topics() if control.is_first else ():
-            if topic.startswith(TOPIC) and (control.once or int(topic.removeprefix(TOPIC)) > config.settings.instances):
+            looking = range(1, 1 if control.once else config.settings.instances + 1)
+            if topic.startswith(TOPIC) and int(topic.removeprefix(TOPIC)) not in looking:
                 health.fine(topic)
 
     def watch(self, what: str, progress: Callable[[], object] = lambda: None, routine: Routine | None = None) -> Check:

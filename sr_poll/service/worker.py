@@ -19,7 +19,7 @@ from sr_poll.config.model import Config
 from sr_poll.errors import ConfigError, Error
 from sr_poll.runtime.control import Control, Offer
 from sr_poll.service import logs
-from sr_poll.service.alerter import alert_of_death
+from sr_poll.service.alerter import alert_of_death, alerts
 from sr_poll.system import collector, wakeup
 
 OPEN_FILES = 10_240  # the most that macOS allows
@@ -38,7 +38,7 @@ class Plan(NamedTuple):
         """What `status` must know of the config, which it does not read."""
         config, settings = self.config, self.config.settings
         known = {"feeds": [feed.feed for feed in config.feeds], "config": config.path}
-        return known | {"instances": settings.instances, "stall_after": settings.stall_after}
+        return known | {"instances": settings.instances, "stall_after": settings.stall_after, "alerts": alerts(config)}
 
     @contextmanager
     def offering(self) -> Iterator[Offer | None]:

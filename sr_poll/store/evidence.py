@@ -5,7 +5,7 @@ Those rows also tell of what has no history: files that wait, are older than the
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from sr_poll.identity import hashed
@@ -44,12 +44,12 @@ class Evidence:
 class EvidenceReader:
     """A row of format 1 has no version, and is given the empty one."""
 
-    def __init__(self, database: Database, server: str = "") -> None:
-        """`server` is the poller's, for a record that does not name it yet."""
+    def __init__(self, database: Database, server: Callable[[], str] = str) -> None:
+        """`server` gives the poller's, for a record that does not name it yet."""
         self._history, self._record, self._jobs = History(database), Record(database), Jobs(database)
         self._database, self._receipts, self._items = database, Receipts(database), Items(database)
         self._sightings, origin = Sightings(database), self._record.origin()
-        self._origin = origin._replace(server=origin.server or server)
+        self._origin = origin._replace(server=origin.server or server())
         # Of hundreds of feeds, most have only a record, and need no other question for each file.
         ((self._has_more,),) = database.query(
             "SELECT EXISTS (SELECT 1 FROM receipts) OR EXISTS (SELECT 1 FROM item) OR EXISTS (SELECT 1 FROM job)"

@@ -1,6 +1,5 @@
 """Which local files this user's stages have yet to finish with, whether or not they are running."""
 
-import os
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from sr_poll.store.items import RUN, Items, real_path
 from sr_poll.store.jobs import Jobs
 from sr_poll.system import places
 from sr_poll.work.stage import Stage
-from sr_poll.work.unseen import is_taken_up
+from sr_poll.work.unseen import awaits
 
 
 class _Known(NamedTuple):
@@ -52,6 +51,6 @@ class StepNeeds:
                 continue
             if stage.item_path(path) != path:  # without it, its directory would be a new item
                 return True
-            if stage.wants(path) and not is_taken_up(Items(database).get(path), os.lstat(path)):
+            if awaits(stage, Items(database), path):
                 return True
         return False

@@ -28,6 +28,13 @@ def unseen(stage: Stage, items: Items) -> Unseen:
     return Unseen(found, next(entries, None) is None)
 
 
+def awaits(stage: Stage, items: Items, path: str) -> bool:
+    """Whether the file is in a watched directory, and the stage has yet to come to it."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return bool(stage.locate(path)[0]) and stage.wants(path) and not is_taken_up(items.get(path), os.lstat(path))
+    return False
+
+
 def is_taken_up(item: Item | None, status: os.stat_result) -> bool:
     """Whether the item is about the file as it is now."""
     if not item or item.left or item.stamp.inode != status.st_ino:

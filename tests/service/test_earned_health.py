@@ -98,6 +98,29 @@ def test_a_killed_service_is_alerted_once(feed, worker_too):
     assert "it was killed" in mail.mails[0].get_content()
 
 
+@only_files
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_another_service_alerts_for_one_that_is_dead_or_stopped_while_work_waits(source, local, tmp_path, is_killed):
+    with MailServer(free_port()) as mail:
+        fetch = subscriber(source, local, tmp_path / "in", f"smtp {mail.url}", "alert_email ops@example.org", QUICK)
+        fetch.run("start")
+        if is_killed:  # with its worker, as by the kernel for want of memory
+            os.kill(supervisor := summary(fetch).pid, signal.SIGSTOP)
+            os.kill(worker_of(fetch), signal.SIGKILL)
+            os.kill(supervisor, signal.SIGKILL)
+        else:
+            fetch.run("stop")
+            put(source.root, "f")
+        (poll := poller(source, local, QUICK)).run("start")
+        poll.wait(lambda: mail.mails)
+        poll.run("stop")
+        fetch.run("start")
+        fetch.wait(lambda: mail.mails[-1]["Subject"].endswith("recovered"))
+        becomes(fetch, "ok")
+    assert mail.mails[0]["Subject"].startswith("sr_subscribe fetch")
+    assert ("it was killed" if is_killed else "work waits, and it is not running") in mail.mails[0].get_content()
+
+
 def test_a_killed_once_is_no_dead_service(feed, plugin):
     feed.add(plugin("on_start"), "stall_after 0.5s")
     with Daemon([program("sr_poll"), "once", "feed"], feed.path.with_suffix(".out")) as once:
@@ -473,6 +496,19 @@ def test_files_that_wait_for_a_stopped_stage_are_counted_and_told(tmp_path):
     assert ": pending\n" in told and "waits in its watched directory; but work/second is not running" in told
     second.run("once")
     assert (summary(second).health, summary(second).backlog) == ("stopped", 0)
+    assert ": done\n" in run("sr", "why", "late.nc").stdout
+
+
+def test_a_file_is_not_done_while_a_stage_that_has_never_run_or_that_runs_has_yet_to_take_it(tmp_path):
+    put(tmp_path, "in/f")
+    first = Program("work", "first", f"watch: [{tmp_path}/in]", f"move_to: {tmp_path}/out", "settle: 0", suffix=".yaml")
+    steps = "steps: [{name: a, run: ['true']}]"
+    second = Program("work", "second", f"watch: [{tmp_path}/out]", "settle: 1h", steps, suffix=".yaml")
+    first.run("once")
+    assert ": pending\n" in run("sr", "why", "f").stdout
+    with open(tmp_path / "out/f", "a"):
+        second.run("start")
+        assert "=> work/second: waits in its watched directory\n" in run("sr", "why", "f").stdout
 
 
 @only_files

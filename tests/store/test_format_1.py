@@ -143,6 +143,11 @@ def test_a_step_that_failed_is_told_of_the_file_that_went_to_failed_to(home):
     assert [stop["state"] for url, stop in at_work if "://" in url] == ["failed"]
 
 
+def test_a_story_begins_with_a_poller_that_has_not_run_since_the_upgrade():
+    stories = map(json.loads, run("sr", "why", "aside.dat", "--json").stdout.splitlines())
+    assert [[stop["program"] for stop in story["stops"]] for story in stories] == [["sr_poll", "sr_subscribe"]]
+
+
 def test_a_password_is_dropped_and_a_key_is_not_shown():
     def messages():
         with closing(sqlite3.connect(path)) as database:
