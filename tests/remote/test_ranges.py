@@ -210,7 +210,8 @@ def test_ranges_make_way_for_another_file(connect):
 
 
 @pytest.mark.parametrize("size", [2 << 20, len(OLD)])
-def test_mirrors_with_tags_of_their_own(connect, size):
-    server = Ranged(lambda exchange: (OLD[:size], f"mirror{len(server.seen) % 3}", DAY_AGO), ranges=0)
+@pytest.mark.parametrize("tags", [3, 1000])  # the second: a new one in each reply
+def test_mirrors_with_tags_of_their_own(connect, size, tags):
+    server = Ranged(lambda exchange: (OLD[:size], f"mirror{len(server.seen) % tags}", DAY_AGO), ranges=0)
     with server:
         assert [fetched(connect(server), "/a") for _ in range(3)] == [OLD[:size]] * 3

@@ -187,13 +187,15 @@ class HttpAccess(Access, ABC):
             if received < (hint := request.size_hint or 0):
                 raise RemoteError(f"{address}: the server hung up after {received} of {hint} announced bytes")
             return None
-        after = None
+        after, tags = None, set[str | None]()
         # Mirrors behind one name may each have a tag of their own. The file is unchanged if one still has ours.
         for _ in range(MOST_MIRRORS if received >= LARGE and self.may_change_midway(response) else 0):
             after = await self._facts_now(request, address)
             if not after or after.tag == facts.tag or (after.size, after.mtime) != (facts.size, facts.mtime):
                 break
-        return after
+            tags.add(after.tag)
+        is_new_each_time = len(tags) == MOST_MIRRORS and self.is_provable(facts, response)
+        return None if is_new_each_time else after
 
     async def _facts_now(self, request: Request, address: WebAddress) -> Entry | None:
         await self.job.count_request()
