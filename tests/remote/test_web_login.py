@@ -1,4 +1,5 @@
 import base64
+import hashlib
 import json
 import logging
 import select
@@ -8,9 +9,10 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 
 from sr_poll.errors import LoginRefused, RemoteError
+from sr_poll.remote.http.digest import Digest
 from tests.rig.faulty_sources import Web
-from tests.rig.sites import Memory, fetched, write_credentials
-from tests.rig.sources import Nginx
+from tests.rig.sites import Memory, fetched, names, write_credentials
+from tests.rig.sources import Apache, Nginx
 
 BASIC = "Basic " + base64.b64encode(b"me:right").decode()
 
@@ -185,3 +187,30 @@ def test_a_proxy(source, connect, monkeypatch, named_in):
         assert fetched(connect(source), f"{source.path}/a") == b"data"
         ((_, target, headers),) = proxy.seen
     assert f"127.0.0.1:{source.port}" in target and headers["Proxy-Authorization"] == BASIC
+
+
+def test_a_digest_login(connect):
+    server = Apache(modules=("auth_digest", "authn_core", "authn_file", "authz_user"))
+    users = server.write("users", "me:a, b:" + hashlib.md5(b"me:a, b:right").hexdigest())
+    server.extra = (
+        f'<Location />\nAuthType Digest\nAuthName "a, b"\nAuthUserFile {users}\nRequire valid-user\n</Location>'
+    )
+    (server.root / "é 1").write_bytes(b"data")
+    with server:
+        write_credentials(with_login(server, "wrong"))
+        assert isinstance(connect(server).list("/").exception(), LoginRefused)
+        write_credentials(with_login(server))
+        assert names(connect(server), "/") == ["é 1"]
+        assert [fetched(connect(server), "/é 1", query="a=b") for _ in range(5)] == [b"data"] * 5
+        server.await_rest()
+        assert sum('" 401 ' in line for line in server.requests()) == 2
+
+
+def test_a_digest_with_sha_256_among_other_challenges(monkeypatch):
+    """The example of RFC 7616, section 3.9.1."""
+    monkeypatch.setattr("secrets.token_hex", lambda _: "f2/wE4q74E6zIJEtWaHKaf5wv/H5QzzpXusqGemxURZJ")
+    fields = 'realm="http-auth@example.org", qop="auth, auth-int", nonce="7ypf/xlj9XXwfDPEoM4URrv/xwf94BcCAzFZH4GiTo0v"'
+    header = f"Negotiate, Digest {fields}, algorithm=SHA-256, Digest {fields}, algorithm=MD5"
+    answer = Digest.asked_by(header).answer("Mufasa", "Circle of Life", "GET", "/dir/index.html")
+    assert 'response="753927fa0e85d155564e2e272a28d1802ca10daf4496794697cf8db5856cb6c1"' in answer
+    assert Digest.asked_by(f'{header}, Basic realm="x"') is None

@@ -370,10 +370,14 @@ class Nginx(Server):
 class Apache(Server):
     scheme = "http"
 
+    def __init__(self, root=None, *, modules=(), **options):
+        super().__init__(root, **options)
+        self.modules = modules
+
     def command(self):
         places = ("/usr/lib/apache2/modules", "/usr/lib64/httpd/modules", "/usr/libexec/apache2")
         modules = next(Path(place) for place in places if Path(place).is_dir())
-        wanted = ("mpm_event", "unixd", "log_config", "authz_core", "autoindex", "dir")
+        wanted = ("mpm_event", "unixd", "log_config", "authz_core", "autoindex", "dir", *self.modules)
         files = {name: modules / f"mod_{name}.so" for name in wanted}
         loads = "\n".join(f"LoadModule {name}_module {file}" for name, file in files.items() if file.exists())
         config = f"""

@@ -132,8 +132,8 @@ class Browser:
         return await self._send(method, address, endpoint, headers)
 
     async def _send(self, method: str, address: WebAddress, endpoint: Endpoint, headers: Mapping[str, str]) -> Response:
-        for may_renew in (bool(endpoint.oauth_token_url), False):
-            secrets = await self._login.headers(address, endpoint, self._job)
+        for may_renew in (True, False):
+            secrets = await self._login.headers(method, address, endpoint, self._job)
             response = await self._job.send(method, address, endpoint, {**headers, **secrets})
             self._login.keep_cookies(address, response)
             if response.status != 401:
@@ -141,9 +141,8 @@ class Browser:
                     self._login.note_accepted(address.origin, endpoint)
                 return response
             response.close()
-            if not may_renew:
+            if not (may_renew and self._login.renew(address.origin, endpoint, secrets.get("Authorization"), response)):
                 break
-            self._login.drop_token(address.origin, secrets.get("Authorization"))
         raise await self._why_unauthorized(address, endpoint, response)
 
     async def _why_unauthorized(self, address: WebAddress, endpoint: Endpoint, response: Response) -> Exception:
@@ -172,7 +171,7 @@ class Browser:
             await response.head()
             return response.status != 401
 
-        return not await opens({}) and await opens(await self._login.headers(other, endpoint, self._job))
+        return not await opens({}) and await opens(await self._login.headers("HEAD", other, endpoint, self._job))
 
     async def _endpoint_for(self, origin: WebOrigin) -> Endpoint:
         if origin != self.origin:

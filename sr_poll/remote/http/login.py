@@ -13,6 +13,7 @@ from sr_poll.config.endpoint import Endpoint
 from sr_poll.errors import LoginRefused, Unreachable
 from sr_poll.model import to_bytes
 from sr_poll.remote.http.address import WebAddress, WebOrigin
+from sr_poll.remote.http.digest import Digest
 from sr_poll.remote.http.host import Job
 from sr_poll.remote.http.loop import aside
 from sr_poll.remote.http.response import Response
@@ -51,10 +52,15 @@ class WebLogin:
         self._cookies: CookieJar | None = None
         self._token_lock = asyncio.Lock()
         self._tokens: dict[WebOrigin, tuple[Endpoint, str, float]] = {}
+        self._digests: dict[WebOrigin, Digest | None] = {}
 
-    async def headers(self, address: WebAddress, endpoint: Endpoint, job: Job) -> dict[str, str]:
+    async def headers(self, method: str, address: WebAddress, endpoint: Endpoint, job: Job) -> dict[str, str]:
         token = await self._token(address.origin, endpoint, job) if endpoint.oauth_token_url else None
         headers = secret_headers(endpoint, token)
+        if self._digests and _uses_password(endpoint) and (digest := self._digests.get(address.origin)):
+            headers["Authorization"] = digest.answer(
+                endpoint.user or "", endpoint.password or "", method, address.target
+            )
         if self._cookies:
             self._cookies.add_cookie_header(request := _cookie_request(address))
             if cookie := request.get_header("Cookie"):
@@ -75,10 +81,14 @@ class WebLogin:
         reply: Any = types.SimpleNamespace(info=lambda: message)
         self._cookies.extract_cookies(reply, _cookie_request(address))
 
-    def drop_token(self, origin: WebOrigin, authorization: str | None) -> None:
-        """Unless another request has replaced it already."""
-        if origin in self._tokens and authorization == f"Bearer {self._tokens[origin][1]}":
+    def renew(self, origin: WebOrigin, endpoint: Endpoint, sent: str | None, refusal: Response) -> bool:
+        """After a 401 to the authorization `sent`. Whether another one is worth a try."""
+        if _uses_password(endpoint):
+            digest = self._digests[origin] = Digest.asked_by(refusal.headers.get("www-authenticate", ""))
+            return bool(digest) or (sent or "").startswith("Digest")
+        if origin in self._tokens and sent == f"Bearer {self._tokens[origin][1]}":  # or another request has replaced it
             del self._tokens[origin]
+        return bool(endpoint.oauth_token_url)
 
     def note_accepted(self, origin: WebOrigin, endpoint: Endpoint) -> None:
         self._accepted[origin] = endpoint, time.monotonic() + PROOF_LASTS
@@ -138,6 +148,10 @@ def ask_for_token(endpoint: Endpoint, ca_file: str | None, timeout: float) -> tu
     if response.status in (400, 401, 403):
         raise LoginRefused(text.strip())
     raise Unreachable(text.strip())
+
+
+def _uses_password(endpoint: Endpoint) -> bool:
+    return endpoint.password is not None and not (endpoint.bearer_token or endpoint.oauth_token_url)
 
 
 def _cookie_request(address: WebAddress) -> "Request":
