@@ -33,6 +33,7 @@ _SWITCHES = {
     "prot_c": ("prot_c", True),
     "implicit_ftps": ("implicit_ftps", True),
     "legacy_crypto": ("legacy_crypto", True),
+    "system_ssh": ("system_ssh", True),
     "s3_default_credentials": ("s3_default_credentials", True),
     "s3_requester_pays": ("s3_requester_pays", True),
 }

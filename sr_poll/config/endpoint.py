@@ -19,6 +19,7 @@ class Endpoint:
     implicit_ftps: bool = False
     prot_c: bool = False  # FTP: TLS, if any, is for the control connection alone
     legacy_crypto: bool = False  # SSH and TLS may use algorithms that are no longer safe
+    system_ssh: bool = False
     ssh_keyfile: str | None = None
     passphrase: str | None = field(default=None, repr=False)  # of ssh_keyfile or client_key
     bearer_token: str | None = field(default=None, repr=False)

@@ -85,7 +85,7 @@ def test_every_field_has_an_option(credentials, home, monkeypatch):
         "ftp://u:p@h:1/ ACTIVE , ascii implicit_ftps,ssh_keyfile='~/my key',passphrase=\"a, b\",bt=t==,"
         "header=X-Key:env:KEY,header='Auth: Key v',oauth_token_url=https://login/t,oauth_client_id=i,"
         "oauth_client_secret=s,oauth_scope=r,client_cert=c.pem,client_key=/k,proxy=http://p:3128,"
-        "s3_endpoint=http://s3,s3_region=r,s3_access_key_id=a,s3_secret_access_key=s#,s3_session_token=t,"
+        "prot_c,system_ssh,s3_endpoint=http://s3,s3_region=r,s3_access_key_id=a,s3_secret_access_key=s#,s3_session_token=t,"
         "s3_default_credentials,s3_requester_pays,legacy_crypto,login_method=PLAIN,for=other,sftp_compat_mode # the lot"
     )
     found = credentials(b"\xef\xbb\xbf" + line.encode() + b"\r\n").endpoint("ftp://h/x")

@@ -1,19 +1,23 @@
 """Logging in and checking host keys, as sites really do it."""
 
+import os
 import shutil
 import subprocess
 import sys
 
 import paramiko
+import psutil
 import pytest
 
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.settings import Settings
-from sr_poll.errors import LoginRefused, Untrusted
+from sr_poll.errors import LoginRefused, Unreachable, Unsupported, Untrusted
+from sr_poll.remote.pool import Pool
+from sr_poll.remote.site import Upload
 from sr_poll.remote.trust import pin
-from tests.rig.faulty_sources import Scripted
+from tests.rig.faulty_sources import Scripted, hang
 from tests.rig.processes import Daemon, program, wait_until
-from tests.rig.sites import fetched, write_credentials
+from tests.rig.sites import fetched, names, write_credentials
 from tests.rig.source_servers import ProftpdSftp, RcloneSftp, ssh_keygen
 from tests.rig.sources import OpenSsh, introduce
 
@@ -200,3 +204,46 @@ def test_a_hardened_server(connect):
     with OpenSsh(extra="KexAlgorithms curve25519-sha256") as server:
         introduce(server)
         assert works(connect(server))
+
+
+@pytest.fixture
+def system_ssh(home, monkeypatch):
+    """ssh finds the real home whatever HOME says, so it is pointed at the test's."""
+    (home / "ssh_config").write_text(f"UserKnownHostsFile {home}/.ssh/known_hosts\nStrictHostKeyChecking no\n")
+    (home / "ssh").write_text(f'#!/bin/sh\nexec {program("ssh")} -F {home}/ssh_config "$@"\n')
+    (home / "ssh").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{home}{os.pathsep}{os.environ['PATH']}")
+
+
+@pytest.mark.parametrize(
+    "extra", ["Ciphers chacha20-poly1305@openssh.com", "KexAlgorithms diffie-hellman-group18-sha512"]
+)
+def test_algorithms_that_only_the_systems_ssh_has(connect, system_ssh, extra):
+    with OpenSsh(extra=extra) as server:
+        introduce(server)
+        assert "shares no algorithm" in str(connect(server).home().exception())
+        write_credentials(f"{server.credentials_line.strip()},system_ssh")
+        data = os.urandom(3 << 20)
+        with Pool(Credentials()) as pool:
+            site = pool.site(server.url, Settings(timeout=30))
+            site.upload(f"{server.path}/a", Upload(data)).result()
+            assert (names(site, server.path), fetched(site, f"{server.path}/a")) == (["a"], data)
+            carriers = [child for child in psutil.Process().children() if child.name() == "ssh"]
+        assert carriers and not psutil.wait_procs(carriers, 30)[1]
+
+
+def test_the_systems_ssh_checks_the_host_key_and_tells_why_it_fails(source_server, connect, system_ssh, home):
+    server = source_server("sftp")
+    write_credentials(f"{server.url} ssh_keyfile={server.key_file},system_ssh")
+    error = connect(server).home().exception()
+    assert isinstance(error, Untrusted) and "known_hosts" in str(error)
+    with pytest.raises(Unsupported, match="known_hosts"):
+        pin(server.url, Settings(), Credentials())
+    introduce(server)
+    ssh_keygen(home / "other")
+    write_credentials(f"{server.url} ssh_keyfile={home}/other,system_ssh")
+    assert isinstance(connect(server).home().exception(), LoginRefused)
+    with Scripted(hang, "sftp") as silent:
+        write_credentials(f"{silent.url} system_ssh")
+        error = connect(silent, timeout=0.5).home().exception()
+    assert type(error) is Unreachable and "timed out" in str(error)

@@ -20,6 +20,7 @@ from sr_poll.remote.sftp import packets as wire
 from sr_poll.remote.sftp.conversations import ACTIONS, Steps
 from sr_poll.remote.sftp.packets import HEADER, U32, Reply
 from sr_poll.remote.sftp.ssh import Packets, Ssh
+from sr_poll.remote.sftp.system_ssh import Pipe, SystemSsh
 from sr_poll.remote.sftp.writer import write
 from sr_poll.remote.shortcut import Shortcut
 from sr_poll.remote.threaded import Connection, ConnectionThread
@@ -49,13 +50,15 @@ class SftpConnection(Connection):
     pipelined = True
     broken = (*Connection.broken, paramiko.SSHException)
     thread: ConnectionThread
-    _channel: paramiko.Channel
+    _channel: paramiko.Channel | Pipe
 
     def __init__(self, endpoint: Endpoint, account: Account, deadline: Deadline) -> None:
         super().__init__(endpoint, account, deadline)
         self.read_size = self.write_size = SAFE_READ
         self.extensions = b""
-        self._ssh = Ssh(endpoint, account.credentials, deadline)
+        self._ssh = (
+            SystemSsh(endpoint, deadline) if endpoint.system_ssh else Ssh(endpoint, account.credentials, deadline)
+        )
         self._width = SAFE_WIDTH
         self._narrowed_until = math.inf
         self._tasks: set[_Task] = set()
@@ -91,7 +94,7 @@ class SftpConnection(Connection):
 
     def serve(self, thread: ConnectionThread) -> None:
         self.thread = thread
-        self._channel.in_buffer = Packets(thread.wakeup)  # type: ignore[assignment]  # no request has gone out yet
+        self._channel.in_buffer = Packets(thread.wakeup)  # no request has gone out yet
         try:
             while self._tasks or self._start_next():
                 self._admit()
