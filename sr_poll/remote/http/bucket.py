@@ -1,5 +1,6 @@
 """Listing a bucket, at an s3:// address or at a plain web address."""
 
+from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 from typing import NamedTuple
@@ -20,7 +21,7 @@ PAGE_KEYS = 1000
 
 
 class _Page(NamedTuple):
-    listing: Listing
+    read: Callable[[], Listing]  # most of the work, which can be done while the next page is awaited
     keys: int  # the directory's own marker included
     has_more: bool
     next_query: str | None  # the part of a query that asks for the next page
@@ -35,8 +36,7 @@ class Prefix:
 
     async def list(self) -> Listing:
         request, prefix = self._request, self._prefix
-        entries: list[Entry] = []
-        unreadable: list[str] = []
+        readings = []
         following, keys, cut_short = None, 0, None
         asked: set[str] = set()
         with Spool(request) as limits:
@@ -44,8 +44,7 @@ class Prefix:
                 page = await self._page_with_patience(following)
                 limits.count(0, page.keys)
                 keys += page.keys
-                entries += page.listing.entries
-                unreadable += page.listing.unreadable
+                readings.append(aside(page.read))
                 if not page.has_more:
                     break
                 following = page.next_query
@@ -54,6 +53,9 @@ class Prefix:
                     break
                 asked.add(following)
                 await self._access.job.count_request()
+        listings = [await each for each in readings]
+        entries = [entry for each in listings for entry in each.entries]
+        unreadable = [key for each in listings for key in each.unreadable]
         if cut_short and not entries:
             raise NotAListing(f"the listing of {request.path} is cut short: {cut_short}")
         if cut_short or (following or "").startswith("marker="):  # its pages may overlap
@@ -93,20 +95,31 @@ def _read_page(body: bytes, address: WebAddress, request: Request, prefix: bytes
         raise NotAListing(f"{address} did not answer with a listing: {error}") from error
     if not page.tag.endswith("ListBucketResult"):
         raise NotAListing(f"{address} did not answer with a listing")
-    entries: list[Entry] = []
-    unreadable: list[str] = []
-    last = b""
     escaped = page.findtext("{*}EncodingType") == "url"
     space = page.tag.removesuffix("ListBucketResult")
+    items = list(page.iterchildren(space + "Contents", space + "CommonPrefixes"))
+    token, said = page.findtext("{*}NextContinuationToken"), (page.findtext("{*}IsTruncated") or "").strip().lower()
+    has_more = said != "false" if said else len(items) >= PAGE_KEYS or bool(token)
+    following: str | None
+    if token:
+        following = f"list-type=2&continuation-token={quote(token, safe='')}"
+    else:  # a store that knows only the first form of listing ignores `list-type`, and goes on after a key
+        keys = (_key(item.findtext(space + "Key") or item.findtext(space + "Prefix") or "", escaped) for item in items)
+        marker = has_more and (_key(page.findtext("{*}NextMarker") or "", escaped) or max(keys, default=b""))
+        following = f"marker={quote(marker, safe='')}" if marker else None
+    return _Page(partial(_read_items, items, space, escaped, request, prefix), len(items), has_more, following)
+
+
+def _read_items(items: list[etree._Element], space: str, escaped: bool, request: Request, prefix: bytes) -> Listing:
+    entries: list[Entry] = []
+    unreadable: list[str] = []
     key_tag, prefix_tag, size_tag, time_tag, etag_tag = (
         space + name for name in ("Key", "Prefix", "Size", "LastModified", "ETag")
     )
-    items = list(page.iterchildren(space + "Contents", space + "CommonPrefixes"))
     for item in items:
         fields = {field.tag: field.text or "" for field in item}
         text = fields.get(key_tag) or fields.get(prefix_tag, "")
         key = _key(text, escaped)
-        last = max(last, key)
         name = request.decode(key[len(prefix) :].removesuffix(b"/"))
         if key == prefix:
             continue
@@ -121,14 +134,7 @@ def _read_page(body: bytes, address: WebAddress, request: Request, prefix: bytes
             entries.append(Entry(name, "file", int(fields[size_tag]), True, mtime, SECOND, None, tag))
         except (KeyError, ValueError):
             unreadable.append(request.decode(key))
-    token, said = page.findtext("{*}NextContinuationToken"), (page.findtext("{*}IsTruncated") or "").strip().lower()
-    has_more = said != "false" if said else len(items) >= PAGE_KEYS or bool(token)
-    # A store that knows only the first form of listing ignores `list-type`, and goes on after a key.
-    marker = _key(page.findtext("{*}NextMarker") or "", escaped) or last
-    following = f"marker={quote(marker, safe='')}" if marker else None
-    if token:
-        following = f"list-type=2&continuation-token={quote(token, safe='')}"
-    return _Page(Listing(entries, unreadable), len(items), has_more, following)
+    return Listing(entries, unreadable)
 
 
 def _key(text: str, escaped: bool) -> bytes:
