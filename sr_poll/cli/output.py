@@ -24,10 +24,14 @@ def print_json(values: Iterable[object]) -> None:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Plain columns that grep and awk can read. A table library takes seconds over a long listing."""
-    cells = [list(header), *(["-" if cell is None else printable(str(cell)) for cell in row] for row in rows)]
-    widths = [max(len(row[column]) for row in cells) for column in range(len(header) - 1)]
-    layout = "".join(f"{{:<{width}}}  " for width in widths) + "{}\n"
-    sys.stdout.writelines(layout.format(*row) for row in cells)
+    columns = [_texts(column) for column in zip(header, *rows, strict=False)]
+    layout = "".join(f"%-{max(map(len, column))}s  " for column in columns[:-1]) + "%s\n"
+    sys.stdout.writelines(map(layout.__mod__, zip(*columns, strict=True)))
+
+
+def _texts(cells: Iterable[object]) -> list[str]:
+    texts = ["-" if cell is None else str(cell) for cell in cells]
+    return texts if "".join(texts).isprintable() else list(map(printable, texts))
 
 
 @contextmanager

@@ -126,6 +126,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Config:
+    """One config of a program, or one of its feeds."""
+
     program: str  # one of PROGRAMS
     name: str
     path: str

@@ -113,6 +113,8 @@ def _setting(default: str | None, parse: Callable[[str], Any], *details: Any, **
 # fmt: off
 @dataclass(frozen=True)
 class Settings:
+    """The value of each. Without this line, `dataclass` would spend a while at every start to write one."""
+
     # All programs
     dialect: str = _setting("v2", v.choice(*DIALECTS), ALL, "Whose defaults and meanings the config has: `v2`, or `sr3`, which a config under `~/.config/sr3/` has unless written.")
     timeout: float = _setting("60s", v.positive_duration, ALL, "Deadline of each network call. In sr_work, if written, also the default `timeout` of steps.", for_sites=True, meanings=_sr3(default="5m", reword=words.timeout))
