@@ -183,8 +183,9 @@ class ChangeDetector:
                 for old, still in [(known.get(entry.name), settling_before.get(entry.name))]
             ]
             questions = Questions(self._reader, self.rechecks, view, self._clock.now(), settings.sleep, all_moved)
-            if sample:
-                questions.ask((each.entry, each.known) for each in candidates if each.entry.name in sample)
+            if sample:  # the newest would be asked about next, so it shares the round trip
+                subjects = {each.entry.name: (each.entry, each.known) for each in candidates}
+                questions.ask(subjects[name] for name in (*sample, *sorted(newest)[-1:]) if name in subjects)
             yield self._judge(view, candidates, due, newest, questions, unannounced)
 
     def _sort_out(self, view: DirectoryView) -> tuple[list[str], set[str], list[str]]:
