@@ -278,9 +278,11 @@ class ChangeDetector:
             backlog_before = None if self.rechecks.watching else now + self.rechecks.shift - settings.settle_max
             subjects = [(each.entry, each.known) for each in news]
             rulings = self._markers.rule_on(view, subjects, questions, unannounced, now, backlog_before, vouchers)
+        unasked = set[str]()
         if vouchers:
             marked = {name for name, ruling in rulings.items() if ruling.marked_at <= marked_by}
-            self._ask_before_release(view, [each for each in news if each.entry.name in vouchers], marked, questions)
+            vouched = [each for each in news if each.entry.name in vouchers]
+            unasked = vouchers.keys() - self._ask_before_release(view, vouched, marked, questions)
         seen, replies = self._clock.steady(), questions.replies
         findings.has_arrivals = any(not each.still for each in news)
         for candidate in news:
@@ -294,7 +296,7 @@ class ChangeDetector:
                 still = Still(entry, choice, reply, vouchers.get(entry.name), seen, seen)
                 still = candidate.still.then(still) if candidate.still else still
                 is_marked = ruling.marked_at <= marked_by and not (candidate.still or reply.is_doubted)
-                is_owed_a_question = entry.name in vouchers and reply is NOT_ASKED
+                is_owed_a_question = entry.name in unasked and reply is NOT_ASKED
                 if is_owed_a_question or not (is_marked or self.settling.is_ready(view, still)):
                     self.settling.keep(view, still)
                     if still.changes or settings.settle > BRIEF or entry.name in unannounced.sightings:
@@ -382,14 +384,17 @@ class ChangeDetector:
 
     def _ask_before_release(
         self, view: DirectoryView, vouched: Sequence[_Candidate], marked: Collection[str], questions: Questions
-    ) -> None:
+    ) -> list[str]:
         """Only a file's own answer, from before its download, can later show a rewrite that has an earlier time.
 
         Under a request limit that is ten seconds' worth at a look, so that the first do not wait for the last.
+        Returns the names whose turn it was.
         """
         limit = self._settings.max_requests_per_minute
         going = [each for each in vouched if each.entry.name in marked or self._is_ready(view, each)]
-        questions.ask((each.entry, each.known) for each in going[: max(FEWEST_RELEASED, limit // 6) if limit else None])
+        going = going[: max(FEWEST_RELEASED, limit // 6)] if limit else going
+        questions.ask((each.entry, each.known) for each in going)
+        return [each.entry.name for each in going]
 
     def _needs_asking(self, candidate: _Candidate, due: Collection[str], newest: Collection[str], now: float) -> bool:
         entry, _, known, kind, still = candidate

@@ -145,6 +145,18 @@ def test_under_a_limit_a_large_batch_goes_out_in_parts():
     assert sum(parts) == 70 and max(parts) <= 20 + 10 and questions(feed) <= 70 + 10
 
 
+@pytest.mark.parametrize("lines", [[LIMIT], []])
+def test_a_file_of_a_batch_that_cannot_be_asked_about_goes_all_the_same(lines):
+    server, feed = model("ls", 0, 0, *lines)
+    reader, looks = feed.lister._scan.reader, iter(range(5))
+    ask = reader.ask_about
+    reader.ask_about = lambda path, entry: None if entry.name == "f01" else ask(path, entry)  # as for another server's
+    feed.while_settling = lambda: next(looks)
+    for number in range(20):
+        server.write(f"/a/f{number:02}", 10)
+    assert len(feed.names()) == 20
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_no_rewrite_in_a_batch_is_missed_whatever_the_servers_clock(seed):
     dice = random.Random(seed)
