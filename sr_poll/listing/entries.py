@@ -19,6 +19,10 @@ class UnknownPage(NotAListing):
     """Nothing is wrong with the page, but we cannot read it. A plugin may."""
 
 
+class NoLineRead(NotAListing):
+    """The reply is whole, and in no form that we know."""
+
+
 def is_plain_name(name: str) -> bool:
     return name not in _NO_NAMES and "/" not in name and "\0" not in name
 
@@ -57,7 +61,7 @@ def collect(entries: list[Entry], unreadable: Sequence[str] = ()) -> Listing:
 def understood(listing: Listing) -> Listing:
     """A reply with nothing but unreadable lines must not pass for an empty directory."""
     if listing.unreadable and not listing.entries:
-        raise NotAListing(f"no line of the reply could be read; the first is: {printable(listing.unreadable[0][:200])}")
+        raise NoLineRead(f"no line of the reply could be read; the first is: {printable(listing.unreadable[0][:200])}")
     return listing
 
 

@@ -1,8 +1,10 @@
 import socket
+import ssl
 import threading
 import time
 
 import pytest
+import trustme
 
 from sr_poll.errors import (
     ChangedMeanwhile,
@@ -16,7 +18,8 @@ from sr_poll.errors import (
 )
 from sr_poll.remote.deadline import KEEPALIVE_IDLE, Deadline
 from sr_poll.remote.ftp import session as ftp_session
-from tests.rig.faulty_sources import Ftp, Scripted, trickle
+from sr_poll.remote.site import Upload
+from tests.rig.faulty_sources import Ftp, FtpSession, Scripted, trickle
 from tests.rig.sites import Memory, fetched, names, write_credentials
 from tests.rig.source_servers import Proftpd, PureFtpd, Rclone
 from tests.rig.sources import Pyftpdlib, Vsftpd
@@ -546,3 +549,50 @@ def test_an_error_names_the_option_that_the_server_needs(connect, make, scheme, 
         assert f"add `{option}`" in str(connect(server).list(server.path).exception())
         write_credentials(f"{server.credentials_line.strip()} {option}")
         assert fetched(connect(server), f"{server.path}/a") == b"data"
+
+
+@pytest.mark.parametrize(
+    "verbs",
+    [
+        {"PASV": "425 You cannot use PASV on IPv6 connections. Use EPSV instead."},
+        {"MDTM": "530 Permission denied"},
+        {"LIST": lambda session, _: session.send(b"QSYS   5 02/23/20 15:09:55 *STMF   a\r\n")},
+    ],
+)
+def test_other_ways_round_what_a_server_refuses_or_garbles(connect, verbs):
+    usual = {
+        "LIST": lambda session, _: session.send(LINE % b"a"),
+        "NLST": lambda session, _: session.send(b"a\r\n"),
+        "RETR": lambda session, _: session.send(b"hello"),
+        "SIZE": "213 5",
+    }
+    with Ftp(**usual | verbs) as server:
+        site = connect(server)
+        assert [entry[:3] for entry in site.list("/").result().entries] == [("a", "file", 5)]
+        assert fetched(site, "/a") == b"hello"
+
+
+def test_implicit_tls_that_refuses_pbsz_and_skips_handshakes_and_goodbyes(connect, home):
+    def retrieve(session, path):
+        if path == "/empty":
+            return session.send(b"")
+        session.say("150 here (5 bytes)")
+        with context.wrap_socket(session.listener.accept()[0], server_side=True) as link:
+            link.sendall(b"hello" if path == "/whole" else b"hel")
+        return session.say("226 done")
+
+    def store(session, _):
+        session.say("150 go on")
+        session.say("553 not that name")
+
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(home / "ca.pem")
+    with Ftp(RETR=retrieve, STOR=store, PBSZ="550 Action not taken", PROT="550 Action not taken") as server:
+        server.script = lambda sock: FtpSession(context.wrap_socket(sock, server_side=True), server).run()
+        write_credentials(f"{server.url} implicit_ftps")
+        site = connect(server, ca_file=str(home / "ca.pem"), accept_size_wrong=True)
+        assert fetched(site, "/whole") == b"hello"
+        assert "broke after 3 of 5 bytes" in str(site.fetch("/cut", Memory()).exception())
+        assert fetched(site, "/empty") == b""
+        assert "553 not that name" in str(site.upload("/a", Upload(b"data")).exception())

@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from sr_poll import listing
 from sr_poll.config.endpoint import Endpoint
 from sr_poll.errors import Missing, NotAListing, RemoteError, Unavailable, Unreachable, Unsupported
+from sr_poll.listing.entries import NoLineRead
 from sr_poll.model import SECOND, Entry, Kind, Listing
 from sr_poll.remote.deadline import Deadline
 from sr_poll.remote.download import Download, is_settled
@@ -243,6 +244,8 @@ class FtpConnection(OneAtATime):
             self._end_transfer()
         except Refused as refusal:
             raise error_of(refusal, "the transfer was cut short: ") from None
+        if self._session.ended_abruptly and download.position < (facts.size or 0):  # whatever `accept_size_wrong` says
+            raise RemoteError(f"the data connection broke after {download.position} of {facts.size} bytes")
         return facts
 
     def _end_ahead(self, size: int | None, received: int) -> None:
@@ -334,12 +337,15 @@ class FtpConnection(OneAtATime):
         try:
             return self._plain_list(request, path, b"")
         except Refused as refusal:
-            if refusal.code[0] != "5" or (found := self._list_names(request)) is None:
+            if refusal.code[0] != "5" or (found := self._list_names(request, refusal)) is None:
                 raise
-            return found
+        except NoLineRead as error:
+            if (found := self._list_names(request, error)) is None:
+                raise
+        return found
 
-    def _list_names(self, request: Request) -> Listing | None:
-        """For a server that allows only NLST. No names prove nothing, until it has shown some."""
+    def _list_names(self, request: Request, why: RemoteError) -> Listing | None:
+        """By NLST, where LIST is of no use. No names prove nothing, until it has shown some."""
         try:
             data, cut_short = self._read(request, b"NLST")
         except Refused:
@@ -347,7 +353,9 @@ class FtpConnection(OneAtATime):
         names = {request.decode(line.rstrip(b"/").rpartition(b"/")[2]) for line in data.splitlines()} - {"", ".", ".."}
         if not names and "nlst" not in self._learned:
             return None
-        self._learned["nlst"] = True
+        if "nlst" not in self._learned:
+            log.warning("%s is asked about each name, which is slow, as LIST failed: %s", self.endpoint.origin, why)
+            self._learned["nlst"] = True
         entries, unreadable = [], []
         for name in sorted(names):
             self.thread.count_request()
@@ -357,7 +365,7 @@ class FtpConnection(OneAtATime):
                 if isinstance(error, Lost | Unreachable):
                     raise
                 unreadable.append(str(error))
-        return Listing(entries, unreadable, cut_short)
+        return Listing(entries, unreadable, cut_short) if entries or not unreadable else None
 
     def _with_modes(self, request: Request, path: bytes, argument: bytes, found: Listing) -> Listing:
         """Where MLSD tells no modes, `chmod` would let every file through."""

@@ -31,6 +31,7 @@ ABOUT_A_PATH = (b"CWD", b"DELE", b"MDTM", b"SIZE", b"MKD", b"RMD", b"RNFR", b"RN
 LEFT_OVER = ("1", "220", "226", "227", "229", "230")  # replies that none of those can have
 ACTIVE_ADVICE = " (for a server with only active mode, add `active` to its line in credentials.conf)"
 WANTS_TLS = re.compile(r"\b(ssl|tls|encrypt|cleartext)", re.I)
+ENDED = re.compile(r"421|530(?! permission denied)", re.I)
 CROWDED = re.compile(r"too many (conn|user|client|session)|maximum number|connection limit|user limit", re.I)
 
 
@@ -74,6 +75,7 @@ class FtpSession(ftplib.FTP):
         self._port, self._port_until = 0, 0.0  # one that the server listens on, and that no transfer has used
         self._extended = self._logged_in = False
         self._received = bytearray()  # and not yet read as a reply
+        self.ended_abruptly = False  # the latest transfer did, without the goodbye of TLS
         self._verb = b""  # of the latest command
 
     @property
@@ -149,7 +151,7 @@ class FtpSession(ftplib.FTP):
             reply = self.getresp()
         except (ftplib.error_perm, ftplib.error_temp) as error:
             words = " ".join(to_text(str(error).encode("latin-1")).split())[:500]
-            if self._logged_in and words.startswith(("421", "530")):  # most often, it has timed the session out
+            if self._logged_in and ENDED.match(words):  # most often, it has timed the session out
                 raise Lost(words) from None
             if words.startswith("421"):
                 raise Busy(f"{self.endpoint.origin} said: {words}") from None
@@ -200,7 +202,7 @@ class FtpSession(ftplib.FTP):
         except Refused as refusal:
             if not is_announced and ("PRET" in str(refusal) or self._learned["offers_pret"]):
                 self._learned["wants_pret"] = True
-            elif refusal.code[0] == "5" and not self._extended:
+            elif not self._extended and (refusal.code[0] == "5" or "EPSV" in str(refusal)):
                 self._extended = True
             else:
                 raise Lost(f"no passive data connection: {refusal}{ACTIVE_ADVICE * (refusal.code[0] == '5')}") from None
@@ -216,7 +218,7 @@ class FtpSession(ftplib.FTP):
         With `ahead`, they go in one write with the command and a PASV for the next, and `end_with_port` ends it.
         """
         with self._data_connection(command, offset, meanwhile, ahead=ahead) as (data, reply, answers):
-            yield DataTransfer(reply, iter(functools.partial(data.recv, CHUNK), b""), answers)
+            yield DataTransfer(reply, self._chunks(data), answers)
             self.deadline.check()
             self.deadline.start()
             if isinstance(data, ssl.SSLSocket):
@@ -230,6 +232,8 @@ class FtpSession(ftplib.FTP):
         has_begun = False
         try:
             with self._data_connection(command) as (data, _, _):
+                if data is None:
+                    raise Lost(f"the server took no data connection: {self.reply()[:200]}")  # or Refused
                 has_begun = True
                 # Reset if we die or give up: a clean end would pass for that of the file.
                 data.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
@@ -248,6 +252,18 @@ class FtpSession(ftplib.FTP):
             raise
         if reply[0] != "2":
             raise Lost(f"the transfer did not end: {reply[:200]}")
+
+    def _chunks(self, data: socket.socket | None) -> Iterator[bytes]:
+        """A reset reads as an abrupt end. That alone is no fault, as many servers never say goodbye."""
+        self.ended_abruptly = data is None
+        if data is None:
+            return
+        if isinstance(data, ssl.SSLSocket):
+            data.suppress_ragged_eofs = False  # type: ignore[attr-defined]
+        try:
+            yield from iter(functools.partial(data.recv, CHUNK), b"")
+        except ssl.SSLEOFError:
+            self.ended_abruptly = True
 
     def _send_data(self, data: socket.socket, piece: bytes) -> None:
         view = memoryview(piece)
@@ -291,7 +307,8 @@ class FtpSession(ftplib.FTP):
     @contextlib.contextmanager
     def _data_connection(
         self, command: bytes, offset: int = 0, meanwhile: Sequence[bytes] = (), *, ahead: bool = False
-    ) -> Iterator[tuple[socket.socket, str, list[str | None]]]:
+    ) -> Iterator[tuple[socket.socket | None, str, list[str | None]]]:
+        """None for one that the server left before its handshake, as those in Go do when they have nothing to pass."""
         with contextlib.ExitStack() as stack:
             if self.endpoint.passive:
                 self.reserve_port(command)
@@ -312,7 +329,13 @@ class FtpSession(ftplib.FTP):
             if not self.endpoint.passive:
                 data = stack.enter_context(self._accept_data(data))
             if self.tls and not self.endpoint.prot_c:
-                data = stack.enter_context(self._secure_data(data, self.tls))
+                try:
+                    data = stack.enter_context(self._secure_data(data, self.tls))
+                except (ssl.SSLEOFError, ConnectionError):
+                    if self._verb not in (b"RETR", b"STOR"):  # a listing has no length to check
+                        raise
+                    self.deadline.check()
+                    data = None
             yield data, reply, answers
 
     def end_with_port(self) -> bool:
@@ -380,14 +403,15 @@ class FtpSession(ftplib.FTP):
         return tls.check(secured)
 
     def _protect_data(self) -> None:
+        self.attempt(b"PBSZ 0")
         if self.endpoint.prot_c:  # which is also what a server assumes, unless its TLS is implicit
-            self.attempt(b"PBSZ 0")
             self.attempt(b"PROT C")
             return
         try:
-            self.ask(b"PBSZ 0")
             self.ask(b"PROT P")
         except Refused as refusal:
+            if is_implicit(self.endpoint):  # rclone's encrypts them unasked. With any other, the handshake fails
+                return
             raise Unreachable(
                 f"{self.endpoint.origin} will not encrypt files: {refusal} "
                 "(to encrypt only the login and the commands, add `prot_c` to its line in credentials.conf)"
@@ -397,13 +421,23 @@ class FtpSession(ftplib.FTP):
         assert isinstance(self.sock, ssl.SSLSocket)
         secured = self._wrap(data, tls, self.sock.session)  # servers insist on the session of the control connection
         try:
-            secured.do_handshake()
+            self._shake_hands(secured)
             if not secured.session_reused:
                 tls.check(secured)
         except BaseException:
             secured.close()
             raise
         return secured
+
+    def _shake_hands(self, data: ssl.SSLSocket) -> None:
+        if self._verb != b"STOR":
+            return data.do_handshake()
+        data.settimeout(STALLED)
+        while True:
+            try:
+                return data.do_handshake()
+            except TimeoutError:
+                self._check_still_wanted()
 
     def _wrap(self, sock: socket.socket, tls: Tls, session: ssl.SSLSession | None) -> ssl.SSLSocket:
         secured = tls.context.wrap_socket(
