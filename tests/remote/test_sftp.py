@@ -165,12 +165,13 @@ def test_a_gateway_that_has_lost_its_store(odd):
     assert type(odd().fetch("/away", Memory()).exception()) is Unavailable
 
 
-def test_a_server_that_stalls_on_many_reads_is_asked_for_fewer(odd):
+def test_a_server_that_stalls_on_many_reads_is_asked_for_fewer(odd, caplog):
     site = odd("16-reads", timeout=3, max_connections=1)
-    assert any("timed out" in str(future.exception()) for future in [site.fetch("/a", Memory()) for _ in range(8)])
+    caplog.set_level("INFO")
     sinks = [Memory() for _ in range(8)]
     assert all(future.result() for future in [site.fetch("/a", sink) for sink in sinks])
     assert all(sink.data == odd_sftp.CONTENT for sink in sinks)
+    assert "stalled on many requests" in caplog.text
 
 
 def test_accept_size_wrong_lets_in_a_file_whose_size_is_overstated(odd):

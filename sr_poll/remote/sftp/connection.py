@@ -108,9 +108,9 @@ class SftpConnection(Connection):
                 if not self._tasks:
                     self._flush()
         except (Lost, TimeoutError) as error:
-            if (self.deadline.expired or isinstance(error, TimeoutError)) and not thread.retiring:
-                self._narrow_window()
-            raise
+            has_stalled = (self.deadline.expired or isinstance(error, TimeoutError)) and not thread.retiring
+            if not (has_stalled and self._narrow_window()):  # else all start over: no later `once` would know better
+                raise
         finally:
             # Servers answer in order, so it is the oldest request that this one hung or died on.
             thread.culprit = next((task.request for task, *_ in self._unanswered.values() if task in self._tasks), None)
@@ -139,15 +139,17 @@ class SftpConnection(Connection):
             self._narrowed_until = time.monotonic() + FEWER_FOR  # a full disk is refused in the same words
             raise Requeued
 
-    def _narrow_window(self) -> None:
+    def _narrow_window(self) -> bool:
         """After a stall, for the connections to come. One at an OPEN is the doing of its file."""
         sent = [kind for *_, kind in self._unanswered.values()][: self._window]
         transfers = sent.count(wire.READ) + sent.count(wire.WRITE)
         window = next((window for window in WINDOWS if window < transfers), None)
-        if window and sent[0] != wire.OPEN:
-            log.info("%s stalled on many requests, and is now asked for %d at a time", self.endpoint.origin, window)
-            self.account.learned["window"] = window
-            self._any_number.close()
+        if not window or sent[0] == wire.OPEN:
+            return False
+        log.info("%s stalled on many requests, and is now asked for %d at a time", self.endpoint.origin, window)
+        self.account.learned["window"] = window
+        self._any_number.close()
+        return True
 
     def _read_version(self) -> bytes:
         with self._channel.makefile("rb") as file:
