@@ -50,7 +50,7 @@ IDLE_AFTER = 10  # ticks with nothing to do
 LONGEST_ROUND = 0.25
 RETRIES_OF_A_LINE, RETRIES_AT_ONCE = 100, 1000
 RELOAD_GRACE = 1.0  # for what is under way. A large download that is broken off resumes
-STARTED_TOGETHER = 50
+STARTED_TOGETHER = 50  # and selected together, which takes a third less time than one by one
 PARK_AFTER = 10 * MINUTE  # well within RabbitMQ's consumer_timeout
 CONNECTION_TRIES = 12  # for `once`; most fail at once, within the link's wait
 
@@ -76,7 +76,9 @@ class Pipeline:
         self._lines = Lines(context, inbox, self._selector, deliverers[0], self._jobs.owners, self._pace)
         self._is_in_order = config.traits.passes_on  # all tasks, so none need wait for another about its path
         self._open: dict[Task, None] = {}  # all that are in hand, in the order in which they came
-        self._unselected, self._batch = deque[Task](), context.hooks.batch(BEFORE_RULES, ON_MESSAGE)
+        self._unselected = deque[Task]()
+        may_ask_plugins = has_own_plugins(config) or any(map(context.hooks.has, (BEFORE_RULES, ON_MESSAGE)))
+        self._batch = context.hooks.batch(BEFORE_RULES, ON_MESSAGE) if may_ask_plugins else STARTED_TOGETHER
         self._batch_after_work = context.hooks.batch(AFTER_WORK)
         self.additions = Additions(context.database, self._retries)
         self._selecting: set[Task] = set()  # several, only if a plugin takes long over one

@@ -21,6 +21,7 @@ _DEEPEST = 20
 _PIECE = 64 << 10
 _PLAIN, _TEXT = (str, int, float, type(None)), frozenset({str})
 _SCHEME = re.compile("[A-Za-z][A-Za-z0-9+.-]*:")
+_SIZE = re.compile("[0-9]{1,18}")
 _PARTS = re.compile(r"([1ip]),(\d+),(\d+),(\d+),\d+", re.ASCII)
 _OF_THE_BROKER = ("x-death", "x-first-death", "x-last-death", "x-delivery-count", "x-acquired-count")
 # A field of a message can hold any JSON value, and using it as what it is not raises one of these.
@@ -51,7 +52,7 @@ def read_attributes(fields: Mapping[str, Any]) -> dict[str, Any]:
 def read_size(value: object) -> int | None:
     if value is None:
         return None
-    if not re.fullmatch("[0-9]{1,18}", str(value)):
+    if not _SIZE.fullmatch(str(value)):
         raise ValueError("its size is not a number of bytes")
     return int(str(value))
 

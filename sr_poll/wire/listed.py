@@ -32,7 +32,7 @@ def read(field: object, base_url: str, path: str) -> dict[str, Any]:
     """Fields of an announcement; none unless it is about this location. Words of a later release are passed over."""
     if not isinstance(field, str) or not field.startswith(_guard(base_url, path)):
         return {}
-    words = dict(word.partition("=")[::2] for word in field.split(" "))
+    words = {name: value for word in field.split(" ") for name, _, value in [word.partition("=")]}
     version, replay = words.get("v"), words.get("replay")
     return {
         "listed": None if "unlisted" in words else _listed(words),
