@@ -48,10 +48,10 @@ def keygen(*words):
     subprocess.run([program("ssh-keygen"), "-q", *map(str, words)], check=True, capture_output=True)
 
 
-@pytest.mark.parametrize("kind", ["ed25519", "ecdsa", "rsa"])
+@pytest.mark.parametrize("kind", ["ed25519", "ecdsa", "rsa", "ecdsa -m PKCS8", "rsa -m PKCS8"])
 def test_a_key_with_a_passphrase(server, connect, home, kind):
     with server.authorized_keys.open("a") as file:
-        print(ssh_keygen(home / "key", "-t", kind, "-a", "1", passphrase="sesame"), file=file)
+        print(ssh_keygen(home / "key", "-t", *kind.split(), "-a", "1", passphrase="sesame"), file=file)
     write_credentials(f"{server.url} ssh_keyfile={home}/key,passphrase=wrong")
     site = connect(server)
     error = site.home().exception()
@@ -206,6 +206,15 @@ def test_a_hardened_server(connect):
         assert works(connect(server))
 
 
+def test_a_server_that_serves_a_channel_while_the_keys_are_renewed(connect):
+    with ProftpdSftp(extra="SFTPRekey required 3600 1\nSFTPClientMatch .* channelWindowSize 64KB") as server:
+        introduce(server)
+        server.root.chmod(0o777)
+        site, data = connect(server), os.urandom(5 << 20)
+        site.upload(f"{server.path}/a", Upload(data)).result()
+        assert fetched(site, f"{server.path}/a") == data
+
+
 @pytest.fixture
 def system_ssh(home, monkeypatch):
     """ssh finds the real home whatever HOME says, so it is pointed at the test's."""
@@ -221,7 +230,7 @@ def system_ssh(home, monkeypatch):
 def test_algorithms_that_only_the_systems_ssh_has(connect, system_ssh, extra):
     with OpenSsh(extra=extra) as server:
         introduce(server)
-        assert "shares no algorithm" in str(connect(server).home().exception())
+        assert "add system_ssh" in str(connect(server).home().exception())
         write_credentials(f"{server.credentials_line.strip()},system_ssh")
         data = os.urandom(3 << 20)
         with Pool(Credentials()) as pool:

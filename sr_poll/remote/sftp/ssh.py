@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import os
 import shlex
 import socket
@@ -9,10 +10,14 @@ import subprocess
 import threading
 from collections import deque
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import paramiko
-from paramiko.common import cMSG_SERVICE_REQUEST
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from paramiko.common import MSG_CHANNEL_DATA, MSG_CHANNEL_WINDOW_ADJUST, cMSG_SERVICE_REQUEST
 from paramiko.kex_curve25519 import KexCurve25519
 
 from sr_poll.config.endpoint import Endpoint
@@ -28,6 +33,7 @@ from sr_poll.system.tls import LEGACY_ADVICE
 
 WINDOW = 16 << 20
 LARGEST_PACKET = 256 << 10
+SYSTEM_ADVICE = "If it is hardened, add system_ssh to its line in credentials.conf"
 DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 
 
@@ -74,6 +80,8 @@ class _Transport(paramiko.Transport):
         super().__init__(sock, default_window_size=WINDOW, default_max_packet_size=LARGEST_PACKET)
         # Our deadline comes first, and says more.
         self.banner_timeout = self.handshake_timeout = self.auth_timeout = self.channel_timeout = seconds + 1
+        self._read_any = self.packetizer.read_message
+        self.packetizer.read_message = self._read_message  # type: ignore[method-assign]
         options = self.get_security_options()
         options.ciphers = sorted(options.ciphers, key=lambda name: "gcm" not in name)
         options.kex = sorted([*options.kex, "curve25519-sha256"], key=lambda name: "25519" not in name)
@@ -93,6 +101,17 @@ class _Transport(paramiko.Transport):
                 return
             self._may_log_in = True
         super()._send_message(data)  # type: ignore[misc]
+
+    def _read_message(self: Any) -> Any:
+        """ProFTPD goes on serving a channel while the keys are renewed. OpenSSH allows that, and paramiko hangs up."""
+        while True:
+            kind, message = self._read_any()
+            if not (
+                self._expected_packet and self.authenticated and kind in (MSG_CHANNEL_WINDOW_ADJUST, MSG_CHANNEL_DATA)
+            ):
+                return kind, message
+            if channel := self._channels.get(message.get_int()):
+                self._channel_handler_table[kind](channel, message)
 
     def _log(self, level: int, message: object, *args: object) -> None:
         """paramiko logs the server's words and drops them, and logs a traceback for each lost connection."""
@@ -146,7 +165,7 @@ class Ssh:
         except paramiko.ssh_exception.IncompatiblePeer as error:
             server = f"{hop.endpoint.origin} ({self._transports[-1].remote_version})"
             advice = "" if hop.endpoint.legacy_crypto else f". {LEGACY_ADVICE}"
-            raise Unreachable(f"{server} shares no algorithm with us: {error}{advice}") from error
+            raise Unreachable(f"{server} shares no algorithm with us: {error}{advice}. {SYSTEM_ADVICE}") from error
         except (paramiko.SSHException, OSError, EOFError) as error:
             raise Unreachable(f"{hop.endpoint.origin}: {self._words(error)}") from error
         return known.check(transport.get_remote_server_key(), self._endpoint.origin)
@@ -226,15 +245,34 @@ def _keys(paths: list[str], passphrase: str | None, notes: list[str]) -> Iterato
             yield f"key {path}", _load_key(path, passphrase, file_stamps(path, path + "-cert.pub"))
         except OSError as error:
             notes.append(f"key {path}: {error.strerror}")
-        except (ValueError, TypeError, paramiko.SSHException, paramiko.pkey.UnknownKeyType):
+        except (paramiko.pkey.UnknownKeyType, UnsupportedAlgorithm):
+            notes.append(f"key {path}: a key of this kind needs system_ssh")
+        except (ValueError, TypeError, paramiko.SSHException):
             notes.append(f"key {path}: not a usable private key, or its passphrase is missing or wrong")
 
 
 @functools.lru_cache(maxsize=32)  # unlocking a key is slow by design
 def _load_key(path: str, passphrase: str | None, _stamps: object) -> paramiko.PKey:
     try:
-        return paramiko.PKey.from_path(path)
+        return _read_key(path, None)
     except (TypeError, ValueError):
         if not passphrase:
             raise
-        return paramiko.PKey.from_path(path, passphrase.encode())  # type: ignore[arg-type]  # cryptography needs bytes
+        return _read_key(path, passphrase.encode())
+
+
+def _read_key(path: str, passphrase: bytes | None) -> paramiko.PKey:
+    """paramiko cannot read PKCS #8, which is what `openssl genpkey` writes."""
+    try:
+        return paramiko.PKey.from_path(path, passphrase)  # type: ignore[arg-type]  # cryptography needs bytes
+    except paramiko.SSHException:
+        key = serialization.load_pem_private_key(Path(path).expanduser().read_bytes(), passphrase)
+    text = key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
+    )
+    kinds: dict[type, type[paramiko.PKey]] = {
+        rsa.RSAPrivateKey: paramiko.RSAKey,
+        ec.EllipticCurvePrivateKey: paramiko.ECDSAKey,
+    }
+    kind = next((ours for theirs, ours in kinds.items() if isinstance(key, theirs)), paramiko.Ed25519Key)
+    return kind.from_private_key(io.StringIO(text.decode()))
