@@ -15,7 +15,7 @@ from sr_poll.config.credentials import Credentials
 from sr_poll.config.lines import COMMAND_LINE, blaming
 from sr_poll.config.load import load
 from sr_poll.config.model import Config, Rule
-from sr_poll.errors import ConfigError, Error, Missing, PluginError, Postponed, RemoteError, Vetoed
+from sr_poll.errors import ConfigError, Error, Missing, PluginError, RemoteError, Vetoed
 from sr_poll.hooks import Hooks
 from sr_poll.identity import identity_of, version_of
 from sr_poll.model import Announcement, Message
@@ -28,7 +28,7 @@ from sr_poll.remote.pool import Pool
 from sr_poll.runtime import arrival
 from sr_poll.runtime.context import Context
 from sr_poll.runtime.control import Control
-from sr_poll.runtime.relay import ready_made
+from sr_poll.runtime.relay import ready_made, screened
 from sr_poll.store.database import Database
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
@@ -37,7 +37,7 @@ from sr_poll.store.journal import Journal
 from sr_poll.store.outbox import AFTER_ERROR, Outbox, Pending
 from sr_poll.store.record import Record
 from sr_poll.subscribe.task import Task
-from sr_poll.wire import Encoder
+from sr_poll.wire import Encoder, load_announcement
 
 FEEDS_AT_ONCE = 16
 PAGE = 2000
@@ -92,7 +92,7 @@ def _make_passes(members: Sequence[Config], errors: list[Error]) -> list[Found |
                 context.start()
                 if problems := _fill_outbox(context, pool):
                     errors.append(RemoteError(f"{member.label}: {problems}"))
-                return Found(context.hooks, list(_waiting(context, errors)))
+                return Found(context.hooks, _waiting(context, errors))
         except Error as error:
             errors.append(error)
             return None
@@ -131,34 +131,45 @@ def _fill_outbox(context: Context, pool: Pool) -> str:
     return text
 
 
-def _waiting(context: Context, errors: list[Error]) -> Iterator[tuple[Pending, Announcement]]:
+def _waiting(context: Context, errors: list[Error]) -> list[tuple[Pending, Announcement]]:
     """From after the last download that failed, so that a loop which ends at that file gets to the others."""
-    outbox, record, hooks = Outbox(context.database), Record(context.database), context.hooks
-    address = FeedAddress(context.config.settings, context.credentials, context.config.rules)
-    encoder = Encoder(context.config.settings, "localhost")
+    outbox, found, turn = Outbox(context.database), list[tuple[Pending, Announcement]](), 0
     outbox.release_all()
-    files: list[Pending] = []
-    while page := outbox.ready(files[-1].turn if files else 0, PAGE):
-        files += page
+    while page := outbox.ready(turn, PAGE):  # which also comes to what plugins add meanwhile
+        turn = page[-1].turn
+        found += _screened(context, list(_still_there(context, page)), errors)
     failed = Facts(context.database).get(FAILED_TURN, 0)
-    for file in sorted(files, key=lambda file: file.turn <= failed):
+    found.sort(key=lambda pair: pair[0].turn <= failed)
+    return [(file, each._replace(mtime=each.mtime or file.mtime)) for file, each in found]
+
+
+def _still_there(context: Context, files: Sequence[Pending]) -> Iterator[tuple[Pending, Announcement]]:
+    outbox, record = Outbox(context.database), Record(context.database)
+    address = FeedAddress(context.config.settings, context.credentials, context.config.rules)
+    for file in files:
         directory, _, name = file.path.rpartition("/")
         if file.removal:
             outbox.drop(file, "`new_files` passes on no deletions", time.time())
-            continue
-        if not file.details and any(each.gone_at for each in record.stories(directory, name)):
+        elif not file.details and any(each.gone_at for each in record.stories(directory, name)):
             outbox.hold(file.turn, AFTER_ERROR)  # which forgets it, so that it is new if it comes back
-            continue
-        announcement = ready_made(file) if file.details else address.announcement(file)
-        try:
-            if hooks.has("on_post"):
-                announcement = hooks.before_post(encoder.complete(announcement))
-        except Vetoed as plugin:
-            outbox.drop(file, f"refused by the on_post plugin {plugin}", time.time())
-        except (PluginError, Postponed) as error:
-            errors.append(PluginError(f"cannot pass on {file.path}: {error}"))
+        elif file.prepared:
+            yield file, load_announcement(file.prepared)
         else:
-            yield file, announcement._replace(mtime=announcement.mtime or file.mtime)
+            yield file, ready_made(file) if file.details else address.announcement(file)
+
+
+def _screened(
+    context: Context, made: list[tuple[Pending, Announcement]], errors: list[Error]
+) -> list[tuple[Pending, Announcement]]:
+    if not context.hooks.has("on_post"):
+        return made
+    made, refused = screened(made, context.hooks, Encoder(context.config.settings, "localhost"), context.database)
+    for file, refusal in refused:
+        if isinstance(refusal, Vetoed):
+            Outbox(context.database).drop(file, f"refused by the on_post plugin {refusal}", time.time())
+        else:
+            errors.append(PluginError(f"cannot pass on {file.path}: {refusal}"))
+    return made
 
 
 def _download(

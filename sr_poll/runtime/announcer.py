@@ -23,7 +23,7 @@ from sr_poll.model import Announcement, Message, printable
 from sr_poll.runtime import arrival
 from sr_poll.runtime.health import Health
 from sr_poll.runtime.quota import Quota
-from sr_poll.runtime.relay import announced, as_removal, queue_ready_made, ready_made
+from sr_poll.runtime.relay import announced, as_removal, ready_made, screened
 from sr_poll.runtime.routines import Steps
 from sr_poll.runtime.shared import Shared
 from sr_poll.runtime.stalls import Check, Stall, Stillness
@@ -344,7 +344,10 @@ class Announcer:
                     made.append((file, self._announcement(file)))
                 except BadMessage as error:
                     unsent.append((file, error))
-            for file, announcement in self._screened(made, unsent) if self._screens else made:
+            if self._screens:
+                made, refused = screened(made, self._hooks, self._encoder, self._database)
+                unsent += refused
+            for file, announcement in made:
                 try:
                     sent.append(Sent(file, announcement, self._encoder.encode(announcement)))
                 except BadMessage as error:
@@ -380,23 +383,6 @@ class Announcer:
             announcement = as_removal(file, announcement)
         # One that is relayed with its topic would pass for complete.
         return self._encoder.complete(announcement) if self._relays and announcement.topic else announcement
-
-    def _screened(
-        self, made: Sequence[tuple[Pending, Announcement]], unsent: list[tuple[Pending, Exception]]
-    ) -> list[tuple[Pending, Announcement]]:
-        """Those that the on_post plugins let through. The others go to `unsent`, and what they add to the outbox."""
-        files = [HookFile(each if file.prepared else self._encoder.complete(each)) for file, each in made]
-        shown = [
-            each
-            for (file, _), each in zip(made, files, strict=True)
-            if not (file.prepared or each.announcement.is_screened)
-        ]
-        self._hooks.filter("on_post", shown)
-        if added := [each.announcement._replace(is_screened=True) for file in shown for each in file.added]:
-            queue_ready_made(self._database, added, time.time())
-        pairs = [(file, each) for (file, _), each in zip(made, files, strict=True)]
-        unsent += [(file, each.refusal) for file, each in pairs if each.refusal]
-        return [(file, each.announcement) for file, each in pairs if not each.refusal]
 
     def _set_aside(self, unsent: Sequence[tuple[Pending, Exception]]) -> None:
         with self._database.transaction():

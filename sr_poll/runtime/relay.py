@@ -1,15 +1,18 @@
 """Records for announcements that come ready-made, from a `do_poll` plugin or from sr_sarra, and their way out."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 
+from sr_poll.errors import Error
+from sr_poll.hooks import HookFile, Hooks
 from sr_poll.identity import query_mark, whole_url
 from sr_poll.model import SECOND, Announcement, Listed
 from sr_poll.store.database import Database
 from sr_poll.store.history import Event
 from sr_poll.store.outbox import Pending
 from sr_poll.store.record import Known, Record
-from sr_poll.wire import dump_announcement, load_announcement
+from sr_poll.wire import Encoder, dump_announcement, load_announcement
 
 PROVES_NOTHING = ("random", "cod")
 OF_THE_PLACE = ("base_url", "path", "rename", "fetch_path", "topic", "headers", "priority")
@@ -53,6 +56,19 @@ def ready_made(file: Pending) -> Announcement:
     return announcement._replace(
         version=file.version, replay=file.replay, priority=file.priority, is_backlog=file.is_backlog
     )
+
+
+def screened(
+    made: Sequence[tuple[Pending, Announcement]], hooks: Hooks, encoder: Encoder, database: Database
+) -> tuple[list[tuple[Pending, Announcement]], list[tuple[Pending, Error]]]:
+    """Those that the on_post plugins let through, and those that they refuse. What they add goes to the outbox."""
+    pairs = [(file, HookFile(each if file.prepared else encoder.complete(each))) for file, each in made]
+    shown = [each for file, each in pairs if not (file.prepared or each.announcement.is_screened)]
+    hooks.filter("on_post", shown)
+    if added := [each.announcement._replace(is_screened=True) for file in shown for each in file.added]:
+        queue_ready_made(database, added, time.time())
+    passed = [(file, each.announcement) for file, each in pairs if not each.refusal]
+    return passed, [(file, each.refusal) for file, each in pairs if each.refusal]
 
 
 def as_removal(file: Pending, announcement: Announcement) -> Announcement:

@@ -11,6 +11,7 @@ from datetime import timedelta
 import pytest
 
 from sr_poll import api
+from tests.hooks.test_callbacks import install
 from tests.rig.commands import Program, put, run, tree
 from tests.rig.faulty_sources import Web, index
 from tests.rig.processes import free_port
@@ -176,6 +177,17 @@ def test_on_post_plugins_choose(radar, remote, data, tmp_path):
     with pytest.raises(api.PluginError, match="odd"):
         next(files)
     assert finish() == ["final", "odd"]
+
+
+def test_a_callback_gets_a_whole_worklist_and_what_it_adds_comes_too(radar, remote):
+    for name in "abc":
+        put(remote, name)
+    install(
+        "x",
+        "def after_accept(self, w): w.incoming = [w.incoming[-1], copy.deepcopy(w.incoming[0]) | {'new_file': 'd'}]",
+        head="import copy",
+    )
+    assert [finish(callback="x"), finish(callback="x")] == [["c", "d"], []]
 
 
 def test_a_plugin_that_polls(radar, remote, data, tmp_path):

@@ -22,6 +22,9 @@ class OneByOne(Hooks):
         file = self._filter_one("on_message", HookFile(announcement, target, is_retry, rule_directory))
         return file.announcement, file.target
 
+    def before_post(self, announcement):
+        return self._filter_one("on_post", HookFile(announcement)).announcement
+
     def after_work(self, origin, repost, target):
         file = self._filter_one("after_work", HookFile(repost, target, origin=origin))
         return [each.announcement for each in (file, *file.added)], file.target
