@@ -40,14 +40,20 @@ pytestmark = [pytest.mark.servers, pytest.mark.filterwarnings("ignore::Deprecati
 
 VARIABLES = {
     "PITCHERBROKER": "amqp://pitcher@127.0.0.1", "PITCHERURL": "sftp://pitcher@127.0.0.1/", "SCIUSER": "me",
-    "COLLABUSER": "me", **dict.fromkeys(("HYDRO_DATA", "EMAIL_INGEST", "COLLABDIR", "PITCHERUSERHOME"), "/d"),
+    "COLLABUSER": "me", "FLOWBROKER": "127.0.0.1",
+    **dict.fromkeys(("HYDRO_DATA", "EMAIL_INGEST", "COLLABDIR", "PITCHERUSERHOME"), "/d"),
 }  # fmt: skip
-REFUSED = {
-    "flow/amserver": "leave this config to sr3",
+UNUSABLE = {  # in sr3 too, as they stand
     "flow/bc_trans": "vip: the value is missing",  # `vip # Enter your vip here`
     "poll/mail": "this is not a URL",  # it is `<scheme>://<user>@<host>:<port>/`
-    "poll/usgs": "there is no callback 'gather.usgs'",  # nor has sr3
+    "poll/usgs": "there is no callback 'gather.usgs'",
+    "subscribe/ping": "broker",  # which it says to give as a flag
     "subscribe/sci2ec": "is not a regular expression",  # `.?*`
+}
+SENDERS = ("sender/am_send", "sender/ec2collab", "sender/pitcher_push")
+REFUSED = UNUSABLE | {
+    "flow/amserver": "leave this config to sr3",
+    **dict.fromkeys(SENDERS, "write `base_dir DIRECTORY`"),  # sr3 sends whichever local file a message names
 }
 NAMES = ["f.txt", "deep/er/g.grib2"]
 PATHS = [
@@ -100,31 +106,30 @@ def messages():
     return found
 
 
+def give_logins(root):
+    texts = [path.read_text() for path in root.glob("*/*.conf")]
+    texts += [*sr3_sites.CONFIGS.values(), *sr3_sites.SHARED.values(), VARIABLES["PITCHERBROKER"]]
+    text = re.sub(r"\${(\w+)}", lambda name: VARIABLES.get(name[1], name[0]), "\n".join(texts))
+    logins = re.findall(r"((?:amqp|mqtt)s?)://(\w+)@([\w.:-]+)", text)
+    (root / "credentials.conf").write_text("".join("{}://{}:secret@{}/\n".format(*each) for each in set(logins)))
+
+
 @pytest.fixture
 def sr3_home(home, monkeypatch):
-    """With sr3's examples and its callbacks, and returns the examples' names."""
+    """With sr3's examples as they are, its callbacks, and the examples' libraries. Returns the examples' names too."""
 
     def refuse(*_, **__):
         pytest.fail("the network was used")
 
-    root, hosts, names, texts = home / ".config/sr3", {}, [], []
+    root, names = home / ".config/sr3", []
     for program in (*BROKER_USERS, "flow"):
         (root / program).mkdir(parents=True)
         for example in sorted(package().glob(f"examples/{program}/*.conf")):
-            # sr3 no longer knows these names, which two examples use and we obey.
-            texts.append(re.sub(r"\n(post_)?url ", "\npost_baseUrl ", on_loopback(example.read_text(), hosts)))
-            if program == "watch":
-                texts[-1] = re.sub(r"(?m)^(broker|exchange) ", r"post_\1 ", texts[-1])
-            if example.stem == "ping":  # which says that its broker is to be given
-                texts[-1] = f"broker amqp://anonymous@127.0.0.1/\n{texts[-1]}"
-            # Without it, sr3 sends whichever local file a message names, and we refuse to start.
-            (root / program / example.name).write_text("baseDir /\n" * (program == "sender") + texts[-1])
+            shutil.copy(example, root / program)
             names.append(f"{program}/{example.stem}")
-    texts += [*sr3_sites.CONFIGS.values(), *sr3_sites.SHARED.values(), VARIABLES["PITCHERBROKER"]]
-    logins = re.findall(
-        r"((?:amqp|mqtt)s?)://([\w${}]+)@(127[\d.:]+)", re.sub(r"\${(SCI|COLLAB)USER}", "me", "\n".join(texts))
-    )
-    (root / "credentials.conf").write_text("".join("{}://{}:secret@{}/\n".format(*each) for each in set(logins)))
+    give_logins(root)
+    for library in ("pytz", "zeep"):  # one plugin imports these, and `check` calls nothing in them
+        monkeypatch.setitem(sys.modules, library, MagicMock())
     (root / "plugins").mkdir()
     (root / "plugins/sarracenia").symlink_to(package())
     for pattern in ("download_*.py", "file_email_decode.py"):  # some examples name plugins that came with v2
@@ -259,18 +264,27 @@ def comparable(config, outcome):
     return outcome
 
 
-def test_nine_in_ten_of_the_examples_pass_and_mean_the_same(sr3_home, capsys, monkeypatch):
-    for library in ("pytz", "zeep"):  # one plugin imports these, and `check` calls nothing in them
-        monkeypatch.setitem(sys.modules, library, MagicMock())
+def test_46_of_the_55_examples_pass_unedited_and_the_others_are_refused_for_their_reasons(sr3_home, capsys):
     _, names = sr3_home
-    refusals = {}
-    for name in names:
-        if main(None, ["check", name]):
-            refusals[name] = capsys.readouterr().err
-    capsys.readouterr()
+    refusals = {name: capsys.readouterr().err for name in names if main(None, ["check", name])}
     assert {name: text for name, text in refusals.items() if REFUSED.get(name, "\0") not in text} == {}
-    assert len(refusals) <= len(names) / 10
-    assert differences([name for name in names if name not in refusals]) == {}
+    assert (len(names), len(refusals), refusals.keys()) == (55, 9, REFUSED.keys())
+    assert not main(None, ["check", "subscribe/ping", "--broker", "amqp://anonymous@127.0.0.1/"])
+
+
+def test_the_examples_mean_the_same(sr3_home):
+    """Edited, so that sr3 sees only loopback addresses, and so that `ping` and the senders can be compared too."""
+    (root, names), hosts = sr3_home, {}
+    added = {"subscribe/ping": "broker amqp://anonymous@127.0.0.1/\n"} | dict.fromkeys(SENDERS, "baseDir /\n")
+    for name in names:
+        text = on_loopback((root / f"{name}.conf").read_text(), hosts)
+        # sr3 no longer knows these names, which two examples use and we obey.
+        text = re.sub(r"\n(post_)?url ", "\npost_baseUrl ", text)
+        if name.startswith("watch"):
+            text = re.sub(r"(?m)^(broker|exchange) ", r"post_\1 ", text)
+        (root / f"{name}.conf").write_text(added.get(name, "") + text)
+    give_logins(root)
+    assert differences([name for name in names if name in added or name not in REFUSED]) == {}
 
 
 @pytest.mark.parametrize("zone", ["UTC", "XXX-13", "XXX+12"])
