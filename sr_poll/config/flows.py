@@ -8,9 +8,8 @@ from sr_poll.config import vocabulary
 from sr_poll.config.dialects import SR3
 from sr_poll.config.lines import Line, read_conf, refuse
 from sr_poll.config.model import FLOW, Origin
-from sr_poll.config.programs import POLLERS, PROGRAMS, SUBSCRIBERS, WATCHERS
+from sr_poll.config.programs import PROGRAMS, SUBSCRIBERS, WATCHERS
 from sr_poll.config.settings import CALLBACK_LINES
-from sr_poll.config.values import BOOLEANS
 from sr_poll.errors import ConfigError
 
 _DEEPEST_INCLUDE = 5
@@ -36,8 +35,11 @@ def adapted(path: Path, lines: list[Line]) -> tuple[list[Line], list[Line]]:
         return [], lines
     if not flow.callbacks:
         raise refuse(Origin(str(path)), "a flow does only what its callbacks do; add one, such as `callback scheduled`")
-    if flow.program in POLLERS:
-        return _defaults("file_age_max 0"), lines
+    for line in lines:
+        if _name_of(line) == "sleep" and line.plugin_value.startswith("-") and "gather.message" not in flow.callbacks:
+            raise refuse(
+                line.origin, "sleep: a flow does not end by itself; remove the line, and use the `once` action"
+            )
     unsubscribed = () if "gather.message" in flow.callbacks else ("broker local:", "bind_queue off")
     if "post.message" not in flow.callbacks:
         lines = [*(line for line in lines if _name_of(line) != "post_broker"), *_defaults("post_broker None")]
@@ -46,19 +48,14 @@ def adapted(path: Path, lines: list[Line]) -> tuple[list[Line], list[Line]]:
 
 class _Flow:
     def __init__(self, path: Path) -> None:
-        self.main, self.callbacks, self._downloads, self._places = "", set[str](), False, False
+        self.main, self.callbacks = "", set[str]()
         with suppress(ConfigError, ValueError):  # loading it will say what is wrong
             for line in _lines(path, _DEEPEST_INCLUDE):
                 self._note(line)
 
     @property
     def program(self) -> str:
-        if self.main:
-            return self.main
-        if "gather.file" in self.callbacks:
-            return WATCHERS[0]
-        only_announces = not (self._downloads or self._places or "gather.message" in self.callbacks)
-        return POLLERS[0] if only_announces and "post.message" in self.callbacks else SUBSCRIBERS[0]
+        return self.main or (WATCHERS if "gather.file" in self.callbacks else SUBSCRIBERS)[0]
 
     def _note(self, line: Line) -> None:
         name, value = _name_of(line), line.plugin_value
@@ -66,9 +63,6 @@ class _Flow:
             self.main = main
         elif name in CALLBACK_LINES:
             self.callbacks.add(".".join(value.lower().removeprefix("sarracenia.flowcb.").split(".")[:2]))
-        elif name == "download":
-            self._downloads = BOOLEANS.get(value.lower() or "on", False)
-        self._places |= name == "directory" and line.name != "path"
 
 
 def _lines(path: Path, depth: int) -> Iterator[Line]:

@@ -26,12 +26,14 @@ _QUIET_FOR = 300
 _SOUGHT_FOR = 600
 EVERY_SCHEME = "*"
 DOWNLOAD_FOLDER = "-callback"  # after a temporary file's name, for a hook that writes under the file's own
-OTHER_MOMENTS = ("gather", "before_rules", "after_work", "after_post")  # which no line of a config names
+IDLE = "idle"  # every few seconds in a consumer. Its details are two functions, which take the files that it makes
+OTHER_MOMENTS = ("gather", "before_rules", "after_work", "after_post", IDLE)  # which no line of a config names
 
 Post = Callable[[Announcement], bool]  # says whether the file is new
 Report = Callable[[int, str], object]  # sends a code and a text about the file in hand
 Fetch = Callable[[Announcement], bytes]  # the whole file, as a download would get it
-List = Callable[[], Sequence[Announcement]]  # all that the poll's own listing shows
+# All that the poll's own listing shows. Given a directory: its files and subdirectories, or RemoteError.
+List = Callable[..., Sequence[Announcement]]
 
 # What the program does for the plugin that is being called.
 fetching: ContextVar[Fetch] = ContextVar("fetching")

@@ -15,7 +15,7 @@ from sr_poll.config.model import Config, Origin, PluginLine
 from sr_poll.config.search import find_plugin
 from sr_poll.config.settings import HOOKS
 from sr_poll.config.values import SOURCE_SCHEMES
-from sr_poll.errors import ConfigError, NotAListing, PluginError, Vetoed
+from sr_poll.errors import ConfigError, NotAListing, PluginError, Postponed, Vetoed
 from sr_poll.hooks.deadlines import Deadlines, about_file, has_own_plugins, progress, subject
 from sr_poll.hooks.dialect import (
     DOWNLOAD_FOLDER,
@@ -128,11 +128,6 @@ class Hooks:
         run = PollRun(hook, self._turns, post, listed)
         self._poll_thread.start(run)
         return run.watch(keep_waiting)
-
-    def before_post(self, announcement: Announcement) -> Announcement:
-        if not self._chains["on_post"]:
-            return announcement
-        return self._filter_one("on_post", HookFile(announcement)).announcement
 
     def on_file(self, announcement: Announcement, target: str) -> tuple[Announcement, str]:
         if not self._chains["on_file"]:
@@ -286,7 +281,7 @@ def _sort_out_added(files: Sequence[HookFile]) -> None:
         file.added = [each for each in added if not each.refusal]
     heir = next((file for file in files if not file.has_failed), None)
     for file in files:
-        if file.has_failed:
+        if file.has_failed and not isinstance(file.refusal, Postponed):  # one that is kept is not shown again
             left, file.added = file.added, []
             if heir:
                 heir.added += left

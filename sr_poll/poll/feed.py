@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from sr_poll import backoff
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
+from sr_poll.config.schedule import next_on_schedule
 from sr_poll.config.urls import split_url
 from sr_poll.errors import Error, StateError
 from sr_poll.poll.address import FeedAddress
@@ -26,7 +27,6 @@ from sr_poll.runtime.control import Control, Offer
 from sr_poll.runtime.deletions import HELD_DELETIONS, tell_of_held
 from sr_poll.runtime.expect import Expectations
 from sr_poll.runtime.routines import Routine, Steps
-from sr_poll.runtime.schedule import next_on_schedule
 from sr_poll.runtime.shared import Shared
 from sr_poll.runtime.stalls import OPAQUE_TIMES, Stall, Stillness
 from sr_poll.store.fact_names import STANDBY, Fact

@@ -70,7 +70,7 @@ class Posts:
             return not stopping()
 
         try:
-            result.complete = self._hooks.poll(post, keep_waiting, lambda: self._listing.files(result))
+            result.complete = self._hooks.poll(post, keep_waiting, self._listing.for_pass(result))
         except PluginError as error:
             result.problems.append(str(error))
         flush()
@@ -93,11 +93,14 @@ class Posts:
 
 
 def _is_the_same(old: Known, new: Known) -> bool:
-    if (old.size, old.mtime, old.tag) != (new.size, new.mtime, new.tag):
-        return False
+    has_same_facts = (old.size, old.mtime, old.tag) == (new.size, new.mtime, new.tag)
     if old.details == new.details or not (old.details and new.details):
-        return True
+        return has_same_facts
     before, now = load_announcement(old.details), load_announcement(new.details)
+    if key := now.duplicate_by.get("key"):  # a callback's own word for the version
+        return key == before.duplicate_by.get("key")
+    if not has_same_facts:
+        return False
     if now.published not in (None, before.published):  # it is given only to what is news each time
         return False
     return (before.operation, before.other_path) == (now.operation, now.other_path)

@@ -2,17 +2,22 @@
 
 import time
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 
+from sr_poll.config import patterns
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
 from sr_poll.errors import Missing, RemoteError
 from sr_poll.hooks import Hooks
+from sr_poll.hooks.dialect import List
 from sr_poll.model import DAY, Announcement, Entry, Listed
 from sr_poll.poll.clock import Clock
 from sr_poll.poll.reader import DirectoryView
 from sr_poll.poll.result import PassResult
 from sr_poll.poll.scan import Scan
+from sr_poll.poll.targets import Past, Target, Timing
+from sr_poll.poll.walk import Walk
 from sr_poll.remote.pool import Pool
 from sr_poll.store.database import Database
 
@@ -23,22 +28,45 @@ class WholeListing:
     def __init__(self, config: Config, database: Database, pool: Pool, credentials: Credentials, hooks: Hooks) -> None:
         self._config, self._database, self._pool, self._credentials = config, database, pool, credentials
         self._hooks = hooks
-        self._still: dict[str, Entry] = {}  # as the last listing gave them
+        self._still: dict[str, Entry] = {}  # as this pass has found them
         self._restless: dict[str, float] = {}  # since when
+        self._was_still, self._was_restless = dict[str, Entry](), dict[str, float]()  # at the last pass that listed
 
-    def files(self, result: PassResult) -> list[Announcement]:
-        """Without those that are being written. What cannot be listed goes to `result`."""
-        walk, views = self._scan.walk(thorough=True), list[DirectoryView]()
+    def for_pass(self, result: PassResult) -> List:
+        """What cannot be listed goes to `result`."""
+        if self._still or self._restless:
+            self._was_still, self._was_restless, self._still, self._restless = self._still, self._restless, {}, {}
+        return lambda directory=None: self._files(result, directory)
+
+    def _files(self, result: PassResult, directory: str | None) -> list[Announcement]:
+        """Without those that are being written."""
+        walk = self._scan.walk(thorough=True) if directory is None else self._walk_of(directory)
+        views: list[DirectoryView] = []
         try:
             views += (look.view for look in walk.looks() if look and look.view)
         except RemoteError as error:
             walk.fail("", error)
         for view in views:
             result.note_look(view)
-        result.files = 0  # each post counts itself
-        self._still = self._settled(views, walk.failures)
+            result.files -= len(view.files)  # each post counts itself
+        still = self._settled(views, walk.failures)
+        self._still |= still
         result.note_failures(self._scan.reader.address.origin, walk.failures)
-        return [self._announcement(path, entry) for path, entry in sorted(self._still.items())]
+        files = [self._announcement(path, entry) for path, entry in sorted(still.items())]
+        if directory is None:
+            return files
+        if not views:
+            raise next(iter(walk.failures.values()), Missing(f"{directory} is not there"))
+        view, follows = views[0], self._config.settings.follow_symlinks
+        below = [*view.subdirectories, *(view.linked_directories if follows else ())]
+        return [*files, *(Announcement("", f"{view.visit.path}/{name}", operation="directory") for name in below)]
+
+    def _walk_of(self, path: str) -> Walk:
+        """It may be missing if any `directory` is dated."""
+        settings, now = self._config.settings, time.time()
+        directory = max(self._config.directories, key=lambda each: patterns.is_dated(each.pattern))
+        target = Target(directory, path, [now], 0, Timing(now, None, True, 0, 0), Past(now, sorted_out=True))
+        return Walk(self._scan.reader, replace(settings, recursive=False), [target], Clock())
 
     @cached_property
     def _scan(self) -> Scan:
@@ -50,7 +78,6 @@ class WholeListing:
         found = {f"{view.visit.path}/{name}": entry for view in views for name, entry in view.files.items()}
         fresh = [(view, names) for view in views if (names := [n for n in view.files if self._is_fresh(view, n)])]
         time.sleep(settings.settle if fresh else 0)
-        restless = {}
         for view, names in fresh:
             later: dict[str, Entry] = {}
             try:
@@ -59,17 +86,16 @@ class WholeListing:
             except RemoteError as error:
                 failures[view.visit.path] = error
             for path in (f"{view.visit.path}/{name}" for name in names if later.get(name) != view.files[name]):
-                if now - (since := self._restless.get(path, now)) < settings.settle_max:
-                    restless[path] = since
+                if now - (since := self._was_restless.get(path, now)) < settings.settle_max:
+                    self._restless[path] = since
                     del found[path]
-        self._restless = restless
         return found
 
     def _is_fresh(self, view: DirectoryView, name: str) -> bool:
         entry, settle = view.files[name], self._config.settings.settle
         doubt = settle + entry.precision + (0 if view.has_own_time(entry) else DAY)  # its zone may be any
         is_old = entry.mtime is not None and time.time() - entry.mtime > doubt
-        return bool(settle) and not is_old and self._still.get(f"{view.visit.path}/{name}") != entry
+        return bool(settle) and not is_old and self._was_still.get(f"{view.visit.path}/{name}") != entry
 
     def _announcement(self, path: str, entry: Entry) -> Announcement:
         address, listed = self._scan.reader.address, Listed(entry.size, entry.size_exact)

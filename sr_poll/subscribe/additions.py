@@ -11,11 +11,15 @@ from sr_poll.store.receipts import Receipts
 from sr_poll.subscribe.retries import Retries
 from sr_poll.subscribe.task import Made, Task
 from sr_poll.wire import v03
+from sr_poll.wire.checksums import UNKNOWN_CHECKSUM
 from sr_poll.wire.codec import serialized
 
 
 def made_task(file: HookFile, moment: str) -> Task:
     announcement = file.announcement._replace(published=file.announcement.published or time.time())
+    if announcement.operation == "file" and not announcement.checksum:
+        # Passed on with our constant sum, each version would be a duplicate to Sarracenia.
+        announcement = announcement._replace(checksum=UNKNOWN_CHECKSUM)
     if file.target:  # or a copy for another place would pass for a repeat
         announcement = announcement._replace(version=hashed(ascii((version_of(announcement), file.target)).encode()))
     message = Message("", "", serialized(v03.write(announcement)), content_type=v03.CONTENT_TYPE)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from sr_poll.config.model import Config
 from sr_poll.hooks import HookFile
-from sr_poll.model import Announcement, Checksum
+from sr_poll.model import Announcement
 from sr_poll.runtime.context import Context
 from sr_poll.runtime.control import Control, Offer
 from sr_poll.store.receipts import Receipts
@@ -18,10 +18,9 @@ from sr_poll.subscribe.select import ONE_SOURCE, duplicate_path
 from sr_poll.subscribe.task import State, Task
 from sr_poll.subscribe.winnow import Winnow
 from sr_poll.wire import wis2
+from sr_poll.wire.checksums import UNKNOWN_CHECKSUM
 
 log = logging.getLogger(__name__)
-
-UNKNOWN_CHECKSUM = Checksum("cod", "sha512")  # Sarracenia needs one, and takes this for none
 
 
 def run(config: Config, control: Control, _offer: Offer | None = None) -> bool:

@@ -11,6 +11,7 @@ from sr_poll.wire.names import sendable
 
 DIGESTS = frozenset({"md5", "sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512"})
 NO_CHECKSUM = Checksum("random", "0")
+UNKNOWN_CHECKSUM = Checksum("cod", "sha512")  # Sarracenia needs one, and takes this for none
 
 _LETTERS = {"random": "0", "arbitrary": "a", "md5": "d", "sha512": "s", "md5name": "n", "cod": "z"}
 _METHODS = {letter: method for method, letter in _LETTERS.items()}

@@ -111,18 +111,6 @@ def test_where_a_message_ends_up(tmp_path, statement, refusal):
         accepted(tmp_path, install("x", on_each(statement)))
 
 
-def test_a_message_that_was_held_back_goes_on_once(tmp_path):
-    body = """
-        held = None
-        def after_accept(self, w):
-            w.incoming, self.held = ([self.held, *w.incoming], None) if self.held else ([], w.incoming[0])
-    """
-    hooks = load_hooks(tmp_path, install("x", body), "subscribe")
-    with pytest.raises(Postponed):
-        hooks.on_message(FILE, "/d/first", False, "/d")
-    assert hooks.on_message(FILE, "/d/again", True, "/d")[1] == "/d/again"
-
-
 @pytest.mark.parametrize(("result", "refusal"), [(5, None), (0, PluginError), (-1, Vetoed)])
 def test_send(tmp_path, result, refusal):
     line = install("x", f"def send(self, m): return {result} if m['new_dir'] == '/far' else None")
@@ -151,7 +139,9 @@ def test_what_poll_returns_is_announced_once_and_what_is_scheduled_each_time(sit
     line = install("x", "def poll(self): return [sarracenia.Message.fromFileInfo('a', self.o)]")
     for name, lines, counts in (("p", [line], [1, 0]), ("s", ["callback scheduled", "directory /a"], [1, 1])):
         feed = poller(site, None, *lines, name=name)
-        assert [len(feed.run("once").stdout.split()) for _ in counts] == counts
+        runs = [feed.run("once") for _ in counts]
+        assert [len(each.stdout.split()) for each in runs] == counts
+        assert ("so it is announced once" in runs[-1].stderr) == (not counts[-1])
     assert [file.path for file in polled(load_hooks(tmp_path, "callback scheduled"))] == ["d"]
 
 

@@ -195,3 +195,45 @@ def test_a_scheduled_flow_does_the_same_as_under_sr3(pump, tmp_path, download):
 
     assert announced("ours") == announced("sr3")
     assert tree(tmp_path / "ours") == tree(tmp_path / "sr3")
+
+
+PICKER = """
+from sarracenia.flowcb.poll import Poll
+
+
+class Picker(Poll):
+    def poll_directory(self, pdir):
+        return [] if pdir.endswith("old") else super().poll_directory(pdir)
+
+    def lsdir(self):
+        ok, files, directories = super().lsdir()
+        return ok, {name: files[name] for name in sorted(files)[-1:]}, directories
+"""
+
+
+def test_a_subclass_of_poll_that_picks_from_each_directory_announces_the_same_as_under_sr3(pump, tmp_path, monkeypatch):
+    put(tmp_path, "picker.py", PICKER.encode())
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    source, exchanges = pump.sources["sftp"], {who: pump.new_exchange() for who in ("sr3", "ours")}
+    taps = {who: pump.tap(exchange) for who, exchange in exchanges.items()}
+    for name in ("a", "b", "new/c", "new/d", "old/e"):
+        put(source.root, name)
+    lines = f"post_broker {pump.poster.url}", f"pollUrl {source.url}/", f"path {source.path}", "callback picker"
+    peer = pump.peer(
+        "sr3",
+        "poll",
+        "p",
+        *lines,
+        "fileEvents create,modify",
+        "scheduled_interval 60",
+        f"post_exchange {exchanges['sr3']}",
+    )
+    Program("poll", "p", "dialect sr3", *lines, f"post_exchange {exchanges['ours']}").run("once")
+    peer.wait(lambda: len(taps["sr3"].messages) == 2)
+    taps["ours"].drain()
+
+    def announced(who):
+        keys = "baseUrl", "relPath", "size", "identity"
+        return [(each.topic, *map(json.loads(each.body).get, keys)) for each in taps[who].messages]
+
+    assert announced("ours") == announced("sr3")

@@ -15,7 +15,7 @@ import pytest
 from sr_poll.config.read.callbacks import BUILT_IN, BUNDLED, OFFERED
 from sr_poll.errors import ConfigError, PluginError, Postponed, Vetoed
 from sr_poll.model import Checksum, Page
-from tests.rig.commands import put
+from tests.rig.commands import poller, put
 from tests.rig.peers import SR3, peer_program
 from tests.rig.plugins import FILE, NOW, load_hooks, polled
 from tests.rig.sources import Source
@@ -29,7 +29,9 @@ RUN = """
     destfn.sample filter.content_type filter.deleteflowfiles filter.geometry mdelaylatest nodupe.data_only nodupe.name
     nodupe.name_only nodupe.path_only sample shiftdir2baseurl work.age work.check work.citypage_check work.rxpipe
 """
-RUN_ON_A_SERVER = "poll.airnow poll.nasa_cmr poll.nasa_mls_nrt poll.noaa_hydrometric scheduled.http_with_metadata"
+RUN_ON_A_SERVER = """
+    poll.airnow poll.nasa_cmr poll.nasa_mls_nrt poll.noaa_hydrometric poll.rate_limit scheduled.http_with_metadata
+"""
 # These would reach a host, start a program, or need files that are not here.
 LOAD_ONLY = """
     accept.downloadbaseurl accept.testretry authenticate.bc_trans authenticate.copernicus authenticate.eumetsat
@@ -41,8 +43,8 @@ NEED_A_LIBRARY = "accept.save block_reassembly nodupe.redis poll.usgs rxqueue_gz
 NOT_TRIED = "gather.am send.am send.email send.s3CloudSender"  # they open sockets when made, or are for a sender
 FAIL = {
     "declare_option|positional argument|must be encoded": "rootchown trace_on_stop accept.distbydir",  # in sr3 too
-    "internal to sr3|'masks'|poll_directory|putContentInline|report_broker|statehost": (
-        "accept.key_filter poll.rate_limit report v2wrapper work.add_inline"
+    "internal to sr3|'masks'|putContentInline|report_broker|statehost": (
+        "accept.key_filter report v2wrapper work.add_inline"
     ),
 }
 OPTIONS = {
@@ -55,7 +57,6 @@ OPTIONS = {
     "destfn.replace": "destfn_replace f,g",
     "filter.fdelay": "fdelay 2h",
     "filter.wmo2msc": "filter_wmo2msc_replace_dir a,b",
-    "poll.rate_limit": "pollLsdirRateMax 1",
     "poll.s3bucket": "pollUrl http://127.0.0.1//bucket/",
     "work.rxpipe": "rxpipe_name {folder}/names",
 }
@@ -201,3 +202,12 @@ def test_polls_find_what_a_server_has(load, source_server, tmp_path):
 
     page = Page(url, "text/html", b"<table><tr><td>MLS-Aura_1.he5</td><td>other</td></tr></table>")
     assert [each.name for each in load("poll.nasa_mls_nrt").read_page(page, NOW).entries] == ["MLS-Aura_1.he5"]
+
+
+def test_rate_limit_paces_the_listing(source_server):
+    """It divides by the whole seconds that a pass took, so it fails unless it has paused."""
+    site = Source("http", source_server("http"))
+    put(site.root, "deep/er/a", age=900_000)
+    path = {"PATH": f"{os.environ['PATH']}:{peer_program(SR3, 'sr3').parent}"}
+    feed = poller(site, None, "callback poll.rate_limit", "pollLsdirRateMax 1", environment=path)
+    assert feed.run("once").stdout.split() == [f"{site.url}{site.path}/deep/er/a"]

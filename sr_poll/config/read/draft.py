@@ -23,6 +23,7 @@ from sr_poll.config.urls import split_url
 DEFAULT = Origin("default")
 
 _ADDED_ACROSS_RANKS = ("header", "prune", "expect", "accept", "reject")
+_FOR_CALLBACKS = ("batch", "pollUrl", "rename")
 _MOST_INCLUDES = 1000
 _DEEPEST_INCLUDE = 20
 _LONGEST_VALUE = 1 << 16
@@ -61,6 +62,7 @@ class Draft:
         self.current: dict[str, Written] = {}
         self.environment: dict[str, str] = {}
         self.notices: list[str] = []
+        self.unless_callbacks: list[str] = []  # notices that hold only for a config that has none
         self.passed_over: dict[str, Line] = {}  # the last line of each option that this program does not take
         self.plugins = PluginLines(program, dialect, self.notices)
         self._history: list[Written] = []
@@ -201,9 +203,9 @@ class Draft:
             raise ValueError(reason)
         self.passed_over[line.name.lower()] = line
         self.plugins.add_unused(line.name, self.substitute(line.plugin_value))
-        if self._rank == Rank.SHARED:
-            return
-        self.notice(line.origin, vocabulary.why_ignored(line.name, self.program))
+        if self._rank != Rank.SHARED:
+            text = f"{line.origin}: {vocabulary.why_ignored(line.name, self.program)}"
+            (self.unless_callbacks if line.name in _FOR_CALLBACKS else self.notices).append(text)
 
     def _read_option(self, setting: Setting, words: list[str], origin: Origin) -> None:
         if not words and (setting.is_flag or setting.parse in (values.duration_or_switch, values.count_or_switch)):

@@ -11,6 +11,7 @@ from sr_poll.config.model import Config, Directory, Origin, Rule
 from sr_poll.config.read import local, passing_on, repeated, selection, sending
 from sr_poll.config.read.draft import DEFAULT, Draft, Rank
 from sr_poll.config.read.steps import WrittenStep, build_steps
+from sr_poll.config.schedule import SCHEDULE_LISTS
 from sr_poll.config.settings import FIELDS, OF_THE_QUEUE, SUBTOPICS, Settings
 from sr_poll.config.urls import split_url, without_password
 from sr_poll.errors import ConfigError
@@ -64,9 +65,13 @@ def resolve(
     if not found.get("smtp") and (found["alert_email"] or any(step.email for step in parts.get("steps", ()))):
         draft.notice(file, "mail addresses are given but no `smtp` server; add one")
     draft.plugins.add_unused("topicPrefix", draft.value("topic_prefix", "v02.post"))
+    for each in draft.every(*SCHEDULE_LISTS):
+        draft.plugins.add_unused(each.name, each.text)
     plugins = draft.plugins.finish(check_options=not has_feeds)
     if (line := draft.passed_over.get("path")) and draft.traits.consumes and not draft.plugins.has_callbacks:
         draft.notice(line.origin, "only a callback reads `path` here; files are placed by `directory`")
+    if not draft.plugins.has_callbacks:
+        draft.notices += draft.unless_callbacks
     if "directories" in parts and not any(line.hook in ("do_poll", "plugin", "callback") for line in plugins):
         _check_destination(draft)
     if "work.delete" in draft.plugins.stock and not (draft.first_of("discard") or "delete" in draft.current):

@@ -8,15 +8,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby, islice
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config, PluginLine
+from sr_poll.config.values import SOURCE_SCHEMES
 from sr_poll.errors import ConfigError, PluginError, Vetoed
 from sr_poll.hooks.deadlines import about_entry, subject
 from sr_poll.hooks.dialect import (
     DOWNLOAD_FOLDER,
     EVERY_SCHEME,
+    IDLE,
     Caller,
     Hook,
     HookFile,
@@ -62,6 +64,7 @@ _OF_CONSUMERS = {
     "after_post": "after_post",
 }
 _WITH_AN_ARGUMENT = (*STAGES, "gather", "destfn", "download", "send", "on_html_page", "on_line")
+_CALLED_EMPTY = ("after_accept", "after_work")
 _NEVER_CALLED = ("ack", "report", "on_declare", "on_cleanup")
 
 
@@ -78,6 +81,9 @@ class Adapter:
         self._moments = _OF_ALL | (_OF_POLLS if traits.polls else _OF_CONSUMERS if traits.consumes else {})
         self._moments |= _OF_FINDERS if traits.posts else {}
         self._entry_points: dict[Hook, str] = {}
+        is_listable = config.settings.destination.partition(":")[0] in SOURCE_SCHEMES
+        self._has_a_listing = traits.polls and is_listable and "directory" in config.origins
+        self._has_warned = False
 
     def load(self, line: PluginLine) -> list[Hook]:
         assert line.path
@@ -86,21 +92,23 @@ class Adapter:
             module = self._importer.load(line.callback, line.path, line.source)
             options = self._new_options(line.options_above)
             owner = class_in(module, line.callback.class_name)(options)
-            self._refuse_what_cannot_run(owner)
             batch = max(1, int(options.batch))
         except (Exception, SystemExit) as error:
             raise ConfigError(f"{line.origin}: cannot load the callback {describe_failure(error, line.path)}") from None
-        if unused := [name for name in _NEVER_CALLED if hasattr(owner, name)]:
+        never_called = _NEVER_CALLED if self._config.traits.polls else (*_NEVER_CALLED, "poll")
+        if unused := [name for name in never_called if hasattr(owner, name)]:
             log.warning("%s: %s of %s is never called here", line.origin, " and ".join(unused), line.callback.module)
         calls = {name: getattr(owner, name) for name in self._moments if callable(getattr(owner, name, None))}
+        if self._config.traits.consumes and calls.keys() & _CALLED_EMPTY and IDLE not in self._entry_points.values():
+            calls[IDLE] = _nothing
         if "after_accept" in calls:  # which may have said where the file is to be announced
             calls.setdefault("after_work", _nothing)
         if isinstance(owner, bases.Poll) and self._config.traits.polls:
-            if not _overrides(owner, "poll"):
+            if not bases.overrides(owner, "poll", *bases.LISTING_METHODS):
                 del calls["poll"]
-            if _overrides(owner, *bases.PAGE_METHODS):
+            if bases.overrides(owner, *bases.PAGE_METHODS):
                 calls["on_html_page"] = partial(self._entries_on, owner)
-            if _overrides(owner, "on_line"):
+            if bases.overrides(owner, "on_line", "filedate"):
                 calls["on_line"] = partial(_entry_after_on_line, owner)
         return [self._hook(name, call, line.path, line.callback.class_name, batch) for name, call in calls.items()]
 
@@ -127,11 +135,18 @@ class Adapter:
         return given
 
     def poll(self, hook: Hook, post: Post) -> None:
-        """As in sr3, every callback that finds files is asked."""
-        for each, name in self._entry_points.items():
-            if each.name == hook.name:
-                found = self._caller.call(each, each.batch)
-                self._post_all(each, found[1] if isinstance(found, tuple) else found, post, name == "gather")
+        """As in sr3, each `gather` is asked until one says to stop, and then each `poll`."""
+        gathered = 0
+        for each in self._hooks_of("gather"):
+            found = self._caller.call(each, each.batch)
+            goes_on, messages = found if isinstance(found, tuple) else (True, found)
+            gathered += self._post_all(each, messages, post, is_gathered=True)
+            if not goes_on:
+                return
+        for each in self._hooks_of("poll"):
+            self._post_all(each, self._caller.call(each, None), post, is_gathered=False)
+        if self._has_a_listing and not (gathered or self._hooks_of("poll")):
+            self._post_all(hook, bases.Poll(self._options).poll(), post, is_gathered=False)
 
     def filter(self, moment: str, hooks: Sequence[Hook], files: Sequence[HookFile]) -> None:
         for stage in STAGES:
@@ -156,7 +171,7 @@ class Adapter:
         os.mkdir(folder)
         try:
             with beside(message["new_path"]), self._worklists.blaming(hook):
-                if not all(self._caller.call(each, message) for each in self._entry_points if each.name == hook.name):
+                if not all(self._caller.call(each, message) for each in self._hooks_of("download")):
                     return False, temporary
                 self._worklists.take(file, shown, message)
             if not os.path.isfile(file.target):
@@ -171,13 +186,17 @@ class Adapter:
             shutil.rmtree(folder, ignore_errors=True)
 
     def notify(self, hook: Hook, details: Mapping[str, object]) -> bool:
-        self._caller.call(hook, None)
+        if hook.name == IDLE:
+            for stage in _CALLED_EMPTY:
+                cast(Callable[..., None], details[stage])(self._worklists.run_empty(stage, self._hooks_of(stage)))
+        else:
+            self._caller.call(hook, None)
         return True
 
     def send(self, hook: Hook, file: HookFile) -> bool | None:
         """As in sr3, each callback is asked until one gives other than True. Below 0, the failure is for good."""
         message = self._worklists.show(file, "after_accept")[0]
-        for each in (each for each in self._entry_points if each.name == hook.name):
+        for each in self._hooks_of("send"):
             sent = self._caller.call(each, message)
             if isinstance(sent, int) and sent < 0:
                 raise Vetoed(each.plugin)
@@ -192,13 +211,8 @@ class Adapter:
         self._entry_points[hook] = name
         return hook
 
-    def _refuse_what_cannot_run(self, owner: object) -> None:
-        if isinstance(owner, bases.Poll) and (names := [n for n in bases.LISTING_METHODS if hasattr(owner, n)]):
-            raise TypeError(f"it replaces {names[0]} of sr3's own listing, which does not run here")
-        settings = self._config.settings
-        is_paced = self._config.traits.polls or settings.schedule or settings.sleep
-        if isinstance(owner, bases.Scheduled) and not is_paced:
-            raise ValueError("it has no schedule; write `scheduled_interval DURATION`")
+    def _hooks_of(self, entry_point: str) -> list[Hook]:
+        return [hook for hook, name in self._entry_points.items() if name == entry_point]
 
     def _entries_on(self, owner: bases.Poll, given: tuple[Page, Listing]) -> Listing:
         page, found = given
@@ -206,7 +220,7 @@ class Adapter:
         entries = owner.on_html_page(page.body.decode(self._config.settings.encoding, "surrogateescape"))
         return collect([bases.entry_of(*item) for item in entries.items()])
 
-    def _post_all(self, hook: Hook, messages: Any, post: Post, is_gathered: bool) -> None:
+    def _post_all(self, hook: Hook, messages: Any, post: Post, is_gathered: bool) -> int:
         """A bad message or a stop keeps no other back, as the callback may have taken them from their source."""
         now = time.time()
         rules = PostRules(self._config.rules, now)
@@ -216,20 +230,32 @@ class Adapter:
         for message in messages:
             try:
                 with self._worklists.blaming(hook):
-                    file = _found(message)
+                    file = self._worklists.with_duplicate_key(_found(message), message)
                 if self._config.traits.consumes:  # whose rules and limits are for every message, wherever it is from
                     self._worklists.keep(HookFile(file), message)
                     post(file)
                     continue
                 # A gather says that something has happened. With no fact to tell versions apart, each time is news.
-                has_facts = file.mtime or file.size or (file.checksum and file.checksum.method in DIGESTS)
-                file = file._replace(published=file.published if is_gathered and not has_facts else None)
+                is_bare = not (_has_facts(file) or file.duplicate_by)
+                file = file._replace(published=file.published if is_gathered and is_bare else None)
                 if self._is_of_age(file, now) and (chosen := rules.chosen(file)):
-                    post(chosen)
+                    self._worklists.keep(HookFile(chosen), message)
+                    if not post(chosen) and is_bare:
+                        self._warn_of_no_facts(hook, file)
             except (PluginError, Stopped) as error:
                 failure = error
         if failure:
             raise failure
+        return len(messages)
+
+    def _warn_of_no_facts(self, hook: Hook, file: Announcement) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "%s: %s gives no size, time or checksum for %s, so it is announced once, where sr3 does so at each "
+                "pass. If such files change, give one of those or a nodupe_override key",
+                *(self._config.label, hook.plugin, file.url),
+            )
 
     def _is_of_age(self, file: Announcement, now: float) -> bool:
         settings = self._config.settings
@@ -246,16 +272,16 @@ def _batches(files: Sequence[HookFile], most: int) -> Iterator[list[HookFile]]:
             yield batch
 
 
+def _has_facts(file: Announcement) -> bool:
+    return bool(file.mtime or file.size or (file.checksum and file.checksum.method in DIGESTS))
+
+
 def _found(message: Any) -> Announcement:
     base_url = message.get("post_baseUrl") or message["baseUrl"]
     if LISTED in message:
         listed, shown = message[LISTED]
         return written_back(load_announcement(listed), shown, {**message, "baseUrl": base_url})
     return read(to_send(message) | {"baseUrl": base_url})
-
-
-def _overrides(owner: bases.Poll, *methods: str) -> bool:
-    return any(getattr(type(owner), name) is not getattr(bases.Poll, name) for name in methods)
 
 
 def _entry_after_on_line(owner: bases.Poll, entry: Entry) -> Entry | None:

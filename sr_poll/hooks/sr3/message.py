@@ -39,6 +39,8 @@ class Message(dict[str, Any]):
         message = Message()
         message["pubTime"] = time_text(time.time())
         message.updatePaths(o, *os.path.split(path))
+        if rename := getattr(o, "rename_all", None):
+            message["rename"] = o.variableExpansion(rename) + (message["new_file"] if rename.endswith("/") else "")
         if o.source:
             message["source"] = o.source
         if (method := o.identity_method or "").startswith("cod,"):

@@ -12,6 +12,7 @@ from urllib.parse import urlparse
 from sr_poll.config import patterns, sr3_words, values, vocabulary
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.model import Config
+from sr_poll.config.schedule import next_on_schedule
 from sr_poll.hooks.logins import PluginCredentials
 from sr_poll.system import places
 
@@ -22,6 +23,7 @@ _DEFAULTS: Mapping[str, Any] = {
     "randomize": False, "sendTo": None, "attempts": 3, "debug": False, "filename": None, "flatten": "/",
     "realpathPost": False, "statehost": False, "tlsRigour": "normal", "retry_refilter": False,
 }  # fmt: skip
+_UNSCHEDULED = 300  # sr3's pause for a `Scheduled` callback that is given no schedule
 _ZERO_IF_UNSET = ("file_age_max", "expire", "message_ttl")
 _METHODS = {"s": "sha512", "d": "md5", "z,s": "cod,sha512", "z,d": "cod,md5", "n": None}
 
@@ -94,6 +96,8 @@ class Options:
         self.component, self.config, self.no = config.component, config.name, instance
         self.action, self.settings = "start", dict[str, Any]()
         self.scheduled_interval, self.vip = settings.sleep, (settings.vip or "").split()
+        has_interval = "scheduled_interval" in config.origins and settings.sleep
+        self.is_scheduled = bool(config.traits.polls or settings.schedule or has_interval)
         self.pollUrl = settings.destination if "destination" in config.origins else written.get("pollUrl", [None])[-1]
         if config.traits.sends:
             self.sendTo, self.pollUrl = self.pollUrl, None
@@ -105,6 +109,7 @@ class Options:
         self.mirror, self.strip, self.rename = (
             accepts and getattr(accepts[-1], name) for name in ("mirror", "strip", "rename")
         )
+        self.rename_all = written.get("rename", [None])[-1]  # in a consumer. A poll's goes by its rules
         self.exchange = config.bindings[0].exchange if config.bindings else settings.post_exchange
         self.topicPrefix = list(filter(None, written.get("topicPrefix", ["v03"])[-1].split(".")))
         self.post_topicPrefix = settings.post_topic_prefix.split(".")
@@ -153,6 +158,10 @@ class Options:
     def variableExpansion(self, text: str, message: Mapping[str, Any] | None = None) -> str:
         source = (message or {}).get("source") or self.source
         return patterns.expand(text, time.time(), {"SOURCE": source} if source else None)
+
+    def next_turn(self) -> float:
+        settings = self._config.settings
+        return next_on_schedule(settings) or time.time() + (settings.sleep if self.is_scheduled else _UNSCHEDULED)
 
     def dictify(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}

@@ -11,9 +11,9 @@ from itertools import count
 from typing import Any
 
 from sr_poll.config.model import Config
-from sr_poll.errors import PluginError, Postponed, Vetoed
+from sr_poll.errors import Error, PluginError, Postponed, Vetoed
 from sr_poll.hooks.deadlines import about_file, subject
-from sr_poll.hooks.dialect import Caller, Hook, HookFile
+from sr_poll.hooks.dialect import Caller, Hook, HookFile, with_added
 from sr_poll.hooks.files import absolute, beside
 from sr_poll.hooks.sr3.message import (
     TICKET,
@@ -59,6 +59,16 @@ class _Entry:
     message: Any  # None during a call, so that it lives on only where the callback has put it
     shown: dict[str, Any]  # its keys that are sent, before any call
     local: dict[str, Any]  # and some others
+    comes_again: bool = True  # if it is put off. Not one that was added in a call with no message
+
+
+@dataclass(eq=False)
+class _Hold:
+    """A message that a callback has kept for later. Its file waits as a retry, and is not shown to that one again."""
+
+    hook: Hook
+    message: "weakref.ref[Message]"
+    outcome: Message | Error | None = None  # once the callback has put it in a list
 
 
 class Worklists:
@@ -66,6 +76,8 @@ class Worklists:
         self._config, self._options, self._caller = config, options, caller
         self._kept: dict[tuple[str, float | None], dict[str, Any]] = {}  # keys that last from one stage to the next
         self._held: weakref.WeakValueDictionary[int, Message] = weakref.WeakValueDictionary()
+        self._holds: dict[tuple[object, ...], _Hold] = {}  # by hook and file
+        self._hold_of: weakref.WeakValueDictionary[int, _Hold] = weakref.WeakValueDictionary()  # by ticket
         self._unheeded = {"nodupe_override", "exchangeSplitOverride"}  # and not warned of yet
         self._prepended = {line.path for line in config.plugins if line.is_prepended}
         self._tickets = count()
@@ -90,6 +102,10 @@ class Worklists:
             message.updatePaths(
                 self._options, *os.path.split(file.target or f"{base_dir.rstrip('/')}/{announcement.path.lstrip('/')}")
             )
+        if (
+            stage == "after_work" and self._options.download and not self._config.relays
+        ):  # as if it were to be announced
+            message["relPath"] = shown["relPath"] = message["new_relPath"]
         if is_outgoing:
             message.update(new_baseUrl=announcement.base_url, new_relPath=shown["relPath"])
         if stage not in BEFORE_WORK:
@@ -100,7 +116,9 @@ class Worklists:
             message.update(old_baseUrl=file.origin.base_url, old_relPath=file.origin.path)
             message.update(new_path=local_path(message), new_inflight_path=message["new_file"])
             message.setReport(201, "Download successful")
-        kept = self._kept.get(_key(file.origin or announcement), {})
+        kept = self._kept.get(_key(file.origin or announcement))
+        if kept is None:  # what `poll` returns has no time of publishing until it is announced
+            kept = self._kept.get((announcement.url, None), {})
         message.update(kept)
         message["_deleteOnPost"] |= kept.keys()
         return message, shown
@@ -116,18 +134,29 @@ class Worklists:
                     _readdress(entries[-1].message)
         with _beside_the_last(stage, entries):
             for hook in hooks:
-                entries = self._offer(stage, hook, entries) if entries else []
+                entries = self._pass(stage, hook, entries) if entries else []
                 # sr3 looks for duplicates before the after_accept of any callback that is not prepended.
                 if stage == "after_gather" or (stage == "after_accept" and hook.path in self._prepended):
-                    for entry in entries:
+                    for entry in entries if self._config.traits.consumes else ():  # a poll has recorded them by now
                         with self._failing(entry.file, hook):
-                            self._take_duplicate_key(entry.file, entry.message)
+                            entry.file.announcement = self.with_duplicate_key(entry.file.announcement, entry.message)
             for entry in entries:
                 with self._failing(entry.file, hooks[-1]):
                     self._read_back(stage, entry)
 
+    def run_empty(self, stage: str, hooks: Sequence[Hook]) -> list[HookFile]:
+        """sr3 also calls them when nothing has come, so they may act on time alone. Returns what they add."""
+        entries: list[_Entry] = []
+        collector = HookFile(Announcement("", ""))
+        for hook in hooks:
+            entries = self._offer(stage, hook, entries, collector)
+        for entry in entries:
+            with self._failing(entry.file, hooks[-1]):
+                self._read_back(stage, entry)
+        return [file for file in with_added(collector.added) if not file.refusal]
+
     def is_held(self, message: object) -> bool:
-        """It was held back at an earlier call, and so is offered again."""
+        """It was kept at an earlier call. Its file comes again, so it must not go on as one more."""
         return id(message) in self._held
 
     @contextmanager
@@ -137,6 +166,12 @@ class Worklists:
         except FLAWS as flaw:
             problem = ValueError(f"it left a message that is not valid: {type(flaw).__name__}: {flaw}")
             raise self._caller.failure(hook, problem) from None
+
+    def with_duplicate_key(self, file: Announcement, message: Any) -> Announcement:
+        if not (override := message.get("nodupe_override")):
+            return file
+        self._unheeded.discard("nodupe_override")
+        return file._replace(duplicate_by={key: str(each) for key, each in dict(override).items() if each is not None})
 
     def take(self, file: HookFile, shown: dict[str, Any], message: Any) -> None:
         file.announcement = written_back(file.announcement, shown, message)
@@ -150,9 +185,7 @@ class Worklists:
             for name in self._unheeded.intersection(kept):
                 self._unheeded.remove(name)
                 log.warning("%s: a callback sets %s, which has no effect here", self._config.label, name)
-            self._kept[key] = kept
-            if len(self._kept) > _REMEMBERED:
-                del self._kept[next(iter(self._kept))]
+            _remember(self._kept, key, kept)
 
     @contextmanager
     def _failing(self, file: HookFile, hook: Hook) -> Iterator[None]:
@@ -165,8 +198,26 @@ class Worklists:
     def _entry(self, file: HookFile, message: Message, shown: dict[str, Any]) -> _Entry:
         return _Entry(file, message, shown, {key: copy.copy(message.get(key)) for key in _LOCAL})
 
-    def _offer(self, stage: str, hook: Hook, entries: list[_Entry]) -> list[_Entry]:
-        """Those that go on. If the call fails, each is offered alone, so that only the file at fault fails."""
+    def _pass(self, stage: str, hook: Hook, entries: list[_Entry]) -> list[_Entry]:
+        """Those that go on. One whose message the callback has kept does so once that is let go."""
+        holds = {e: hold for e in entries if (hold := self._holds.get(_hold_key(hook, e.file)))} if self._holds else {}
+        going = self._offer(stage, hook, [entry for entry in entries if entry not in holds], entries[0].file)
+        for entry, hold in holds.items():
+            key = _hold_key(hook, entry.file)
+            if self._holds.get(key) is not hold or (hold.outcome is None and hold.message() is not None):
+                entry.file.refusal = Postponed(hook.plugin, _HELD_FOR)
+            elif isinstance(outcome := self._holds.pop(key).outcome, Message):
+                entry.message = outcome
+                going.append(entry)
+            else:
+                entry.file.refusal = outcome or Vetoed(hook.plugin)
+        return going
+
+    def _offer(self, stage: str, hook: Hook, entries: list[_Entry], collector: HookFile) -> list[_Entry]:
+        """If the call fails, each is offered alone, so that only the file at fault fails.
+
+        What is added goes with the first of them, or else with `collector`.
+        """
         spares = [twin(entry.message) for entry in entries] if entries[1:] else []
         originals = {entry.message[TICKET]: (entry, weakref.ref(entry.message)) for entry in entries}
         worklist = Worklist()
@@ -178,20 +229,39 @@ class Worklists:
             with _beside_the_last(stage, entries):
                 self._caller.call(hook, worklist)
             with self.blaming(hook):
-                return self._sort_out(stage, hook, worklist, originals)
+                self._note_let_go(hook, worklist)
+                return self._sort_out(stage, hook, worklist, originals, entries[0].file if entries else collector)
         except PluginError as error:
+            # It may have lost those that it had kept, so their files are shown to it anew.
+            self._holds = {k: h for k, h in self._holds.items() if h.hook is not hook or h.outcome is not None}
             if not spares:
-                entries[0].file.refusal = error
+                for entry in entries:
+                    entry.file.refusal = error
                 return []
         for (entry, original), spare in zip(originals.values(), spares, strict=True):
             self._hold(original())
             entry.message = spare
         spares.clear()
         del spare
-        return [each for entry in entries for each in self._offer(stage, hook, [entry])]
+        return [each for entry in entries for each in self._offer(stage, hook, [entry], collector)]
+
+    def _note_let_go(self, hook: Hook, worklist: Worklist) -> None:
+        """Of the lists that a message is in, the last here decides."""
+        for name in ("ok", "incoming", "rejected", "failed") if self._holds else ():
+            for message in getattr(worklist, name):
+                if (hold := self._hold_of.get(message.get(TICKET))) and id(hold.message()) == id(message):
+                    if name == "failed":
+                        hold.outcome = _asked_for_a_retry(hook, message)
+                    else:
+                        hold.outcome = twin(message) if name == "incoming" else Vetoed(hook.plugin + _reason(message))
 
     def _sort_out(
-        self, stage: str, hook: Hook, worklist: Worklist, originals: "dict[int, tuple[_Entry, weakref.ref[Any]]]"
+        self,
+        stage: str,
+        hook: Hook,
+        worklist: Worklist,
+        originals: "dict[int, tuple[_Entry, weakref.ref[Any]]]",
+        first: HookFile,
     ) -> list[_Entry]:
         """A copy of a message has its ticket, and stands for it if the message itself does not go on."""
         failed = {each.get(TICKET): each for each in worklist.failed if not self.is_held(each)}
@@ -205,18 +275,19 @@ class Worklists:
         own |= {ticket: original() for ticket, (_, original) in originals.items() if id(original()) in going}
         others = [each for each in messages if own.get(each.get(TICKET)) is not each]
         added = [self._added(stage, each) for each in others if stage != "after_post"]
-        first = next(iter(originals.values()))
         for entry, message in zip(added, others, strict=False):
             copied = originals.get(message.get(TICKET))
-            (copied or first)[0].file.added.append(entry.file)
-            entry.local = copied[0].local if copied else entry.local
+            (copied[0].file if copied else first).added.append(entry.file)
+            entry.local, entry.comes_again = copied[0].local if copied else entry.local, bool(originals)
         for ticket, (entry, original) in originals.items():
             if ticket in failed:
                 entry.file.refusal = _asked_for_a_retry(hook, failed[ticket])
             elif ticket in own:
                 entry.message = own[ticket] if own[ticket] is original() else twin(own[ticket])
                 entry.message[TICKET] = ticket
-            elif stage in BEFORE_WORK and ticket not in done and self._hold(original()):
+            elif stage in BEFORE_WORK and entry.comes_again and ticket not in done and self._hold(original()):
+                hold = self._hold_of[ticket] = _Hold(hook, original)
+                _remember(self._holds, _hold_key(hook, entry.file), hold)
                 entry.file.refusal = Postponed(hook.plugin, _HELD_FOR)
             else:
                 entry.file.refusal = Vetoed(hook.plugin + _reason(done.get(ticket) if stage in BEFORE_WORK else None))
@@ -246,12 +317,6 @@ class Worklists:
         if stage not in BEFORE_WORK or not file.target:
             self._take_topic(file, message, local["subtopic"])
         self.keep(file, message)
-
-    def _take_duplicate_key(self, file: HookFile, message: Any) -> None:
-        if self._config.traits.consumes and (override := message.get("nodupe_override")):
-            self._unheeded.discard("nodupe_override")
-            given = {name: str(value) for name, value in dict(override).items() if value is not None}
-            file.announcement = file.announcement._replace(duplicate_by=given)
 
     def _take_topic(self, file: HookFile, message: Any, subtopic: object) -> None:
         topic = message.get("topic")
@@ -284,6 +349,16 @@ def _readdress(message: Any, name_before: str | None = None) -> None:
 
 def _key(file: Announcement) -> tuple[str, float | None]:
     return file.url, file.published
+
+
+def _hold_key(hook: Hook, file: HookFile) -> tuple[object, ...]:
+    return hook, file.announcement.url, file.announcement.version or file.announcement.published, file.target
+
+
+def _remember(memory: dict[Any, Any], key: object, value: object) -> None:
+    memory[key] = value
+    if len(memory) > _REMEMBERED:
+        del memory[next(iter(memory))]
 
 
 def _asked_for_a_retry(hook: Hook, message: Any) -> PluginError:

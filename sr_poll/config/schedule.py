@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 
 from sr_poll.config.settings import Settings
 
+SCHEDULE_LISTS = ("scheduled_hour", "scheduled_minute", "scheduled_time")  # sr3's way to write it
+
 
 def next_on_schedule(settings: Settings) -> float | None:
     if not settings.schedule:
