@@ -2,15 +2,15 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from sr_poll.api.file import DONE, Downloads, File, Shared, borrowed, raise_any, shared_state
-from sr_poll.config import queues, vocabulary
+from sr_poll.config import patterns, queues, vocabulary
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.lines import COMMAND_LINE, blaming
 from sr_poll.config.load import load
@@ -22,6 +22,8 @@ from sr_poll.model import Announcement, Message
 from sr_poll.poll.address import FeedAddress, clean
 from sr_poll.poll.clock import Clock
 from sr_poll.poll.posts import Posts
+from sr_poll.poll.reach import Reach
+from sr_poll.poll.reader import Visit
 from sr_poll.poll.scan import Lister, Scan
 from sr_poll.poll.whole_listing import WholeListing
 from sr_poll.remote.pool import Pool
@@ -90,9 +92,11 @@ def _make_passes(members: Sequence[Config], errors: list[Error]) -> list[Found |
         try:
             with Context(member, control, credentials) as context:
                 context.start()
-                if problems := _fill_outbox(context, pool):
+                is_paused = Facts(context.database).get(Fact.PAUSED_UNTIL, 0) > time.time()
+                scan = None if is_paused else _scan(context, pool)
+                if not is_paused and (problems := _fill_outbox(context, pool, scan)):
                     errors.append(RemoteError(f"{member.label}: {problems}"))
-                return Found(context.hooks, _waiting(context, errors))
+                return Found(context.hooks, _waiting(context, _rejection(scan), errors))
         except Error as error:
             errors.append(error)
             return None
@@ -104,18 +108,23 @@ def _make_passes(members: Sequence[Config], errors: list[Error]) -> list[Found |
             control.stop()  # after a KeyboardInterrupt they are still at it
 
 
-def _fill_outbox(context: Context, pool: Pool) -> str:
+def _scan(context: Context, pool: Pool) -> Scan | None:
+    """None if a plugin finds its files."""
+    config, database, credentials = context.config, context.database, context.credentials
+    if context.hooks.polls(FeedAddress(config.settings, credentials).scheme):
+        return None
+    site = pool.site(config.settings.destination, config.settings)
+    return Scan(config, database, site, credentials, context.hooks, Clock())
+
+
+def _fill_outbox(context: Context, pool: Pool, scan: Scan | None) -> str:
     """Returns what went wrong."""
     config, database, hooks, stopping = context.config, context.database, context.hooks, context.control.stopping
-    if Facts(database).get(Fact.PAUSED_UNTIL, 0) > time.time():
-        return ""
     source: Lister | Posts
-    if hooks.polls(FeedAddress(config.settings, context.credentials).scheme):
+    if scan is None:
         listing = WholeListing(config, database, pool, context.credentials, hooks)
         source = Posts(config, database, hooks, Clock(), partial(Record(database).append, now=time.time()), listing)
     else:
-        site = pool.site(config.settings.destination, config.settings)
-        scan = Scan(config, database, site, context.credentials, hooks, Clock())
         source = Lister(config, database, scan, Clock(), lambda: None)
     problems = source.make_pass(stopping.is_set).problems
     while (due := source.next_look()) is not None and not stopping.wait(due - time.monotonic()):
@@ -131,13 +140,44 @@ def _fill_outbox(context: Context, pool: Pool) -> str:
     return text
 
 
-def _waiting(context: Context, errors: list[Error]) -> list[tuple[Pending, Announcement]]:
+def _rejection(scan: Scan | None) -> Callable[[Pending], bool]:
+    """Whether today's rules are against a file. Those with dates cannot tell: they took it on its own day."""
+    if not scan:
+        return lambda _: False
+
+    @cache
+    def find_reach() -> Reach | None:
+        with suppress(RemoteError):  # the pass has said so
+            return scan.walk(everything=True).find_reach()
+        return None
+
+    @cache
+    def undated_visit(directory: str) -> Visit | None:
+        if not (reach := find_reach()):
+            return None
+        visit = reach.visit_to(directory)
+        rules = [rule for target, _ in visit.scopes for rule in target.directory.rules]
+        return visit if rules and not any(patterns.is_dated(rule.pattern) for rule in rules) else None
+
+    def is_rejected(file: Pending) -> bool:
+        directory, _, name = file.path.rpartition("/")
+        if file.removal or not (visit := undated_visit(directory)):
+            return False
+        choice = visit.choose(scan.reader.address.origin + file.path, name)
+        return not (choice and choice.rule.accept)
+
+    return is_rejected
+
+
+def _waiting(
+    context: Context, is_rejected: Callable[[Pending], bool], errors: list[Error]
+) -> list[tuple[Pending, Announcement]]:
     """From after the last download that failed, so that a loop which ends at that file gets to the others."""
     outbox, found, turn = Outbox(context.database), list[tuple[Pending, Announcement]](), 0
     outbox.release_all()
     while page := outbox.ready(turn, PAGE):  # which also comes to what plugins add meanwhile
         turn = page[-1].turn
-        found += _screened(context, list(_still_there(context, page)), errors)
+        found += _screened(context, [each for each in _still_there(context, page) if not is_rejected(each[0])], errors)
     failed = Facts(context.database).get(FAILED_TURN, 0)
     found.sort(key=lambda pair: pair[0].turn <= failed)
     return [(file, each._replace(mtime=each.mtime or file.mtime)) for file, each in found]

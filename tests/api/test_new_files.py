@@ -151,6 +151,14 @@ def test_a_failed_feed_raises_after_the_files_of_the_others(remote):
         finish(feed="other")
 
 
+def test_a_file_that_is_not_done_comes_again_only_while_the_rules_take_it(radar, remote):
+    put(remote, "a.gif"), put(remote, "b.txt"), put(remote, "deep/c.txt")
+    assert len(list(api.new_files("radar"))) == 3
+    assert finish(reject=r".*\.txt", accept_unmatch=True) == ["a.gif"]
+    assert finish(accept=".*/deep/.*") == ["c.txt"]
+    assert finish() == ["b.txt"]
+
+
 def test_a_config_by_its_path_with_keywords(remote, data, tmp_path):
     config = tmp_path / "elsewhere.conf"
     config.write_text(f"broker amqp://nobody@127.0.0.1:{free_port()}/\ndestination file:{remote}\n")
