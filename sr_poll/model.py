@@ -86,6 +86,7 @@ class Listing(NamedTuple):
     unreadable: Sequence[str] = ()  # lines that were not understood
     cut_short: str | None = None  # the server's words, if it says that it left entries out
     other_pages: Sequence[str] = ()  # the addresses of more of it. A site follows them
+    numbered_links: Sequence[tuple[int, str]] = ()  # what each reads, and where it leads: perhaps to more of it
 
 
 class Page(NamedTuple):

@@ -111,7 +111,9 @@ class Hooks:
         # A plugin finds nothing on a login page too, and that must not make an empty directory of it.
         if refusal and (given is None or not (given.entries or isinstance(refusal, UnknownPage))):
             raise refusal
-        return found if given is None else understood(given)._replace(other_pages=found.other_pages)
+        if given is None:
+            return found
+        return understood(given)._replace(other_pages=found.other_pages, numbered_links=found.numbered_links)
 
     def polls(self, scheme: str) -> bool:
         return self._poller(scheme) is not None

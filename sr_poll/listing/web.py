@@ -113,4 +113,5 @@ def _read(page: Page, calendar: Calendar, encoding: str) -> Listing:
             _empty_frames.clear()
         _empty_frames.add(frame)
     plain += listing.entries
-    return collect(plain, listing.unreadable)._replace(cut_short=listing.cut_short, other_pages=listing.other_pages)
+    whole = collect(plain, listing.unreadable)
+    return listing._replace(entries=whole.entries, unreadable=whole.unreadable)

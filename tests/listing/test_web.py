@@ -310,7 +310,7 @@ ROW = '<table><tr><td><a href="f.nc">f.nc</a><td>2026-03-09 10:00<td>5</table>'
         ('{"error": "no such key"}', "not a list"),
         ('[{"error": "no such key"}]', "no line"),
         ("[" * 100_000, "damaged"),
-        (page(ROW + '<a rel="next" href="2027/">Next</a>'), "goes on at"),
+        (page(ROW + '<a rel="next" href="older/">Next</a>'), "goes on at"),
     ],
     ids=lambda value: value[:40],
 )

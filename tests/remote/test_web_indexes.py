@@ -99,6 +99,99 @@ def test_an_index_whose_pages_are_numbered_in_the_path(connect, address, named_b
     assert not listing.cut_short and not listing.unreadable
 
 
+def rows(names, href="{}"):
+    """Only the rows are as `index` has them."""
+    body = index(*names).decode()
+    for name in names:
+        body = body.replace(f'href="{name}"', f'href="{href.format(name)}"')
+    return body
+
+
+def site_of(pages):
+    def answer(exchange):
+        page = pages.get(exchange.path, 404)
+        return exchange.reply(page) if isinstance(page, int) else exchange.reply(200, page.encode(), **HTML)
+
+    return Web(answer)
+
+
+@pytest.mark.parametrize("address", ["/d/{}/", "/d/{}", "/d/?p={}", "/d/p/{}/", "/d/{}.html"])
+@pytest.mark.parametrize("frame", ["<div>{}</div>", "<nav>{}</nav>"])
+@pytest.mark.parametrize("style", ["numbers", "numbers with a 1 of their own", "numbers and next", "next"])
+def test_pages_whose_addresses_could_be_those_of_subdirectories(connect, address, frame, style):
+    def link(number, label):
+        return f'<a href="{"/d/" if number == 1 and "own" not in style else address.format(number)}">{label}</a> '
+
+    pages = {}
+    for number in range(1, 6):
+        pager = "".join(link(other, other) for other in range(1, 6) if abs(other - number) < 3 and "numbers" in style)
+        pager += link(number + 1, "Next") * ("next" in style and number < 5)
+        body = rows(FILES[5 * number - 5 : 5 * number], "/d/{}")
+        pages[address.format(number)] = body.replace("</pre>", "</pre>" + frame.format(pager))
+    pages["/d/"] = pages[address.format(1)].replace("</pre>", '</pre><p><a href="2027/">2027</a></p>')
+    with site_of(pages) as server:
+        listing = connect(server).list("/d").result()
+    assert sorted((entry.name, entry.url) for entry in listing.entries) == [(name, None) for name in ["2027", *FILES]]
+    assert (listing.cut_short, listing.unreadable, len(server.seen)) == (None, [], 5)
+
+
+def test_pages_whose_files_a_script_serves_are_told_by_their_link_back(connect):
+    pager = '</pre><nav><a href="?p=1">1</a> <a href="?p=2">2</a></nav>'
+    first, second = (rows([name], "/get.php?file={}").replace("</pre>", pager) for name in ("a.nc", "b.nc"))
+    with site_of({"/d/": first, "/d/?p=2": second}) as server:
+        assert sorted(names(connect(server), "/d")) == ["a.nc", "b.nc"]
+
+
+MENU = '<a href="/d/1/">1</a> <a href="/d/2/">2</a>'
+
+
+@pytest.mark.parametrize(
+    "second", [rows(["b.nc"]), rows(["b.nc"]).replace("</pre>", f"</pre>{MENU}"), rows([]), "<p>Hello</p>", 403, 404]
+)
+def test_a_subdirectory_whose_link_reads_2_stays_one(connect, second):
+    with site_of({"/d/": rows(["a.nc"]).replace("</pre>", f"</pre><p>{MENU}</p>"), "/d/2/": second}) as server:
+        listing = connect(server).list("/d").result()
+    assert sorted(entry[:2] for entry in listing.entries) == [("1", "dir"), ("2", "dir"), ("a.nc", "file")]
+    assert not listing.cut_short and not listing.unreadable
+
+
+@pytest.mark.parametrize("href", ["{}", "/store/{}", "/get.php?file={}"])
+@pytest.mark.parametrize(
+    "above", ["", '<a href="/d/1/">1</a> / 2', '<nav><a href="../1/">1</a> <a href="../3/">3</a></nav>']
+)
+@pytest.mark.parametrize("folders", [["1", "2", "3"], ["00", "06", "12"], ["2", "2026", "2027"]])
+def test_numbered_subdirectories_stay_so_wherever_their_files_lie_and_link_to(connect, href, above, folders):
+    links = "".join(f'<a href="{folder}/">{folder}</a>\n' for folder in folders)
+    pages = {"/d/1/": rows(["a.nc"], href).replace("</pre>", f"{links}</pre>")}
+    pages |= {f"/d/1/{folder}/": rows([f"{folder}.nc"], href).replace("<pre>", f"{above}<pre>") for folder in folders}
+    with site_of(pages) as server:
+        listing = connect(server).list("/d/1").result()
+    assert sorted(entry[:2] for entry in listing.entries) == [*((name, "dir") for name in folders), ("a.nc", "file")]
+    assert not listing.cut_short and not listing.unreadable
+
+
+@pytest.mark.parametrize(
+    ("links", "second", "words"),
+    [
+        (MENU, 500, "what may be its second page, /d/2/, cannot be read"),
+        (MENU, rows(["b.nc"]).replace("</pre>", f"</pre>{MENU}"), "it goes on at /d/2/, in another folder"),
+        ('<a href="2/">Next</a>', rows(["b.nc"]), "it goes on at /d/2/, in another folder"),
+        ('<a rel="next" href="2027/">Next</a>', 404, "it goes on at /d/2027/, in another folder"),
+    ],
+)
+def test_a_second_page_that_stays_in_doubt_is_not_passed_over_in_silence(connect, links, second, words):
+    with site_of({"/d/": rows(["a.nc"]).replace("</pre>", f"</pre><nav>{links}</nav>"), "/d/2/": second}) as server:
+        listing = connect(server).list("/d").result()
+    assert ([entry.name for entry in listing.entries], listing.cut_short) == (["a.nc"], words)
+
+
+def test_another_file_of_the_same_name_on_a_later_page_is_reported(connect):
+    first = rows(["a.nc"], "/00/{}").replace("</pre>", '</pre><a href="?page=2">Next</a>')
+    with site_of({"/d/": first, "/d/?page=2": rows(["a.nc", "b.nc"], "/12/{}").replace("10:00", "22:00")}) as server:
+        listing = connect(server).list("/d").result()
+    assert (len(listing.entries), listing.unreadable) == (2, [f"a.nc {server.url}/12/a.nc"])
+
+
 def test_directories_that_are_named_like_pages_are_directories(connect):
     with Web(lambda exchange: exchange.reply(200, index("2/", "page2/", "page3.html"), **HTML)) as server:
         assert (sorted(names(connect(server), "/d")), len(server.seen)) == (["2", "page2", "page3.html"], 1)

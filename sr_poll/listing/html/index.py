@@ -67,7 +67,11 @@ def read_index(reply: Page, calendar: Calendar, encoding: str, is_stock: bool = 
     rows.clear()
     links, namesakes = choice.one_for_each_name(links)
     listing = collect(_entries(links, is_stock or resolver.saw_slash, page.own_size), unreadable + namesakes)
-    return listing._replace(cut_short=_words_of_cutting(page.prose), other_pages=resolver.other_pages or ())
+    return listing._replace(
+        cut_short=_words_of_cutting(page.prose),
+        other_pages=resolver.other_pages or (),
+        numbered_links=resolver.numbered_links or (),
+    )
 
 
 def _words_of_cutting(prose: str) -> str | None:

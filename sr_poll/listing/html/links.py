@@ -6,6 +6,7 @@ from enum import IntEnum
 from urllib.parse import SplitResult, parse_qsl, unquote, urljoin, urlsplit
 
 from sr_poll.listing.html.facts import NO_FACTS, RowFacts
+from sr_poll.listing.pager import NEXT
 from sr_poll.listing.pages import FIRST_PAGE, is_numbered_page, place_in
 
 _SIMPLE = re.compile(r"(?:\./)?([^/?#:\s\\]++)(/?)")
@@ -33,6 +34,7 @@ _INDEX_PAGE = re.compile(r"(?i)(?:index|catalog|contents|default)\.\w{3,4}")
 _CUT_LABEL = re.compile(r"(?:\.\.>|\.\.\.|\u2026)$")
 _LATER_NUMBER = re.compile(r"(?!1$)[1-9]\d*")
 _PAGE_NUMBER = re.compile(r"(?i)\[?(?:page )?([1-9]\d{0,5})\]?")
+_ENDS_IN_NUMBER = re.compile(r"(?<!\d)\d{1,6}/?$")
 _NEXT = re.compile(r"(?i)(?:next|older|suivante?|weiter|siguiente|(?:show|load) more)(?: page| \d+)?\W{0,3}|[>»›]{1,2}")
 UPWARDS = re.compile(r"(?i)(?<!\S)\.\.?/?(?!\S)|parent|\bup\b")
 _LONGEST = 8000
@@ -127,6 +129,12 @@ class Resolver:
         self.saw_slash = False  # at the end of a link to a directory above
         self.led_up = False  # the last link was to this directory or one above
         self.other_pages: list[str] = []
+        self._numbered: list[tuple[int, str, Link | None]] = []
+
+    @property
+    def numbered_links(self) -> list[tuple[int, str]]:
+        """Those that may be a pager's, once the rows have their facts: one with a date is an entry."""
+        return [(number, url) for number, url, link in self._numbered if not (link and link.facts.when)]
 
     @property
     def folder(self) -> str:
@@ -155,7 +163,8 @@ class Resolver:
     def resolve(self, href: str, labels: list[str], is_next: bool = False, is_download: bool = False) -> Link | None:
         self.led_up = False
         href = _SESSION.sub("", href) if ";" in href else href
-        if labels and (number := _PAGE_NUMBER.fullmatch(labels[0])) and self._note_numbered(href, int(number[1])):
+        number = _PAGE_NUMBER.fullmatch(labels[0]) if labels else None
+        if number and self._note_numbered(href, int(number[1])):
             return None
         relative = href.removeprefix(self._folder_path if href[:1] == "/" else self._folder_url)
         simple = _SIMPLE.fullmatch(relative) if self._base_is_folder else None
@@ -163,6 +172,8 @@ class Resolver:
             link: Link | None = Link(name, bool(simple[2]), True)
         else:
             link = self._resolve_fully(href, labels)
+        if number and not (link and link.looks_like_data):
+            self._note_perhaps_page(href, int(number[1]), link)
         label = link and next((label for label in labels if is_label_of(label, link.name)), None)
         if link and label:
             link.is_named, link.shows_slash, link.is_nameless = True, label.endswith("/"), False
@@ -220,13 +231,28 @@ class Resolver:
         self.other_pages += [target.geturl()] * (is_page and number > 1)
         return is_page
 
+    def _note_perhaps_page(self, href: str, number: int, link: Link | None) -> None:
+        if target := self._within_folder(href):
+            changed = (key for key, value in self._query(target) if self._own_query.get(key) != value)
+            if number == 1 or not any(map(_FOLDER_KEY.fullmatch, changed)):
+                self._numbered.append((number, target.geturl(), link))
+
     def _note_next(self, href: str) -> None:
+        if target := self._within_folder(href):
+            url = target.geturl()
+            if not self.may_be_page(url) and _ENDS_IN_NUMBER.search(target.path):
+                self._numbered.append((NEXT, url, None))
+            else:
+                self.other_pages.insert(0, url)
+
+    def _within_folder(self, href: str) -> SplitResult | None:
+        """Where a link leads, if that is another page in the listed directory or beneath it."""
         target = self._join(href)
-        if target and not href.startswith("#") and self._is_here(target):
-            segments = self._segments(target)
-            is_below = segments[: len(self._folder)] == self._folder
-            if is_below and (target.query or segments != self._own_segments):
-                self.other_pages.insert(0, target.geturl())
+        if not target or href.startswith("#") or not self._is_here(target):
+            return None
+        segments = self._segments(target)
+        is_below = segments[: len(self._folder)] == self._folder
+        return target if is_below and (segments != self._own_segments or target.query or self._page.query) else None
 
     def _resolve_fully(self, href: str, labels: list[str]) -> Link | None:
         target = self._join(href)

@@ -10,6 +10,7 @@ from urllib.parse import quote, unquote_to_bytes, urlsplit
 from sr_poll import listing
 from sr_poll.config.urls import inheriting
 from sr_poll.errors import Error, Missing, NoKeys, NotAListing, RemoteError, Unavailable, Unreachable
+from sr_poll.listing.entries import UnknownPage
 from sr_poll.listing.pages import Pages, with_link_header
 from sr_poll.model import HOUR, Listing, Page, to_bytes, to_text
 from sr_poll.remote.failures import Lost, RequestOnlyError, Requeued, without_queries
@@ -62,9 +63,9 @@ class Index:
     async def list(self) -> Rest | Listing:
         _load_parser()
         request, forms = self._request, self._forms
-        if request.pages and request.pages.next_url:
-            page = request.pages.as_later(await self._later_page(request.pages.next_url))
-            return Rest(_read_page, request, page, self._links)
+        if (pages := request.pages) and (url := pages.next_url):
+            later = await (self._doubted_page(pages, url) if pages.is_in_doubt else self._later_page(url))
+            return Rest(_read_page, request, pages.as_later(later), self._links) if later else pages.joined()
         if forms.buckets and not forms.has_pages:
             for root in filter(forms.buckets.__contains__, self._roots()):
                 return await self._in_bucket(root)
@@ -123,12 +124,31 @@ class Index:
         self._forms.note_failure("slashless", bare.path)
         return None
 
-    async def _later_page(self, url: str) -> Page:
+    def _address_of(self, url: str) -> WebAddress:
         """At our origin, as a server behind a proxy may get its own wrong."""
         link = urlsplit(url)
         parts = link.path, inheriting(link.query, self._written.query)
         path, query = (quote(to_bytes(part), URL_CHARACTERS) for part in parts)
-        address = WebAddress(self._access.origin, path, query or None)
+        return WebAddress(self._access.origin, path, query or None)
+
+    async def _doubted_page(self, pages: Pages, url: str) -> Page | None:
+        """It may be a file or a subdirectory, whose failure is its own."""
+        address = self._address_of(url)
+        try:
+            reached, response = await self._get(address)
+            if response.status >= 300 or INDEX_TYPE.search(response.headers.get("content-type", "html")):
+                return await self._page(self._written.with_slash(), address, reached, response)
+            response.close()
+        except RemoteError as error:
+            if _is_an_outage(error):
+                raise
+            pages.pass_over(Listing([]) if isinstance(error, Missing) else None)
+        else:
+            pages.pass_over(Listing([]))
+        return None
+
+    async def _later_page(self, url: str) -> Page:
+        address = self._address_of(url)
         try:
             return await self._page(self._written.with_slash(), address, *await self._get(address))
         except Missing as error:  # which would say that the directory is
@@ -202,13 +222,22 @@ def _load_parser() -> None:
 
 def _read_page(request: Request, page: Page, links: str) -> Listing:
     """Each further page waits for a turn of its own."""
-    found = with_link_header(_parse(request, page), page, links)
-    if not (found.other_pages or request.pages):
+    pages = request.pages
+    try:
+        found = with_link_header(_parse(request, page), page, links)
+    except RequestOnlyError as error:
+        if not (pages and pages.is_in_doubt):
+            raise
+        pages.pass_over(Listing([]) if isinstance(error.__cause__, UnknownPage) else None)
+        return pages.joined()
+    if pages:
+        pages.add(found)
+    elif found.other_pages or found.numbered_links:
+        pages = request.pages = Pages(page, found)
+    else:
         return found
-    request.pages = request.pages or Pages(page)
-    request.pages.add(found)
-    if not request.pages.next_url:
-        return request.pages.joined()
+    if not pages.next_url:
+        return pages.joined()
     request.answered = request.retried = False
     raise Requeued
 
