@@ -206,6 +206,18 @@ def test_a_digest_login(connect):
         assert sum('" 401 ' in line for line in server.requests()) == 2
 
 
+def test_a_digest_login_with_a_backslash_in_the_user(connect):
+    server = Apache(modules=("auth_digest", "authn_core", "authn_file", "authz_user"))
+    users = server.write("users", "OFFICE\\me:data:" + hashlib.md5(b"OFFICE\\me:data:right").hexdigest())
+    server.extra = (
+        f"<Location />\nAuthType Digest\nAuthName data\nAuthUserFile {users}\nRequire valid-user\n</Location>"
+    )
+    (server.root / "a").write_bytes(b"data")
+    with server:
+        write_credentials(server.url.replace("//", "//OFFICE%5Cme:right@"))
+        assert names(connect(server), "/") == ["a"]
+
+
 def test_a_digest_with_sha_256_among_other_challenges(monkeypatch):
     """The example of RFC 7616, section 3.9.1."""
     monkeypatch.setattr("secrets.token_hex", lambda _: "f2/wE4q74E6zIJEtWaHKaf5wv/H5QzzpXusqGemxURZJ")

@@ -1,9 +1,10 @@
-"""HTTP Digest logins, RFC 7616."""
+"""HTTP Digest logins, RFC 7616. libcurl keeps a challenge for each handle, and so would send most requests twice."""
 
 import hashlib
 import itertools
 import re
 import secrets
+from email.utils import quote, unquote
 
 from sr_poll.model import to_bytes
 
@@ -26,7 +27,8 @@ class Digest:
         if "basic" in map(str.lower, parts[1::2]):
             return None
         for challenge in filter(str.isprintable, parts[2::2]):
-            fields = {name.lower(): quoted or bare for name, quoted, bare in reversed(_FIELD.findall(challenge))}
+            found = reversed(_FIELD.findall(challenge))
+            fields = {name.lower(): unquote(f'"{quoted}"') or bare for name, quoted, bare in found}
             if "nonce" in fields and (hash_name := HASHES.get(fields.get("algorithm", "MD5").upper())):
                 return cls(fields, hash_name)
         return None
@@ -39,7 +41,7 @@ class Digest:
         proof = self._hash(secret, fields["nonce"], *counted, self._hash(method, target))
         quoted = {"username": user, "uri": target, "response": proof}
         quoted |= {name: fields[name] for name in ("realm", "nonce", "opaque") if name in fields}
-        words = [f'{name}="{value}"' for name, value in quoted.items()]
+        words = [f'{name}="{quote(value)}"' for name, value in quoted.items()]
         words += [f"algorithm={fields['algorithm']}"] if "algorithm" in fields else []
         words += [f'qop=auth, nc={count}, cnonce="{ours}"'] if counted else []
         return "Digest " + ", ".join(words)
