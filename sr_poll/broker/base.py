@@ -75,6 +75,12 @@ class Broker(Protocol):
     def delete_queue(self, name: str, force: bool) -> bool:
         """False if it was spared because it holds messages."""
 
+    def leave(self, queue: Queue, held: Sequence[Message]) -> bool:
+        """Before `held` and the rest are handed back: be dealt no share of the queue until it is next declared.
+
+        True if a share that was dealt may still wait. Consume the queue with no bindings to get it.
+        """
+
     def publish(self, messages: Sequence[Message]) -> Future[list[Outcome]]:
         """Send without waiting. The future ends with each message's outcome, or with a BrokerError."""
 

@@ -209,6 +209,9 @@ class LocalBroker:
             self._queues.remove_queue(name)
             return True
 
+    def leave(self, queue: Queue, held: Sequence[Message]) -> bool:
+        return False  # only those that consume are dealt any
+
     def publish(self, messages: Sequence[Message]) -> Future[list[Outcome]]:
         future = self._replies.new()
         with suppress(BrokerError):  # the future has it

@@ -3,12 +3,13 @@
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from itertools import groupby
 
 from sr_poll.broker import connect
-from sr_poll.broker.base import Broker, Outcome, Queue
+from sr_poll.broker.base import Broker, Delivery, Outcome, Queue
 from sr_poll.config import queues
 from sr_poll.config.model import Binding, Config
 from sr_poll.errors import BrokerError, Error, StateError
@@ -16,10 +17,11 @@ from sr_poll.model import Message
 from sr_poll.runtime.context import Context
 from sr_poll.store.database import Database
 from sr_poll.store.history import Event, History
-from sr_poll.store.jobs import Jobs, Owners
+from sr_poll.store.jobs import Job, Jobs, Owners
 from sr_poll.store.waiting import Kept, Waiting
 from sr_poll.subscribe.inbox import way_back
 from sr_poll.subscribe.retries import message_of
+from sr_poll.subscribe.subscription import queue_of
 from sr_poll.wire import load_message
 
 log = logging.getLogger(__name__)
@@ -91,11 +93,12 @@ class Sharing:
 
 
 def hand_back_all(config: Config, broker: Broker, database: Database) -> Iterator[int]:
-    """The retries, and then the lines, of a config that is stopped. Yields how many each batch has."""
+    """The retries, lines and share of the queue of a config that is stopped. Yields how many each batch has."""
     jobs, waiting = Jobs(database), Waiting(database)
     ids = sorted(id for status in ("failed", "running", "pending") for _, id in jobs.newest(status, -1))
+    has_share = config.shares_queue and broker.leave(queue_of(config), _some_held(jobs, ids, waiting))
     for start in range(0, len(ids), BATCH):
-        batch = [job for job in map(jobs.get, ids[start : start + BATCH]) if job and "message" in job.params]
+        batch = _with_messages(jobs, ids[start : start + BATCH])
         _publish(config, broker, list(map(message_of, batch)))
         with database.transaction():
             for job in batch:
@@ -104,6 +107,28 @@ def hand_back_all(config: Config, broker: Broker, database: Database) -> Iterato
     while first := waiting.first(BATCH):
         _return_waiting(config, broker, database, first)
         yield len(first)
+    if has_share:
+        yield from _return_share(config, broker)
+
+
+def _some_held(jobs: Jobs, ids: Sequence[int], waiting: Waiting) -> list[Message]:
+    retries = [message_of(job) for job in _with_messages(jobs, ids[:BATCH])]
+    return retries + [load_message(kept.message) for kept in waiting.first(BATCH).values()]
+
+
+def _with_messages(jobs: Jobs, ids: Sequence[int]) -> list[Job]:
+    return [job for job in map(jobs.get, ids) if job and "message" in job.params]
+
+
+def _return_share(config: Config, broker: Broker) -> Iterator[int]:
+    """What the broker had dealt to this host, and still keeps for it."""
+    dealt: deque[Delivery] = deque()
+    broker.consume(queue_of(config)._replace(bindings=()), BATCH, dealt.append)
+    while not broker.drained():
+        batch = [dealt.popleft() for _ in range(len(dealt))]
+        _publish(config, broker, [each.message for each in batch])
+        broker.ack([each.tag for each in batch])
+        yield len(batch)
 
 
 def _return_waiting(config: Config, broker: Broker, database: Database, messages: Mapping[int, Kept]) -> None:

@@ -4,7 +4,6 @@ import os
 import signal
 import threading
 import time
-from contextlib import ExitStack
 
 import pytest
 
@@ -128,12 +127,23 @@ def test_a_host_that_is_retired_strands_nothing(broker, sites, tmp_path):
         os.killpg(running.process.pid, signal.SIGKILL)
     site.lacks.clear()
     site.let_go()
+    announce(broker, site, since := numbered("since", 10))
     assert "handed back to the broker" in retired.run("hand_back").stdout
     assert "handed back" in retired.run("why", "late", expect=None).stdout
-    with other.foreground(), ExitStack() as both:
-        if broker.kind == "mqtt":  # where its session has a share until it is deleted
-            both.enter_context(retired.foreground())
-        other.wait(lambda: tree(tmp_path / "in").keys() == {"late", *slow})
+    announce(broker, site, after := numbered("after", 10))
+    with other.foreground():
+        other.wait(lambda: tree(tmp_path / "in").keys() == {"late", *slow, *since, *after})
+
+
+@pytest.mark.parametrize("broker", ["mqtt"], indirect=True)
+def test_the_only_reader_of_an_mqtt_queue_keeps_what_it_has(broker, sites, tmp_path):
+    site, only = sites[0], reader(broker, tmp_path / "in")
+    reader(broker, tmp_path / "elsewhere", name="bystander")
+    announce(broker, site, before := numbered("before", 10))
+    assert "no other host" in only.run("hand_back", expect=1).stderr
+    announce(broker, site, after := numbered("after", 10))
+    only.run("once")
+    assert tree(tmp_path / "in").keys() == {*before, *after}
 
 
 def test_cleanup_keeps_a_state_in_which_messages_wait_and_the_queue_that_they_can_go_back_to(local, sites, tmp_path):

@@ -184,6 +184,9 @@ class AmqpBroker:
         self._try(Channel.queue_delete, name)
         return True
 
+    def leave(self, queue: Queue, held: Sequence[Message]) -> bool:
+        return False  # only those that consume are dealt any
+
     def publish(self, messages: Sequence[Message]) -> Future[list[Outcome]]:
         return self._publisher.publish(messages)
 

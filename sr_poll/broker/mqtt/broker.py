@@ -1,14 +1,16 @@
 """MQTT 5. It has no exchanges to declare, no way to count what waits, and no locks."""
 
+import itertools
 import logging
 import secrets
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Any
 
-from paho.mqtt.client import MQTTMessage
+from paho.mqtt.client import MQTTMessage, topic_matches_sub
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from sr_poll.broker.base import Delivery, Outcome, Queue, Retention, Usage
@@ -37,6 +39,8 @@ NO_MATCHING_SUBSCRIBERS = 0x10
 PACKET_OVERHEAD = 9
 MOST_IN_FLIGHT = 2000
 TAGS_PER_SLOT = 2**48
+SAMPLES = 5  # brokers deal in turn or at random, so the first may come back though others read
+TIME_TO_RETURN = 3.0
 
 
 class MqttConsumer:
@@ -82,6 +86,10 @@ class MqttConsumer:
         for (topic, _), reason in zip(wanted, reasons, strict=False):
             if reason.value != 1:
                 raise BrokerError(f"{self._origin}: it answered {reason} to a QoS 1 subscription to {topic}")
+
+    def unsubscribe(self) -> None:
+        """What the session has been dealt stays in it."""
+        self.session.unsubscribe(self.filters())
 
     def ack(self, tags: Sequence[int]) -> None:
         done = list(tags)
@@ -216,6 +224,51 @@ class MqttBroker:
                 self._end_session(slots, slot)
         return True
 
+    def leave(self, queue: Queue, held: Sequence[Message]) -> bool:
+        """With the last session the queue would go, so we stay unless a message is seen to reach another host."""
+        with closing(SessionSlots(queue.name)) as slots, ExitStack() as visits:
+
+            def visit(slot: int, sent: list[Delivery]) -> MqttConsumer:
+                visitor = self._consumer(slots, slot, queue, MOST_IN_FLIGHT)
+                visitor.deliver_to(sent.append, tags_from=0)
+                return visits.enter_context(closing(visitor.open()))
+
+            if not (known := slots.known()) or not all(map(slots.take, known)):
+                return False  # we have no session, or another config here reads them
+            dealt: list[Delivery] = []
+            visitors = [visit(slot, dealt) for slot in known]
+            for visitor in visitors:
+                visitor.drained()
+            if not (messages := [*held, *(each.message for each in dealt)]):
+                return False
+            # An empty session stands in for ours, as in those a message that came back would be behind the rest.
+            slot = next(filter(slots.take, itertools.count(known[-1] + 1)))
+            returned: list[Delivery] = []
+            self._subscribe(spare := visit(slot, returned), slots, slot)
+            for visitor in visitors:
+                visitor.unsubscribe()
+            if not any(self._goes_elsewhere(each, returned) for each in _samples(queue, messages)):
+                raise BrokerError(
+                    f"no other host is seen to read {queue.name}, and MQTT keeps a queue only for its readers. "
+                    "Start one first, or let this one finish"
+                )
+            spare.unsubscribe()
+            return True
+
+    def _goes_elsewhere(self, message: Message, returned: list[Delivery]) -> bool:
+        before = len(returned)
+        try:
+            if self.publish([message]).result(self._settings.timeout) != [Outcome.ROUTED]:
+                return False
+        except TimeoutError:
+            return False
+        deadline = time.monotonic() + TIME_TO_RETURN
+        while not any(each.message.body == message.body for each in returned[before:]):
+            if time.monotonic() > deadline:
+                return len(returned) < MOST_IN_FLIGHT  # else the session is sent no more
+            time.sleep(0.01)
+        return False
+
     def publish(self, messages: Sequence[Message]) -> Future[list[Outcome]]:
         return self._publisher.publish(messages)
 
@@ -292,3 +345,10 @@ class MqttBroker:
     def _end_session(self, slots: SessionSlots, slot: int) -> None:
         MqttSession(self._endpoint, self._settings, Identity(slots.client_id(slot))).open().close()
         slots.remove(slot)
+
+
+def _samples(queue: Queue, messages: Sequence[Message]) -> list[Message]:
+    """One that the queue is still bound to, several times."""
+    filters = list(map(filter_of, queue.bindings))
+    bound = (each for each in messages if any(topic_matches_sub(one, topic_of(each)) for one in filters))
+    return list(itertools.islice(bound, 1)) * SAMPLES
