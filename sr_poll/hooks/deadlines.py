@@ -78,16 +78,16 @@ class Deadlines:
         self._marks = {line.path: f"{config.feed} {zlib.crc32(line.source):08x}" for line in config.plugins}
         _watcher.add(self)
 
-    def call(self, path: str, plugin: str, name: str, function: Callable[[Any], object], argument: Any) -> object:
+    def call(self, path: str, hook: str, moment: str, function: Callable[[Any], object], argument: Any) -> object:
         """What the function returns, or a Fault in its place."""
-        key = f"{plugin} {name} {self._marks.get(path)} {subject.get()}"
+        key = f"{hook} {self._marks.get(path)} {subject.get()}"
         if len(key) > LONGEST_KEY:
             key = f"{key[: LONGEST_KEY - 8]}{zlib.crc32(ascii(key).encode()):08x}"
         if is_known := key in self.faults.known:
             fault = self.faults.of(key)
             if fault.until > time.time() or (self._is_a_trial and (fault.hangs or fault.crashes > 1)):
                 return fault
-        limit = self.timeout * TRANSFER_TIMES if name in TRANSFERS else self.timeout
+        limit = self.timeout * TRANSFER_TIMES if moment in TRANSFERS else self.timeout
         call = _Call(self, key, threading.get_ident(), time.monotonic(), limit, progress.get())
         if recorder := _watcher.recorder:
             call.slot = recorder.begin(key, call.began, call.thread)

@@ -50,6 +50,16 @@ class Hook:
     is_by_mode: bool = False  # on_line: it needs nothing of an entry but the mode
     class_name: str = ""  # destfn_script: what a rule may call it, in place of its file
     batch: int = 1  # the most files that it is given in one call
+    method: str = ""  # what the dialect calls it, if not `name`
+
+    @property
+    def title(self) -> str:
+        return self.method or self.name
+
+    @cached_property
+    def identity(self) -> str:
+        """A file may have several hooks for one moment, and the success of one says nothing of another."""
+        return " ".join(filter(None, (self.plugin, self.class_name, self.title)))
 
     @cached_property
     def plugin(self) -> str:
@@ -151,16 +161,16 @@ class Caller:
         try:
             if not self._deadlines:
                 return hook.call(argument)
-            result = self._deadlines.call(hook.path, hook.plugin, hook.name, hook.call, argument)
+            result = self._deadlines.call(hook.path, hook.identity, hook.name, hook.call, argument)
         except (Exception, SystemExit) as error:
             raise self.failure(hook, error) from None
         if type(result) is Fault:
-            raise result.error(hook.plugin, hook.name)
+            raise result.error(hook.plugin, hook.title)
         return result
 
     def failure(self, hook: Hook, error: BaseException) -> PluginError:
-        text = without_passwords(f"plugin {hook.plugin} failed in {hook.name}: {type(error).__name__}: {error}")
-        key, now = (hook.path, hook.name, type(error)), time.monotonic()
+        text = without_passwords(f"plugin {hook.plugin} failed in {hook.title}: {type(error).__name__}: {error}")
+        key, now = (hook.path, hook.title, type(error)), time.monotonic()
         since, passed_over = self._logged.get(key, (None, 0))
         if since is not None and now - since < _QUIET_FOR:
             self._logged[key] = (since, passed_over + 1)

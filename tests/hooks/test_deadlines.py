@@ -29,6 +29,7 @@ HOOKS = {
     "on_line": "def on_line(parent): return meet(parent.entry.name)",
     **{name: f"def {name}(parent): return meet(parent.msg.relpath)" for name in ("on_post", "on_message", "on_file")},
     **{name: CALLBACK.format(name) for name in ("after_accept", "post")},
+    "after_work": CALLBACK.format("after_work") + "    def after_accept(self, worklist): pass",
 }
 
 
@@ -41,6 +42,7 @@ HOOKS = {
         ("on_line", "crashes"),
         ("on_post", "sleeps"),
         ("post", "spins"),
+        ("after_work", "crashes"),
     ],
 )
 def test_one_file_waits_and_is_named_while_the_rest_go_on(tmp_path, amqp, hook, fault):
@@ -50,7 +52,7 @@ def test_one_file_waits_and_is_named_while_the_rest_go_on(tmp_path, amqp, hook, 
     amqp.connect().declare_exchange(amqp.exchange)
     feed = Program("poll", "feed", *broker, "destination file:/", "sleep 0.3", f"directory {tmp_path}/out")
     fetch = Program("subscribe", "fetch", *broker, f"base_dir {tmp_path}/out", f"directory {inbox}", "mirror off")
-    faulty = feed if hook in ("on_line", "on_post", "post") else fetch
+    faulty = feed if hook in ("on_line", "on_post", "post", "after_work") else fetch
     source = HEAD.format(cure=str(tmp_path / "cure"), fault=FAULTS[fault]) + HOOKS[hook]
     faulty.path.with_name("mine.py").write_text(source)
     faulty.add("callback mine" if "FlowCB" in source else "plugin mine")
@@ -59,6 +61,7 @@ def test_one_file_waits_and_is_named_while_the_rest_go_on(tmp_path, amqp, hook, 
         program.run("start")
 
     said = "crashed the worker 2 times" if fault == "crashes" else "did not return within `plugin_timeout`"
+    said = f"failed in {hook}: it {said}"
     faulty.wait(lambda: said in faulty.run("status", expect=None).stdout, 100)
     put(tmp_path / "out", "later")
     faulty.wait(lambda: {"a", "c", "later"} <= set(tree(inbox)), 100)

@@ -80,7 +80,7 @@ class Adapter:
         traits = config.traits
         self._moments = _OF_ALL | (_OF_POLLS if traits.polls else _OF_CONSUMERS if traits.consumes else {})
         self._moments |= _OF_FINDERS if traits.posts else {}
-        self._entry_points: dict[Hook, str] = {}
+        self._hooks: list[Hook] = []
         is_listable = config.settings.destination.partition(":")[0] in SOURCE_SCHEMES
         self._has_a_listing = traits.polls and is_listable and "directory" in config.origins
         self._has_warned = False
@@ -99,7 +99,7 @@ class Adapter:
         if unused := [name for name in never_called if hasattr(owner, name)]:
             log.warning("%s: %s of %s is never called here", line.origin, " and ".join(unused), line.callback.module)
         calls = {name: getattr(owner, name) for name in self._moments if callable(getattr(owner, name, None))}
-        if self._config.traits.consumes and calls.keys() & _CALLED_EMPTY and IDLE not in self._entry_points.values():
+        if self._config.traits.consumes and calls.keys() & _CALLED_EMPTY and not self._hooks_of(IDLE):
             calls[IDLE] = _nothing
         if "after_accept" in calls:  # which may have said where the file is to be announced
             calls.setdefault("after_work", _nothing)
@@ -150,7 +150,7 @@ class Adapter:
 
     def filter(self, moment: str, hooks: Sequence[Hook], files: Sequence[HookFile]) -> None:
         for stage in STAGES:
-            if its_hooks := [hook for hook in hooks if self._entry_points[hook] == stage]:
+            if its_hooks := [hook for hook in hooks if hook.method == stage]:
                 most = 1 if self._caller.seeks_a_fault else min(hook.batch for hook in its_hooks)
                 for batch in _batches([file for file in with_added(files) if not file.refusal], most):
                     self._worklists.run(stage, its_hooks, batch)
@@ -207,12 +207,12 @@ class Adapter:
     def _hook(self, name: str, call: Callable[..., object], path: str, class_name: str, batch: int) -> Hook:
         with_argument = call if name in _WITH_AN_ARGUMENT else lambda _: call()
         moment = self._moments.get(name, name)
-        hook = Hook(moment, path, with_argument, self, (EVERY_SCHEME,), class_name=class_name, batch=batch)
-        self._entry_points[hook] = name
+        hook = Hook(moment, path, with_argument, self, (EVERY_SCHEME,), class_name=class_name, batch=batch, method=name)
+        self._hooks.append(hook)
         return hook
 
     def _hooks_of(self, entry_point: str) -> list[Hook]:
-        return [hook for hook, name in self._entry_points.items() if name == entry_point]
+        return [hook for hook in self._hooks if hook.method == entry_point]
 
     def _entries_on(self, owner: bases.Poll, given: tuple[Page, Listing]) -> Listing:
         page, found = given

@@ -362,7 +362,7 @@ def _remember(memory: dict[Any, Any], key: object, value: object) -> None:
 
 
 def _asked_for_a_retry(hook: Hook, message: Any) -> PluginError:
-    return PluginError(f"plugin {hook.plugin} asked in {hook.name} for another try{_reason(message)}")
+    return PluginError(f"plugin {hook.plugin} asked in {hook.title} for another try{_reason(message)}")
 
 
 def _reason(message: Any) -> str:
