@@ -21,6 +21,7 @@ from sr_poll.store.history import Mention
 from sr_poll.store.items import Items, real_path
 from sr_poll.store.name_query import NameQuery
 from sr_poll.system import places
+from sr_poll.system.pidfile import Pidfile
 
 if TYPE_CHECKING:
     from sr_poll.config.model import Config
@@ -302,6 +303,8 @@ class Search:
 
 def as_things_stand(feed: Summary, answer: Answer) -> Answer:
     """What is left to do is not being done by a program that does not run."""
+    if answer.state == "waiting" and Pidfile(places.state_dir(feed.program, feed.name)).was_borrowed():
+        return answer._replace(text="not `done()` yet; `new_files` yields it unless the rules now reject it")
     if answer.state in (*UNDER_WAY, *FOR_A_PASS) and not feed.pid:
         state = "pending" if answer.state == "running" else answer.state
         return answer._replace(state=state, text=f"{answer.text}; but {feed.program}/{feed.label} is not running")

@@ -349,6 +349,12 @@ except api.RemoteError:
         assert task.communicate("\n") == ("raised\n", "")
 
 
+def test_why_blames_no_broker_for_a_file_that_is_not_done(radar, remote):
+    put(remote, "left")
+    assert [file.name for file in api.new_files("radar")] == ["left"]
+    assert "not `done()` yet" in radar.run("why", "left").stdout
+
+
 def test_commands_that_announce_nothing_need_no_broker(radar, remote):
     put(remote, "old")
     assert "would announce 1" in radar.run("plan").stdout
