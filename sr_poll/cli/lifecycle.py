@@ -153,7 +153,7 @@ def _insist_on_up(name: str, pidfile: Pidfile) -> None:
 
 
 def _bind_queues(call: Call) -> None:
-    """A service is up before its queue is bound, so the order of starting alone could lose the first files."""
+    """A queue cannot be bound before its exchange is there, so the order of starting alone could lose files."""
     programs = {target.program for target in call.targets}
     if len(programs) > 1 and any(PROGRAMS[program].consumes for program in programs):
         from sr_poll.operations.resources import prepare

@@ -38,6 +38,11 @@ class Inboxes:
         return all(inbox.is_connected for inbox in self._all)
 
     @property
+    def has_tried(self) -> bool:
+        """Whether each has bound its queue, or has failed to."""
+        return self.is_standby or all(inbox.is_connected or inbox.failures for inbox in self._all)
+
+    @property
     def is_standby(self) -> bool:
         return self._all[0].is_standby
 

@@ -52,6 +52,7 @@ RETRIES_OF_A_LINE, RETRIES_AT_ONCE = 100, 1000
 RELOAD_GRACE = 1.0  # for what is under way. A large download that is broken off resumes
 STARTED_TOGETHER = 50  # and selected together, which takes a third less time than one by one
 PARK_AFTER = 10 * MINUTE  # well within RabbitMQ's consumer_timeout
+FIRST_CONNECTION = 5.0  # the longest that a start waits for it
 CONNECTION_TRIES = 12  # for `once`; most fail at once, within the link's wait
 
 Event = tuple[Broker, Delivery] | list[Task]  # a message has come, or a deliverer hands tasks back
@@ -100,6 +101,13 @@ class Pipeline:
         self._stand_ins = StandIns(config.settings.plugin_wait if has_own_plugins(config) else 0)
         context.resources.callback(self._stand_ins.close)
         control.listen(lambda: events.put([]))
+
+    def connect(self) -> None:
+        """Before it is said to be up, or it would miss what is announced next. A silent broker is left to `run`."""
+        deadline = time.monotonic() + min(FIRST_CONNECTION, self._settings.stall_after / 2)
+        with self._context.surviving():
+            while not (self._inbox.has_tried or self._control.stopping.is_set()) and time.monotonic() < deadline:
+                self._inbox.keep_connected(patience=TICK)
 
     def run(self, housekeeping: Callable[[], None]) -> bool:
         """Until it is stopped, or `once` has nothing left to do. False if `once` failed in any of that."""

@@ -67,6 +67,8 @@ def consume(
         if config.relays:
             context.add_announcer()
         context.start()
+        if not control.once:
+            pipeline.connect()
         if on_ready:
             on_ready(pipeline)
         else:

@@ -8,7 +8,8 @@ import pytest
 from sr_poll import wire
 from sr_poll.subscribe.unsent import Unsent
 from sr_poll.system.places import config_root
-from tests.rig.commands import put, run, tree
+from tests.rig.commands import Program, put, run, tree
+from tests.rig.proxy import Proxy
 from tests.rig.source_servers import Pyftpdlib
 from tests.rig.sources import Source
 
@@ -148,16 +149,16 @@ def test_one_that_cannot_start_fails_alone(centre):
 def test_a_file_is_needed_until_every_customer_has_it(centre, tmp_path):
     sender = centre.sender_for(**directories(centre, "one", "two"))
     sent, stored_at = str(centre.make("x/a")), time.time()
-    assert Unsent().needs(sent, stored_at)
+    assert Unsent([]).needs(sent, stored_at)
     sender.run("once")
     sender.run("pause", "--feed", "two")
     owed = str(centre.make("y/a"))
-    assert not Unsent().needs(str(tmp_path / "elsewhere"), stored_at)
+    assert not Unsent([]).needs(str(tmp_path / "elsewhere"), stored_at)
     sender.run("once")
-    assert [Unsent().needs(path, stored_at) for path in (sent, owed)] == [None, "sender/push/two"]
+    assert [Unsent([]).needs(path, stored_at) for path in (sent, owed)] == [None, "sender/push/two"]
     sender.run("resume")
     sender.run("once")
-    assert not Unsent().needs(owed, stored_at)
+    assert not Unsent([]).needs(owed, stored_at)
 
 
 def test_the_queue_of_one_that_was_removed_is_deleted_while_the_others_go_on(centre):
@@ -198,3 +199,15 @@ def test_a_large_file_that_does_not_fit_is_not_uploaded_at_every_probe(centre, f
     far.server.start()
     sender.run("retry")
     sender.wait(lambda: sorted(far.contents()) == ["large", "small"])
+
+
+def test_a_new_customer_is_bound_when_start_or_reload_returns(amqp, tmp_path):
+    (link := amqp.connect()).declare_exchange(amqp.exchange)
+    with Proxy(amqp.port, delay=0.05) as far_broker:
+        reading = f"broker: '{amqp.url_through(far_broker)}'", f"exchange: {amqp.exchange}", f"base_dir: {tmp_path}"
+        sender = Program("sender", "push", *reading, f"queue_name: {amqp.queue}", "feeds:", suffix=".yaml")
+        for action in ("start", "reload"):
+            sender.add(f"  - {{name: {action}, destination: 'file:{tmp_path}/{action}'}}")
+            sender.run(action)
+            assert link.usage(f"{amqp.queue}.{action}").read
+        sender.run("stop")
