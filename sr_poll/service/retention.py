@@ -48,7 +48,7 @@ class _Needs(NamedTuple):
 
     def who(self, receipt: Receipt, before: float) -> str | None:
         """Those who hear of a file late from a watch, on other hosts too, get all of `keep` to come for it."""
-        if self.steps.needs(receipt.target):
+        if self.steps.needs(receipt.target, receipt.source):
             return "a step"
         announced_at, watch = self.watches.announced_at(receipt.target)
         return watch if announced_at > before else self.consumers.needs(receipt.target, max(receipt.at, announced_at))

@@ -83,11 +83,17 @@ class Receipts:
                 yield page
 
     def amend(self, receipts: Sequence[Receipt], outcome: str) -> None:
+        self._set(receipts, "outcome", outcome)
+
+    def renew(self, receipts: Sequence[Receipt], now: float) -> None:
+        self._set(receipts, "at", now)
+
+    def _set(self, receipts: Sequence[Receipt], column: str, value: object) -> None:
         """Unless a later one has taken its place."""
         self._database.execute_rows(
-            "UPDATE receipts SET outcome = ?1 FROM (VALUES {rows}) WHERE target = column1 AND at = column2",
+            f"UPDATE receipts SET {column} = ?1 FROM (VALUES {{rows}}) WHERE target = column1 AND at = column2",
             [(to_bytes(receipt.target), receipt.at) for receipt in receipts],
-            outcome,
+            value,
         )
 
     def review(self, now: float, next_review: float, is_there: Callable[[str], bool], most: int = 2000) -> None:

@@ -57,16 +57,16 @@ def _receipt(task: Task, receipts: Receipts, now: float) -> Receipt | None:
 
 
 def awaiting_run(database: Database, expectations: Sequence[Expectation], now: float) -> dict[str, set[str]]:
-    """By the text of each line, the stored files of runs that sr_work has not been given and may yet be."""
+    """By the text of each line, the sources stored for runs that sr_work has not been given and may yet be."""
     facts, files = Facts(database), defaultdict[str, set[str]](set)
     for line in (each for each in expectations if each.every is None):
         past, first_day = past_of(facts, line), facts.get(FIRST_DAYS, {}).get(line.text, now // DAY * DAY)
         for deadline in deadlines(line, now, LOOK_BACK):
             if deadline >= first_day and deadline not in past.complete:
                 _, found = look_for(database, STORED, line, batch_due(line, deadline, past, first_day))
-                files[line.text].update(match.target for match in found)
+                files[line.text].update(match.source for match in found)
     for owed in facts.get(WORK, []):  # last, as a run moves here when it is whole
-        files[owed["expect"]].update(owed["files"].values())
+        files[owed["expect"]].update(owed["files"])
     return files
 
 

@@ -23,9 +23,9 @@ class StepNeeds:
     """Raises if a stage's state or config cannot be read, as nothing then shows what it needs."""
 
     def __init__(self, awaiting_run: Mapping[str, Collection[str]]) -> None:
-        """`awaiting_run` has the files of runs that are yet to be handed over, by their `expect` line."""
+        """`awaiting_run` has the remote files of runs that are yet to be handed over, by their `expect` line."""
         self._stages: list[_Known] = []
-        self._of_runs: set[str] = set()
+        self._of_runs: set[str] = set()  # by source, since a file may be moved aside while its run waits
         with ExitStack() as opened:
             for program in PROCESSORS:
                 for name in names_in_use(program):
@@ -33,17 +33,18 @@ class StepNeeds:
                     config = as_last_run(program, name)
                     self._stages.append(_Known(Stage(config) if config else None, database))
                     jobs = Jobs(database).unfinished_without_file()
-                    self._of_runs.update(path for job in jobs for path, _ in job.params.get(RUN, ()))
+                    self._of_runs.update(source for job in jobs for _, source in job.params.get(RUN, ()))
             self.close = opened.pop_all().close
-        for expect, paths in awaiting_run.items():
+        for expect, sources in awaiting_run.items():
             if any(each.stage and each.stage.steps_for_run(expect) for each in self._stages):
-                self._of_runs.update(map(real_path, paths))
+                self._of_runs.update(sources)
         self.watched = {root for each in self._stages if each.stage for root in each.stage.roots}
 
-    def needs(self, path: str) -> bool:
+    def needs(self, path: str, source: str) -> bool:
         """A job on it waits, runs or was set aside, or a stage that watches it has not come to it."""
-        if (path := real_path(path)) in self._of_runs:
+        if source in self._of_runs:
             return True
+        path = real_path(path)
         for stage, database in self._stages:
             if any(job.status != "done" for job in Jobs(database).find(name=path, limit=None)):
                 return True

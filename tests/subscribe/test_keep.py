@@ -53,6 +53,21 @@ def test_only_its_own_unchanged_files_go_with_the_directories_that_they_leave_em
     assert f"removed {inbox}/a/b/f, as `keep` was over" in fetch.run("why", "/a/b/f").stdout
 
 
+def test_files_that_it_has_moved_aside_go_too_unless_they_had_changed(announce, local, inbox):
+    fetch = subscriber(None, local, inbox, "keep 3d")
+    for day in "123":
+        for number in range(20):  # one alone might be moved within a tick of the file system's clock
+            inline(announce, "north", f"/{day}/f{number}", b"data")
+        fetch.run("once")
+        if day == "1":
+            put(inbox, "f0", b"DATA")
+    inline(announce, "north", "/f1/g", b"data", mtime=1e9)
+    fetch.run("once", "-mirror", "on")  # a directory takes a file's name
+    assert len(tree(inbox)) == 61
+    fetch.run("once", *OVER)
+    assert tree(inbox) == {"1/f0": b"DATA"}
+
+
 def test_a_service_removes_them_in_time_and_leaves_its_directory(stored, inbox):
     fetch = stored("/a/f")
     fetch.run("start", "-keep", "2s")
@@ -79,6 +94,31 @@ def test_a_file_stays_until_its_steps_have_succeeded(stored, inbox, tmp_path):
     work.run("once")
     fetch.run("once", *OVER)
     assert tree(inbox) == {}
+
+
+@pytest.mark.parametrize("way", ["handed over", "watched", "set aside", "in a run"])
+def test_a_file_that_was_moved_aside_stays_for_its_steps(announce, local, inbox, tmp_path, way):
+    inbox.mkdir()
+    step = f"run: sh -c 'test -e {tmp_path}/mended && cat $0 $@ >> {tmp_path}/seen'"
+    wants = "runs" if way == "in a run" else "files"
+    lines = ["settle: 0", "retries: 0", *[f"watch: {inbox}"] * (way == "watched")]
+    work = Program(
+        "work", "load", *lines, "steps:", "  - name: load", f"    {wants}: '.*'", f"    {step}", suffix=".yaml"
+    )
+    day = time.strftime("%Y%m%d", time.gmtime())
+    lines = [*["work load"] * (way != "watched"), *["expect ${YYYYMMDD}/{1,2,3}/f by 23:59"] * (way == "in a run")]
+    fetch = subscriber(None, local, inbox, *lines)
+    for part in "123":
+        inline(announce, "north", f"/{day}/{part}/f", part.encode())
+        fetch.run("once", *OVER, expect=None)  # it is late in the last minute of the day
+        if way == "set aside":
+            work.run("once", expect=1)
+    assert sorted(tree(inbox).values()) == [b"1", b"2", b"3"]
+    put(tmp_path, "mended")
+    work.run("retry")
+    work.run("once")
+    fetch.run("once", *OVER)
+    assert (sorted((tmp_path / "seen").read_text()), tree(inbox)) == (["1", "2", "3"], {})
 
 
 def test_a_file_stays_for_a_stopped_stage_that_watches_it(stored, inbox):

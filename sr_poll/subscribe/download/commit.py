@@ -87,6 +87,7 @@ class Committer:
             receipts = [receipts[places[transfer]]._replace(at=now) for transfer in transfers]
             with self._database.transaction():
                 self._receipts.add(receipts, now + self._settings.history)
+                self._names.vouch_for_kept(transfers)
             for transfer in transfers:
                 transfer.on_record = True
             self._names.drop_earlier_versions([transfer.task for transfer in transfers if transfer.displaced])

@@ -46,6 +46,7 @@ def _perform(transfer: Transfer, names: LocalNames, directory_mode: int) -> bool
     elif not (target := _from_other(transfer, names)):
         return False
     sync_path(os.path.dirname(target))
+    names.vouch_for_kept([transfer])
     transfer.stored = target
     return True
 

@@ -26,6 +26,7 @@ from sr_poll.system.files import confine, is_inside, starts_with, sync_path
 
 log = logging.getLogger(__name__)
 CLOCKS_DIFFER = 5.0  # an announcer's and ours
+COARSEST_CTIME = 2.0  # a receipt that is dated this far back vouches for no file that has just been touched
 
 
 class LocalNames:
@@ -133,6 +134,10 @@ class LocalNames:
         transfer.release_reserved()
         return True
 
+    def vouch_for_kept(self, transfers: Sequence[Transfer]) -> None:
+        """Once the displaced files have lost their old names. That touches them, and `keep` would spare them."""
+        self._receipts.renew([transfer.kept for transfer in transfers if transfer.kept], time.time())
+
     def drop_earlier_versions(self, tasks: Sequence[Task]) -> None:
         """Of files that have taken their name back, so that no stale copy stays where they were kept.
 
@@ -188,6 +193,7 @@ class LocalNames:
         self._displace(holder, transfer)
         with suppress(FileNotFoundError):
             os.unlink(holder.target)
+        self.vouch_for_kept([transfer])
 
     def _displace(self, holder: Receipt, transfer: Transfer) -> None:
         """A second link, so that the name is never absent. It is on record before the name changes hands: a crash in
@@ -195,13 +201,16 @@ class LocalNames:
         """
         task = transfer.task
         name = self._other_name(transfer, holder.source, holder.path, holder.target)
+        own = self._receipts.at(holder.target)
+        is_as_stored = own and own.at == holder.at and is_untouched(holder.target, own)
         directories.link_or_move(holder.target, name)
         sync_path(os.path.dirname(name))
-        transfer.displaced = name
         now = time.time()
+        kept = holder._replace(target=name, at=now if is_as_stored else now - COARSEST_CTIME, displaced=None)
+        transfer.displaced, transfer.kept = name, kept if is_as_stored else None
         vacated = transfer.receipt("being stored", now)._replace(target=holder.target, published=None)
         with self._database.transaction():
-            self._receipts.add([holder._replace(target=name, at=now, displaced=None), vacated], now)
+            self._receipts.add([kept, vacated], now)
             if holder.version:
                 text = "another file has taken its name"
                 History(self._database).add([Event(now, "kept", holder.version, holder.whole_url, to=name, text=text)])

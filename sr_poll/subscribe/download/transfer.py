@@ -29,6 +29,7 @@ class Transfer:
     reserved: Partial | None = None  # the lock on a second name: for itself, or for the file that it displaces
     replaced: bool = False
     displaced: str | None = None  # where the file that had its name is kept now
+    kept: Receipt | None = None  # of that file, if it was as we had stored it
     was_here: bool = False  # an earlier download stored it
     on_record: bool = False  # the receipt of `stored` says what became of it
 
