@@ -31,7 +31,7 @@ def count(state_dir: Path, settings: Settings, may_ask: Callable[[KnownQueue], b
         known = [queue for queue in queues.recall(state_dir).queues if queue.seen and queue.feed == feed]
         if not all(may_ask(queue) and _can_be_counted(queue, is_stopped) for queue in known):
             return None
-        is_unread = is_stopped and [queue.use for queue in known] == [queues.Use.OWN]
+        is_unread = [queue.use for queue in known] == [queues.Use.OWN]
         for queue in known:
             with connected(queue, replace(settings, timeout=min(settings.timeout, PATIENCE)), Credentials()) as broker:
                 if (usage := broker.usage(queue.name)) is None:
@@ -42,8 +42,11 @@ def count(state_dir: Path, settings: Settings, may_ask: Callable[[KnownQueue], b
                     messages += broker.backlog(queue.name) or 0
                     head = broker.first_waiting(queue.name)
                     times.append((head and published_at(head)) or (before and before.oldest) or now)
-        # A consumer that has come meanwhile, however briefly, has removed the last count.
-        is_unread = is_unread and not Pidfile(state_dir).pid() and before == queue_depth.load(state_dir, feed)
+        if (latest := queue_depth.load(state_dir, feed)) and latest != before:
+            return latest  # another program's, from the same moment. It carries what has been dropped so far
+        # A consumer removes the last count before it reads, so while that stands, one that runs is only starting.
+        was_unread = (before and before.dropped is not None) or (is_stopped and not Pidfile(state_dir).pid())
+        is_unread = is_unread and bool(was_unread) and before == latest
         dropped = (before.dropped_by(messages) if before else 0) if is_unread else None
         return Depth(messages, min(times, default=None), now, lost, dropped)
     return None

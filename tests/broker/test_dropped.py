@@ -2,6 +2,9 @@
 
 import pytest
 
+from sr_poll.config.settings import Settings
+from sr_poll.subscribe import unread_queues
+from sr_poll.system.pidfile import Pidfile
 from tests.rig.commands import Program, poller, put, tree
 
 pytestmark = pytest.mark.parametrize("source", ["file"], indirect=True)
@@ -42,3 +45,24 @@ def test_messages_that_went_from_the_queue_of_a_stopped_consumer_are_told_of(amq
     fetch.run("dismiss")
     assert "went from the queue" not in fetch.run("once").stderr
     assert list(tree(tmp_path / "in")) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("meanwhile", ["another counts", "the consumer is starting"])
+def test_a_later_count_does_not_hide_a_purge(amqp, source, tmp_path, monkeypatch, meanwhile):
+    (fetch, queue), poll = reader(amqp, source, tmp_path / "in"), poller(source, amqp)
+    put(source.root, "a")
+    poll.run("once")
+    amqp.server.ctl("purge_queue", queue)
+    connected = unread_queues.connected
+
+    def connected_late(*arguments):
+        if meanwhile == "another counts":
+            poll.run("once")
+        else:
+            patch.setattr(Pidfile, "pid", lambda _: 1)
+        return connected(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(unread_queues, "connected", connected_late)
+        unread_queues.count_all(Settings(), anywhere=True)
+    assert "at least 1 messages went from the queue" in fetch.run("once", expect=1).stderr
