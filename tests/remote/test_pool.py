@@ -257,6 +257,14 @@ def test_a_short_retry_after_is_waited_out(connect):
     assert times[1] - times[0] >= 1
 
 
+def test_a_429_is_logged_once_though_the_request_succeeds_in_the_end(connect, caplog):
+    statuses = [429, 200, 429, 200]
+    with Web(lambda exchange: exchange.reply(statuses.pop(0), b"data", Retry_After=0)) as server:
+        site = connect(server)
+        assert [fetched(site, "/a"), fetched(site, "/b")] == [b"data", b"data"]
+    assert (statuses, caplog.text.count("answers 429 Too Many Requests")) == ([], 1)
+
+
 @pytest.mark.parametrize("status", [401, 403, 500, 502, 503])
 def test_one_failing_path_fails_alone(connect, status):
     with Web(lambda exchange: exchange.reply(status if exchange.path == "/bad" else 200)) as server:

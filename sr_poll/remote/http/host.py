@@ -6,6 +6,7 @@ Each request under way is a `Job`, which is a task on the loop. Only the queues 
 import asyncio
 import contextlib
 import functools
+import logging
 import threading
 import time
 from collections import Counter
@@ -37,6 +38,10 @@ from sr_poll.remote.scheduler import (
 )
 from sr_poll.remote.slots import ASK_EVERY
 
+log = logging.getLogger(__name__)
+
+WARN_EVERY = 600.0  # a request that is repeated leaves no other trace, and a server may ban those who keep asking
+KEEP_TO_ITS_LIMIT = "To keep within its limit, write or lower `max_requests_per_minute` or `max_connections`"
 MOST_STREAMS = 400
 MOST_BIG = 32  # downloads and their ranges, where there are more connections than that
 FIRST_EXTRA, MOST_RANGES = 8, 20  # connections beyond the usual, for ranges alone; and with the usual
@@ -126,7 +131,7 @@ class WebHost(Host):
         self._in_flight = self._large = self._weight = 0
         self._will_start = False
         self._pace_timer: asyncio.TimerHandle | None = None
-        self._heard_at = 0.0
+        self._heard_at = self._warn_at = 0.0
         self._closed = threading.Event()
 
     def join(self, due: float) -> None:
@@ -142,6 +147,9 @@ class WebHost(Host):
 
     def note_reply(self, job: Job, response: Response) -> None:
         self._heard_at = response.answered_at
+        if response.status == 429 and self._heard_at >= self._warn_at:
+            self._warn_at = self._heard_at + WARN_EVERY
+            log.warning("%s answers 429 Too Many Requests. %s", job.endpoint.origin, KEEP_TO_ITS_LIMIT)
         if job.halvings != self._width.halvings:
             return
         if response.is_http2 and response.times_sent > 1:  # its stream was refused
