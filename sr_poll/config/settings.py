@@ -149,7 +149,7 @@ class Settings:
     post_broker: tuple[str, ...] = _setting("", v.broker_urls, BROKER_USERS, "Where to announce, if not on `broker`. With it, sr_subscribe announces what it downloads, as sr_sarra does.", "pb")
     post_exchange: str = _setting("", v.broker_name, BROKER_USERS, "The exchange to announce on; `xs_USER` unless written.", "pe px", meanings=_sr3(default="", reword=words.empty_if_off))
     post_exchange_split: int = _setting("0", v.count, BROKER_USERS, "Spread announcements over this many exchanges: `NAME00`, `NAME01`...", "pes pxs")
-    post_base_url: str | None = _setting(None, v.url, BROKER_USERS, "The base URL to announce. By default a poller's or sender's `destination`, and `file:` for local files. sr_sarra needs one, except in sr3's dialect.", "pbu post_url url u", meanings=_sr3(CONSUMERS, parse=v.url_template))
+    post_base_url: str | None = _setting(None, v.url, BROKER_USERS, "The base URL to announce. By default a poller's or sender's `destination`, and `file:` for local files. Subscribers need one, except in sr3's dialect.", "pbu post_url url u", meanings=_sr3(CONSUMERS, parse=v.url_template))
     post_base_dir: str | None = _setting(None, v.path, BROKER_USERS, "The directory that `post_base_url` serves. For sr_sarra, the fixed part of `directory` unless written.", "pbd post_document_root pdr document_root dr")
     post_topic_prefix: str = _setting("v02.post", v.topic, BROKER_USERS, "The start of each topic. One that starts with `v03` also chooses that format.", "ptp", meanings=_sr3(reword=words.topic_prefix))
     post_format: str = _setting("v02", v.choice("v02", "v03", "wis2", wis="wis2"), BROKER_USERS, "The message format: `v02`, `v03` or `wis2`.", meanings=_sr3(default="v03"))

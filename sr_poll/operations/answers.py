@@ -62,7 +62,7 @@ def answers(evidence: Evidence, url: str, traits: Program, outage: Sequence[str]
     elif handling or evidence.jobs:
         found = _delivering(evidence, url, handling, traits)
     if announcing or evidence.file:
-        found.append(_announcing(evidence.file, url, announcing, outage))
+        found.append(_announcing(evidence.file, url, announcing, outage, traits))
     if sighting := evidence.withheld:
         found.append(Answer(url, sighting.verdict or "", sighting.reason, (Line(sighting.since, "listed"),)))
     is_listed = traits.finds_files and (not evidence.file or evidence.file.is_listed)
@@ -106,11 +106,14 @@ def _from_log(job: Job, line: LogLine) -> Event:
     return Event(line.at, word, "", "", text=line.text.partition("\n")[0], step=job.step, job=job.id)
 
 
-def _announcing(file: FileHistory | None, url: str, events: Sequence[Event], outage: Sequence[str]) -> Answer:
+def _announcing(
+    file: FileHistory | None, url: str, events: Sequence[Event], outage: Sequence[str], traits: Program
+) -> Answer:
     if file and file.hold == AFTER_ERROR:
         state, text = "failed", f"not announced yet, and will be tried again: {file.note}"
     elif file and file.hold:
-        state, text = "held", f"held, because no queue is bound to {file.hold}; it goes out once one is"
+        when = "with the next run, once one is" if traits.is_a_command else "once one is"
+        state, text = "held", f"held, because no queue is bound to {file.hold}; it goes out {when}"
     elif file and file.waiting:
         state, text = "waiting", ": ".join(["waiting for the broker", *outage])
     else:
@@ -145,7 +148,7 @@ def _delivering(evidence: Evidence, url: str, events: Sequence[Event], traits: P
         kept = [f"; now kept as {event.to}" for event in events if event.event == "kept" and event.at > last.at]
         found.insert(0, outcome._replace(text=outcome.text + "".join(kept[-1:])))
     published = next((event.published for event in events if event.published), None)
-    heard = [Line(published, "announced", hearsay=True)] if published else []
+    heard = [Line(published, "announced to it", hearsay=True)] if published else []
     return [found[0]._replace(events=(*heard, *_lines(events, evidence.job_ids))), *found[1:]]
 
 

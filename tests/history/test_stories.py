@@ -274,7 +274,7 @@ def test_anothers_announcement_has_a_story_and_is_obeyed_each_time(source, local
         (tmp_path / "in/f").unlink()
     (story,) = stories("f")
     assert way(story) == [(4, ["downloaded"])] * 2
-    assert [event["at"] for event in story["events"] if event["text"] == "announced"] == [
+    assert [event["at"] for event in story["events"] if event["text"] == "announced to it"] == [
         "2027-01-01T00:00:00Z",
         "2027-01-01T00:00:01Z",
     ]

@@ -158,6 +158,7 @@ def test_sr_post_fails_for_what_no_queue_is_bound_to_in_that_run_only(local, roo
     put(root, "wanted/a"), put(root, "other/b")
     for _ in range(2):
         assert "no queue is bound to" in run("sr_post", "-c", "out", "wanted/a", "other/b", expect=1).stderr
+    assert "it goes out with the next run" in run("sr", "why", "other/b").stdout
     fetch = subscriber(None, local, tmp_path / "in", f"base_dir {root}", "subtopic wanted.#")
     run("sr_post", "-c", "out", put(root, "wanted/c"))
     fetch.run("once")
