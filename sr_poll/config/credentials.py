@@ -48,6 +48,9 @@ _WITHOUT_BEARING = ("sftp_compat_mode", "azure_storage_credentials", "s3_anonymo
 OPTIONS = (*_SWITCHES, *_PATHS, *_URLS, *_TEXTS, "header", "for")
 _URL = re.compile(r"""(["'])(\S+)\1(?!\S)|(\S+)""")
 _OPTION = re.compile(r"""[\s,]*(?:#.*|$|([\w-]+)(?:\s*=\s*(?:(["'])(.*?)\2|(?!["'])([^\s,]+)))?(?![^\s,]))""")
+_JOINED_TO_THE_URL = re.compile(r",([\w-]+)(?=(?:[=,][^@]*)?$)")  # an @ further on shows that it is in the password
+_HOST = re.compile(r"[\w.:%-]+")
+_CURLY_QUOTES = tuple("\u201c\u201d\u2018\u2019")
 _QUOTE_ADVICE = "quote a value that holds a blank or a comma, and write a blank in the URL as %20"
 __all__ = ["Credentials", "without_password"]
 _AMQP = ("amqp", "amqps")
@@ -102,14 +105,17 @@ def read_sr3_logins(text: str, file: str) -> tuple[list[Login], list[str]]:
 def _login(line: str, origin: Origin, tolerated: list[str] | None = None) -> Login:
     first = _URL.match(line)
     assert first  # the line starts with a word
-    url = split_url(first[2] or first[3].rstrip(","), strict=True)
+    joined = (each for each in _JOINED_TO_THE_URL.finditer(first[3] or "") if _option_name(each) in OPTIONS)
+    position = next((each.start() for each in joined), first.end())
+    url = split_url(first[2] or line[:position].rstrip(","), strict=True)
     if not url.host and url.scheme not in ("file", "local"):
         raise ValueError("the URL names no host; write it as scheme://user:password@host/")
+    if "," in url.host:
+        raise ValueError("the host has a comma; give each host a line, and put a blank before the options")
     options: dict[str, Any] = {}
     if url.scheme == "s3" and url.user and url.password:
         options = {"s3_access_key": url.user, "s3_secret_key": url.password}
         url = url._replace(user=None, password=None)
-    position = first.end()
     while position < len(line):
         found = _OPTION.match(line, position)
         if not found:
@@ -134,14 +140,13 @@ def _add_option(options: dict[str, Any], found: re.Match[str], origin: Origin) -
     if name in _WITHOUT_BEARING:
         return
     if name not in OPTIONS:
-        guess = vocabulary.closest(name, OPTIONS)
-        advice = f"did you mean '{guess}'?" if guess else _QUOTE_ADVICE
-        raise ValueError(f"the option at column {found.start(1) + 1} is unknown; {advice}")
+        raise ValueError(f"the option at column {found.start(1) + 1} is unknown; {_advice_for_unknown(name)}")
+    if (found[4] or "").startswith(_CURLY_QUOTES):
+        raise ValueError(f'the value of {name} starts with a curly quote; put the whole value between two "')
     if name in _SWITCHES:
         if value and value.lower() not in values.BOOLEANS:
             raise ValueError(f"{name} is a switch; write it with no value")
-        switch, meaning = _SWITCHES[name]
-        options[switch] = meaning == values.boolean(value or "on")
+        _set_switch(options, name, values.boolean(value or "on"))
     elif not value:
         raise ValueError(f"{name} needs a value; write {name}=VALUE")
     elif name == "header":
@@ -156,6 +161,22 @@ def _add_option(options: dict[str, Any], found: re.Match[str], origin: Origin) -
         options[name] = _text_or_secret(value, origin)
 
 
+def _advice_for_unknown(name: str) -> str:
+    if name in values.BOOLEANS:
+        return "write a switch alone to turn it on, and leave it out to turn it off"
+    guess = vocabulary.closest(name, OPTIONS)
+    return f"did you mean '{guess}'?" if guess else _QUOTE_ADVICE
+
+
+def _set_switch(options: dict[str, Any], name: str, is_on: bool) -> None:
+    """Any word for TLS turns it on and none turns it off, or `tls,prot_p=off` would send the password in the clear."""
+    switch, meaning = _SWITCHES[name]
+    if switch != "tls":
+        options[switch] = meaning == is_on
+    if is_on and switch in ("tls", "prot_c"):
+        options["tls"] = True
+
+
 def _header(text: str, origin: Origin) -> tuple[str, str | Secret]:
     found = re.fullmatch(r"([A-Za-z0-9_.-]+):\s*(\S.*)", text)
     if not found:
@@ -166,9 +187,9 @@ def _header(text: str, origin: Origin) -> tuple[str, str | Secret]:
 def _host(text: str) -> str:
     with contextlib.suppress(ValueError):
         url = split_url(text if "://" in text else f"any://{text}", strict=True)
-        if url.host and "*" not in url.host and url.path in ("", "/"):
+        if _HOST.fullmatch(url.host) and url.path in ("", "/"):
             return text
-    raise ValueError("for needs one host, with no path; write for=data.example or for=data.example:8443")
+    raise ValueError("for needs one host, with no path; write for=data.example,for=other.example:8443")
 
 
 def _text_or_secret(text: str, origin: Origin) -> str | Secret:

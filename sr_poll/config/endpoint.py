@@ -17,7 +17,7 @@ class Endpoint:
     binary: bool = True
     tls: bool = False  # FTP: `tls`, `ssl`, `prot_p`, `implicit_ftps` or the ftps scheme
     implicit_ftps: bool = False
-    prot_c: bool = False  # FTP: TLS, if any, is for the control connection alone
+    prot_c: bool = False  # FTP: TLS is for the control connection alone
     legacy_crypto: bool = False  # SSH and TLS may use algorithms that are no longer safe
     system_ssh: bool = False
     ssh_keyfile: str | None = None

@@ -95,6 +95,20 @@ def test_every_field_has_an_option(credentials, home, monkeypatch):
     assert found.headers == (("X-Key", "from-env"), ("Auth", "Key v"))
 
 
+@pytest.mark.parametrize(
+    ("options", "tls"),
+    [("prot_c", True), ("tls,prot_p=False", True), ("tls=on,ssl=off", True), ("tls=off", False), ("prot_c=no", False)],
+)
+def test_any_word_for_tls_turns_it_on_and_no_other_undoes_that(credentials, options, tls):
+    assert credentials(f"ftp://u:p@h/ {options}").endpoint("ftp://h").tls == tls
+
+
+@pytest.mark.parametrize("line", ["ftp://u:a,tls,b@h,tls,ascii", "ftp://u:a,tls,b@h:21/a,b/,tls=on, ascii"])
+def test_options_may_follow_the_url_with_only_a_comma(credentials, line):
+    found = credentials(line).endpoint("ftp://h")
+    assert (found.password, found.tls, found.binary) == ("a,tls,b", True, False)
+
+
 def test_s3_entries_match_by_bucket(credentials):
     known = credentials("s3://key:se/cret@one")
     assert (known.endpoint("s3://one/p").s3_secret_key, known.endpoint("s3://one").origin) == ("se/cret", "s3://one")
@@ -118,6 +132,12 @@ def test_an_awkward_password_works_as_it_stands(credentials, password):
         ("ftp://h/ password=a,hunter2", "quote a value"),
         ("ftp://h/ password='hunter2", "quote a value"),
         ("ftp://h/ tls=hunter2", "switch"),
+        ("sftp://h/ system_ssh off", "write a switch alone"),
+        ("sftp://bob:hunter2@h,sytem_ssh", "the host has a comma"),
+        ("https://h/ bt=\u201chunter2\u201d", "curly quote"),
+        ("https://h/ for='a.example,b.example'", "for needs one host"),
+        ("https://h/ for=a.example;b.example", "for needs one host"),
+        ("https://h/ for=a.example\u200b", "for needs one host"),
         ("https://h/ header=hunter2", "Name:value"),
         ("s3://b s3_secret_key=hunter2", "go together"),
     ],
