@@ -30,13 +30,13 @@ def program_of(path: Path) -> str:
 def adapted(path: Path, lines: list[Line]) -> tuple[list[Line], list[Line]]:
     """The defaults in which a flow differs from its program, and its lines as that program takes them."""
     flow = _Flow(path)
-    lines = [line for line in lines if not _included_program(line)]
+    lines = [line for line in lines if not _program_named(line)]
     if flow.main or "gather.file" in flow.callbacks:
         return [], lines
     if not flow.callbacks:
         raise refuse(Origin(str(path)), "a flow does only what its callbacks do; add one, such as `callback scheduled`")
     for line in lines:
-        if _name_of(line) == "sleep" and line.plugin_value.startswith("-") and "gather.message" not in flow.callbacks:
+        if _name_of(line) == "sleep" and _value_of(line).startswith("-") and "gather.message" not in flow.callbacks:
             raise refuse(
                 line.origin, "sleep: a flow does not end by itself; remove the line, and use the `once` action"
             )
@@ -58,11 +58,10 @@ class _Flow:
         return self.main or (WATCHERS if "gather.file" in self.callbacks else SUBSCRIBERS)[0]
 
     def _note(self, line: Line) -> None:
-        name, value = _name_of(line), line.plugin_value
-        if main := _included_program(line) or (line.name == "flowMain" and value in PROGRAMS and value):
+        if main := _program_named(line):
             self.main = main
-        elif name in CALLBACK_LINES:
-            self.callbacks.add(".".join(value.lower().removeprefix("sarracenia.flowcb.").split(".")[:2]))
+        elif _name_of(line) in CALLBACK_LINES:
+            self.callbacks.add(".".join(_value_of(line).lower().removeprefix("sarracenia.flowcb.").split(".")[:2]))
 
 
 def _lines(path: Path, depth: int) -> Iterator[Line]:
@@ -75,13 +74,20 @@ def _lines(path: Path, depth: int) -> Iterator[Line]:
 
 def _own_include(line: Line) -> list[Path]:
     homes = Path(line.origin.file).parent, SR3.root
-    return [file for home in homes if (file := home / line.plugin_value).is_file()]
+    return [file for home in homes if (file := home / _value_of(line)).is_file()]
 
 
-def _included_program(line: Line) -> str:
-    """sr3 comes with an include for each program, as in `include shovel.inc`."""
-    program = line.plugin_value.removesuffix(".inc")
-    return program if _name_of(line) == "include" and program in PROGRAMS and not _own_include(line) else ""
+def _program_named(line: Line) -> str:
+    """By `flowMain`, or by one of the includes that sr3 comes with, as in `include shovel.inc`."""
+    names_one = vocabulary.is_flow_main(line.name) or (_name_of(line) == "include" and not _own_include(line))
+    return program if names_one and (program := _value_of(line).lower().removesuffix(".inc")) in PROGRAMS else ""
+
+
+def _value_of(line: Line) -> str:
+    """Without quotes and comments, as the program will read it."""
+    with suppress(ValueError, IndexError):  # loading it will say what is wrong
+        return line.words()[0]
+    return ""
 
 
 def _name_of(line: Line) -> str:

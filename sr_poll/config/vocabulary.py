@@ -74,11 +74,15 @@ def is_ignored_switch(name: str) -> bool:
     return _key(name) in _SWITCHES
 
 
+def is_flow_main(name: str) -> bool:
+    return _key(name) == "flowmain"
+
+
 def refusal(name: str, value: str, program: str) -> str | None:
     """Why an option of Sarracenia cannot be honoured."""
     if _key(name) == "parts" and value.strip()[:1] not in ("0", "1"):
         return "partitioned files are not supported; remove the line, and files travel whole"
-    if _key(name) == "flowmain" and value != program:
+    if is_flow_main(name) and value != program:
         return "the folder of a config chooses its program, and only in flow/ may this name one of ours"
     is_off = is_ignored_switch(name) and BOOLEANS.get(value.lower()) is False
     return None if is_off else _REFUSALS.get(_key(name))

@@ -34,6 +34,9 @@ def flow(lines, name="f.conf"):
         (READING + POSTING + "flowCallback sarracenia.flowcb.gather.message.Message", "subscribe", False, True),
         (READING + "flowMain sarra", "sarra", True, False),
         (READING + "include subscribe.inc", "subscribe", True, False),
+        (READING + 'flow_main "Sarra" #as before', "sarra", True, False),
+        (READING + 'include "sarra.inc" #as before', "sarra", True, False),
+        (SCHEDULED.replace("post.message", "post.message #announce"), "subscribe", False, True),
     ],
 )
 def test_its_lines_choose_its_program(lines, program, downloads, announces):
@@ -50,6 +53,17 @@ def test_one_that_gathers_files_is_a_watch_and_an_empty_one_is_refused(refusal):
     assert load("watch", "flow/f").settings.post_broker
     flow("")
     assert "only what its callbacks do" in refusal(load, "subscribe", "flow/f")
+
+
+@pytest.mark.parametrize("name", ['"gather.message"', "gather.message #the queue"])
+def test_quotes_and_comments_do_not_hide_that_it_subscribes(name):
+    flow(f"callback {name};{READING}")
+    assert load("subscribe", "flow/f").settings.bind_queue
+
+
+def test_the_line_that_chose_its_program_is_not_said_to_be_ignored():
+    flow(READING + "flowMain sarra")
+    assert not any("flowMain" in each for each in load("sarra", "flow/f").notices)
 
 
 def test_one_that_would_end_by_itself_is_refused(refusal):
