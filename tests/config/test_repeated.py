@@ -62,6 +62,18 @@ def test_v2_says_that_it_is_replaced(lines):
     assert f"this {lines[0].split()[0]} is replaced by the one at" in notice
 
 
+@pytest.mark.parametrize("dialect", ["v2", "sr3"])
+def test_a_second_exchange_or_destination_is_said_to_replace_the_first(dialect):
+    def replaced(*lines, kind="subscribe"):
+        notices = read(f"dialect {dialect}", f"broker {A}", *lines, kind=kind).notices
+        return [each.partition("t.conf:")[2].partition(" is replaced")[0] for each in notices if "replaced" in each]
+
+    assert replaced("exchange a", "exchange b", "subtopic #") == ["3: this exchange"]
+    assert replaced("exchange a", "subtopic #", "exchange b", "subtopic #") == []
+    customers = "destination sftp://a/", "destination sftp://b/", "base_dir /a"
+    assert replaced(*customers, kind="sender") == ["3: this destination"]
+
+
 def test_v2_says_that_mirror_below_the_rules_differs():
     (notice,) = read(f"broker {A}", "accept .*", "mirror on").notices
     assert "t.conf:3: mirror holds for the rules above it here, and not in Sarracenia" in notice

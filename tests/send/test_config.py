@@ -44,6 +44,10 @@ def test_where_directory_points(lines, directory):
         ("base_dir /data; destination ftp://far.invalid/${YYYY}", "conf:3: destination: dates"),
         ("base_dir /data; destination ftp://far.invalid; done_file DONE", "conf:4: done_file: each file needs"),
         ("base_dir /data; destination ftp://far.invalid; directory ../in", "conf:4: directory: it leaves"),
+        (
+            "base_dir /data; destination ftp://far.invalid; directory ftp://far.invalid/in",
+            "conf:4: directory: this is a URL",
+        ),
     ],
 )
 def test_refusals(lines, reason):

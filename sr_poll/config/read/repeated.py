@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from sr_poll.config.model import Subscription
@@ -25,6 +26,23 @@ def notice_replaced(draft: Draft) -> None:
             if line.value != lines[-1].value:
                 advice = "remove one, or write `dialect sr3` to use both"
                 draft.notice(line.origin, f"this {name} is replaced by the one at {lines[-1].origin}; {advice}")
+
+
+def notice_unused(draft: Draft) -> None:
+    """Two lines of one file that look like two sources or two customers, where either dialect uses only the second."""
+    if not draft.traits.consumes:
+        return
+    subtopics = [line.position for line in draft.lines(*SUBTOPICS)]
+    for line, later in pairwise(draft.every("exchange")):
+        if not any(line.position < each < later.position for each in subtopics):
+            _notice_pair(draft, line, later, "to read both, write a `subtopic` below each")
+    for line, later in pairwise(draft.every("destination")):
+        _notice_pair(draft, line, later, "to use both, give each a config or an entry in `feeds`")
+
+
+def _notice_pair(draft: Draft, line: Written, later: Written, advice: str) -> None:
+    if line.origin.file == later.origin.file and line.value != later.value:
+        draft.notice(line.origin, f"this {line.name} is replaced by the one at {later.origin}; {advice}")
 
 
 def with_several(draft: Draft, resolve: Resolve) -> tuple[Values, Values]:

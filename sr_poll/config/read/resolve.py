@@ -53,6 +53,7 @@ def resolve(
         found = written_settings(draft)
         return found, _parts(draft, found, steps, file, feed, has_feeds)
 
+    repeated.notice_unused(draft)
     try:
         if draft.dialect.has_several_brokers:
             found, parts = repeated.with_several(draft, resolved)

@@ -57,6 +57,8 @@ def remote_directory(draft: Draft, written: str | None, mirror: bool) -> str:
         written = (draft.dialect.posts_as_written and draft.value("post_base_dir")) or (
             "/" if mirror and not root else ""
         )
+    if re.match(r"\w+://", written):
+        raise ValueError("this is a URL; write only the path here, and the server in `destination`")
     if url.scheme == "file" and (written.startswith("~") or not url.path):
         path = values.path(written)
     elif written.startswith("/"):
