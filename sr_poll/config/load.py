@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sr_poll.config import dialects, flows, owner, queues, search, sr3_state, values, vocabulary
+from sr_poll.config import dialects, flows, owner, queues, search, values, vocabulary
 from sr_poll.config.credentials import Credentials
 from sr_poll.config.lines import COMMAND_LINE, Group, Line, blaming, given, read_conf, refuse
 from sr_poll.config.model import Config, Origin, component_of
@@ -33,11 +33,6 @@ def load(
     path = search.find_config(program, str(name_or_path))
     config = _read(program, path, flags, announcing)
     owner.refuse_another(config.state_dir, path)
-    if config.dialect.follows_sr3:
-        advice = "we do not read it, so let sr3 work it off, or else have those files announced again and remove it"
-        lists = sr3_state.retry_lists(config.component, config.name)
-        unread = (f"{file}: sr3 has retries here; {advice}" for file in lists)
-        config = replace(config, notices=(*config.notices, *unread))
     if writing:
         owner.record(config.state_dir, path)
     return queues.with_queue(config, writing) if PROGRAMS[program].consumes else config

@@ -25,12 +25,12 @@ def queue_name(program: str, name: str, broker: str, user: str) -> str | None:
     return None
 
 
-def retry_lists(program: str, name: str) -> list[Path]:
-    """Those that are not empty."""
+def retry_lists(program: str, name: str, stage: str) -> list[Path]:
+    """Those that are not empty. The stage is `work` or `post`."""
     found = []
     for folder in _folders(program, name):
         with suppress(OSError):
-            found += [file for file in sorted(folder.glob("diskqueue_*retry*")) if file.stat().st_size]
+            found += [file for file in sorted(folder.glob(f"diskqueue_{stage}_retry*")) if file.stat().st_size]
     return found
 
 

@@ -22,6 +22,7 @@ from sr_poll.config.model import Config
 from sr_poll.errors import PluginStuck, StateError
 from sr_poll.hooks import Hooks
 from sr_poll.model import Announcement
+from sr_poll.runtime import sr3_retries
 from sr_poll.runtime.announcer import Announcer, Gate
 from sr_poll.runtime.contents import Contents
 from sr_poll.runtime.control import Control
@@ -30,6 +31,7 @@ from sr_poll.runtime.log_writer import LogWriter
 from sr_poll.runtime.notifier import Alert
 from sr_poll.runtime.publishers import announcer_for
 from sr_poll.runtime.quota import Quota
+from sr_poll.runtime.relay import queue_ready_made
 from sr_poll.runtime.routines import Steps, run_here
 from sr_poll.runtime.shared import Shared
 from sr_poll.runtime.watchdog import Watchdog
@@ -125,9 +127,13 @@ class Context:
         self.control.listen(self._heed_a_command, self.config.feed)
         self.health.notifier.resume()
         if self._announcer:
+            sr3_retries.take_over(self.config, self.database, "post", self._announce_for_sr3)
             self._announcer.start()
             self.watchdog.watch_announcer(self._announcer)
             self.resources.callback(self._announcer.close)
+
+    def _announce_for_sr3(self, retries: list[sr3_retries.Retry]) -> None:
+        queue_ready_made(self.database, (file for _, file in retries), time.time())
 
     def finish(self) -> bool:
         """Let the announcer end its work. False if `once` leaves something unsent."""

@@ -1,4 +1,4 @@
-"""Messages that no broker brought, as a callback has made them. Each is a job from the start, so none can be lost."""
+"""Messages that no broker brought, as a callback made them or sr3 left them. Each is a job, so none can be lost."""
 
 import time
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from sr_poll.hooks import HookFile
 from sr_poll.identity import hashed, key_of, version_of
 from sr_poll.model import Message
+from sr_poll.runtime.sr3_retries import Retry
 from sr_poll.store.database import Database
 from sr_poll.store.receipts import Receipts
 from sr_poll.subscribe.retries import Retries
@@ -36,6 +37,10 @@ class Additions:
         with self._database.transaction():
             for task in tasks:
                 self._retries.add(task, task.received)
+
+    def add_sr3s(self, retries: Sequence[Retry]) -> None:
+        now = time.time()
+        self.add([Task(message, now, announcement=file, version=version_of(file)) for message, file in retries])
 
     def add_beside(self, pairs: Sequence[tuple[Task, Task]]) -> None:
         """Each with the task that the callback was called for. What its retries make again is added only once."""

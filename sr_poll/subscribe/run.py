@@ -9,6 +9,7 @@ from queue import SimpleQueue
 from sr_poll.config.model import Config
 from sr_poll.model import HOUR
 from sr_poll.remote.pool import Pool
+from sr_poll.runtime import sr3_retries
 from sr_poll.runtime.context import Context
 from sr_poll.runtime.control import Control, Offer
 from sr_poll.store.facts import Facts
@@ -64,6 +65,8 @@ def consume(
         for deliverer in deliverers:
             context.resources.callback(deliverer.close)
         pipeline = Pipeline(context, events, deliverers, reporter)
+        if control.is_first:
+            sr3_retries.take_over(config, context.database, "work", pipeline.additions.add_sr3s)
         if config.relays:
             context.add_announcer()
         context.start()

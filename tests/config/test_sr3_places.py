@@ -120,15 +120,11 @@ def test_with_no_queue_of_sr3_to_be_found_we_make_our_own(write, sr3_cache, stor
     assert load("subscribe", "t").settings.queue_name.startswith("q_reader.sr_subscribe.t.")
 
 
-def test_an_early_sr3s_queue_and_retries_are_found(write, sr3_cache):
+def test_an_early_sr3s_queue_is_found(write, sr3_cache):
     (sr3_cache / "subscriptions.json").unlink()
     (sr3_cache / "subscribe.t.reader.qname").write_text("q_reader.early")
-    (sr3_cache / "diskqueue_work_retry_01").write_text("{}\n")
-    (sr3_cache / "diskqueue_post_retry_001").touch()
     write("../sr3/subscribe/t.conf", START)
-    config = load("subscribe", "t")
-    (notice,) = config.notices
-    assert config.settings.queue_name == "q_reader.early" and "work_retry_01: sr3 has retries here" in notice
+    assert load("subscribe", "t").settings.queue_name == "q_reader.early"
 
 
 def test_check_takes_all_of_sr3s_configs_and_a_bare_start_none(write, capsys):
