@@ -7,6 +7,7 @@ from sr_poll.config.wildcards import is_wild
 from sr_poll.model import HOUR
 from sr_poll.poll.targets import Past, Target, Timing, dated_texts, targets
 from sr_poll.poll.walk import Walk
+from sr_poll.runtime.expect import awaits_an_earlier_day
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
 
@@ -30,7 +31,8 @@ class Lingering:
             # `baseline --before` may have set `covered` back.
             self._pasts[pattern] = past._replace(ours_from=min(past.ours_from, ours_from))
         passed_at = None if everything else self._facts.get("passed_at")
-        timing = Timing(now, passed_at, thorough, self._config.settings.sleep, self._linger)
+        is_awaited = any(awaits_an_earlier_day(self._facts, line, now) for line in self._config.expectations)
+        timing = Timing(now, passed_at, thorough, self._config.settings.sleep, self._linger, is_awaited)
         return targets(self._config, timing, covered, self._pasts)
 
     @property

@@ -34,11 +34,12 @@ class Timing(NamedTuple):
     thorough: bool  # list all that is recent, due or not
     sleep: float
     linger: float
+    is_last_awaited: bool = False  # `expect` waits for files of the period before this one
 
     def is_due(self, instant: float, rank: int, name: str) -> bool:
         """Of the period that ended at `instant`, with `rank` later ones. Its name spreads the work over the passes."""
         age, last = self.now - instant, self.passed_at
-        if last is None or age < HOUR or (self.thorough and rank < RECENT):
+        if last is None or age < HOUR or (self.thorough and rank < RECENT) or (self.is_last_awaited and rank == 1):
             return True
         if last <= instant or last <= instant + self.linger + SECOND <= self.now:
             return True  # for the first time since it ended, or for the last time

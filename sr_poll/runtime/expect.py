@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 NAMES_SHOWN = 12
 EARLIEST = 6 * HOUR  # a batch that is due soon after midnight may come the evening before
 TOPIC = "expect "  # and the rest of its line
+SINCE = "expecting_since"  # a fact
 ON_BATCH = "on_batch"  # the topic, and the fact with the batches that the plugins are yet to be told of
 
 
@@ -77,6 +78,16 @@ def look_for(database: Database, files: Files, expectation: Expectation, batch: 
     found += matches(database, files, dated, -math.inf)
     here, place = {match.wanted for match in found}, {name: index for index, name in enumerate(names)}
     return [name for name in names if name not in here], sorted(found, key=lambda it: (place[it.wanted], it.name))
+
+
+def awaits_an_earlier_day(facts: Facts, expectation: Expectation, now: float) -> bool:
+    """Whether a batch of a day that has ended is yet to be completed: by its next deadline, or after its last."""
+    if expectation.every is not None:
+        return False
+    first_day, complete = facts.get(SINCE, now) // DAY * DAY, past_of(facts, expectation).complete
+    offset = min((offset for name in expectation.names for offset in patterns.offsets(name)), default=0)
+    awaited = (each for each in deadlines(expectation, now, 0) if each >= first_day and each not in complete)
+    return any(deadline + offset < now // DAY * DAY for deadline in awaited)
 
 
 class Owed:
@@ -139,7 +150,7 @@ class Expectations:
     def check(self, now: float) -> bool:
         """False while an on_batch plugin fails."""
         if self._config.expectations:
-            self._facts.set("expecting_since", self._facts.get("expecting_since") or now)
+            self._facts.set(SINCE, self._facts.get(SINCE) or now)
             if self._news or self._quiet_since() > now:
                 self._facts.set("news_at", now)
                 self._found, self._news = {}, False
@@ -163,7 +174,7 @@ class Expectations:
 
     def _first_day(self, _expectation: Expectation) -> float:
         """Nothing was due before it."""
-        return float(self._facts.get("expecting_since") // DAY * DAY)
+        return float(self._facts.get(SINCE) // DAY * DAY)
 
     def _end_troubles(self, but: set[str]) -> None:
         for topic in self._health.topics():
@@ -171,7 +182,7 @@ class Expectations:
                 self._health.fine(topic)
 
     def _quiet_since(self) -> float:
-        return float(self._facts.get("news_at") or self._facts.get("expecting_since", 0))
+        return float(self._facts.get("news_at") or self._facts.get(SINCE, 0))
 
     def _lateness(self, expectation: Expectation, now: float) -> tuple[str, float]:
         """In words, if it is late, and since when."""

@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 import pytest
 
 from sr_poll.model import DAY, HOUR, MINUTE
+from sr_poll.runtime.expect import SINCE, deadlines
+from sr_poll.store.facts import Facts
 from tests.rig.commands import put
 
 pytestmark = pytest.mark.parametrize("source", ["ftp"], indirect=True)
@@ -118,6 +120,29 @@ def test_yesterday_is_listed_less_often_but_every_ten_minutes(source, passes):
     assert gaps[:55] == [MINUTE] * 55
     assert 9 * MINUTE <= gaps[-1] <= max(gaps) <= 10 * MINUTE
     assert feed.database.query("SELECT gone_at FROM directories") == [(None,)]
+
+
+@pytest.mark.parametrize("line", ["${YYYYMMDD-1D}/18Z by 05:00", "${YYYYMMDD}/18Z by 23:30"])
+def test_yesterday_is_listed_in_every_pass_while_its_run_is_expected(source, passes, line):
+    put(source.root, "20261231/12Z")
+    feed = passes(daily(source), f"expect {line}", now=EVENING)
+    (facts := Facts(feed.database)).set(SINCE, EVENING)
+
+    def listings_in_five_minutes():
+        times = asked_for(feed)
+        for _ in range(5):
+            feed.wait(MINUTE)
+            feed.new()
+        return len(times.get("20261231", ()))
+
+    feed.new()
+    feed.wait(4.5 * HOUR)
+    feed.new()
+    assert listings_in_five_minutes() == 5
+    (expectation,) = feed.config.expectations
+    due = [each for each in deadlines(expectation, feed.now, 0) if each < feed.now + HOUR]
+    facts.set(f"batches {expectation.text}", [[(each, feed.now) for each in due], 0])
+    assert listings_in_five_minutes() <= 1
 
 
 def test_an_hourly_pattern_does_not_cost_a_day_of_listings_in_each_pass(source, passes):
