@@ -101,6 +101,21 @@ def test_a_stage_moves_no_collected_file_over_the_last_of_its_name(source, local
 
 
 @only("file")
+def test_a_marker_does_not_vouch_for_half_of_the_next_upload(source, local, inbox):
+    fetch, poll = subscriber(source, local, inbox, "delete on"), poller(source, local, "done_file ${name}.done")
+    send(source.root, "f", b"first", "f.done")
+    once(poll)
+    put(source.root, "f", b"sec", age=3600)
+    assert "rewritten since its `done_file` came" in fetch.run("once", expect=1).stderr
+    assert tree(inbox) == {}
+    put(source.root, "f", b"second", age=3000), put(source.root, "f.done", b"", age=2000)
+    once(poll)
+    fetch.run("once", expect=None)  # the retry may go first
+    once(fetch)
+    assert (tree(inbox), tree(source.root), fetch.status()["troubles"]) == ({"f": b"second"}, {}, [])
+
+
+@only("file")
 def test_the_start_of_a_file_is_replaced_by_the_whole(source, local, inbox):
     fetch, poll = subscriber(source, local, inbox, "delete on"), poller(source, local, "settle 0")
     for data in (b"half", b"half and half"):

@@ -152,6 +152,14 @@ def disagreement(download: Fetched) -> str | None:
     return None
 
 
+def is_newer_than_its_marker(download: Fetched) -> bool:
+    """Its `done_file` vouched for another version, and this may be half of the next. The poller will announce that."""
+    expected = download.expected
+    return (
+        expected.whole and download.age is Age.NEWER and expected.size_exact and expected.size != download.fetched.size
+    )
+
+
 def is_beyond_appeal(download: Fetched) -> bool:
     """A cache or a mirror that lags would say the same if asked again. The poller will announce a real change."""
     return download.age is Age.OLDER or download.expected.is_a_copy

@@ -62,6 +62,8 @@ class Verifier:
         return verdict
 
     def _inquire(self, download: Fetched, doubt: str | None, file: RemoteFile) -> None:
+        if agreement.is_newer_than_its_marker(download):
+            raise WrongContent("it has been rewritten since its `done_file` came, and waits for the next")
         if doubt and not self._is_the_file_anyway(download, file):
             raise WrongContent(f"{doubt}; `accept_size_wrong on` would store it")
         mtime = download.fetched.mtime
