@@ -206,7 +206,7 @@ def _screened(
     made, refused = screened(made, context.hooks, Encoder(context.config.settings, "localhost"), context.database)
     for file, refusal in refused:
         if isinstance(refusal, Vetoed):
-            Outbox(context.database).drop(file, f"refused by the on_post plugin {refusal}", time.time())
+            Outbox(context.database).drop(file, f"refused by the plugin {refusal}", time.time())
         else:
             errors.append(PluginError(f"cannot pass on {file.path}: {refusal}"))
     return made

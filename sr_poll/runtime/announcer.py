@@ -388,7 +388,7 @@ class Announcer:
         with self._database.transaction():
             for file, error in unsent:
                 if isinstance(error, Vetoed):
-                    self._outbox.drop(file, f"refused by the on_post plugin {error}", time.time())
+                    self._outbox.drop(file, f"refused by the plugin {error}", time.time())
                 else:
                     self._outbox.hold(file.turn, AFTER_ERROR, str(error))
         for file, error in unsent:

@@ -137,7 +137,7 @@ class Selector:
             with attempt(task):
                 added += [(task, made_task(each, moment)) for each in file.added]
                 if isinstance(file.refusal, Vetoed):
-                    task.end(State.REFUSED, f"refused by the on_message plugin {file.refusal}")
+                    task.end(State.REFUSED, f"refused by the plugin {file.refusal}")
                 elif file.refusal:
                     task.fail(file.refusal)
                 else:

@@ -51,7 +51,7 @@ class Shovel(Deliverer):
 
     def after_work(self, task: Task, file: HookFile) -> None:
         if file.refusal and not task.reposts:
-            return task.end(State.REFUSED, f"refused by the after_work of {file.refusal}")
+            return task.end(State.REFUSED, f"refused by the plugin {file.refusal}")
         if self._hooks.has("after_work"):
             self._uncommitted[self.product_of(task)].append(task)
         return task.end(State.PASSED_ON, "passed on" if task.reposts else "not passed on, as there is no `post_broker`")

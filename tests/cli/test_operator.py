@@ -79,7 +79,7 @@ def test_why(source, tmp_path):
         f"{url}/other": "matched by no rule",
         "closed.nc": "chmod 040",
         "draft": "picky",
-        "secret.nc": "on_post plugin veto",
+        "secret.nc": "refused by the plugin veto",
         "fresh.nc": "still settling",
         "absent": "not on the server",
         f"{url}/archive/old.nc": "is not listed",

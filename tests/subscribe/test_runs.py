@@ -96,7 +96,7 @@ def test_it_is_late_until_all_are_stored_and_through_the_plugins(made):
     assert it.store(at(0, 10), "/b", is_committed=False, published=at(0, 8)) == [
         "1 missing for `expect a b by 09:00`: b"
     ]
-    assert it.store(at(0, 11), "/b", outcome=f"{DOWNLOADED}, and refused by the on_file plugin p")
+    assert it.store(at(0, 11), "/b", outcome=f"{DOWNLOADED}, and refused by the plugin p")
     assert it.runs == []
     assert it.store(at(0, 12), "/b", published=at(0, 8)) == []
     assert it.runs == [("20241004", ["/in/a", "/in/b"])]

@@ -49,7 +49,7 @@ class AfterDownload:
         """The plugins have left it at `stored`. Says what goes on to sr_work."""
         task = transfer.task
         if refusal:
-            task.outcome, transfer.on_record = f"{DOWNLOADED}, and refused by the on_file plugin {refusal}", False
+            task.outcome, transfer.on_record = f"{DOWNLOADED}, and refused by the plugin {refusal}", False
         elif stored:
             transfer.was_moved, transfer.stored = transfer.was_moved or stored != transfer.stored, stored
             if task.state is State.DELIVERED:
