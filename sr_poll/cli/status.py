@@ -5,6 +5,8 @@ import time
 
 from sr_poll.cli.call import Call
 from sr_poll.cli.output import print_json, print_table, say
+from sr_poll.cli.targets import advice_on_sr3s
+from sr_poll.config.programs import PROGRAMS
 from sr_poll.errors import ConfigError, Error
 from sr_poll.operations.status import Summary, installed, summaries
 from sr_poll.operations.words import ago, moment, span
@@ -35,7 +37,8 @@ def status(call: Call) -> int:
         print_table(header, (_row(summary, call.over_all, now) for summary in found))
     else:
         root = places.config_root()
-        say(f"there is no config under {root}" if call.over_all else f"there is no config in {root / call.program}")
+        where = f"under {root}" if call.over_all else f"in {root / call.program}"
+        say(f"there is no config {where}{advice_on_sr3s(PROGRAMS if call.over_all else [call.program])}")
     statuses = {
         0 if each.traits.is_a_command and each.health == "stopped" else EXIT_STATUS[each.health] for each in found
     }

@@ -1,7 +1,7 @@
 """Which configs the words of a command line stand for, and in what order they are acted on."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
@@ -118,9 +118,12 @@ def _all(programs: Sequence[str], action: Action) -> list[ConfigRef]:
         found += [ConfigRef(program, each, named=False) for each in sorted({*names, *abandoned})]
     if not found and not action.by_state:
         within = "{" + ",".join(programs) + "}" if programs[1:] else programs[0]
-        advice = "; name each of sr3's the first time" * any(search.config_names(each, True) for each in programs)
-        raise ConfigError(f"there is no config in {places.config_root() / within}{advice}")
+        raise ConfigError(f"there is no config in {places.config_root() / within}{advice_on_sr3s(programs)}")
     return found
+
+
+def advice_on_sr3s(programs: Iterable[str]) -> str:
+    return "; name each of sr3's the first time" * any(search.config_names(each, True) for each in programs)
 
 
 def _program_named(word: str) -> str | None:

@@ -134,6 +134,8 @@ def test_check_takes_all_of_sr3s_configs_and_a_bare_start_none(write, capsys):
     assert "in the dialect of sr3" in shown and "sr3 does not run the plugin msg_stopper" in shown
     assert main(None, ["start"]) == 2
     assert "name each of sr3's" in capsys.readouterr().err
+    assert main(None, ["status"]) == 3
+    assert "name each of sr3's" in "".join(capsys.readouterr())
 
 
 @pytest.mark.parametrize(
