@@ -35,7 +35,7 @@ class StepGuard:
         self._unread = self._tail = b""
         self._running = 0  # the pid of the script, or of the task host while it has a task
         self._host: tuple[int, socket.socket] | None = None
-        self._doomed: set[Process] = set()
+        self._doomed: dict[Process, None] = {}
 
     def serve(self) -> None:
         """Until the worker is gone, or its leases are about to expire."""
@@ -76,12 +76,12 @@ class StepGuard:
         import psutil
 
         me = os.getpid()
+        # Parents first: a script whose child died before it would go on to its next command, or end without tidying.
+        self._doomed |= dict.fromkeys(psutil.Process().children(recursive=True))
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
-                if process.pid == me:
-                    self._doomed |= {*process.children(recursive=True)}
-                elif process.pid and os.getpgid(process.pid) == me:
-                    self._doomed |= {process, *process.children(recursive=True)}
+                if process.pid not in (0, me) and os.getpgid(process.pid) == me:
+                    self._doomed |= dict.fromkeys([process, *process.children(recursive=True)])
         for process in self._doomed:
             with suppress(psutil.Error):
                 process.send_signal(number)

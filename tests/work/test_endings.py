@@ -95,6 +95,15 @@ def test_a_script_that_exits_cleanly_on_sigterm_is_not_done(stages):
     assert (stages.directory / "tidied").exists() and stages.jobs(config).get(1).status == "pending"
 
 
+def test_a_script_is_signalled_before_its_children(stages):
+    body = "trap 'touch tidied; exit' TERM; for _ in {1..100}; do sleep 300 & done; touch begun; wait -n; : >went_on"
+    worker = stages.start(stages.config(stages.script("many", f'exec bash -c "{body}"')))
+    stages.move_in(stages.inbox / "a")
+    stages.until((stages.directory / "begun").exists)
+    worker.stop()
+    assert [(stages.directory / name).exists() for name in ("tidied", "went_on")] == [True, False]
+
+
 def test_the_job_of_a_killed_worker_is_taken_over_once_its_scripts_are_dead(stages, stuck_once):
     config = stages.config(stuck_once, lease="1h", retries=0)
     worker = stages.start(config)
