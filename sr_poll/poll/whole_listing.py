@@ -12,6 +12,7 @@ from sr_poll.errors import Missing, RemoteError
 from sr_poll.hooks import Hooks
 from sr_poll.hooks.dialect import List
 from sr_poll.model import DAY, Announcement, Entry, Listed
+from sr_poll.poll.change import CLOCK_SLACK
 from sr_poll.poll.clock import Clock
 from sr_poll.poll.reader import DirectoryView
 from sr_poll.poll.result import PassResult
@@ -93,8 +94,9 @@ class WholeListing:
 
     def _is_fresh(self, view: DirectoryView, name: str) -> bool:
         entry, settle = view.files[name], self._config.settings.settle
-        doubt = settle + entry.precision + (0 if view.has_own_time(entry) else DAY)  # its zone may be any
-        is_old = entry.mtime is not None and time.time() - entry.mtime > doubt
+        doubt = entry.precision + (CLOCK_SLACK if view.has_own_time(entry) else DAY)  # else its zone may be any
+        listed_at = time.time() - (time.monotonic() - view.asked)
+        is_old = entry.mtime is not None and listed_at - entry.mtime > settle + doubt
         return bool(settle) and not is_old and self._was_still.get(f"{view.visit.path}/{name}") != entry
 
     def _announcement(self, path: str, entry: Entry) -> Announcement:

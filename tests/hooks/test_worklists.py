@@ -272,8 +272,8 @@ def test_super_poll_leaves_out_a_file_that_is_being_written(tmp_path):
             with open('{tmp_path}/in/growing', 'a') as file: file.write('more')
             return super().on_line(line)
     """
-    put(tmp_path, "in/growing", age=None), put(tmp_path, "in/whole", age=None)
-    lines = "outlet url", "destination file:", f"directory {tmp_path}/in", "settle 30", "settle 0.5"
+    put(tmp_path, "in/growing", age=10), put(tmp_path, "in/whole", age=None)  # as a slow clock would date it
+    lines = "outlet url", "destination file:", f"directory {tmp_path}/in", "settle 0.5"
     printed = Program("poll", "p", *lines, install("x", body, "Poll", LISTS)).run("once").stdout
     assert printed.split() == [f"file:{tmp_path}/in/whole"]
 
