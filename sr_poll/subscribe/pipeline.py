@@ -467,7 +467,7 @@ class Pipeline:
         self._busy = []
 
     def _is_duplicate(self, task: Task) -> bool:
-        original = task.original
+        original = None if task.is_anew else task.original
         return bool(original and self._receipts.is_duplicate(original.thing, original.version, time.time()))
 
     def _step_of(self, task: Task) -> str:

@@ -110,6 +110,7 @@ class Retries:
             self._jobs.hasten(now, group)
         if task.follow_up:
             (step, params, wait), url = task.follow_up, task.announcement.url
+            line = self._line_of(task.announcement)
             self._jobs.add(
                 step,
                 file=url,
@@ -120,7 +121,7 @@ class Retries:
                 ordered=False,
                 version=task.version,
                 url=whole_url(task.announcement),
-                line=f"{step} at {self._line_of(task.announcement)}",
+                line=line if step == self._step else f"{step} at {line}",
             )
 
     def supersede(self, delivered: Sequence[Task], now: float) -> None:
@@ -196,11 +197,10 @@ class Retries:
     ) -> int:
         url = None if task.announcement is UNREAD else task.announcement.url
         line, rank = self._line_and_rank(task)
-        message: object = base64.b64encode(dump_message(without_logins(task.message))).decode()
         return self._jobs.add(
             self._step,
             file=url,
-            params={"message": message} | ({"made": task.made} if task.made else {}),
+            params=params_of(task),
             headline=url or f"a message on {task.message.topic}",
             now=now,
             not_before=not_before,
@@ -219,6 +219,12 @@ class Retries:
             return Task(message_of(job), job.added, job=job, again=True, line=job.line, made=_made(job))
         file, version = load_announcement(job.params["announcement"]), job.version or ""
         return Task(Message("", "", b""), job.added, job=job, line=job.line, announcement=file, version=version)
+
+
+def params_of(task: Task) -> dict[str, object]:
+    """Those of a job that holds its message."""
+    message: object = base64.b64encode(dump_message(without_logins(task.message))).decode()
+    return {"message": message} | ({"made": task.made} if task.made else {})
 
 
 def message_of(job: Job) -> Message:

@@ -15,6 +15,7 @@ from sr_poll.wire.checksums import DIGESTS
 
 UNREAD = Announcement("unknown:", "")
 NOWHERE = Placement("", "")
+ANEW = "anew"  # a parameter of jobs
 
 
 def server_of(file: Announcement) -> str:
@@ -130,6 +131,11 @@ class Task:
     @property
     def is_retry(self) -> bool:
         return self.job is not None and not (self.made and not self.job.attempts)
+
+    @property
+    def is_anew(self) -> bool:
+        """Whether it was delivered before, and its file has been found to hold something else since."""
+        return self.job is not None and ANEW in self.job.params
 
     @property
     def has_digest(self) -> bool:

@@ -1,13 +1,16 @@
 """Taking files off their source: with their markers, by moving them aside, and as often as they are sent."""
 
+import hashlib
 import os
 import re
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from sr_poll.model import Listed
+from sr_poll.subscribe.download.fingerprint import Fingerprint
 from tests.rig.commands import Program, poller, put, subscriber, tree
 from tests.rig.faulty_sources import Ftp
 
@@ -86,6 +89,51 @@ def test_each_file_that_is_sent_under_one_name_is_kept_and_processed_once(source
     assert (tree(source.root), sorted(tree(inbox).values())) == ({}, sent)
     assert sorted((tmp_path / "read").read_text()) == list("1234")
     assert "now kept as" in fetch.run("why", "a.csv").stdout
+
+
+@only("file", "sftp", "ftp")
+@pytest.mark.parametrize("line", ["delete on", "move_source_to ../collected"])
+def test_a_correction_of_the_same_size_and_time_is_not_taken_away_unfetched(source, local, inbox, tmp_path, line):
+    source.root.chmod(0o777)
+    steps = f"""steps: [{{name: read, run: 'sh -c "cat $0 >> {tmp_path}/read"'}}]"""
+    work, box = Program("work", "read", steps, suffix=".yaml"), source.root / "box"
+    fetch = subscriber(source, local, inbox, line, "suppress_duplicates 1h", "work read")
+    send(box, "f", b"1")
+    once(poller(source, local, "settle 0", "recursive on"), fetch, work)
+    send(box, "f", b"2")
+    for _ in range(3):
+        fetch.run("once", "-delete_after", "0.001")
+    once(work)
+    assert (tree(box), sorted(tree(inbox).values())) == ({}, [b"1", b"2"])
+    assert (tmp_path / "read").read_text() == "12"
+    assert "replaced by another of the same size and time" in fetch.run("why", "f").stdout
+    assert (fetch.status()["troubles"], fetch.status()["backlog"]) == ([], 0)
+
+
+@only("file")
+@pytest.mark.parametrize(("age", "second", "reads"), [(60, 7, 1), (60, 0, 2), (3600, 7, 2)])
+def test_a_file_that_the_server_has_just_dated_is_read_only_once(announce, local, inbox, age, second, reads):
+    dated, asked = time.strftime(f"213 %Y%m%d%H%M{second:02}", time.gmtime(time.time() - age)), []
+    verbs = {"RETR": lambda session, _: asked.append("read") or session.send(b"data"), "SIZE": "213 4", "MDTM": dated}
+    with Ftp(DELE="250 gone", **verbs) as server:
+        fetch = subscriber(None, local, inbox, "delete on", "delete_after 30m")
+        announce(path="/f", base_url=server.url)
+        fetch.run("once")
+        fetch.run("once", "-delete_after", "0")
+    assert (len(asked), fetch.status()["backlog"]) == (reads, 0)
+
+
+def test_a_fingerprint_of_ranges_is_that_of_the_file():
+    with closing(Fingerprint()) as sink:
+        sink.write(b"of a try that starts over")
+        sink.begin(None, 0)
+        sink.write_ahead(6, b"ghi")
+        sink.write(b"abc")
+        sink.write_ahead(3, b"def")
+        sink.catch_up(6)
+        sink.catch_up(9)
+        sink.write(b"j")
+    assert sink.digest() == hashlib.sha256(b"abcdefghij").hexdigest()
 
 
 @only("file")

@@ -4,7 +4,7 @@ import posixpath
 import re
 import time
 from collections.abc import Generator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from itertools import count
 from typing import Any
@@ -17,14 +17,17 @@ from sr_poll.remote.pool import Pool
 from sr_poll.remote.sequence import Asking, follow
 from sr_poll.runtime.remote_files import RemoteFile, remote_file
 from sr_poll.store.database import Database
-from sr_poll.subscribe.deliver import Deliverer, Done
+from sr_poll.subscribe.deliver import DOWNLOAD, Deliverer, Done
+from sr_poll.subscribe.download.fingerprint import Fingerprint, may_be_dated_by_sender
 from sr_poll.subscribe.download.transfer import Transfer
 from sr_poll.subscribe.repeats import Repeats
-from sr_poll.subscribe.task import FollowUp, Outage, Result, State, Task
+from sr_poll.subscribe.retries import params_of
+from sr_poll.subscribe.task import ANEW, FollowUp, Outage, Result, State, Task
 
 DELETE = "delete"
 LARGEST_MARKER = 64 << 10  # a larger one is data, of which we have no copy
 CHANGED = "left on the server, as it has changed since it was downloaded"
+REPLACED = "to be downloaded again, as it has been replaced by another of the same size and time"
 
 
 def deletion(transfer: Transfer, settings: Settings, now: float) -> FollowUp | None:
@@ -33,12 +36,16 @@ def deletion(transfer: Transfer, settings: Settings, now: float) -> FollowUp | N
     if not fetched:
         return None
     is_whole = transfer.as_announced and listed and listed.whole
-    params = {
+    params: dict[str, Any] = {
         "fetched": [fetched.size if fetched.size_exact else None, fetched.mtime, fetched.tag],
         "still_since": None if is_whole else now,
         "move_to": settings.move_source_to,
     }
-    return FollowUp(DELETE, params, 0 if is_whole else settings.delete_after)
+    wait = 0 if is_whole else settings.delete_after
+    # Whoever announces a digest announces its change too.
+    if wait and not transfer.task.has_digest and may_be_dated_by_sender(fetched.mtime, now, wait):
+        params |= {"fingerprint": transfer.fingerprint, DOWNLOAD: params_of(transfer.task)}
+    return FollowUp(DELETE, params, wait)
 
 
 def is_moved_aside(announcement: Announcement, pool: Pool, settings: Settings) -> bool:
@@ -92,6 +99,9 @@ class Deleter(Deliverer):
             found = yield file.site.stat(file.path)
             if not (params["fetched"] and _is_the_same(found, *params["fetched"])):
                 return task.end(State.APPLIED, CHANGED, result)
+            if params.get("fingerprint") and params["fingerprint"] != (yield from _fingerprint(file, found)):
+                task.follow_up = FollowUp(DOWNLOAD, {**params[DOWNLOAD], ANEW: True})
+                return task.end(State.APPLIED, REPLACED, result)
             state, outcome = State.DELIVERED, (yield from self._take(task, file, params))
         try:
             yield from self._take_marker(task, file, params)
@@ -139,6 +149,12 @@ def _numbers(task: Task) -> Generator[int, None, None]:
     assert task.job
     yield 0
     yield from count(task.job.id)
+
+
+def _fingerprint(file: RemoteFile, found: Entry) -> Asking[str]:
+    with closing(Fingerprint()) as sink:
+        yield file.site.fetch(file.path, sink, found.size)
+        return sink.digest()
 
 
 def _is_free(file: RemoteFile) -> Asking[bool]:

@@ -189,6 +189,8 @@ class Downloader(Deliverer):
 
     def _stored_before(self, task: Task) -> Receipt | None:
         """By a go at this very announcement that a crash cut short, or for a relay whose followers lack it."""
+        if task.is_anew:
+            return None
         for receipt in self._names.receipts_of(task) if task.again or task.is_a_repeat else ():
             is_the_same = task.is_a_repeat or receipt.published == task.announcement.published
             if is_the_same and receipt.version == task.version and receipt.outcome == DOWNLOADED:

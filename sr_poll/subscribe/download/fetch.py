@@ -17,7 +17,7 @@ from sr_poll.remote.pool import Pool
 from sr_poll.runtime.remote_files import RemoteFile, as_listed, remote_file
 from sr_poll.store.receipts import Receipts
 from sr_poll.subscribe.deliver import TargetLocked
-from sr_poll.subscribe.download import directories
+from sr_poll.subscribe.download import directories, fingerprint
 from sr_poll.subscribe.download.partial import Partial, open_partial
 from sr_poll.subscribe.download.relisting import Relisting
 from sr_poll.subscribe.download.transfer import Transfer
@@ -52,7 +52,7 @@ class Fetcher:
 
     def start(self, transfer: Transfer) -> None:
         """If it raises, there is no temporary file to give up."""
-        partial = transfer.partial = self._open(transfer.task)
+        partial = transfer.partial = self._open(transfer)
         announcement, file = transfer.task.announcement, None
         try:
             if announcement.content is not None:
@@ -90,14 +90,15 @@ class Fetcher:
         self._hooks.transfers.close()
         self._pool.close()
 
-    def _open(self, task: Task) -> Partial:
+    def _open(self, transfer: Transfer) -> Partial:
+        task = transfer.task
         settings, root, target = self._settings, task.placement.root, task.placement.target
         if (place := (root, target.rpartition("/")[0])) not in self._made:
             directories.make_parent(target, root, settings.chmod_dir)
             self._made.add(place)
-        method = self._method(task.announcement)
+        methods = self._method(task.announcement), fingerprint.METHOD if transfer.is_collected else None
         try:
-            return open_partial(target, root, settings, self._receipts, [method] if method else [])
+            return open_partial(target, root, settings, self._receipts, set(filter(None, methods)))
         except BlockingIOError:
             raise TargetLocked from None
 
@@ -175,6 +176,7 @@ class Fetcher:
         announcement, partial = transfer.task.announcement, transfer.partial
         assert partial
         transfer.size = partial.size
+        transfer.fingerprint = partial.digest(fingerprint.METHOD) if transfer.is_collected else None
         if not transfer.error and (method := self._method(announcement)):
             try:
                 transfer.checksum = checksum_of(announcement, partial, method)

@@ -23,6 +23,7 @@ class Transfer:
     as_announced: bool = False  # what was fetched is the very version that was announced
     size: int | None = None
     checksum: Checksum | None = None
+    fingerprint: str | None = None  # of one that is collected
 
     # From giving it its name.
     stored: str | None = None  # the path that it has changed on disk

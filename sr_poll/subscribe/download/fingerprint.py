@@ -1,0 +1,51 @@
+"""Telling a file from one that was sent in its place with the same size and time."""
+
+import hashlib
+import tempfile
+from typing import IO
+
+from sr_poll.model import MINUTE
+
+METHOD = "sha256"
+BLOCK = 1 << 20
+
+
+def may_be_dated_by_sender(mtime: float | None, now: float, lately: float) -> bool:
+    """Unless the server has just dated it to the second, as it would then date a correction anew."""
+    return mtime is None or mtime % MINUTE == 0 or abs(now - mtime) > lately
+
+
+class Fingerprint:
+    """A `Sink` that keeps only the digest."""
+
+    def __init__(self) -> None:
+        self._hash, self._length = hashlib.new(METHOD), 0
+        self._ahead: IO[bytes] | None = None
+
+    def kept(self) -> None:
+        return None
+
+    def begin(self, stamp: str | None, offset: int) -> None:
+        self._hash, self._length = hashlib.new(METHOD), 0
+
+    def write(self, data: bytes | memoryview) -> None:
+        self._hash.update(data)
+        self._length += len(data)
+
+    def write_ahead(self, offset: int, data: bytes) -> None:
+        self._ahead = self._ahead or tempfile.TemporaryFile()  # noqa: SIM115
+        self._ahead.seek(offset)
+        self._ahead.write(data)
+
+    def catch_up(self, length: int) -> None:
+        if self._ahead:
+            self._ahead.seek(self._length)
+            while block := self._ahead.read(min(BLOCK, length - self._length)):
+                self.write(block)
+
+    def digest(self) -> str:
+        return self._hash.hexdigest()
+
+    def close(self) -> None:
+        if self._ahead:
+            self._ahead.close()
