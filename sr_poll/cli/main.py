@@ -1,6 +1,5 @@
 """From a command line to an action, and from its errors to an exit status."""
 
-import gc
 import os
 import sys
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from sr_poll.cli.call import Call, report_failure
 from sr_poll.config.programs import ALL, PROGRAMS
 from sr_poll.errors import ConfigError, Error
 from sr_poll.system import collector
+from sr_poll.system.ending import as_a_process
 
 POSTING = Action("post:post", (), "FILE...", "what a command does unless it is given an action", "c=NAME config=NAME")
 
@@ -20,7 +20,7 @@ def __getattr__(name: str) -> Callable[[], int]:
     """The entry points: `sr`, and `sr_NAME` for each row in the table of programs."""
     for program in (None, *PROGRAMS):
         if name == command_of(program):
-            return lambda: main(program, sys.argv[1:])
+            return lambda: as_a_process(main, program, sys.argv[1:])
     raise AttributeError(name)
 
 
@@ -30,7 +30,6 @@ def main(program: str | None, argv: list[str]) -> int:
     try:
         status = _run(program, argv)
         sys.stdout.flush()
-        gc.freeze()  # or the interpreter goes over every object again as it ends
         return status
     except Error as error:
         return report_failure(command_of(program), error)

@@ -167,7 +167,7 @@ def test_help(sr):
 
 
 def test_status_imports_no_network_library(chain):
-    code = "import sys; from sr_poll.cli.main import sr; sr(); print(*sys.modules)"
+    code = "import sys; from sr_poll.cli.main import main; main(None, sys.argv[1:]); print(*sys.modules)"
     words = set(subprocess.check_output([sys.executable, "-c", code, "status"], text=True).split())
     assert "subscribe/radar" in words
     assert not words & {"pika", "paramiko", "requests", "urllib3", "ftplib", "ssl", "yaml", "lxml"}
@@ -214,3 +214,18 @@ def test_status_names_a_failing_download_once(source, local, tmp_path):
     fetch.run("start")
     fetch.wait(lambda: "gone.dat: 404" in fetch.run("status", expect=None).stdout)
     assert fetch.run("status", expect=1).stdout.count("gone.dat") == 1
+
+
+@pytest.mark.parametrize(("words", "status"), [(["--version"], 0), (["no-such-action"], 2), (["once"], 0)])
+def test_a_command_ends_before_a_library_frees_what_its_threads_use(chain, words, status):
+    code = """
+import atexit, ctypes, sys
+from sr_poll.cli import main
+libc, run = ctypes.CDLL(None), main.main
+libc["__cxa_atexit"](libc.abort, None, None)
+main.main = lambda *words: atexit.register(print, "as a plugin might") and run(*words)
+sys.exit(main.sr())
+"""
+    words = [*words, "poll/radar", "subscribe/radar"]  # `once` gives each a process
+    done = subprocess.run([sys.executable, "-c", code, *words], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (status, "as a plugin might"), done.stderr
