@@ -5,14 +5,16 @@ import os
 import re
 import time
 from contextlib import closing
+from itertools import product
 from pathlib import Path
 
 import pytest
 
-from sr_poll.model import Listed
+from sr_poll.model import Checksum, Listed
 from sr_poll.subscribe.download.fingerprint import Fingerprint
 from tests.rig.commands import Program, poller, put, subscriber, tree
 from tests.rig.faulty_sources import Ftp
+from tests.subscribe.test_renames import KILL
 
 only = lambda *kinds: pytest.mark.parametrize("source", kinds, indirect=True)  # noqa: E731
 MANUAL = Path(__file__).parents[2] / "docs/mirrors.md"
@@ -91,8 +93,11 @@ def test_each_file_that_is_sent_under_one_name_is_kept_and_processed_once(source
     assert "now kept as" in fetch.run("why", "a.csv").stdout
 
 
-@only("file", "sftp", "ftp")
-@pytest.mark.parametrize("line", ["delete on", "move_source_to ../collected"])
+@pytest.mark.parametrize(
+    ("source", "line"),
+    [*product(["file", "sftp", "ftp"], ["delete on", "move_source_to ../collected"]), ("http", "delete on")],
+    indirect=["source"],
+)
 def test_a_correction_of_the_same_size_and_time_is_not_taken_away_unfetched(source, local, inbox, tmp_path, line):
     source.root.chmod(0o777)
     steps = f"""steps: [{{name: read, run: 'sh -c "cat $0 >> {tmp_path}/read"'}}]"""
@@ -111,6 +116,39 @@ def test_a_correction_of_the_same_size_and_time_is_not_taken_away_unfetched(sour
 
 
 @only("file")
+@pytest.mark.parametrize("then", [b"1", b"2"])
+def test_a_download_from_before_a_crash_is_compared_too(source, local, inbox, tmp_path, then):
+    fetch, kill = subscriber(source, local, inbox, "delete on"), KILL.format("commit.sync_path").encode()
+    send(source.root, "f", b"1")
+    once(poller(source, local, "settle 0"))
+    fetch.run("once", "-plugin", put(tmp_path, "kill.py", kill), expect=-9)
+    send(source.root, "f", then)
+    for _ in range(4):
+        fetch.run("once", "-delete_after", "0.001")
+    assert (tree(source.root), sorted(tree(inbox).values())) == ({}, sorted({b"1", then}))
+
+
+@only("file")
+@pytest.mark.parametrize("method", ["md5", "sha512"])
+@pytest.mark.parametrize(("then", "left"), [(b"1", {}), (b"2", {"f": b"2"})])
+def test_a_file_that_no_longer_has_its_announced_checksum_stays(source, announce, local, inbox, method, then, left):
+    fetch = subscriber(source, local, inbox, "delete on")
+    send(source.root, "f", b"1")
+    announce("f", size=1, checksum=Checksum(method, hashlib.new(method, b"1").hexdigest()))
+    once(fetch)
+    send(source.root, "f", then)
+    fetch.run("once", "-delete_after", "0")
+    assert (tree(source.root), tree(inbox), fetch.status()["backlog"]) == (left, {"f": b"1"}, 0)
+
+
+def test_an_old_object_is_read_again_and_deleted(s3, local, inbox):
+    fetch = subscriber(s3, local, inbox, "delete on", "delete_after 0.001")
+    s3.put("f", b"data")
+    once(poller(s3, local, "settle 0"), fetch, fetch)
+    assert (s3.contents(), tree(inbox), fetch.status()["backlog"]) == ({}, {"f": b"data"}, 0)
+
+
+@only("file")
 @pytest.mark.parametrize(("age", "second", "reads"), [(60, 7, 1), (60, 0, 2), (3600, 7, 2)])
 def test_a_file_that_the_server_has_just_dated_is_read_only_once(announce, local, inbox, age, second, reads):
     dated, asked = time.strftime(f"213 %Y%m%d%H%M{second:02}", time.gmtime(time.time() - age)), []
@@ -124,7 +162,7 @@ def test_a_file_that_the_server_has_just_dated_is_read_only_once(announce, local
 
 
 def test_a_fingerprint_of_ranges_is_that_of_the_file():
-    with closing(Fingerprint()) as sink:
+    with closing(Fingerprint("sha256")) as sink:
         sink.write(b"of a try that starts over")
         sink.begin(None, 0)
         sink.write_ahead(6, b"ghi")

@@ -42,9 +42,10 @@ def deletion(transfer: Transfer, settings: Settings, now: float) -> FollowUp | N
         "move_to": settings.move_source_to,
     }
     wait = 0 if is_whole else settings.delete_after
-    # Whoever announces a digest announces its change too.
-    if wait and not transfer.task.has_digest and may_be_dated_by_sender(fetched.mtime, now, wait):
-        params |= {"fingerprint": transfer.fingerprint, DOWNLOAD: params_of(transfer.task)}
+    if wait and transfer.digest and may_be_dated_by_sender(fetched.mtime, now, wait):
+        params["digest"] = transfer.digest
+        if not transfer.task.has_digest:  # else other bytes need an announcement of their own
+            params[DOWNLOAD] = params_of(transfer.task)
     return FollowUp(DELETE, params, wait)
 
 
@@ -99,7 +100,9 @@ class Deleter(Deliverer):
             found = yield file.site.stat(file.path)
             if not (params["fetched"] and _is_the_same(found, *params["fetched"])):
                 return task.end(State.APPLIED, CHANGED, result)
-            if params.get("fingerprint") and params["fingerprint"] != (yield from _fingerprint(file, found)):
+            if "digest" in params and not (yield from _has_digest(file, found, *params["digest"])):
+                if DOWNLOAD not in params:
+                    return task.end(State.APPLIED, CHANGED, result)
                 task.follow_up = FollowUp(DOWNLOAD, {**params[DOWNLOAD], ANEW: True})
                 return task.end(State.APPLIED, REPLACED, result)
             state, outcome = State.DELIVERED, (yield from self._take(task, file, params))
@@ -151,10 +154,10 @@ def _numbers(task: Task) -> Generator[int, None, None]:
     yield from count(task.job.id)
 
 
-def _fingerprint(file: RemoteFile, found: Entry) -> Asking[str]:
-    with closing(Fingerprint()) as sink:
+def _has_digest(file: RemoteFile, found: Entry, method: str, value: str) -> Asking[bool]:
+    with closing(Fingerprint(method)) as sink:
         yield file.site.fetch(file.path, sink, found.size)
-        return sink.digest()
+        return sink.digest() == value.lower()
 
 
 def _is_free(file: RemoteFile) -> Asking[bool]:

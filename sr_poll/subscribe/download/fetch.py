@@ -11,7 +11,7 @@ from sr_poll.config.settings import Settings
 from sr_poll.errors import BadMessage, Missing, RemoteError
 from sr_poll.hooks import HookFile, Hooks
 from sr_poll.identity import at_link
-from sr_poll.model import Announcement, Entry
+from sr_poll.model import Announcement, Checksum, Entry
 from sr_poll.remote.failures import LoginNeeded
 from sr_poll.remote.pool import Pool
 from sr_poll.runtime.remote_files import RemoteFile, as_listed, remote_file
@@ -96,9 +96,9 @@ class Fetcher:
         if (place := (root, target.rpartition("/")[0])) not in self._made:
             directories.make_parent(target, root, settings.chmod_dir)
             self._made.add(place)
-        methods = self._method(task.announcement), fingerprint.METHOD if transfer.is_collected else None
+        method = self._method(task.announcement) or self._fingerprint_method(transfer)
         try:
-            return open_partial(target, root, settings, self._receipts, set(filter(None, methods)))
+            return open_partial(target, root, settings, self._receipts, [method] if method else [])
         except BlockingIOError:
             raise TargetLocked from None
 
@@ -132,6 +132,9 @@ class Fetcher:
         if self._own_method and checksum and checksum.method == "cod" and checksum.value in DIGESTS:
             return checksum.value
         return digest_method(announcement) or self._own_method
+
+    def _fingerprint_method(self, transfer: Transfer) -> str | None:
+        return fingerprint.METHOD if transfer.is_collected and self._settings.delete_after else None
 
     def _fetched(self, transfer: Transfer, file: RemoteFile, future: Future[Entry]) -> None:
         del self._under_way[transfer.task]
@@ -176,12 +179,13 @@ class Fetcher:
         announcement, partial = transfer.task.announcement, transfer.partial
         assert partial
         transfer.size = partial.size
-        transfer.fingerprint = partial.digest(fingerprint.METHOD) if transfer.is_collected else None
         if not transfer.error and (method := self._method(announcement)):
             try:
                 transfer.checksum = checksum_of(announcement, partial, method)
             except WrongContent as error:
                 transfer.error = error
+        elif not transfer.error and (method := self._fingerprint_method(transfer)):
+            transfer.fingerprint = Checksum(method, partial.digest(method))
         self._done(transfer)
 
 

@@ -18,15 +18,15 @@ def may_be_dated_by_sender(mtime: float | None, now: float, lately: float) -> bo
 class Fingerprint:
     """A `Sink` that keeps only the digest."""
 
-    def __init__(self) -> None:
-        self._hash, self._length = hashlib.new(METHOD), 0
+    def __init__(self, method: str) -> None:
+        self._hash, self._length = hashlib.new(method), 0
         self._ahead: IO[bytes] | None = None
 
     def kept(self) -> None:
         return None
 
     def begin(self, stamp: str | None, offset: int) -> None:
-        self._hash, self._length = hashlib.new(METHOD), 0
+        self._hash, self._length = hashlib.new(self._hash.name), 0
 
     def write(self, data: bytes | memoryview) -> None:
         self._hash.update(data)

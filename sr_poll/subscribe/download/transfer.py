@@ -23,7 +23,7 @@ class Transfer:
     as_announced: bool = False  # what was fetched is the very version that was announced
     size: int | None = None
     checksum: Checksum | None = None
-    fingerprint: str | None = None  # of one that is collected
+    fingerprint: Checksum | None = None  # for the second read of one that has no checksum. It is not announced
 
     # From giving it its name.
     stored: str | None = None  # the path that it has changed on disk
@@ -42,12 +42,16 @@ class Transfer:
     def mtime(self) -> float | None:
         return (self.fetched and self.fetched.mtime) or self.task.announcement.mtime
 
+    @property
+    def digest(self) -> Checksum | None:
+        return self.checksum or self.fingerprint
+
     def release_reserved(self) -> None:
         reserved, self.reserved = self.reserved, None
         if reserved:
             reserved.abandon(keep=True)
 
     def receipt(self, outcome: str, now: float, target: str | None = None) -> Receipt:
-        checksum = self.checksum and ",".join(self.checksum)
+        checksum = self.digest and ",".join(self.digest)
         target = target or self.stored or ""
         return self.task.receipt(target, outcome, now, self.size, checksum, self.mtime, self.displaced)
