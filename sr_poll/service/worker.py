@@ -21,6 +21,7 @@ from sr_poll.runtime.control import Control, Offer
 from sr_poll.service import logs
 from sr_poll.service.alerter import alert_of_death, alerts
 from sr_poll.system import collector, wakeup
+from sr_poll.system.ending import leave
 
 OPEN_FILES = 10_240  # the most that macOS allows
 RELOAD = signal.SIGUSR2  # stops a worker that is about to be replaced
@@ -164,8 +165,7 @@ def main() -> None:
     except Exception as error:
         logging.getLogger("sr_poll").exception("%s: crashed", plan.config.label)
         tell(error=repr(error))
-    sys.stdout.flush()
-    os._exit(status)  # a plugin's threads must not keep us
+    leave(status)  # a plugin's threads must not keep us
 
 
 if __name__ == "__main__":

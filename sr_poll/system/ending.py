@@ -1,10 +1,19 @@
-"""How a command's process ends."""
+"""How a process ends."""
 
 import atexit
 import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NoReturn
+
+
+def leave(status: int) -> NoReturn:
+    """At once, whatever other threads are doing."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(status)
 
 
 def as_a_process(main: Callable[..., int], *args: object) -> int:
@@ -13,14 +22,7 @@ def as_a_process(main: Callable[..., int], *args: object) -> int:
     OpenSSL's frees what other threads still use, also as they end, and so may turn a success into a crash.
     """
     status = 1
-
-    def leave() -> None:
-        for stream in filter(None, (sys.stdout, sys.stderr)):
-            with suppress(OSError, ValueError):
-                stream.flush()
-        os._exit(status)
-
-    atexit.register(leave)  # the first runs last
+    atexit.register(lambda: leave(status))  # the first runs last
     try:
         status = main(*args)
     except SystemExit as end:
