@@ -10,6 +10,7 @@ import pytest
 from sr_poll import wire
 from sr_poll.remote.temporary_names import temporary_name
 from sr_poll.system.places import config_root
+from tests.hooks.test_callbacks import install
 from tests.rig.commands import Program, put, tree
 
 
@@ -301,6 +302,25 @@ class Mine(FlowCB):
     centre.make("x/a")
     sender.run("once")
     assert centre.out.read_text() == "am://far.invalid /in/x a data\n"
+
+
+@pytest.mark.parametrize("source", ["sftp", "mlsd"], indirect=True)
+def test_sr3_callbacks_choose_and_name_what_a_server_gets_and_hear_of_it(centre, source, tmp_path):
+    body = f"""
+        def after_accept(self, w):
+            w.rejected += [m for m in w.incoming if m['new_file'] == 'draft']
+            w.incoming = [m for m in w.incoming if m['new_file'] != 'draft']
+            for m in w.incoming:
+                m['new_dir'], m['new_file'] = m['new_dir'] + '/today', m['new_file'].upper()
+        def after_work(self, w):
+            with open('{tmp_path}/sent', 'a') as file:
+                file.writelines(m['new_dir'] + '/' + m['new_file'] for m in w.ok)
+    """
+    sender = centre.sender(install("x", body), to=source)
+    centre.make("d/final"), centre.make("d/draft")
+    sender.run("once")
+    assert source.contents() == {"d/today/FINAL": b"data"}
+    assert (tmp_path / "sent").read_text() == f"{source.path}/d/today/FINAL"
 
 
 @pytest.mark.parametrize("was_sent", [True, False])
