@@ -213,7 +213,7 @@ class Settings:
     delete: bool = _setting("off", v.boolean, DOWNLOADERS, "Remove the remote file once it is stored here and its writer has finished.")
     delete_source: bool = _setting("off", v.boolean, DOWNLOADERS, "The same as `delete`, but in sr3's dialect only for `file:` URLs.", sets="delete", meanings=_sr3(sets=""))
     move_source_to: str | None = _setting(None, v.remote_directory, DOWNLOADERS, "As `delete`, but move the remote file to this directory of its server. A relative one starts at the file's own.")
-    delete_after: float = _setting("5m", v.duration, DOWNLOADERS, "How long the remote file must stay as it was downloaded before `delete` removes it, unless its `done_file` showed it whole.")
+    delete_after: float = _setting("5m", v.duration, DOWNLOADERS, "How long the remote file must stay as it was downloaded before `delete` removes it, unless its `done_file` showed it whole. `0` also skips the [second read](mirrors.md#corrections).")
     accept_size_wrong: bool = _setting("off", v.boolean, DELIVERERS, "Deliver a file that does not fit the announced size or time, or a download that is a web page under another kind of name.", for_sites=True)
     preserve_time: bool = _setting("on", v.boolean, POSTERS + DELIVERERS, "Give a file its announced times; in a watch or post, announce them.", "pt timeCopy")
     preserve_mode: bool = _setting("on", v.boolean, POSTERS + DELIVERERS, "Give a file its announced mode; in a watch or post, announce it.", "pm permCopy")

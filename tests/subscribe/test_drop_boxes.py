@@ -10,13 +10,15 @@ from pathlib import Path
 
 import pytest
 
-from sr_poll.model import Checksum, Listed
-from sr_poll.subscribe.download.fingerprint import Fingerprint
+from sr_poll.model import Checksum, Entry, Listed
+from sr_poll.remote.request import BIG
+from sr_poll.subscribe.download.fingerprint import Fingerprint, needs_a_second_read
 from tests.rig.commands import Program, poller, put, subscriber, tree
 from tests.rig.faulty_sources import Ftp
 from tests.subscribe.test_renames import KILL
 
 only = lambda *kinds: pytest.mark.parametrize("source", kinds, indirect=True)  # noqa: E731
+SOON = "0.001"  # with 0, nothing is read a second time
 MANUAL = Path(__file__).parents[2] / "docs/mirrors.md"
 
 
@@ -107,7 +109,7 @@ def test_a_correction_of_the_same_size_and_time_is_not_taken_away_unfetched(sour
     once(poller(source, local, "settle 0", "recursive on"), fetch, work)
     send(box, "f", b"2")
     for _ in range(3):
-        fetch.run("once", "-delete_after", "0.001")
+        fetch.run("once", "-delete_after", SOON)
     once(work)
     assert (tree(box), sorted(tree(inbox).values())) == ({}, [b"1", b"2"])
     assert (tmp_path / "read").read_text() == "12"
@@ -124,7 +126,7 @@ def test_a_download_from_before_a_crash_is_compared_too(source, local, inbox, tm
     fetch.run("once", "-plugin", put(tmp_path, "kill.py", kill), expect=-9)
     send(source.root, "f", then)
     for _ in range(4):
-        fetch.run("once", "-delete_after", "0.001")
+        fetch.run("once", "-delete_after", SOON)
     assert (tree(source.root), sorted(tree(inbox).values())) == ({}, sorted({b"1", then}))
 
 
@@ -137,11 +139,16 @@ def test_a_file_that_no_longer_has_its_announced_checksum_stays(source, announce
     announce("f", size=1, checksum=Checksum(method, hashlib.new(method, b"1").hexdigest()))
     once(fetch)
     send(source.root, "f", then)
-    fetch.run("once", "-delete_after", "0")
+    fetch.run("once", "-delete_after", SOON)
     assert (tree(source.root), tree(inbox), fetch.status()["backlog"]) == (left, {"f": b"1"}, 0)
 
 
-def test_an_old_object_is_read_again_and_deleted(s3, local, inbox):
+def test_only_a_buckets_tag_saves_the_second_read():
+    tagged = Entry("f", size=4, mtime=1.7e9, tag="1")
+    assert [needs_a_second_read(f"{scheme}://h/f", tagged, 2e9, 300) for scheme in ("s3", "https")] == [False, True]
+
+
+def test_an_object_is_deleted(s3, local, inbox):
     fetch = subscriber(s3, local, inbox, "delete on", "delete_after 0.001")
     s3.put("f", b"data")
     once(poller(s3, local, "settle 0"), fetch, fetch)
@@ -149,16 +156,97 @@ def test_an_old_object_is_read_again_and_deleted(s3, local, inbox):
 
 
 @only("file")
-@pytest.mark.parametrize(("age", "second", "reads"), [(60, 7, 1), (60, 0, 2), (3600, 7, 2)])
-def test_a_file_that_the_server_has_just_dated_is_read_only_once(announce, local, inbox, age, second, reads):
+@pytest.mark.parametrize(
+    ("size", "age", "second", "then", "reads"),
+    [(4, 60, 7, SOON, 2), (4, 60, 7, "0", 1), (BIG, 60, 7, SOON, 1), (BIG, 60, 0, SOON, 2), (BIG, 3600, 7, SOON, 2)],
+)
+def test_only_a_big_file_that_has_just_been_dated_is_spared_the_second_read(
+    announce, local, inbox, size, age, second, then, reads
+):
     dated, asked = time.strftime(f"213 %Y%m%d%H%M{second:02}", time.gmtime(time.time() - age)), []
-    verbs = {"RETR": lambda session, _: asked.append("read") or session.send(b"data"), "SIZE": "213 4", "MDTM": dated}
-    with Ftp(DELE="250 gone", **verbs) as server:
+    verbs = {"RETR": lambda session, _: asked.append("read") or session.send(bytes(size)), "MDTM": dated}
+    with Ftp(DELE="250 gone", SIZE=f"213 {size}", **verbs) as server:
         fetch = subscriber(None, local, inbox, "delete on", "delete_after 30m")
         announce(path="/f", base_url=server.url)
         fetch.run("once")
-        fetch.run("once", "-delete_after", "0")
+        fetch.run("once", "-delete_after", then)
     assert (len(asked), fetch.status()["backlog"]) == (reads, 0)
+
+
+class Box:
+    """An FTP server's directory, in which something happens during each of the first reads of `/f`."""
+
+    def __init__(self, *during):
+        self.files, self.during = {"/f": (b"first", "20231114221320"), "/f.done": (b"", "20231114221520")}, [*during]
+        self.server = Ftp(RETR=self.read, SIZE=self.fact(len, 0), MDTM=self.fact(str, 1), DELE=self.delete)
+
+    def fact(self, show, which):
+        return lambda session, path: session.say(
+            f"213 {show(self.files[path][which])}" if path in self.files else "550 No such file"
+        )
+
+    def read(self, session, path):
+        data, event = self.files[path][0], self.during.pop(0) if self.during else {}
+        if isinstance(event, str):
+            return session.refuse(event)
+        if isinstance(event, dict):
+            self.files |= event
+        return session.send(data[:event] if isinstance(event, int) else data)
+
+    def delete(self, session, path):
+        del self.files[path]
+        session.say("250 gone")
+
+    def announce(self, announce):
+        listed = Listed(
+            5, size_exact=True, mtime=1.7e9, precision=1, zone_known=True, whole=True, marker="${name}.done"
+        )
+        announce(path="/f", base_url=self.server.url, listed=listed)
+
+
+CORRECTION = {"/f": (b"later", "20231114221320")}
+
+
+@only("file")
+@pytest.mark.parametrize("during", [[CORRECTION], [{}, CORRECTION | {"/f.done": (b"", "20231114221620")}]])
+def test_a_marker_does_not_let_a_correction_go_unfetched(announce, local, inbox, during):
+    box, fetch = Box(*during), subscriber(None, local, inbox, "delete on")
+    with box.server, fetch.foreground():
+        box.announce(announce)
+        fetch.wait(lambda: not box.files)
+    assert sorted(tree(inbox).values()) == [b"first", b"later"]
+
+
+@only("file")
+def test_a_file_that_takes_the_name_during_the_second_read_stays(announce, local, inbox):
+    box, fetch = Box({}, {"/f": (b"other", "20231114221321")}), subscriber(None, local, inbox, "delete on")
+    with box.server:
+        box.announce(announce)
+        for _ in range(3):
+            fetch.run("once", expect=None)
+    assert box.files["/f"][0] == b"other"
+
+
+@only("file")
+@pytest.mark.parametrize("lines", [[], ["accept_size_wrong on"]])
+@pytest.mark.parametrize(("fault", "words"), [("550 Permission denied", "Permission denied"), (3, "cut short")])
+def test_a_second_read_that_fails_is_named_and_changes_nothing(announce, local, inbox, lines, fault, words):
+    box, fetch = Box({}, *[fault] * 100), subscriber(None, local, inbox, "delete on", f"delete_after {SOON}", *lines)
+    with box.server, fetch.foreground():
+        box.announce(announce)
+        fetch.wait(lambda: "read once more" in str(fetch.status()["troubles"]))
+        told = str(fetch.status()["troubles"])
+    assert words in told and "accept_size_wrong" not in told
+    assert (len(box.files), tree(inbox)) == (2, {"f": b"first"})
+
+
+@only("sftp")
+def test_a_move_that_fails_names_where_to(source, local, inbox):
+    fetch = subscriber(source, local, inbox, "move_source_to ../taken", "delete_after 0")
+    send(source.root / "box", "f"), put(source.root, "taken")
+    once(poller(source, local, "settle 0", "recursive on", "reject .*/taken$", "accept .*"))
+    said = "".join(fetch.run("once", expect=None).stderr for _ in range(2))
+    assert f"it cannot be moved to {source.path}/taken/f" in said
 
 
 def test_a_fingerprint_of_ranges_is_that_of_the_file():

@@ -3,22 +3,22 @@
 import posixpath
 import re
 import time
-from collections.abc import Generator, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from itertools import count
 from typing import Any
 
 from sr_poll.config import patterns
 from sr_poll.config.settings import Settings
-from sr_poll.errors import BadMessage, Missing, Postponed, RemoteError, Unreachable
-from sr_poll.model import Announcement, Entry
+from sr_poll.errors import BadMessage, ChangedMeanwhile, Missing, Postponed, RemoteError, Unreachable
+from sr_poll.model import SECOND, Announcement, Entry
 from sr_poll.remote.pool import Pool
 from sr_poll.remote.sequence import Asking, follow
 from sr_poll.runtime.remote_files import RemoteFile, remote_file
 from sr_poll.store.database import Database
 from sr_poll.subscribe.deliver import DOWNLOAD, Deliverer, Done
-from sr_poll.subscribe.download.fingerprint import Fingerprint, may_be_dated_by_sender
+from sr_poll.subscribe.download.fingerprint import Fingerprint, needs_a_second_read
 from sr_poll.subscribe.download.transfer import Transfer
 from sr_poll.subscribe.repeats import Repeats
 from sr_poll.subscribe.retries import params_of
@@ -41,12 +41,12 @@ def deletion(transfer: Transfer, settings: Settings, now: float) -> FollowUp | N
         "still_since": None if is_whole else now,
         "move_to": settings.move_source_to,
     }
-    wait = 0 if is_whole else settings.delete_after
-    if wait and transfer.digest and may_be_dated_by_sender(fetched.mtime, now, wait):
+    url, wait = transfer.task.announcement.url, settings.delete_after
+    if wait and transfer.digest and needs_a_second_read(url, fetched, now, wait):
         params["digest"] = transfer.digest
         if not transfer.task.has_digest:  # else other bytes need an announcement of their own
             params[DOWNLOAD] = params_of(transfer.task)
-    return FollowUp(DELETE, params, wait)
+    return FollowUp(DELETE, params, 0 if is_whole else wait)
 
 
 def is_moved_aside(announcement: Announcement, pool: Pool, settings: Settings) -> bool:
@@ -100,11 +100,8 @@ class Deleter(Deliverer):
             found = yield file.site.stat(file.path)
             if not (params["fetched"] and _is_the_same(found, *params["fetched"])):
                 return task.end(State.APPLIED, CHANGED, result)
-            if "digest" in params and not (yield from _has_digest(file, found, *params["digest"])):
-                if DOWNLOAD not in params:
-                    return task.end(State.APPLIED, CHANGED, result)
-                task.follow_up = FollowUp(DOWNLOAD, {**params[DOWNLOAD], ANEW: True})
-                return task.end(State.APPLIED, REPLACED, result)
+            if "digest" in params and self._settings.delete_after and (why := (yield from _compare(task, file, found))):
+                return task.end(State.APPLIED, why, result)
             state, outcome = State.DELIVERED, (yield from self._take(task, file, params))
         try:
             yield from self._take_marker(task, file, params)
@@ -116,18 +113,11 @@ class Deleter(Deliverer):
         return task.end(state, outcome, result)
 
     def _take_marker(self, task: Task, file: RemoteFile, params: Mapping[str, Any]) -> Asking[None]:
-        directory, name = posixpath.split(file.path)
-        listed = task.announcement.listed
-        if (
-            listed
-            and listed.marker
-            and "/" not in (marker := patterns.marker_of(listed.marker, name))
-            and marker != name
-        ):
+        if marker := _marker_of(task, file):
             with suppress(Missing):
-                found = yield file.site.stat(path := posixpath.join(directory, marker))
+                found = yield file.site.stat(marker.path)
                 if found.kind == "file" and (found.size or 0) <= LARGEST_MARKER:
-                    yield from self._take(task, file._replace(path=path), params)
+                    yield from self._take(task, marker, params)
 
     def _take(self, task: Task, file: RemoteFile, params: Mapping[str, Any]) -> Asking[str]:
         """A move replaces nothing: where the name is in use, it gets a number."""
@@ -139,9 +129,10 @@ class Deleter(Deliverer):
         for path in (f"{wanted}.~{number}~" if number else wanted for number in _numbers(task)):
             if self._taken_names.setdefault(key := (task.server, path), task) is task:
                 try:
-                    if (yield from _is_free(file._replace(path=path))):
-                        yield file.site.rename(file.path, path)
-                        break
+                    with _explained(f"it cannot be moved to {path}"):
+                        if not (yield from _look(file._replace(path=path))):
+                            yield file.site.rename(file.path, path)
+                            break
                 finally:
                     del self._taken_names[key]
         return f"moved on the server to {path}"
@@ -154,18 +145,54 @@ def _numbers(task: Task) -> Generator[int, None, None]:
     yield from count(task.job.id)
 
 
+def _marker_of(task: Task, file: RemoteFile) -> RemoteFile | None:
+    (directory, name), listed = posixpath.split(file.path), task.announcement.listed
+    marker = patterns.marker_of(listed.marker, name) if listed and listed.marker else name
+    return None if "/" in marker or marker == name else file._replace(path=posixpath.join(directory, marker))
+
+
+def _compare(task: Task, file: RemoteFile, found: Entry) -> Asking[str | None]:
+    """Reads it a second time. Says why it must stay, if it must."""
+    assert task.job
+    params, marker = task.job.params, _marker_of(task, file)
+    marked = marker and (yield from _look(marker))
+    if not (yield from _has_digest(file, found, *params["digest"])):
+        if DOWNLOAD not in params:
+            return CHANGED
+        task.follow_up = FollowUp(DOWNLOAD, {**params[DOWNLOAD], ANEW: True})
+        return REPLACED
+    # The read may have taken long, and has gone on with the old file if another was renamed over it.
+    if marker and marked != (yield from _look(marker)):
+        raise Postponed("done_file", SECOND)
+    return None if _is_the_same((yield file.site.stat(file.path)), *params["fetched"]) else CHANGED
+
+
 def _has_digest(file: RemoteFile, found: Entry, method: str, value: str) -> Asking[bool]:
-    with closing(Fingerprint(method)) as sink:
-        yield file.site.fetch(file.path, sink, found.size)
-        return sink.digest() == value.lower()
+    with closing(Fingerprint(method)) as sink, _explained("it is read once more first, unless `delete_after` is 0"):
+        with suppress(ChangedMeanwhile):  # whose advice is for a download
+            if found.size in (None, (yield file.site.fetch(file.path, sink, found.size)).size):
+                return sink.digest() == value.lower()
+        raise RemoteError("it changed or was cut short during that read")
 
 
-def _is_free(file: RemoteFile) -> Asking[bool]:
+def _look(file: RemoteFile) -> Asking[str | None]:
+    """Its stamp, or None if it is not there."""
     try:
-        yield file.site.stat(file.path)
+        found: Entry = yield file.site.stat(file.path)
     except Missing:
-        return True
-    return False
+        return None
+    return found.stamp
+
+
+@contextmanager
+def _explained(step: str) -> Iterator[None]:
+    """A bare refusal would be taken for that of a delete, and the partner asked for the wrong permission."""
+    try:
+        yield
+    except (Missing, Unreachable):
+        raise
+    except RemoteError as error:
+        raise RemoteError(f"{step}: {error}") from error
 
 
 def _is_the_same(now: Entry, size: int | None, mtime: float | None, tag: str | None) -> bool:

@@ -4,15 +4,19 @@ import hashlib
 import tempfile
 from typing import IO
 
-from sr_poll.model import MINUTE
+from sr_poll.model import MINUTE, Entry
+from sr_poll.remote.request import BIG
 
 METHOD = "sha256"
 BLOCK = 1 << 20
 
 
-def may_be_dated_by_sender(mtime: float | None, now: float, lately: float) -> bool:
-    """Unless the server has just dated it to the second, as it would then date a correction anew."""
-    return mtime is None or mtime % MINUTE == 0 or abs(now - mtime) > lately
+def needs_a_second_read(url: str, fetched: Entry, now: float, lately: float) -> bool:
+    """A big file is spared that if the server seems to have dated it, as it would then date a correction anew."""
+    if url.startswith("s3:") and fetched.tag:  # which follows from the content
+        return False
+    mtime = fetched.mtime
+    return (fetched.size or 0) < BIG or mtime is None or mtime % MINUTE == 0 or abs(now - mtime) > lately
 
 
 class Fingerprint:
