@@ -1,5 +1,6 @@
 """From a command line to an action, and from its errors to an exit status."""
 
+import errno
 import os
 import sys
 from collections.abc import Callable
@@ -27,6 +28,7 @@ def __getattr__(name: str) -> Callable[[], int]:
 def main(program: str | None, argv: list[str]) -> int:
     """With no program, this is `sr`."""
     collector.relax()
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 (it was closed, as by `>&-`)
     try:
         status = _run(program, argv)
         sys.stdout.flush()
@@ -38,6 +40,11 @@ def main(program: str | None, argv: list[str]) -> int:
     except BrokenPipeError:  # as in `sr_poll ls URL | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        what = error.filename or "its output"
+        return report_failure(command_of(program), Error(f"cannot write {what}: {error.strerror}"))
 
 
 def _run(program: str | None, argv: list[str]) -> int:

@@ -10,7 +10,7 @@ import pytest
 from sr_poll.cli.main import main
 from sr_poll.system import places
 from tests.rig.commands import Program, poller, put, run, subscriber, tree
-from tests.rig.processes import wait_until
+from tests.rig.processes import program, wait_until
 
 BROKER = "broker local:\nexchange xs_local_radar"
 
@@ -229,3 +229,12 @@ sys.exit(main.sr())
     words = [*words, "poll/radar", "subscribe/radar"]  # `once` gives each a process
     done = subprocess.run([sys.executable, "-c", code, *words], capture_output=True, text=True)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (status, "as a plugin might"), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("redirection", "status", "said"),
+    [(">&-", 0, ""), (">/dev/full", 1, "sr: cannot write its output: No space left on device\n")],
+)
+def test_an_output_that_is_closed_or_full(chain, redirection, status, said):
+    done = subprocess.run(["sh", "-c", f"{program('sr')} check {redirection}"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (status, said)
