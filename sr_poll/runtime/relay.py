@@ -7,7 +7,7 @@ from itertools import groupby
 from sr_poll.errors import Error
 from sr_poll.hooks import HookFile, Hooks
 from sr_poll.identity import query_mark, whole_url
-from sr_poll.model import SECOND, Announcement, Listed
+from sr_poll.model import MISSING, SECOND, Announcement, Listed
 from sr_poll.store.database import Database
 from sr_poll.store.history import Event
 from sr_poll.store.outbox import Pending
@@ -83,7 +83,8 @@ def announced(file: Pending, announcement: Announcement, now: float) -> Event:
     version, url = announcement.version or file.version, whole_url(announcement)
     listed_at = file.url if version == file.version else ""  # a relay has told by now where its file came from
     is_removal = announcement.operation.startswith("remove")
-    text = ", ".join(filter(None, ["as deleted" * is_removal, "by `replay`" * bool(announcement.replay)]))
+    again = "again for those who lack it" if announcement.replay == MISSING else "by `replay`"  # as a drop box does
+    text = ", ".join(filter(None, ["as deleted" * is_removal, again * bool(announcement.replay)]))
     listed = file.listed  # the server may have told the second, where its listing shows only the minute
     mtime = (listed.zone_known and listed.precision == SECOND and listed.mtime) or file.mtime
     return Event(now, "announced", version, listed_at, file.size, mtime, "" if url == listed_at else url, text)

@@ -303,6 +303,7 @@ def test_a_file_that_stays_is_downloaded_once_and_a_late_reminder_is_no_failure(
     fetch, poll = subscriber(source, local, inbox, "delete on"), poller(source, local, "drop_box 0.001")
     send(source.root, "f")
     once(poll, fetch, poll, fetch)
+    assert "again for those who lack it" in poll.run("why", "f").stdout
     fetch.run("once", "-delete_after", "0")
     send(source.root, "f")  # as for a pass that listed it just before it went
     once(poll)

@@ -60,7 +60,7 @@ def test_overwrite_off_spares_what_is_here_in_sr3(source, local, offer, tmp_path
     offer("here", "new")
     fetch.run("once")
     assert tree(tmp_path) == {"here": b"mine", "new": b"data"}
-    assert "`overwrite` is off" in fetch.run("why", "here").stdout
+    assert "`replace` (sr3's `overwrite`) is off" in fetch.run("why", "here").stdout
 
 
 def test_a_download_is_set_aside_after_its_last_retry(source, local, announce, tmp_path):

@@ -76,7 +76,7 @@ class Downloader(Deliverer):
             _take_up(transfer, receipt)
             task.end(State.DELIVERED, DOWNLOADED)
         elif is_a_file and self._settings.replace is False and os.path.lexists(task.placement.target):
-            task.end(State.SKIPPED, "a file is here under its name, and `overwrite` is off")
+            task.end(State.SKIPPED, "a file is here under its name, and `replace` (sr3's `overwrite`) is off")
         elif is_a_file and task.has_digest and self._is_here(task):
             task.end(State.SKIPPED, "already here with that checksum")
         elif is_a_file or not file_operations.perform(transfer, self._names, self._settings.chmod_dir):

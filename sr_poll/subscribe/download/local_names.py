@@ -215,9 +215,8 @@ class LocalNames:
                 text = "another file has taken its name"
                 History(self._database).add([Event(now, "kept", holder.version, holder.whole_url, to=name, text=text)])
         transfer.release_reserved()
-        log.info(
-            "%s: %s is now kept as %s, to make room for %s", self._config.label, holder.url, name, task.announcement.url
-        )
+        newcomer = "the next of that name" if (url := task.announcement.url) == holder.url else url
+        log.info("%s: %s is now kept as %s, to make room for %s", self._config.label, holder.url, name, newcomer)
 
     def _other_name(self, transfer: Transfer, source: str, path: str, now_at: str | None = None) -> str:
         """It is locked as a download's own name is, since it may be that of a download which is under way."""
