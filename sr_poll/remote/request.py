@@ -37,6 +37,8 @@ class Request:
     started: bool = False
     answered: bool = False  # some of the body has arrived, so the connection was not stale
     retried: bool = False
+    only_once: bool = False  # its caller has just looked at the file, and by a second go it may be another
+    was_sent: bool = False
     in_one_piece: bool = False  # a range of it could not be had
     alone: bool = False  # it was sent with others, and is to be asked by itself
     waits: int = 0  # times that the server said it was busy
@@ -77,6 +79,12 @@ class Request:
 
     def decode(self, name: bytes) -> str:
         return name.decode(self.settings.encoding, "surrogateescape")
+
+    def note_sent(self) -> None:
+        """Before a removal or a rename goes out."""
+        if self.only_once and self.was_sent:
+            raise RemoteError(f"{self.path}: the request was broken off, and may or may not have been carried out")
+        self.was_sent = True
 
     def start(self) -> bool:
         """False if it was cancelled."""

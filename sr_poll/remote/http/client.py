@@ -154,6 +154,7 @@ class WebClient:
             self._channels.append(self._in_use.setdefault(bulk, Channel(self._on_end)))
         channel, handle = self._in_use[bulk], self._handle(setup)
         response = Response(handle, route.timeout, functools.partial(self._abort, channel))
+        response.may_be_resent = method != "DELETE"
         handle.setopt(pycurl.URL, origin.ascii + address.target.encode("latin-1"))
         handle.setopt(pycurl.HTTPHEADER, [field.encode("latin-1") for field in fields])
         configure(handle, posting)
@@ -282,6 +283,8 @@ def _failure(response: Response, route: Route, code: int, text: str) -> Exceptio
         return Doubted(text)
     if code in NO_CONNECTION or not response.times_sent:
         return route.unreachable(response.handle, code, text)
+    if code == pycurl.E_ABORTED_BY_CALLBACK and not response.may_be_resent:
+        return Stale("the connection was closed")
     text = without_queries(text)[:300]
     if response.read_headers():
         return Lost(f"the reply was cut short: {text}")

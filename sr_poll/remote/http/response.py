@@ -37,6 +37,7 @@ class Response:
 
     def __init__(self, handle: pycurl.Curl, timeout: float, abort: Callable[["Response"], None]) -> None:
         self.handle = handle
+        self.may_be_resent = True
         self.headers: dict[str, str] = {}  # by their names in lower case
         self.cookies: list[str] = []
         self.began_at = time.monotonic()
@@ -55,6 +56,8 @@ class Response:
     # libcurl calls these.
 
     def on_connection(self, _address: str, _local_address: str, _port: int, local_port: int) -> int:
+        if self.times_sent and not self.may_be_resent:  # as libcurl does by itself where a kept connection dies
+            return pycurl.PREREQFUNC_ABORT
         self.local_port = local_port
         self.times_sent += 1
         self.lines.clear()

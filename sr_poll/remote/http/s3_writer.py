@@ -71,6 +71,7 @@ class S3Writer:
         return file.facts
 
     async def rename(self, request: Request) -> None:
+        request.note_sent()
         target = Request("rename", request.other_path, request.settings)
         self._require_object(target)
         address = self._store.locate(target)
@@ -83,7 +84,7 @@ class S3Writer:
         if b"<CopyObjectResult" not in reply.body:  # a copy may fail after its status has been sent
             raise Unavailable(f"{request.path}: the store did not confirm its copy to {target.path}")
         await self._job.count_request()
-        await self._store.remove(request)
+        await self._store.remove(Request("remove", request.path, request.settings))
 
     async def make_directory(self, request: Request) -> None:
         """A key brings its own."""
