@@ -112,7 +112,8 @@ class ChangeDetector:
     ) -> None:
         self._reader, self._settings, self._clock, self._ages = reader, settings, clock, ages
         self._record, self._sightings = Record(database), Sightings(database)
-        self._markers = Markers(settings.done_file, settings.settle_max) if settings.done_file else None
+        marker = settings.done_file
+        self._markers = Markers(marker, settings.settle_max, bool(settings.drop_box)) if marker else None
         self.rechecks, self.settling, self.due_checks = rechecks, settling, DueChecks()
         self._is_limited = bool(settings.max_requests_per_minute)
         self._to_settle = f"a pass must see it hold still for {settings.settle:g} s"

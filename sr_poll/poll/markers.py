@@ -34,8 +34,8 @@ class Ruling(NamedTuple):
 
 
 class Markers:
-    def __init__(self, pattern: str, settle_max: float) -> None:
-        self._pattern, self._settle_max = pattern, settle_max
+    def __init__(self, pattern: str, settle_max: float, are_collected: bool) -> None:
+        self._pattern, self._settle_max, self._are_collected = pattern, settle_max, are_collected
         self._is_shared = "${name}" not in pattern  # `a.done` may be about `a.idx`, while `a.nc` is still written
         self._any_marker = re.compile(".+".join(map(re.escape, _FIELD.split(pattern))), re.DOTALL)
 
@@ -106,6 +106,8 @@ class Markers:
             if order is Order.LATER and not was_spent:
                 whole = is_another and not self._is_shared
                 return Ruling(None, whole, stamp, (whole and marker.mtime) or math.inf)
+            if order is Order.LATER and self._are_collected and not self._is_shared:
+                return Ruling(marker=stamp)  # the last one went with its file, so this only looks the same
             if order is Order.SAME_SECOND and not was_spent:
                 return Ruling(marker=stamp)  # it may have been made just before the upload began
             if order is Order.UNKNOWN and (is_another or sighting.unmarked):

@@ -158,7 +158,8 @@ class Outbox:
                 WHERE coalesce(directories.gone_at, files.gone_at) IS NULL AND turn IS NULL
                 AND (note IS NULL OR note LIKE '{ANNOUNCED_ELSEWHERE}%')
                 AND abs(?1 - left_at) >= max(?2, min(?3, left_at - arrived_at))
-                AND (path, name) NOT IN (SELECT sightings.directory, sightings.name FROM sightings)""",
+                AND (path, name) NOT IN
+                    (SELECT sightings.directory, sightings.name FROM sightings WHERE verdict IS NOT NULL)""",
             *(now, shortest, longest),
         )
         return [(to_text(path), to_text(name)) for path, name in rows]

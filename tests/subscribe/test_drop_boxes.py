@@ -176,6 +176,8 @@ def test_only_a_big_file_that_has_just_been_dated_is_spared_the_second_read(
 class Box:
     """An FTP server's directory, in which something happens during each of the first reads of `/f`."""
 
+    at_the_first_delete = None
+
     def __init__(self, *during):
         self.files, self.during = {"/f": (b"first", "20231114221320"), "/f.done": (b"", "20231114221520")}, [*during]
         self.server = Ftp(RETR=self.read, SIZE=self.fact(len, 0), MDTM=self.fact(str, 1), DELE=self.delete)
@@ -195,7 +197,8 @@ class Box:
 
     def delete(self, session, path):
         del self.files[path]
-        session.say("250 gone")
+        answer, self.at_the_first_delete = self.at_the_first_delete, None
+        return answer(session, path) if answer else session.say("250 gone")
 
     def announce(self, announce):
         listed = Listed(
@@ -229,7 +232,10 @@ def test_a_file_that_takes_the_name_during_the_second_read_stays(announce, local
 
 @only("file")
 @pytest.mark.parametrize("lines", [[], ["accept_size_wrong on"]])
-@pytest.mark.parametrize(("fault", "words"), [("550 Permission denied", "Permission denied"), (3, "cut short")])
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [("550 Permission denied", "Permission denied"), ("550 No such file", "No such file"), (3, "cut short")],
+)
 def test_a_second_read_that_fails_is_named_and_changes_nothing(announce, local, inbox, lines, fault, words):
     box, fetch = Box({}, *[fault] * 100), subscriber(None, local, inbox, "delete on", f"delete_after {SOON}", *lines)
     with box.server, fetch.foreground():
@@ -238,6 +244,44 @@ def test_a_second_read_that_fails_is_named_and_changes_nothing(announce, local, 
         told = str(fetch.status()["troubles"])
     assert words in told and "accept_size_wrong" not in told
     assert (len(box.files), tree(inbox)) == (2, {"f": b"first"})
+
+
+@only("file")
+def test_a_delete_that_is_broken_off_does_not_take_the_next_file(announce, local, inbox):
+    def delete_and_hang_up(session, _):
+        box.files["/f"] = b"the next", "20231114221321"
+        session.say("421 going down")
+
+    box, fetch = Box(), subscriber(None, local, inbox, "delete on")
+    box.at_the_first_delete = delete_and_hang_up
+    with box.server, fetch.foreground():
+        box.announce(announce)
+        fetch.wait(lambda: "left on the server" in fetch.run("why", "f", expect=None).stdout or "/f" not in box.files)
+    assert box.files["/f"][0] == b"the next"
+
+
+@only("file")
+def test_a_correction_that_is_under_way_at_the_check_is_fetched_by_a_repeat(source, local, inbox):
+    fetch = subscriber(source, local, inbox, "delete on", f"delete_after {SOON}")
+    poll = poller(source, local, "settle 0", "done_file ${name}.done", "drop_box 0.001")
+    send(source.root, "f", b"first", "f.done")
+    once(poll)
+    fetch.run("once", "-delete_after", "1h")
+    put(source.root, "f", b"la", age=None)
+    once(poll, fetch)
+    send(source.root, "f", b"later", "f.done")
+    once(poll, poll, fetch, fetch)
+    assert (tree(source.root), sorted(tree(inbox).values())) == ({}, [b"first", b"later"])
+
+
+@only("file")
+def test_the_next_file_does_not_wait_for_a_marker_that_looks_like_the_last(source, local, inbox):
+    fetch = subscriber(source, local, inbox, "delete on", "delete_after 0")
+    poll = poller(source, local, "settle 0", "done_file ${name}.done", "drop_box 1d")
+    for data in (b"first", b"and another"):
+        send(source.root, "f", data, "f.done")
+        once(poll, fetch, fetch)
+        assert (tree(source.root), tree(inbox)["f"]) == ({}, data)
 
 
 @only("sftp")

@@ -73,8 +73,8 @@ class Deleter(Deliverer):
         follow(self._collect(task), partial(self._ended, task))
 
     def finish(self, tasks: Sequence[Task]) -> None:
-        gone = [task for task in tasks if task.state is not State.FAILED and task.outcome != CHANGED]
-        self._repeats.note_collected(gone, time.time())
+        """One that has changed counts too: it may be a correction that ends with the size and time of ours."""
+        self._repeats.note_collected([task for task in tasks if task.state is not State.FAILED], time.time())
 
     def close(self) -> None:
         self._pool.close()
@@ -122,7 +122,7 @@ class Deleter(Deliverer):
     def _take(self, task: Task, file: RemoteFile, params: Mapping[str, Any]) -> Asking[str]:
         """A move replaces nothing: where the name is in use, it gets a number."""
         if not (move_to := self._settings.move_source_to or params.get("move_to")):
-            yield file.site.remove(file.path)
+            yield file.site.remove(file.path, only_once=True)
             return "deleted from the server"
         directory, name = posixpath.split(file.path)
         wanted = posixpath.normpath(posixpath.join(directory, patterns.expand(move_to, task.received), name))
@@ -131,7 +131,7 @@ class Deleter(Deliverer):
                 try:
                     with _explained(f"it cannot be moved to {path}"):
                         if not (yield from _look(file._replace(path=path))):
-                            yield file.site.rename(file.path, path)
+                            yield file.site.rename(file.path, path, only_once=True)
                             break
                 finally:
                     del self._taken_names[key]
@@ -169,9 +169,14 @@ def _compare(task: Task, file: RemoteFile, found: Entry) -> Asking[str | None]:
 
 def _has_digest(file: RemoteFile, found: Entry, method: str, value: str) -> Asking[bool]:
     with closing(Fingerprint(method)) as sink, _explained("it is read once more first, unless `delete_after` is 0"):
-        with suppress(ChangedMeanwhile):  # whose advice is for a download
+        try:
             if found.size in (None, (yield file.site.fetch(file.path, sink, found.size)).size):
                 return sink.digest() == value.lower()
+        except ChangedMeanwhile:
+            pass  # its advice is for a download
+        except Missing as error:
+            yield file.site.stat(file.path)  # a server that allows one download may say so of a file that it has
+            raise RemoteError(str(error)) from error
         raise RemoteError("it changed or was cut short during that read")
 
 
