@@ -279,6 +279,10 @@ class ChangeDetector:
             backlog_before = None if self.rechecks.watching else now + self.rechecks.shift - settings.settle_max
             subjects = [(each.entry, each.known) for each in news]
             rulings = self._markers.rule_on(view, subjects, questions, unannounced, now, backlog_before, vouchers)
+            proven = [name for name, ruling in rulings.items() if ruling.whole]
+            for name, stamp in self._record.earlier_markers(view.visit.path, proven):
+                if rulings[name].marker == stamp:  # it may have been left behind by the last file
+                    rulings[name] = Ruling(marker=stamp)
         unasked = set[str]()
         if vouchers:
             marked = {name for name, ruling in rulings.items() if ruling.marked_at <= marked_by}

@@ -188,6 +188,15 @@ class Record:
         )
         return {known.name: known for known in map(known_from, rows)}
 
+    def earlier_markers(self, directory: str, names: Sequence[str]) -> set[tuple[str, str]]:
+        """Each name with the stamps of the markers that released its earlier versions, removed ones too."""
+        rows = self._database.execute_rows(
+            "SELECT name, marker FROM files WHERE directory = ?1 AND name IN (VALUES {rows}) AND marker IS NOT NULL",
+            _rows(names),
+            self._id(directory),
+        )
+        return {(to_text(name), marker) for name, marker in rows}
+
     def queue(
         self, directory: str, files: Sequence[Known], gone_at: float | None = None, ranks: Sequence[int] = ()
     ) -> None:

@@ -56,6 +56,20 @@ def test_with_no_fitting_marker_a_file_goes_when_it_has_been_still_even_from_cro
 
 
 @only("file")
+@pytest.mark.parametrize(("marked_again", "whole"), [(False, False), (True, True)])
+def test_a_marker_that_a_collected_file_left_behind_proves_nothing_of_the_next(source, passes, marked_again, whole):
+    feed = passes("done_file ${name}.done", "drop_box on")
+    write(source, "a", 0)
+    write(source, "a.done", 120)
+    assert announced(feed) == [("a", 4, True)]
+    (source.root / "a").unlink()
+    assert announced(feed) == []
+    write(source, "a", 30, 2)
+    write(source, "a.done", 120 + marked_again)
+    assert announced(feed) == [("a", 2, whole)]
+
+
+@only("file")
 def test_a_marker_that_is_dated_ahead_is_spent_once_it_has_released_a_version(source, passes):
     feed = passes("done_file ${name}.done")
     write(source, "a", 0)

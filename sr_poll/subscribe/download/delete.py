@@ -98,13 +98,18 @@ class Deleter(Deliverer):
         state, outcome = State.APPLIED, "already gone from the server"
         with suppress(Missing):
             found = yield file.site.stat(file.path)
-            if not (params["fetched"] and _is_the_same(found, *params["fetched"])):
+            if not params["fetched"]:
+                return task.end(
+                    State.APPLIED, "its marker is left on the server, for the file that is there now", result
+                )
+            if not _is_the_same(found, *params["fetched"]):
                 return task.end(State.APPLIED, CHANGED, result)
             if "digest" in params and self._settings.delete_after and (why := (yield from _compare(task, file, found))):
                 return task.end(State.APPLIED, why, result)
             state, outcome = State.DELIVERED, (yield from self._take(task, file, params))
         try:
-            yield from self._take_marker(task, file, params)
+            with _explained("it is gone, but its marker is not"):
+                yield from self._take_marker(task, file, params)
         except RemoteError:
             if not params["fetched"]:
                 raise
@@ -191,7 +196,7 @@ def _look(file: RemoteFile) -> Asking[str | None]:
 
 @contextmanager
 def _explained(step: str) -> Iterator[None]:
-    """A bare refusal would be taken for that of a delete, and the partner asked for the wrong permission."""
+    """A bare refusal would be taken for that of the file's delete."""
     try:
         yield
     except (Missing, Unreachable):
