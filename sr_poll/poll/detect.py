@@ -280,9 +280,7 @@ class ChangeDetector:
             subjects = [(each.entry, each.known) for each in news]
             rulings = self._markers.rule_on(view, subjects, questions, unannounced, now, backlog_before, vouchers)
             proven = [name for name, ruling in rulings.items() if ruling.whole]
-            for name, stamp in self._record.earlier_markers(view.visit.path, proven):
-                if rulings[name].marker == stamp:  # it may have been left behind by the last file
-                    rulings[name] = Ruling(marker=stamp)
+            self._markers.doubt_spent(view, rulings, self._record.earlier_markers(view.visit.path, proven))
         unasked = set[str]()
         if vouchers:
             marked = {name for name, ruling in rulings.items() if ruling.marked_at <= marked_by}

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from enum import Enum
 from typing import NamedTuple
 
@@ -75,6 +75,15 @@ class Markers:
             entry.name: self._ruling(entry, known, marker, questions, unannounced, now)
             for entry, known, marker in pairs
         }
+
+    def doubt_spent(self, view: DirectoryView, rulings: dict[str, Ruling], spent: Iterable[tuple[str, str]]) -> None:
+        """A marker that an earlier file of that name may have left behind proves nothing of this one.
+
+        Its stamp was taken from the listing or from a question, whichever told its order.
+        """
+        for name, stamp in spent:
+            if (marker := self._marker(view, name)) and stamp in (rulings[name].marker, marker.stamp):
+                rulings[name] = Ruling(marker=rulings[name].marker)
 
     def _marker(self, view: DirectoryView, name: str) -> Entry | None:
         marker = self.name_for(name)

@@ -69,6 +69,18 @@ def test_a_marker_that_a_collected_file_left_behind_proves_nothing_of_the_next(s
     assert announced(feed) == [("a", 2, whole)]
 
 
+@only("ftp")
+def test_a_marker_that_was_left_behind_is_known_again_when_it_is_asked_about(source, passes):
+    feed = passes("done_file ${name}.done", "drop_box on", now=START + 30)
+    write(source, "a", -600)
+    write(source, "a.done", 20)
+    assert announced(feed) == [("a", 4, True)]
+    (source.root / "a").unlink()
+    assert announced(feed) == []
+    write(source, "a", 10, 2)  # in the marker's minute
+    assert announced(feed) == [("a", 2, False)]
+
+
 @only("file")
 def test_a_marker_that_is_dated_ahead_is_spent_once_it_has_released_a_version(source, passes):
     feed = passes("done_file ${name}.done")
