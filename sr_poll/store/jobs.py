@@ -201,10 +201,10 @@ class Jobs:
         """Move a job that is not `ordered`."""
         self._database.execute("UPDATE job SET line = ?, rank = ? WHERE id = ?", line, rank, id)
 
-    def complete(self, id: int, now: float, output: str = "") -> None:
-        """Of a job that is not `ordered`, its caller tells what came of it."""
+    def complete(self, id: int, now: float, output: str = "", remark: str = "") -> None:
+        """Of a job that is not `ordered`, its caller tells what came of it. The `remark` is for the file's story."""
         with self._database.transaction():
-            self._tell(id, now, "done", only="ordered AND finished IS NULL")
+            self._tell(id, now, "done", remark, only="ordered AND finished IS NULL")
             self._end(id, now, "completed", output, "status = 'done', finished = ?, error = NULL", now)
 
     def requeue(

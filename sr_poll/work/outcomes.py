@@ -35,6 +35,7 @@ MOVE_AGAIN = Backoff(0.05, 30)
 QUIET_MOVE_TRIES = 10
 LONGEST_RETRY = 3600
 MOST_RESTARTS = 10
+IN_DOUBT = "the file was replaced or moved meanwhile, so the step may have read another"
 
 
 class _FailedJobs:
@@ -221,7 +222,7 @@ class Outcomes:
 
     def _completed(self, job: Job, item: Item | None, output: str, now: float) -> None:
         log.info("%s: done", job.headline)
-        self._jobs.complete(job.id, now, output)
+        self._jobs.complete(job.id, now, output, "" if item or THEN in job.params else IN_DOUBT)
         self._succeeded = True
         self._steps.succeeded.add(job.step)
         if THEN in job.params:

@@ -6,6 +6,8 @@ from contextlib import closing
 
 import pytest
 
+from sr_poll.store.database import Database
+from sr_poll.store.history import History
 from sr_poll.watch.stamps import generation
 from sr_poll.work import move as moving
 from sr_poll.work import plan, runner
@@ -111,6 +113,9 @@ def test_a_step_that_was_running_counts_for_neither_file(stages, told, status):
     (stages.directory / "go").touch()
     stages.until(lambda: tree(out) == {"1/level.csv": "day1", "level.csv": "day2"})
     assert seen(stages) == ["day1", "day2"] and stages.jobs(config).counts()["failed"] == 0
+    with Database(config.state_file) as database:
+        events = History(database).events({job.version for job in stages.jobs(config).find("done")})
+    assert sum((event.step, event.event, event.text) == ("step", "done", "") for event in events) == 2
 
 
 def test_a_subscriber_that_stops_between_its_link_and_its_rename(stages, monkeypatch):
