@@ -1,5 +1,7 @@
 """Servers with only old algorithms are reached on request, and still checked."""
 
+import time
+
 import paramiko
 import pytest
 import trustme
@@ -14,7 +16,9 @@ from tests.rig.sources import OpenSsh, introduce
 
 
 @pytest.mark.parametrize("exchange", ["group14", "group1", "group-exchange"])
-def test_a_server_with_only_sha1_needs_legacy_crypto(connect, home, exchange):
+def test_a_server_with_only_sha1_needs_legacy_crypto(connect, home, exchange, monkeypatch):
+    parse = paramiko.Transport._parse_ext_info  # its list of signatures may be read after the login has begun
+    monkeypatch.setattr(paramiko.Transport, "_parse_ext_info", lambda *both: time.sleep(0.2) or parse(*both))
     old = f"KexAlgorithms diffie-hellman-{exchange}-sha1\nHostKeyAlgorithms ssh-rsa\nPubkeyAcceptedAlgorithms ssh-rsa"
     host_key = ssh_keygen(home / "host", "-t", "rsa", "-b", "1024")
     with OpenSsh(extra=f"{old}\nCiphers aes128-cbc\nMACs hmac-sha1\nHostKey {home}/host") as server:

@@ -6,6 +6,7 @@ from typing import Any
 
 import paramiko
 from cryptography.hazmat.primitives import hashes
+from paramiko.common import MSG_EXT_INFO
 from paramiko.kex_gex import KexGexSHA256
 from paramiko.kex_group14 import KexGroup14SHA256  # type: ignore[attr-defined, unused-ignore]
 
@@ -73,12 +74,25 @@ def allow(transport: Any) -> None:
     transport._preferred_kex += tuple(EXCHANGES)
     transport._preferred_keys += tuple(HOST_KEYS)
     transport._preferred_pubkeys += ("ssh-rsa",)
+    _expect_sha1(transport)
 
 
-def ready_to_sign(transport: Any, key: paramiko.PKey) -> paramiko.PKey:
-    """paramiko assumes RSA with SHA-2. A server that names no signatures, or itself signed with SHA-1, is older."""
-    if "server-sig-algs" not in transport.server_extensions or transport.host_key_type == "ssh-rsa":
-        transport.server_extensions = {"server-sig-algs": b"ssh-rsa"}
+def _expect_sha1(transport: Any) -> None:
+    """paramiko assumes RSA with SHA-2. A server that names no signatures, or itself signed with SHA-1, is older.
+
+    The names come on the transport's thread, and may do so after the login has begun.
+    """
+    transport.server_extensions = only_sha1 = {"server-sig-algs": b"ssh-rsa"}
+
+    def read_names(message: paramiko.Message) -> None:
+        transport._parse_ext_info(message)
+        if "server-sig-algs" not in transport.server_extensions or transport.host_key_type == "ssh-rsa":
+            transport.server_extensions = only_sha1
+
+    transport._handler_table[MSG_EXT_INFO] = read_names
+
+
+def ready_to_sign(key: paramiko.PKey) -> paramiko.PKey:
     if isinstance(key, paramiko.RSAKey):
         key = copy.copy(key)  # other connections share it
         key.HASHES = _RsaKey.HASHES  # type: ignore[misc]

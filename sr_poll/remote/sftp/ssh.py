@@ -197,7 +197,7 @@ class Ssh:
                 if isinstance(secret, str):
                     wanted = transport.auth_password(hop.user, secret)
                 else:
-                    key = legacy.ready_to_sign(transport, secret) if hop.endpoint.legacy_crypto else secret
+                    key = legacy.ready_to_sign(secret) if hop.endpoint.legacy_crypto else secret
                     wanted = transport.auth_publickey(hop.user, key)
             except (paramiko.SSHException, EOFError, OSError) as error:
                 notes.append(f"{how}: {self._words(error).rstrip('.')}")
