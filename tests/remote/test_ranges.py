@@ -165,6 +165,16 @@ def test_a_server_that_fails_every_range_is_read_in_one_piece_and_not_asked_agai
         assert fetched(connect(server), "/a") == OLD and len(server.ranges) == asked
 
 
+@pytest.mark.parametrize("status", [400, 403, 416, 500])
+def test_a_download_starts_over_where_the_rest_is_refused(connect, status):
+    with Ranged(on_range=lambda exchange: exchange.reply(status) or True, ranges=0) as server:
+        site, sink = connect(server, max_connections=1), Memory()
+        site.fetch("/a", sink).result()
+        del sink.data[2 << 20 :]
+        site.fetch("/a", sink).result()
+    assert (server.ranges[-1], sink.data == OLD) == (f"bytes={2 << 20}-", True)
+
+
 @pytest.mark.parametrize("answer", [hang_up, lambda exchange: exchange.reply(503)], ids=["lost", "busy"])
 def test_a_range_that_fails_once_costs_nothing(connect, answer):
     once = [answer]

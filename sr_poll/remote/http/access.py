@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from email.utils import formatdate
 from typing import ClassVar
 
-from sr_poll.errors import NotAListing, RemoteError, Unavailable, Unreachable, Unsupported
+from sr_poll.errors import Missing, NotAListing, RemoteError, Unavailable, Unreachable, Unsupported
 from sr_poll.model import NOTHING, PAGE_ENDINGS, PAGE_TYPES, SECOND, Entry
 from sr_poll.remote.download import CHUNK, Download, is_settled
 from sr_poll.remote.failures import RequestOnlyError, Requeued, Throttled
@@ -147,9 +147,12 @@ class HttpAccess(Access, ABC):
         if not kept or not offset:
             return None
         address, response = await self.ask("GET", asked, _range_of(kept, f"{offset}-"))
-        if response.status not in (206, 416):
+        if response.status >= 400:  # it may refuse only the range, and would then never give the file
+            if isinstance(error := await self.failure(address, response), Unreachable | Missing):
+                raise error
+        elif response.status != 206:
             return address, response, 0
-        if _is_range_of(kept, offset, response):
+        elif _is_range_of(kept, offset, response):
             return address, response, offset
         response.close()
         await self.job.count_request()
