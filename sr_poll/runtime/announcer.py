@@ -46,6 +46,7 @@ WINDOW = 2000  # the most that a crash can repeat
 BATCH = 500
 LONGEST_BATCH = 0.25  # seconds that slow plugins may keep announcements waiting for the rest of their batch
 LOGGED_BY_NAME = 20
+FORBIDDEN_TOPIC = "access to topic"  # RabbitMQ's words, which every feed on the connection gets
 
 
 def print_messages(outlet: str, messages: Sequence[Message]) -> Future[list[Outcome]]:
@@ -253,7 +254,8 @@ class Announcer:
                 if finishing and not self._in_flight and not (self._may_send() and self._outbox.ready(0, 1)):
                     break
             except Exception as error:
-                failures += time.monotonic() >= retry_at  # a wake during the wait makes no new try
+                is_anothers = FORBIDDEN_TOPIC in str(error) and not self._is_to_blame(error)
+                failures += time.monotonic() >= retry_at and not is_anothers  # a wake during the wait is no new try
                 wait = self._recover(error, max(failures, 1))
                 retry_at = time.monotonic() + wait
                 if finishing and (failures > 2 or not self._may_send()):
@@ -273,9 +275,12 @@ class Announcer:
     def _quiet_for(self) -> float:
         return self._link.quiet_until - time.monotonic() if self._link else 0
 
+    def _is_to_blame(self, error: Exception) -> bool:
+        return any(f"'{sent.message.topic}'" in str(error) for each in self._in_flight for sent in each.sent)
+
     def _recover(self, error: Exception, failures: int) -> float:
         """What was in flight is still in the outbox, and goes again, unless all that failed was noting its confirm."""
-        is_to_blame = any(f"'{sent.message.topic}'" in str(error) for each in self._in_flight for sent in each.sent)
+        is_to_blame = self._is_to_blame(error)
         if not isinstance(error, StateError):
             self._in_flight.clear()
         self._cursors = {(turn := batch.sent[-1].file.turn) // TURNS: turn for batch in self._in_flight}

@@ -11,6 +11,7 @@ from sr_poll.runtime.shared import FEW, MOST_OPEN
 from sr_poll.system.pidfile import Pidfile
 from sr_poll.wire import decode
 from tests.rig.commands import Program, put
+from tests.rig.proxy import Proxy
 
 
 def configure(broker, feeds):
@@ -47,13 +48,16 @@ def test_feeds_of_a_hung_server_take_no_threads_and_commands_reach_the_others(lo
     assert "Traceback" not in poller.log()
 
 
-def test_a_forbidden_topic_or_exchange_fails_its_feed_alone(amqp, tmp_path):
+@pytest.mark.parametrize("delay", [0, 0.8])  # the second makes feeds wait for another's new connection
+def test_a_forbidden_topic_or_exchange_fails_its_feed_alone(amqp, tmp_path, delay):
     sound = [with_a_file(tmp_path, f"f{n}") for n in range(FEW)]
     no_exchange = with_a_file(tmp_path, "lost", exchange=f"{amqp.exchange}_absent", declare_exchange=False)
     amqp.server.ctl("set_topic_permissions", amqp.user, amqp.exchange, "^(?!.*barred)", ".*")
-    poller, tap = configure(amqp, [no_exchange, *sound[:4], with_a_file(tmp_path, "barred"), *sound[4:]]), amqp.tap()
-    poller.run("once", expect=1)
-    assert set(names(tap.drain())) == {f"f{n}.dat" for n in range(FEW)}
+    with Proxy(amqp.port, delay=delay) as link:
+        far, tap = SimpleNamespace(url=amqp.url_through(link), exchange=amqp.exchange), amqp.tap()
+        poller = configure(far, [no_exchange, *sound[:4], with_a_file(tmp_path, "barred"), *sound[4:]])
+        said = poller.run("once", expect=1).stderr
+    assert set(names(tap.drain())) == {f"f{n}.dat" for n in range(FEW)}, said
     assert {each["feed"] for each in poller.json("status", expect=None) if each["troubles"]} == {"lost", "barred"}
 
 
