@@ -175,7 +175,7 @@ def _waiting(job: Job, url: str) -> Answer:
 
 
 def _processing(evidence: Evidence, url: str, events: Sequence[Event]) -> Answer:
-    item, jobs = evidence.item, sorted(evidence.jobs)
+    item, jobs, events = evidence.item, sorted(evidence.jobs), list(_without_overtaken(events))
     steps: dict[str, str] = {}
     for event in events:
         # A failure stands when its job is cleared away, unless an operator has given up on it.
@@ -195,6 +195,16 @@ def _processing(evidence: Evidence, url: str, events: Sequence[Event]) -> Answer
     job = next((job.id for job in jobs if job.status == state != "done"), None)
     shown = [event for event in events if (event.step, event.event) != (MOVE, "done") or not event.version]
     return Answer(path, state, text or "no step is left to run on it", _lines(shown, evidence.job_ids), job)
+
+
+def _without_overtaken(events: Sequence[Event]) -> Iterator[Event]:
+    """A file that is moved aside gets new jobs. How the old ones end says nothing once those have succeeded."""
+    done_by: dict[str, int] = {}
+    for event in events:
+        if event.event == "done" and event.job:
+            done_by[event.step] = max(event.job, done_by.get(event.step, 0))
+        if event.event not in ("dropped", "will retry") or not event.job or event.job >= done_by.get(event.step, 0):
+            yield event
 
 
 def _behind(other: Job) -> str:
