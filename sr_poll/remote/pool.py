@@ -119,17 +119,18 @@ class _Site:
     def fetch(self, path: str, sink: Sink, size_hint: int | None = None, query: str | None = None) -> Future[Entry]:
         return self._submit(Request("fetch", path, self._settings, query, sink, size_hint))
 
-    def remove(self, path: str, *, only_once: bool = False) -> Future[None]:
-        return self._submit(Request("remove", path, self._settings, only_once=only_once))
+    def remove(self, path: str) -> Future[None]:
+        return self._submit(Request("remove", path, self._settings))
+
+    def in_a_row(self) -> Site:
+        return _Row(self._host, self._account, self._settings)
 
     def upload(self, path: str, upload: Upload) -> Future[Entry]:
         size, mode = upload.size_hint, upload.directory_mode
         return self._submit(Request("upload", path, self._settings, size_hint=size, upload=upload, directory_mode=mode))
 
-    def rename(self, path: str, to: str, directory_mode: int | None = None, *, only_once: bool = False) -> Future[None]:
-        return self._submit(
-            Request("rename", path, self._settings, other_path=to, directory_mode=directory_mode, only_once=only_once)
-        )
+    def rename(self, path: str, to: str, directory_mode: int | None = None) -> Future[None]:
+        return self._submit(Request("rename", path, self._settings, other_path=to, directory_mode=directory_mode))
 
     def make_directory(self, path: str, mode: int | None = None) -> Future[None]:
         return self._submit(Request("make_directory", path, self._settings, directory_mode=mode))
@@ -144,3 +145,12 @@ class _Site:
     def _submit(self, request: Request) -> Future[Any]:
         self._host.submit(self._account, request)
         return request.future
+
+
+class _Row(_Site):
+    _has_begun = False
+
+    def _submit(self, request: Request) -> Future[Any]:
+        request.leads, request.follows = True, self._has_begun and request.action != "fetch"
+        self._has_begun = True
+        return super()._submit(request)

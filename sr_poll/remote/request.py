@@ -16,6 +16,8 @@ Action = Literal["home", "list", "stat", "mtime", "real_path", "fetch", "remove"
 WRITING = frozenset(get_args(Writing))
 LARGE = 1 << 20  # from here on, a download is worth resuming and takes long enough for the file to change
 BIG = 8 << 20  # transfers of this size leave a connection free for the others
+STAYS_TRUE = 2.0  # seconds for which a look at a file is acted on
+MOST_TURNS = 3  # and beyond those, where requests are paced
 
 
 @dataclass(slots=True, eq=False)
@@ -37,8 +39,9 @@ class Request:
     started: bool = False
     answered: bool = False  # some of the body has arrived, so the connection was not stale
     retried: bool = False
-    only_once: bool = False  # its caller has just looked at the file, and by a second go it may be another
-    was_sent: bool = False
+    leads: bool = False  # another may follow from its answer, and is to get its connection
+    follows: bool = False  # it rests on what the one before has just seen
+    was_begun: bool = False
     in_one_piece: bool = False  # a range of it could not be had
     alone: bool = False  # it was sent with others, and is to be asked by itself
     waits: int = 0  # times that the server said it was busy
@@ -80,11 +83,15 @@ class Request:
     def decode(self, name: bytes) -> str:
         return name.decode(self.settings.encoding, "surrogateescape")
 
-    def note_sent(self) -> None:
-        """Before a removal or a rename goes out."""
-        if self.only_once and self.was_sent:
+    def begin(self, interval: float) -> None:
+        """Before each go at it. Raises if the file that was seen may be another by now. `interval` is the pace's."""
+        if not self.follows:
+            return
+        if self.was_begun and self.action in ("remove", "rename"):
             raise RemoteError(f"{self.path}: the request was broken off, and may or may not have been carried out")
-        self.was_sent = True
+        if (waited := time.monotonic() - self.made) > STAYS_TRUE + MOST_TURNS * interval:
+            raise RemoteError(f"{self.path}: its turn came {waited:.0f} s after the last look, so it may have changed")
+        self.was_begun = True
 
     def start(self) -> bool:
         """False if it was cancelled."""

@@ -146,6 +146,14 @@ class Account:
         return requests
 
     @property
+    def has_follower(self) -> bool:
+        """Whether its next request must not wait."""
+        try:
+            return self.small[0].follows
+        except IndexError:  # which spares a caller the lock
+            return False
+
+    @property
     def waiting_since(self) -> float:
         return min(queue[0].made for queue in (self.small, self.big) if queue)
 
@@ -237,7 +245,7 @@ class Host(ABC):
             if not refusal:
                 account.settings = request.settings
                 self.limits.note(request.settings, request.made)
-                self._enqueue(account, request)
+                self._enqueue(account, request, first=request.follows)
                 self._assign()
                 return
         request.fail(refusal)
@@ -293,6 +301,7 @@ class Host(ABC):
         while account in self._waiting and not self.limits.requests.delay():
             # With a connection to spare, big ones go first: a stream of small ones would starve them.
             big = account.big and self._free_big_slots() > 0 and (self.limits.connections > 1 or not account.small)
+            big = big and not account.has_follower
             queue = account.big if big else account.small
             if not queue or not self._has_room_for(request := queue[0] if big else self._next_of(queue)):
                 break

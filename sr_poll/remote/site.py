@@ -83,8 +83,15 @@ class Site(Protocol):
         `size_exact` is false where the transfer may change the length, as FTP's ASCII mode does.
         """
 
-    def remove(self, path: str, *, only_once: bool = False) -> Future[None]:
-        """Delete a file. With `only_once`, a request that was broken off fails, and is not sent again."""
+    def remove(self, path: str) -> Future[None]:
+        """Delete a file."""
+
+    def in_a_row(self) -> "Site":
+        """For looking at a file and acting on what was seen, each request being made by the last one's callback.
+
+        The first waits for its turn, as does a fetch. The others go ahead of the queue, and fail rather than go late.
+        A removal or a rename that was broken off fails too, and is not sent again.
+        """
 
     def upload(self, path: str, upload: Upload) -> Future[Entry]:
         """Make the file appear whole, in place of any other, and make its directories.
@@ -93,7 +100,7 @@ class Site(Protocol):
         ChangedMeanwhile says that it did not hold still. May be InUse. Whatever has failed may simply be tried again.
         """
 
-    def rename(self, path: str, to: str, directory_mode: int | None = None, *, only_once: bool = False) -> Future[None]:
+    def rename(self, path: str, to: str, directory_mode: int | None = None) -> Future[None]:
         """Replaces a file at `to`, and makes its directories. Missing only if `path` is."""
 
     def make_directory(self, path: str, mode: int | None = None) -> Future[None]:

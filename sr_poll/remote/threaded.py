@@ -80,9 +80,14 @@ class ConnectionThread(threading.Thread):
 
     def take_request(self) -> Request | None:
         """Without waiting."""
-        request = self.host.hand_out(self)
-        if request:
-            self.deadline.seconds = request.settings.timeout
+        while request := self.host.hand_out(self):
+            try:
+                request.begin(self.host.limits.interval)
+            except RemoteError as error:
+                self.fail(request, error)
+            else:
+                self.deadline.seconds = request.settings.timeout
+                break
         return request
 
     def wait_for_request(self) -> Request | None:
@@ -95,14 +100,14 @@ class ConnectionThread(threading.Thread):
                 self.deadline.start()
                 return request
             left = since + IDLE - time.monotonic()
-            if self.retiring or left <= 0:
+            if (self.retiring and not self.account.has_follower) or left <= 0:
                 break
             self.wait(min(left, LOOK_EVERY) if self.host.limits.slots.most else left)
         return None
 
     def wait(self, seconds: float) -> None:
         """Until woken, or until the pace of requests allows another."""
-        if self.wants_waking and (self.account.small or self.account.big):
+        if self.account.has_follower or (self.wants_waking and (self.account.small or self.account.big)):
             seconds = min(seconds, self.host.limits.requests.delay() or 0.01)
         self.wakeup.wait(seconds)
         self.wakeup.clear()
@@ -196,11 +201,12 @@ class ThreadedHost(Host):
                 thread.retiring = True
             if self.limits.slots.most and self._must_give_up_slot(thread):
                 thread.retiring = True
-            request = None if thread.retiring else self._dequeue(thread.account)
+            may_take = not thread.retiring or (thread.account.has_follower and thread in self._threads)
+            request = self._dequeue(thread.account) if may_take else None
             if request:
                 thread.held[request] = None
             thread.wants_waking = not request and not thread.retiring
-            thread.will_ask = bool(request) and thread.pipelined
+            thread.will_ask = bool(request) and thread.pipelined and not thread.retiring
             if self._waiting and (request or len(self._waiting) > 1 or thread.account not in self._waiting):
                 self._assign()
             return request

@@ -144,7 +144,6 @@ class Writer(ABC):
         return file.facts
 
     async def rename(self) -> None:
-        self.request.note_sent()
         path, to = self.request.path, self.request.other_path
         if posixpath.normpath(path) == posixpath.normpath(to):
             await self.look(path)

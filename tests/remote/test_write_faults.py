@@ -11,7 +11,6 @@ import pytest
 
 from sr_poll.errors import InUse, RemoteError, Unavailable
 from sr_poll.remote import writer
-from sr_poll.remote.request import Request
 from sr_poll.remote.site import Upload
 from tests.remote.test_write_conformance import LARGE, Disturbed
 from tests.rig.faulty_sources import Ftp, Web
@@ -234,37 +233,6 @@ def far(request, home):
         source = Source("far", server)
         server.port = own
         yield source, proxy
-
-
-@pytest.mark.parametrize("action", ["remove", "rename"])
-def test_what_may_go_only_once_is_not_sent_again_on_a_new_connection(far, connect, action, monkeypatch):
-    (source, proxy), sent, note_sent = far, [], Request.note_sent
-    source.put("a", b"data")
-    site, paths = connect(source, max_connections=1), [f"{source.path}/a", f"{source.path}/b"]
-    site.stat(paths[0]).result()
-
-    def break_off_the_first(request):
-        note_sent(request)
-        sent.append(request)
-        if len(sent) == 1:
-            proxy.cut(), proxy.restore()
-
-    monkeypatch.setattr(Request, "note_sent", break_off_the_first)
-    error = getattr(site, action)(*paths[: 1 + (action == "rename")], only_once=True).exception()
-    assert "may or may not have been carried out" in str(error)
-    assert source.contents() == {"a": b"data"}
-
-
-@pytest.mark.parametrize(("only_once", "deletes"), [(True, 1), (False, 2)])
-def test_a_delete_whose_kept_connection_dies(connect, only_once, deletes):
-    def answer(exchange):
-        exchange.close_connection = len(server.seen) == 2
-        return None if exchange.close_connection else exchange.reply(200)
-
-    with Web(answer) as server:
-        (site := connect(server)).stat("/a").result()
-        assert bool(site.remove("/a", only_once=only_once).exception()) == only_once
-    assert [method for method, _, _ in server.seen] == ["HEAD", *["DELETE"] * deletes]
 
 
 def cut_off(site, source, proxy):

@@ -5,7 +5,7 @@ import os
 import re
 import time
 from contextlib import closing
-from itertools import product
+from itertools import pairwise, product
 from pathlib import Path
 
 import pytest
@@ -244,6 +244,20 @@ def test_a_second_read_that_fails_is_named_and_changes_nothing(announce, local, 
         told = str(fetch.status()["troubles"])
     assert words in told and "accept_size_wrong" not in told
     assert (len(box.files), tree(inbox)) == (2, {"f": b"first"})
+
+
+@only("file")
+@pytest.mark.parametrize("wait", ["0", SOON])
+def test_no_other_file_is_read_between_the_last_look_and_the_delete(announce, local, inbox, wait):
+    box, names = Box(), [f"/{number}" for number in range(12)]
+    box.files = dict.fromkeys(names, box.files["/f"])
+    fetch = subscriber(None, local, inbox, "delete on", f"delete_after {wait}", "max_connections 1")
+    with box.server, fetch.foreground():
+        for name in names:
+            announce(path=name, base_url=box.server.url)
+        fetch.wait(lambda: not box.files)
+    before = {command: last for last, command in pairwise(box.server.seen)}
+    assert [before[f"DELE {name}"].split()[1] for name in names] == names
 
 
 @only("file")

@@ -155,7 +155,6 @@ class FtpConnection(OneAtATime):
             return request.decode(_directory_in(self._session.attempt(b"PWD")) or self.path_of(request))
 
     def remove(self, request: Request) -> None:
-        request.note_sent()
         with _named(request):
             try:
                 self._session.ask(b"DELE " + self.path_of(request))

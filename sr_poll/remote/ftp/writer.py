@@ -105,7 +105,7 @@ class FtpWriter(Writer):
         return b" ".join((verb, time.strftime("%Y%m%d%H%M%S", time.gmtime(upload.times[1])).encode(), name))
 
     def _about(self, path: str) -> Request:
-        return dataclasses.replace(self.request, path=path, was_sent=False)
+        return dataclasses.replace(self.request, path=path)
 
     def _name(self, path: str) -> bytes:
         return self._link.path_of(self._about(path))

@@ -214,6 +214,11 @@ class WebHost(Host):
         self._large += change
         self.limits.slots.release_beyond(self._in_flight)
 
+    def _release_slots(self) -> None:
+        """To other processes, but for one that a follower is about to take."""
+        if self.limits.slots.most:
+            self.limits.slots.release_beyond(self._in_flight + any(each.has_follower for each in self._waiting))
+
     # Starting.
 
     def _assign(self) -> None:
@@ -239,7 +244,7 @@ class WebHost(Host):
                     break
                 if not self._start_job():
                     break
-            self.limits.slots.release_beyond(self._in_flight)
+            self._release_slots()
             if self._waiting and (delay := max(held, self.limits.requests.delay(now))):  # it may have run out meanwhile
                 if self._pace_timer:
                     self._pace_timer.cancel()
@@ -251,7 +256,7 @@ class WebHost(Host):
     def _start_job(self) -> bool:
         accounts = list(self._waiting)
         if len(accounts) > 1:
-            accounts.sort(key=lambda account: (self._slots[account], account.waiting_since))
+            accounts.sort(key=lambda each: (not each.has_follower, self._slots[each], each.waiting_since))
         for account in accounts:
             if request := self._dequeue(account):
                 job = Job(self, account, request, self._width.halvings, self._in_flight)
@@ -310,6 +315,7 @@ class WebHost(Host):
         result, error = None, None
         try:
             await self._read_secrets(job)
+            job.request.begin(self.limits.interval)
             result = await self._answer(job)
         except Exception as caught:
             error = caught
@@ -319,6 +325,8 @@ class WebHost(Host):
             return None
         if error and (isinstance(error, Lost) or stops_everything(error)):
             return await self._end_in_doubt(job, error)
+        if job.request.leads and not isinstance(error, Requeued):
+            return await self._end_leader(job, result, error)
         with self._lock:
             self._note_answer(job.account)
             if isinstance(error, Requeued):
@@ -335,14 +343,30 @@ class WebHost(Host):
             failures.append((job.request, for_caller(job.request, error)))
         return _fail(failures)
 
-    def _finish(self, job: Job, rest: Rest) -> None:
-        """On a worker's thread."""
+    async def _end_leader(self, job: Job, result: object, error: Exception | None) -> None:
+        """Its slot is kept until its callbacks have run, or a long download might take it from their request."""
+        with self._lock:
+            self._note_answer(job.account)
+        if error:
+            await aside(job.request.fail, for_caller(job.request, error))
+        else:
+            await aside(self._conclude, job, result if isinstance(result, Rest) else lambda: result)
+        with self._lock:
+            failures = self._fail_if_refused(job.account) if error else []
+            self._remove(job)
+        _fail(failures)
+
+    def _conclude(self, job: Job, rest: Callable[[], object]) -> None:
         try:
             job.request.succeed(rest())
         except Requeued:
             self.submit(job.account, job.request)
         except Exception as error:
             job.request.fail(Unreachable(CLOSED) if job.deadline.expired else for_caller(job.request, error))
+
+    def _finish(self, job: Job, rest: Rest) -> None:
+        """On a worker's thread."""
+        self._conclude(job, rest)
         with self._lock:
             was_full = self._is_full()
             self._finishing.discard(job)
@@ -380,7 +404,7 @@ class WebHost(Host):
     def _remove(self, job: Job) -> None:
         self._jobs.discard(job)
         self._in_flight -= 1
-        self.limits.slots.release_beyond(self._in_flight)
+        self._release_slots()
         self._weight -= 0 if job in self._finishing else job.weight
         self._large -= job.is_large
         self._slots[job.account] -= 1

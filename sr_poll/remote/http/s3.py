@@ -105,7 +105,6 @@ class S3Access(HttpAccess):
         return "/" + request.path.strip("/")
 
     async def remove(self, request: Request) -> None:
-        request.note_sent()
         await self._expect_success("DELETE", request)
 
     async def write(self, request: Request) -> object:

@@ -71,7 +71,6 @@ class S3Writer:
         return file.facts
 
     async def rename(self, request: Request) -> None:
-        request.note_sent()
         target = Request("rename", request.other_path, request.settings)
         self._require_object(target)
         address = self._store.locate(target)

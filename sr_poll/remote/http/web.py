@@ -61,7 +61,6 @@ class WebAccess(HttpAccess):
         return request.decode(unquote_to_bytes((reached if moved else asked).path)).rstrip("/") or "/"
 
     async def remove(self, request: Request) -> None:
-        request.note_sent()
         reached, response = await self.ask("DELETE", self.locate(request))
         if response.status >= 300:
             raise await self.failure(reached, response)

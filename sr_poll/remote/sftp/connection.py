@@ -179,7 +179,7 @@ class SftpConnection(Connection):
     def _has_room(self) -> bool:
         if len(self._tasks) >= self._width or time.monotonic() - self._heard_at > STALLED:
             return not self._tasks
-        return self._weight < BIG or self.thread.host.limits.connections == 1
+        return self._weight < BIG or self.thread.host.limits.connections == 1 or self.account.has_follower
 
     def _start(self, request: Request) -> None:
         task = _Task(request, (write if request.writes else ACTIONS[request.action])(self, request), 0)

@@ -64,7 +64,6 @@ def stat(channel: SftpChannel, request: Request) -> Steps[Entry]:
 
 
 def remove(channel: SftpChannel, request: Request) -> Steps[None]:
-    request.note_sent()
     expect(wire.STATUS, (yield channel.ask(wire.REMOVE, string(request.raw_path))), request.path)
 
 

@@ -95,6 +95,7 @@ class Deleter(Deliverer):
         file = remote_file(task.announcement, self._pool, self._settings)
         if file.query:
             raise BadMessage("its address has a query, so a DELETE of its path might remove something else")
+        file = file._replace(site=file.site.in_a_row())
         state, outcome = State.APPLIED, "already gone from the server"
         with suppress(Missing):
             found = yield file.site.stat(file.path)
@@ -127,7 +128,7 @@ class Deleter(Deliverer):
     def _take(self, task: Task, file: RemoteFile, params: Mapping[str, Any]) -> Asking[str]:
         """A move replaces nothing: where the name is in use, it gets a number."""
         if not (move_to := self._settings.move_source_to or params.get("move_to")):
-            yield file.site.remove(file.path, only_once=True)
+            yield file.site.remove(file.path)
             return "deleted from the server"
         directory, name = posixpath.split(file.path)
         wanted = posixpath.normpath(posixpath.join(directory, patterns.expand(move_to, task.received), name))
@@ -136,7 +137,7 @@ class Deleter(Deliverer):
                 try:
                     with _explained(f"it cannot be moved to {path}"):
                         if not (yield from _look(file._replace(path=path))):
-                            yield file.site.rename(file.path, path, only_once=True)
+                            yield file.site.rename(file.path, path)
                             break
                 finally:
                     del self._taken_names[key]

@@ -1,0 +1,124 @@
+"""Looking at a file and then taking it away, with nothing between the two and no second go."""
+
+import threading
+from concurrent.futures import Future
+
+import pytest
+
+from sr_poll.remote import request as requests
+from sr_poll.remote import slots, threaded
+from sr_poll.remote.request import BIG, Request
+from sr_poll.remote.sequence import follow
+from tests.remote.test_shared_limits import process  # noqa: F401 - a fixture
+from tests.remote.test_write_faults import far  # noqa: F401 - a fixture
+from tests.rig.faulty_sources import Web
+from tests.rig.processes import wait_until
+from tests.rig.sites import Memory, write_credentials
+
+pytestmark = pytest.mark.servers
+
+
+def carry_out(steps):
+    ended = Future()
+    follow(steps, ended.set_result)
+    return ended
+
+
+@pytest.mark.parametrize("source", ["ftp", "http", "s3"], indirect=True)
+@pytest.mark.parametrize("size", [1000, BIG])
+@pytest.mark.parametrize("pace", [0, 600])
+def test_no_download_starts_in_the_middle_of_a_row(source, connect, monkeypatch, size, pace):
+    source.put("a", b"data")
+    source.put("other", bytes(size))
+    site, order, queued = connect(source, max_connections=1, max_requests_per_minute=pace), [], threading.Event()
+    row, path, begin = site.in_a_row(), f"{source.path}/a", Request.begin
+    monkeypatch.setattr(Request, "begin", lambda request, pace: order.append(request.name) or begin(request, pace))
+
+    def steps():
+        yield row.fetch(path, Memory(lambda _: queued.wait(30)))
+        for _ in range(3):
+            yield row.stat(path)
+
+    ended = carry_out(steps())
+    wait_until(lambda: order)
+    others = [site.fetch(f"{source.path}/other", Memory(), size) for _ in range(4)]
+    queued.set()
+    assert ended.result(60) is None and [other.result(60).size for other in others] == [size] * 4
+    assert order == ["a"] * 4 + ["other"] * 4
+
+
+@pytest.mark.parametrize("source", ["ftp", "sftp", "http"], indirect=True)
+@pytest.mark.parametrize("pace", [0, 600])
+def test_another_process_gets_the_only_connection_after_the_row(source, process, monkeypatch, pace):  # noqa: F811
+    monkeypatch.setattr(threaded, "TURN", 0)
+    monkeypatch.setattr(slots, "STARVED", 0)
+    source.put("a", b"data")
+    ours, theirs = (process(source.url, max_connections=1, max_requests_per_minute=pace) for _ in range(2))
+    row, path, order, reading = ours.in_a_row(), f"{source.path}/a", [], threading.Event()
+
+    def await_their_wish(_):
+        reading.set()
+        wait_until(ours._host.limits.slots.is_owed)
+
+    def steps():
+        yield row.fetch(path, Memory(await_their_wish))
+        for _ in range(3):
+            yield row.stat(path)
+            order.append("ours")
+
+    ended = carry_out(steps())
+    assert reading.wait(30)
+    theirs.stat(path).add_done_callback(lambda _: order.append("theirs"))
+    assert ended.result(60) is None
+    wait_until(lambda: "theirs" in order)
+    assert order == ["ours"] * 3 + ["theirs"]
+
+
+@pytest.mark.parametrize("source", ["ftp", "s3"], indirect=True)
+def test_a_removal_whose_turn_comes_late_is_not_sent(source, connect, monkeypatch):
+    monkeypatch.setattr(requests, "STAYS_TRUE", 0.1)
+    source.put("a", b"data")
+    site, path, reading, go = connect(source, max_connections=1), f"{source.path}/a", Future(), threading.Event()
+    (row := site.in_a_row()).stat(path).result()
+    site.in_a_row().fetch(path, Memory(lambda _: (reading.set_result(None), go.wait(30))))
+    reading.result(30)
+    removal = row.remove(path)
+    go.wait(0.2)
+    go.set()
+    assert "after the last look, so it may have changed" in str(removal.exception(30))
+    assert source.contents() == {"a": b"data"}
+
+
+@pytest.mark.parametrize("action", ["remove", "rename"])
+def test_what_was_broken_off_is_not_sent_again_on_a_new_connection(far, connect, action, monkeypatch):  # noqa: F811
+    (source, proxy), sent, begin = far, [], Request.begin
+    source.put("a", b"data")
+    row, paths = connect(source, max_connections=1).in_a_row(), [f"{source.path}/a", f"{source.path}/b"]
+    row.stat(paths[0]).result()
+
+    def break_off_the_first(request, interval):
+        begin(request, interval)
+        sent.append(request)
+        if len(sent) == 1:
+            proxy.cut(), proxy.restore()
+
+    monkeypatch.setattr(Request, "begin", break_off_the_first)
+    monkeypatch.setattr(requests, "STAYS_TRUE", 60)
+    error = getattr(row, action)(*paths[: 1 + (action == "rename")]).exception()
+    assert "may or may not have been carried out" in str(error)
+    assert source.contents() == {"a": b"data"}
+
+
+@pytest.mark.parametrize("is_a_bucket", [False, True])
+@pytest.mark.parametrize(("in_a_row", "deletes"), [(True, 1), (False, 2)])
+def test_a_delete_whose_kept_connection_dies(connect, is_a_bucket, in_a_row, deletes):
+    def answer(exchange):
+        exchange.close_connection = len(server.seen) == 2
+        return None if exchange.close_connection else exchange.reply(200)
+
+    with Web(answer) as server:
+        write_credentials(f"s3://data s3_endpoint={server.url},s3_access_key=reader,s3_secret_key=secret")
+        site = connect("s3://data" if is_a_bucket else server)
+        (site := site.in_a_row() if in_a_row else site).stat("/a").result()
+        assert bool(site.remove("/a").exception()) == in_a_row
+    assert [method for method, _, _ in server.seen] == ["HEAD", *["DELETE"] * deletes]
