@@ -13,6 +13,7 @@ import pytest
 from sr_poll.model import Checksum, Entry, Listed
 from sr_poll.remote.request import BIG
 from sr_poll.subscribe.download.fingerprint import Fingerprint, needs_a_second_read
+from tests.remote.test_ranges import NEW, OLD, Ranged
 from tests.rig.commands import Program, poller, put, subscriber, tree
 from tests.rig.faulty_sources import Ftp
 from tests.subscribe.test_renames import KILL
@@ -305,6 +306,27 @@ def test_a_move_that_fails_names_where_to(source, local, inbox):
     once(poller(source, local, "settle 0", "recursive on", "reject .*/taken$", "accept .*"))
     said = "".join(fetch.run("once", expect=None).stderr for _ in range(2))
     assert f"it cannot be moved to {source.path}/taken/f" in said
+
+
+@pytest.mark.parametrize(("then", "stored"), [(OLD, [OLD]), (NEW, [OLD, NEW])], ids=["same", "corrected"])
+@only("file")
+def test_a_second_read_that_comes_in_ranges(announce, local, inbox, then, stored):
+    def version(exchange):
+        return then if (inbox / "f").exists() else OLD, "tag", 1.7e9
+
+    class Collected(Ranged):
+        def serve(self, exchange):
+            if exchange.command == "GET" and not exchange.headers["Range"]:  # no read ends before a range is asked for
+                self.go.clear()
+                self.expected = len(self.ranges) + 1
+            return exchange.reply(204) if exchange.command == "DELETE" else super().serve(exchange)
+
+    fetch = subscriber(None, local, inbox, "delete on", f"delete_after {SOON}")
+    with Collected(version) as server, fetch.foreground():
+        announce(path="/f", base_url=server.url)
+        fetch.wait(lambda: any(method == "DELETE" for method, _, _ in server.seen))
+    assert sorted(tree(inbox).values()) == sorted(stored)
+    assert len(server.ranges) >= 2 * len(stored)
 
 
 def test_a_fingerprint_of_ranges_is_that_of_the_file():
