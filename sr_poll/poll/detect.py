@@ -278,9 +278,10 @@ class ChangeDetector:
         if self._markers:
             backlog_before = None if self.rechecks.watching else now + self.rechecks.shift - settings.settle_max
             subjects = [(each.entry, each.known) for each in news]
-            rulings = self._markers.rule_on(view, subjects, questions, unannounced, now, backlog_before, vouchers)
-            proven = [name for name, ruling in rulings.items() if ruling.whole]
-            self._markers.doubt_spent(view, rulings, self._record.earlier_markers(view.visit.path, proven))
+            spent = self._record.earlier_markers(view.visit.path, [each.entry.name for each in news])
+            rulings = self._markers.rule_on(
+                view, subjects, questions, unannounced, now, backlog_before, vouchers, spent
+            )
         unasked = set[str]()
         if vouchers:
             marked = {name for name, ruling in rulings.items() if ruling.marked_at <= marked_by}

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Sequence
 from enum import Enum
 from typing import NamedTuple
 
@@ -55,10 +55,12 @@ class Markers:
         now: float,
         backlog_before: float | None,
         vouched: Container[str],
+        spent: Container[tuple[str, str]],
     ) -> dict[str, Ruling]:
         """Files from before `backlog_before` are long finished, and are not worth a question each.
 
         Nor is a batch of new files that is `vouched` for: none has had a last time, and each must still settle.
+        `spent` has each name with the stamps of the markers that released its earlier versions.
         """
         pairs = [(entry, known, self._marker(view, entry.name)) for entry, known in subjects]
         doubtful: list[Subject] = []
@@ -72,18 +74,9 @@ class Markers:
                 doubtful.append((entry, known))
         questions.ask(doubtful)
         return {
-            entry.name: self._ruling(entry, known, marker, questions, unannounced, now)
+            entry.name: self._ruling(entry, known, marker, questions, unannounced, now, spent)
             for entry, known, marker in pairs
         }
-
-    def doubt_spent(self, view: DirectoryView, rulings: dict[str, Ruling], spent: Iterable[tuple[str, str]]) -> None:
-        """A marker that an earlier file of that name may have left behind proves nothing of this one.
-
-        Its stamp was taken from the listing or from a question, whichever told its order.
-        """
-        for name, stamp in spent:
-            if (marker := self._marker(view, name)) and stamp in (rulings[name].marker, marker.stamp):
-                rulings[name] = Ruling(marker=rulings[name].marker)
 
     def _marker(self, view: DirectoryView, name: str) -> Entry | None:
         marker = self.name_for(name)
@@ -97,6 +90,7 @@ class Markers:
         questions: Questions,
         unannounced: Unannounced,
         now: float,
+        spent: Container[tuple[str, str]],
     ) -> Ruling:
         if marker and marker.name == entry.name:
             return Ruling()
@@ -113,7 +107,9 @@ class Markers:
             is_another = known is None or known.marker not in (None, stamp)
             was_spent = known is not None and known.marker == stamp
             if order is Order.LATER and not was_spent:
-                whole = is_another and not self._is_shared
+                # Its stamp was taken from the listing or from a question, whichever told its order.
+                may_be_left_behind = any((entry.name, each) in spent for each in (stamp, marker.stamp))
+                whole = is_another and not self._is_shared and not may_be_left_behind
                 return Ruling(None, whole, stamp, (whole and marker.mtime) or math.inf)
             if order is Order.LATER and self._are_collected and not self._is_shared:
                 return Ruling(marker=stamp)  # the last one went with its file, so this only looks the same
