@@ -9,6 +9,7 @@ from sr_poll.backoff import Backoff
 from sr_poll.errors import InUse, Postponed, Unavailable, Unreachable
 from sr_poll.hooks import HookFile
 from sr_poll.model import Announcement
+from sr_poll.remote.request import LARGE
 from sr_poll.runtime.context import Context
 from sr_poll.send.destination import Destination
 from sr_poll.send.links import Links
@@ -18,7 +19,7 @@ from sr_poll.store.facts import Facts
 from sr_poll.store.jobs import MISSING_AT, Jobs
 from sr_poll.store.receipts import Receipt, Receipts
 from sr_poll.store.waiting import Waiting
-from sr_poll.subscribe.deliver import LARGE, Deliverer, Done
+from sr_poll.subscribe.deliver import Deliverer, Done
 from sr_poll.subscribe.retries import PROBE_EVERY, Retries
 from sr_poll.subscribe.task import Outage, State, Task
 

@@ -8,13 +8,13 @@ from contextvars import ContextVar
 from sr_poll.config.model import Config
 from sr_poll.hooks import HookFile
 from sr_poll.model import Announcement, printable
+from sr_poll.remote.request import LARGE
 from sr_poll.subscribe.relayed import relayed
 from sr_poll.subscribe.task import State, Task, server_of
 
 log = logging.getLogger(__name__)
 
 DOWNLOAD = "download"  # the step of a subscriber's retries
-LARGE = 1 << 20
 OUTDATED = "outdated by a later announcement"
 
 Done = Callable[[list[Task]], None]  # hands tasks back to the pipeline. Safe from any thread, and does not wait

@@ -72,10 +72,10 @@ def test_ranges_make_the_file_and_its_checksum(source, side_by_side, connect, tm
     for hint in (len(OLD), None):
         later_written.clear()
         spans.clear()
-        partial = Partial(str(tmp_path / f"{hint}"), ["md5"], None)
+        partial = Partial(str(tmp_path / f"{hint}"), "md5", None)
         partial._checkpoint = lambda: None
         assert connect(source).fetch(f"{source.path}/a", partial, hint).result().size == partial.size == len(OLD)
-        assert (tmp_path / f"{hint}").read_bytes() == OLD and partial.digest("md5") == hashlib.md5(OLD).hexdigest()
+        assert (tmp_path / f"{hint}").read_bytes() == OLD and partial.digest() == hashlib.md5(OLD).hexdigest()
         partial.close()
         assert spans and all(spans)
 

@@ -176,13 +176,13 @@ def test_temporary_files_are_locked_as_nfs_allows(tmp_path, monkeypatch):
     with Database(tmp_path / "state.db") as database:
         monkeypatch.setattr(fcntl, "flock", nfs_flock)
         monkeypatch.setattr(os, "open", open_as_a_user)
-        partial = Partial(str(leftover), (), Receipts(database))
+        partial = Partial(str(leftover), None, Receipts(database))
         partial.begin(None, 0)
         put(tmp_path, "by a plugin", b"other", age=None).replace(leftover)
         partial.adopt()
         assert partial.size == 5
         with pytest.raises(BlockingIOError):
-            Partial(str(leftover), (), Receipts(database))
+            Partial(str(leftover), None, Receipts(database))
         partial.close()
 
 

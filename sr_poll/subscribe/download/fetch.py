@@ -98,7 +98,7 @@ class Fetcher:
             self._made.add(place)
         method = self._method(task.announcement) or self._fingerprint_method(transfer)
         try:
-            return open_partial(target, root, settings, self._receipts, [method] if method else [])
+            return open_partial(target, root, settings, self._receipts, method)
         except BlockingIOError:
             raise TargetLocked from None
 
@@ -185,7 +185,7 @@ class Fetcher:
             except WrongContent as error:
                 transfer.error = error
         elif not transfer.error and (method := self._fingerprint_method(transfer)):
-            transfer.fingerprint = Checksum(method, partial.digest(method))
+            transfer.fingerprint = Checksum(method, partial.digest())
         self._done(transfer)
 
 

@@ -11,7 +11,6 @@ import os
 import stat
 import time
 import zlib
-from collections.abc import Collection
 from contextlib import suppress
 
 from sr_poll.config.settings import Settings
@@ -42,11 +41,11 @@ def temporary_path(target: str, inflight: str) -> str:
 class Partial:
     """A Sink. Raises BlockingIOError if another worker has the file."""
 
-    def __init__(self, path: str, methods: Collection[str], receipts: Receipts) -> None:
-        self.path, self._methods, self._receipts = path, methods, receipts
+    def __init__(self, path: str, method: str | None, receipts: Receipts) -> None:
+        self.path, self._receipts = path, receipts
         self.size = 0
         self.began: float | None = None
-        self._hashes = {method: hashlib.new(method) for method in methods}
+        self._digest = hashlib.new(method) if method else None
         self._stamp: str | None = None
         self._flushed, self._unflushed_ahead, self._checkpoint_at = 0, 0, 0.0
         while True:
@@ -81,8 +80,8 @@ class Partial:
         self._take_in(offset)
 
     def write(self, data: bytes | memoryview) -> None:
-        for each in self._hashes.values():
-            each.update(data)
+        if self._digest:
+            self._digest.update(data)
         self._put(self.size, data)
         self._grow_to(self.size + len(data))
 
@@ -107,8 +106,9 @@ class Partial:
             self.descriptor = replacement
         self._take_in(os.fstat(self.descriptor).st_size)
 
-    def digest(self, method: str) -> str:
-        return self._hashes[method].hexdigest()
+    def digest(self) -> str:
+        assert self._digest
+        return self._digest.hexdigest()
 
     def start_flush(self) -> None:
         """Have the disk start on it now, so that the sync has little left to wait for."""
@@ -145,14 +145,13 @@ class Partial:
 
     def _take_in(self, length: int) -> None:
         self._on_disk = self.size = self._flushed = length
-        self._hashes = {method: hashlib.new(method) for method in self._methods}
+        self._digest = self._digest and hashlib.new(self._digest.name)
         self._hash(0, length)
 
     def _hash(self, start: int, end: int) -> None:
-        for offset in range(start, end if self._hashes else 0, WRITE_BEHIND):
-            block = os.pread(self.descriptor, min(WRITE_BEHIND, end - offset), offset)
-            for each in self._hashes.values():
-                each.update(block)
+        if self._digest:
+            for offset in range(start, end, WRITE_BEHIND):
+                self._digest.update(os.pread(self.descriptor, min(WRITE_BEHIND, end - offset), offset))
 
     def _put(self, offset: int, data: bytes | memoryview) -> None:
         rest = memoryview(data)
@@ -188,11 +187,11 @@ class Unnamed(Partial):
     The bytes are in a file with no name. `path` is outside the tree, and serves as the lock and for plugins.
     """
 
-    def __init__(self, target: str, methods: Collection[str], receipts: Receipts) -> None:
+    def __init__(self, target: str, method: str | None, receipts: Receipts) -> None:
         places.make_private_dir(folder := places.state_root() / ".inflight")
         unnamed = os.open(os.path.dirname(target), os.O_RDWR | _NO_NAME, 0o666)
         try:
-            super().__init__(f"{folder}/{hashlib.sha256(to_bytes(target)).hexdigest()[:32]}", methods, receipts)
+            super().__init__(f"{folder}/{hashlib.sha256(to_bytes(target)).hexdigest()[:32]}", method, receipts)
         except OSError:
             os.close(unnamed)
             raise
@@ -238,13 +237,11 @@ class Unnamed(Partial):
         os.link(self.content_path, path, src_dir_fd=self._lock, follow_symlinks=True)
 
 
-def open_partial(
-    target: str, root: str, settings: Settings, receipts: Receipts, methods: Collection[str] = ()
-) -> Partial:
+def open_partial(target: str, root: str, settings: Settings, receipts: Receipts, method: str | None = None) -> Partial:
     """The target's directory must exist."""
     if settings.inflight == "none" and _NO_NAME:
         try:
-            return Unnamed(target, methods, receipts)
+            return Unnamed(target, method, receipts)
         except OSError as error:
             if error.errno not in (errno.EOPNOTSUPP, errno.EISDIR):  # as on NFS
                 raise
@@ -253,7 +250,7 @@ def open_partial(
         directories.make_directory(os.path.dirname(path), settings.chmod_dir)
         if not os.path.isabs(settings.inflight):
             confine(os.path.dirname(path), root)
-    return Partial(path, methods, receipts)
+    return Partial(path, method, receipts)
 
 
 def _open(path: str) -> tuple[int, bool]:
@@ -280,7 +277,7 @@ def sweep(root: str, before: float, receipts: Receipts) -> None:
         for path in (f"{directory}/{name}" for name in names if is_temporary(name)):
             with suppress(OSError, StateError):
                 if os.lstat(path).st_mtime < before:
-                    Partial(path, (), receipts).abandon(keep=False)
+                    Partial(path, None, receipts).abandon(keep=False)
 
 
 def is_temporary(name: str) -> bool:

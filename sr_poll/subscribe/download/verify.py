@@ -98,7 +98,7 @@ def digest_method(announcement: Announcement) -> str | None:
 
 def checksum_of(announcement: Announcement, partial: Partial, method: str) -> Checksum:
     """Raises if another was announced."""
-    announced, digest = announcement.checksum, partial.digest(method)
+    announced, digest = announcement.checksum, partial.digest()
     if not announced or announced.method not in DIGESTS:
         return Checksum(method, digest)
     if announced.value.lower() != digest:
