@@ -274,7 +274,6 @@ class ChangeDetector:
             is_behind = now - self._facts.get(Fact.COVERED, now) > 2 * settings.sleep + CATCHING_UP
             self._fresh_from = now - settings.sleep - MINUTE if is_behind or not self.rechecks.watching else -math.inf
         rulings = {}
-        marked_by = now + self.rechecks.shift + SECOND  # a marker that is dated ahead would release any version
         if self._markers:
             backlog_before = None if self.rechecks.watching else now + self.rechecks.shift - settings.settle_max
             subjects = [(each.entry, each.known) for each in news]
@@ -282,9 +281,12 @@ class ChangeDetector:
             rulings = self._markers.rule_on(
                 view, subjects, questions, unannounced, now, backlog_before, vouchers, spent
             )
+            for name, ruling in rulings.items():
+                if ruling.marked_at > now + self.rechecks.shift + SECOND:  # it would vouch for any version until then
+                    rulings[name] = ruling._replace(whole=False)
         unasked = set[str]()
         if vouchers:
-            marked = {name for name, ruling in rulings.items() if ruling.marked_at <= marked_by}
+            marked = {name for name, ruling in rulings.items() if ruling.whole}
             vouched = [each for each in news if each.entry.name in vouchers]
             unasked = vouchers.keys() - self._ask_before_release(view, vouched, marked, questions)
         seen, replies = self._clock.steady(), questions.replies
@@ -299,7 +301,7 @@ class ChangeDetector:
             if settings.settle and (candidate.still or self.rechecks.is_fresh(entry, reply.answer, now)):
                 still = Still(entry, choice, reply, vouchers.get(entry.name), seen, seen)
                 still = candidate.still.then(still) if candidate.still else still
-                is_marked = ruling.marked_at <= marked_by and not (candidate.still or reply.is_doubted)
+                is_marked = ruling.whole and not (candidate.still or reply.is_doubted)
                 is_owed_a_question = entry.name in unasked and reply is NOT_ASKED
                 if is_owed_a_question or not (is_marked or self.settling.is_ready(view, still)):
                     self.settling.keep(view, still)

@@ -111,7 +111,7 @@ class Markers:
                 may_be_left_behind = any((entry.name, each) in spent for each in (stamp, marker.stamp))
                 whole = is_another and not self._is_shared and not may_be_left_behind
                 return Ruling(None, whole, stamp, (whole and marker.mtime) or math.inf)
-            if order is Order.LATER and self._are_collected and not self._is_shared:
+            if order in (Order.LATER, Order.SAME_SECOND) and self._are_collected and not self._is_shared:
                 return Ruling(marker=stamp)  # the last one went with its file, so this only looks the same
             if order is Order.SAME_SECOND and not was_spent:
                 return Ruling(marker=stamp)  # it may have been made just before the upload began

@@ -86,9 +86,19 @@ def test_a_marker_that_is_dated_ahead_is_spent_once_it_has_released_a_version(so
     feed = passes("done_file ${name}.done")
     write(source, "a", 0)
     write(source, "a.done", 2 * HOUR)
-    assert len(announced(feed)) == 1
+    assert announced(feed) == [("a", 4, False)]  # it may have been there before the upload began
     write(source, "a", 30, 2)
     assert announced(feed) == []
+
+
+@only("file")
+def test_in_a_drop_box_a_marker_of_the_last_ones_second_releases_the_next_file(source, passes):
+    feed = passes("done_file ${name}.done", "drop_box on")
+    write(source, "a", 0)
+    write(source, "a.done", 1)
+    assert announced(feed) == [("a", 4, True)]
+    write(source, "a", 1, 2)
+    assert announced(feed) == [("a", 2, False)]
 
 
 @only("file")
