@@ -119,8 +119,8 @@ class _Site:
     def fetch(self, path: str, sink: Sink, size_hint: int | None = None, query: str | None = None) -> Future[Entry]:
         return self._submit(Request("fetch", path, self._settings, query, sink, size_hint))
 
-    def remove(self, path: str) -> Future[None]:
-        return self._submit(Request("remove", path, self._settings))
+    def remove(self, path: str, *, seen: Entry | None = None) -> Future[None]:
+        return self._submit(Request("remove", path, self._settings, seen=seen))
 
     def in_a_row(self) -> Site:
         return _Row(self._host, self._account, self._settings)
@@ -129,8 +129,12 @@ class _Site:
         size, mode = upload.size_hint, upload.directory_mode
         return self._submit(Request("upload", path, self._settings, size_hint=size, upload=upload, directory_mode=mode))
 
-    def rename(self, path: str, to: str, directory_mode: int | None = None) -> Future[None]:
-        return self._submit(Request("rename", path, self._settings, other_path=to, directory_mode=directory_mode))
+    def rename(
+        self, path: str, to: str, directory_mode: int | None = None, *, seen: Entry | None = None
+    ) -> Future[None]:
+        return self._submit(
+            Request("rename", path, self._settings, other_path=to, directory_mode=directory_mode, seen=seen)
+        )
 
     def make_directory(self, path: str, mode: int | None = None) -> Future[None]:
         return self._submit(Request("make_directory", path, self._settings, directory_mode=mode))

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from sr_poll.config.settings import Settings
-from sr_poll.errors import RemoteError
+from sr_poll.errors import ChangedMeanwhile, RemoteError
 from sr_poll.listing.pages import Pages
+from sr_poll.model import Entry
 from sr_poll.remote.site import PageReader, Sink, Upload
 
 Writing = Literal["upload", "rename", "make_directory", "remove_directory", "link", "hard_link"]
@@ -42,6 +43,7 @@ class Request:
     leads: bool = False  # another may follow from its answer, and is to get its connection
     follows: bool = False  # it rests on what the one before has just seen
     was_begun: bool = False
+    seen: Entry | None = None  # the only version that it may remove or rename
     in_one_piece: bool = False  # a range of it could not be had
     alone: bool = False  # it was sent with others, and is to be asked by itself
     waits: int = 0  # times that the server said it was busy
@@ -92,6 +94,10 @@ class Request:
         if (waited := time.monotonic() - self.made) > STAYS_TRUE + MOST_TURNS * interval:
             raise RemoteError(f"{self.path}: its turn came {waited:.0f} s after the last look, so it may have changed")
         self.was_begun = True
+
+    def require_as_seen(self, found: Entry) -> None:
+        if self.seen and found.stamp != self.seen.stamp:
+            raise ChangedMeanwhile(f"{self.path} has changed since the last look at it")
 
     def start(self) -> bool:
         """False if it was cancelled."""

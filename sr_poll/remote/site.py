@@ -83,8 +83,8 @@ class Site(Protocol):
         `size_exact` is false where the transfer may change the length, as FTP's ASCII mode does.
         """
 
-    def remove(self, path: str) -> Future[None]:
-        """Delete a file."""
+    def remove(self, path: str, *, seen: Entry | None = None) -> Future[None]:
+        """Delete a file. ChangedMeanwhile if it is not as `seen` by `stat`, which only SFTP and S3 check."""
 
     def in_a_row(self) -> "Site":
         """For looking at a file and acting on what was seen, each request being made by the last one's callback.
@@ -100,8 +100,10 @@ class Site(Protocol):
         ChangedMeanwhile says that it did not hold still. May be InUse. Whatever has failed may simply be tried again.
         """
 
-    def rename(self, path: str, to: str, directory_mode: int | None = None) -> Future[None]:
-        """Replaces a file at `to`, and makes its directories. Missing only if `path` is."""
+    def rename(
+        self, path: str, to: str, directory_mode: int | None = None, *, seen: Entry | None = None
+    ) -> Future[None]:
+        """Replaces a file at `to`, and makes its directories. Missing only if `path` is. `seen` is as for `remove`."""
 
     def make_directory(self, path: str, mode: int | None = None) -> Future[None]:
         """With those above it. It may be there already."""

@@ -1,14 +1,17 @@
 """Looking at a file and then taking it away, with nothing between the two and no second go."""
 
+import random
 import threading
 from concurrent.futures import Future
 
 import pytest
 
+from sr_poll.errors import ChangedMeanwhile
 from sr_poll.remote import request as requests
 from sr_poll.remote import slots, threaded
 from sr_poll.remote.request import BIG, Request
 from sr_poll.remote.sequence import follow
+from sr_poll.remote.sftp import conversations
 from tests.remote.test_shared_limits import process  # noqa: F401 - a fixture
 from tests.remote.test_write_faults import far  # noqa: F401 - a fixture
 from tests.rig.faulty_sources import Web
@@ -122,3 +125,73 @@ def test_a_delete_whose_kept_connection_dies(connect, is_a_bucket, in_a_row, del
         (site := site.in_a_row() if in_a_row else site).stat("/a").result()
         assert bool(site.remove("/a").exception()) == in_a_row
     assert [method for method, _, _ in server.seen] == ["HEAD", *["DELETE"] * deletes]
+
+
+@pytest.fixture
+def at_each_look(monkeypatch):
+    """`at_each_look(*events)` calls the next of them as each reply to a last look arrives."""
+
+    def expect(*events):
+        real, events = Request.require_as_seen, iter(events)
+
+        def arrived(request, found):
+            next(events, lambda: None)()
+            real(request, found)
+
+        monkeypatch.setattr(Request, "require_as_seen", arrived)
+
+    return expect
+
+
+def take(site, action, path, seen):
+    return site.remove(path, seen=seen) if action == "remove" else site.rename(path, f"{path}.taken", seen=seen)
+
+
+@pytest.mark.parametrize("source", ["sftp"], indirect=True)
+@pytest.mark.parametrize("action", ["remove", "rename"])
+@pytest.mark.parametrize("is_corrected", [False, True])
+def test_a_look_that_waited_behind_a_download_is_repeated_on_an_empty_line(
+    source, connect, monkeypatch, at_each_look, action, is_corrected
+):
+    monkeypatch.setattr(conversations, "PROMPT", 0)
+    source.put("a", b"data")
+    source.put("big", big := random.Random(1).randbytes(3 * BIG))
+    site, path, taking, arrived = connect(source, max_connections=1), f"{source.path}/a", [], []
+    seen = site.stat(path).result()
+
+    def second():
+        arrived.append(len(sink.data))
+        source.put("a", b"correction") if is_corrected else None
+
+    at_each_look(lambda: None, second, lambda: arrived.append(len(sink.data)))
+    sink = Memory(lambda _: taking or taking.append(take(site, action, path, seen)))
+    site.fetch(f"{source.path}/big", sink).result(60)
+    assert isinstance(taking[0].exception(60), ChangedMeanwhile) == is_corrected
+    assert arrived[0] == arrived[1] < len(big) and sink.data == big
+    assert source.contents().get("a") == (b"correction" if is_corrected else None)
+
+
+@pytest.mark.parametrize("looks", range(2))
+def test_an_object_that_is_corrected_before_or_during_its_copy_stays(s3, connect, at_each_look, looks):
+    s3.put("a", b"data")
+    site, path = connect(s3), f"{s3.path}/a"
+    seen = site.stat(path).result()
+    at_each_look(lambda: s3.put("a", b"more")) if looks else s3.put("a", b"more")
+    assert isinstance(take(site, "rename", path, seen).exception(), ChangedMeanwhile)
+    assert s3.contents()["a"] == b"more"
+
+
+@pytest.mark.parametrize(("status", "tag"), [(412, "new"), (412, "old"), (501, "old"), (400, "old"), (501, "new")])
+def test_an_object_is_deleted_on_a_condition_where_the_store_knows_that(connect, status, tag):
+    def answer(exchange):
+        if exchange.command == "HEAD":
+            return exchange.reply(200, ETag=f'"{tag if len(server.seen) > 1 else "old"}"')
+        return exchange.reply(status if exchange.headers["If-Match"] == '"old"' else 204)
+
+    with Web(answer) as server:
+        write_credentials(f"s3://data s3_endpoint={server.url},s3_access_key=reader,s3_secret_key=secret")
+        site = connect("s3://data")
+        error = site.remove("/a", seen=site.stat("/a").result()).exception()
+    assert isinstance(error, ChangedMeanwhile) if tag == "new" else error is None
+    conditions = [headers["If-Match"] for method, _, headers in server.seen if method == "DELETE"]
+    assert conditions == ['"old"', *[None] * (tag == "old")]

@@ -98,14 +98,28 @@ class S3Access(HttpAccess):
         return Entry(request.name, "dir")
 
     async def mtime(self, request: Request) -> Entry:
-        return facts_of(request.name, await self._expect_success("HEAD", request))
+        self._require_key(request)
+        address, response = await self.ask("HEAD", self.locate(request))
+        await self._require_success(address, response)
+        return facts_of(request.name, response)
 
     async def real_path(self, request: Request) -> str:
         await self.stat(request)
         return "/" + request.path.strip("/")
 
     async def remove(self, request: Request) -> None:
-        await self._expect_success("DELETE", request)
+        tag = request.seen and not self.account.learned.get("no_if_match") and request.seen.tag
+        self._require_key(request)
+        address, response = await self.ask("DELETE", self.locate(request), {"If-Match": f'"{tag}"'} if tag else NOTHING)
+        if tag and response.status in (400, 412, 501):  # a store that knows no such condition may say any of these
+            await response.head()
+            await self.job.count_request()
+            request.require_as_seen(await self.mtime(request))
+            self.account.learned["no_if_match"] = True
+            await self.job.count_request()
+            return await self.remove(request)
+        await self._require_success(address, response)
+        return None
 
     async def write(self, request: Request) -> object:
         return await getattr(S3Writer(self, request), request.action)(request)
@@ -172,13 +186,10 @@ class S3Access(HttpAccess):
         if not prefix_of(request.raw_path):  # the same request would read or delete the bucket itself
             raise RemoteError(f"{request.path} is a directory")
 
-    async def _expect_success(self, method: str, request: Request) -> Response:
-        self._require_key(request)
-        address, response = await self.ask(method, self.locate(request))
+    async def _require_success(self, address: WebAddress, response: Response) -> None:
         if response.status >= 300:
             raise await self.failure(address, response)
         await response.head()
-        return response
 
     def _keys_in(self, request: Request) -> Prefix:
         return Prefix(self, request, self._bucket.path, prefix_of(request.raw_path))

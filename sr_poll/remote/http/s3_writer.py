@@ -74,7 +74,7 @@ class S3Writer:
         target = Request("rename", request.other_path, request.settings)
         self._require_object(target)
         address = self._store.locate(target)
-        await self._store.mtime(request)  # stores differ in what they say to a copy of nothing
+        request.require_as_seen(await self._store.mtime(request))  # stores differ in what they say to a copy of nothing
         if address == self._store.locate(request):
             return
         source = {"x-amz-copy-source": f"/{self._store.endpoint.host}{quote(request.raw_path)}"}
@@ -82,8 +82,11 @@ class S3Writer:
         reply = await self._exchange("PUT", address, source, _checked(b""))
         if b"<CopyObjectResult" not in reply.body:  # a copy may fail after its status has been sent
             raise Unavailable(f"{request.path}: the store did not confirm its copy to {target.path}")
+        if request.seen:  # a copy may take long, and not every store can delete on a condition
+            await self._job.count_request()
+            request.require_as_seen(await self._store.mtime(request))
         await self._job.count_request()
-        await self._store.remove(Request("remove", request.path, request.settings))
+        await self._store.remove(request)
 
     async def make_directory(self, request: Request) -> None:
         """A key brings its own."""

@@ -68,6 +68,8 @@ class SftpConnection(Connection):
         self._any_number: Shortcut = account.learned.setdefault("any_number", Shortcut())
         self._window = None if self._any_number.is_open else account.learned["window"]
         self._held_back: deque[bytes] = deque()  # by the window
+        self._holders: set[_Task | None] = set()  # for whom downloads wait
+        self._held_downloads: list[tuple[_Task | None, int, int, bytes]] = []
         self._last_id = self._limits_id = 0
         self._heard_at = 0.0
         self._latest_answered = 0.0  # when that request was made
@@ -118,12 +120,21 @@ class SftpConnection(Connection):
     def ask(self, kind: int, body: bytes) -> int:
         self._last_id = number = self._last_id % 0xFFFFFFFF + 1
         packet = HEADER.pack(len(body) + 5, kind, number) + body
+        if self._holders and self._running and self._running.request.sink:
+            self._held_downloads.append((self._running, number, kind, packet))
+        else:
+            self._send(self._running, number, kind, packet)
+        return number
+
+    def hold_downloads(self) -> None:
+        self._holders.add(self._running)
+
+    def _send(self, task: _Task | None, number: int, kind: int, packet: bytes) -> None:
         if self._window and len(self._unanswered) - len(self._held_back) >= self._window:
             self._held_back.append(packet)
         else:
             self._outgoing += packet
-        self._unanswered[number] = (self._running, time.monotonic(), kind)
-        return number
+        self._unanswered[number] = (task, time.monotonic(), kind)
 
     def flush(self) -> None:
         with contextlib.suppress(*self.broken):  # no one conversation's failure: `serve` meets it next
@@ -281,3 +292,8 @@ class SftpConnection(Connection):
         self._tasks.discard(task)
         self._weight -= task.weight
         task.awaited = 0
+        self._holders.discard(task)
+        if self._held_downloads and not self._holders:
+            held, self._held_downloads = self._held_downloads, []
+            for each in held:
+                self._send(*each)

@@ -1,5 +1,6 @@
 """Each action as an SFTP conversation: a generator that yields a request's id and is sent its reply."""
 
+import time
 from collections import deque
 from collections.abc import Generator
 from typing import Protocol, TypeVar
@@ -14,6 +15,7 @@ from sr_poll.remote.spool import Spool
 from sr_poll.remote.threaded import ConnectionThread
 
 MOST_READS = 64
+PROMPT = 0.5  # seconds. A slower reply may tell of the file as it was that long ago
 SHORTEST_READ = 4096
 MOST_READDIRS = 128
 PARSED_AT_ONCE = 250_000  # entries; later ones wait in the spool until the listing has proved to have an end
@@ -40,6 +42,9 @@ class SftpChannel(Protocol):
     def ask(self, kind: int, body: bytes) -> int:
         """Queue a request, and return its id."""
 
+    def hold_downloads(self) -> None:
+        """Send no request of a download until this conversation ends."""
+
     def refused_a_handle(self) -> None:
         """Raises Requeued if having too many open may be the cause."""
 
@@ -63,7 +68,19 @@ def stat(channel: SftpChannel, request: Request) -> Steps[Entry]:
     return entry
 
 
+def confirm(channel: SftpChannel, request: Request) -> Steps[None]:
+    """That the file is still as it was seen. On a slow link, replies wait for seconds behind other files' data."""
+    if request.seen:
+        asked_at = time.monotonic()
+        request.require_as_seen((yield from stat(channel, request)))
+        if time.monotonic() - asked_at > PROMPT:
+            channel.hold_downloads()
+            for _ in range(2):  # by the first reply, the line is empty
+                request.require_as_seen((yield from stat(channel, request)))
+
+
 def remove(channel: SftpChannel, request: Request) -> Steps[None]:
+    yield from confirm(channel, request)
     expect(wire.STATUS, (yield channel.ask(wire.REMOVE, string(request.raw_path))), request.path)
 
 

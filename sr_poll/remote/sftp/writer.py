@@ -10,7 +10,7 @@ from sr_poll.model import Entry
 from sr_poll.remote.outgoing import Outgoing
 from sr_poll.remote.request import Request
 from sr_poll.remote.sftp import packets as wire
-from sr_poll.remote.sftp.conversations import SftpChannel, Steps
+from sr_poll.remote.sftp.conversations import SftpChannel, Steps, confirm
 from sr_poll.remote.sftp.packets import U32, U64, Reply, expect, read_string, status_of, string
 from sr_poll.remote.writer import Attribute, NotCreated, Writer, refusal_of
 
@@ -21,6 +21,7 @@ NO_ATTRIBUTES = U32.pack(0)
 
 
 def write(channel: SftpChannel, request: Request) -> Steps[object]:
+    yield from confirm(channel, request)
     with contextlib.closing(SftpWriter(channel, request).answer()) as answer:
         return (yield from answer.__await__())
 

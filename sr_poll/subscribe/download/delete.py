@@ -107,7 +107,10 @@ class Deleter(Deliverer):
                 return task.end(State.APPLIED, CHANGED, result)
             if "digest" in params and self._settings.delete_after and (why := (yield from _compare(task, file, found))):
                 return task.end(State.APPLIED, why, result)
-            state, outcome = State.DELIVERED, (yield from self._take(task, file, params))
+            try:
+                state, outcome = State.DELIVERED, (yield from self._take(task, file, found, params))
+            except ChangedMeanwhile:
+                return task.end(State.APPLIED, CHANGED, result)
         try:
             with _explained("it is gone, but its marker is not"):
                 yield from self._take_marker(task, file, params)
@@ -123,12 +126,12 @@ class Deleter(Deliverer):
             with suppress(Missing):
                 found = yield file.site.stat(marker.path)
                 if found.kind == "file" and (found.size or 0) <= LARGEST_MARKER:
-                    yield from self._take(task, marker, params)
+                    yield from self._take(task, marker, found, params)
 
-    def _take(self, task: Task, file: RemoteFile, params: Mapping[str, Any]) -> Asking[str]:
+    def _take(self, task: Task, file: RemoteFile, seen: Entry, params: Mapping[str, Any]) -> Asking[str]:
         """A move replaces nothing: where the name is in use, it gets a number."""
         if not (move_to := self._settings.move_source_to or params.get("move_to")):
-            yield file.site.remove(file.path)
+            yield file.site.remove(file.path, seen=seen)
             return "deleted from the server"
         directory, name = posixpath.split(file.path)
         wanted = posixpath.normpath(posixpath.join(directory, patterns.expand(move_to, task.received), name))
@@ -137,7 +140,7 @@ class Deleter(Deliverer):
                 try:
                     with _explained(f"it cannot be moved to {path}"):
                         if not (yield from _look(file._replace(path=path))):
-                            yield file.site.rename(file.path, path)
+                            yield file.site.rename(file.path, path, seen=seen)
                             break
                 finally:
                     del self._taken_names[key]
@@ -200,7 +203,7 @@ def _explained(step: str) -> Iterator[None]:
     """A bare refusal would be taken for that of the file's delete."""
     try:
         yield
-    except (Missing, Unreachable):
+    except (Missing, Unreachable, ChangedMeanwhile):
         raise
     except RemoteError as error:
         raise RemoteError(f"{step}: {error}") from error
