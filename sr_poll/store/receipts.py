@@ -4,7 +4,7 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 
 from sr_poll.identity import canonical
@@ -148,6 +148,17 @@ class Receipts:
 
     def drop_partial(self, path: str) -> None:
         self._database.execute("DELETE FROM partials WHERE path = ?", to_bytes(path))
+
+
+@contextmanager
+def until_its_receipt(name: str) -> Iterator[None]:
+    """Have `await_receipt` wait for a stored file that gets another name in the block."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # NFS lets only a writer lock it
+            descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            stack.callback(os.close, descriptor)
+            try_lock(descriptor)
+        yield
 
 
 def await_receipt(name: str) -> None:

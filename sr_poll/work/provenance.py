@@ -43,8 +43,11 @@ class Provenance:
         if not was_offered and (origin := self._delivered(path, version(stamp, item.sample))) and origin.version:
             return origin.version, origin.url, origin.priority
         await_receipt(path)
-        if (receipt := self.receipt(path)) and receipt.version and _is_about(receipt, item, was_offered):
-            return receipt.version, receipt.whole_url, receipt.priority
+        newest = self._newest_receipt(path)
+        kept = real_path(newest.displaced) if newest and newest.displaced else None  # it may be just losing its name
+        for name, receipt in ((path, newest), *([(kept, self.receipt(kept))] if kept else [])):
+            if receipt and receipt.holds_a_file and receipt.version and _is_about(receipt, name, stamp, was_offered):
+                return receipt.version, receipt.whole_url, receipt.priority
         return hashed(ascii((path, stamp)).encode()), path, None
 
     def origin(self, item: Item) -> ChainOrigin:
@@ -63,8 +66,7 @@ class Provenance:
 
     def receipt(self, path: str) -> Receipt | None:
         """That of the last file that was stored there, as several subscribers may share a directory."""
-        receipts = self._states.ask(DOWNLOADERS, lambda database: self._receipt(Receipts(database), path))
-        newest = max(receipts, key=lambda receipt: receipt.at, default=None)
+        newest = self._newest_receipt(path)
         return newest if newest and newest.holds_a_file else None
 
     def whereabouts(self, path: str, source: str) -> str | None:
@@ -110,6 +112,10 @@ class Provenance:
 
     def close(self) -> None:
         self._states.close()
+
+    def _newest_receipt(self, path: str) -> Receipt | None:
+        receipts = self._states.ask(DOWNLOADERS, lambda database: self._receipt(Receipts(database), path))
+        return max(receipts, key=lambda receipt: receipt.at, default=None)
 
     def _holder(self, target: str) -> tuple[Stamp, ChainOrigin] | None:
         """Of the file that is there, if a stage moved it there."""
@@ -166,13 +172,12 @@ def _is_free(path: str) -> bool:
     return False
 
 
-def _is_about(receipt: Receipt, item: Item, was_offered: bool) -> bool:
+def _is_about(receipt: Receipt, path: str, stamp: Stamp, was_offered: bool) -> bool:
     """And not about an earlier file at that path, or a later one."""
-    stamp = item.stamp
     is_as_stored = receipt.at >= stamp.ctime / 1e9 or abs((receipt.mtime or 0) - stamp.mtime / 1e9) < 1
     is_the_file = was_offered or (is_as_stored and receipt.size == stamp.size)
     with suppress(OSError):
-        return is_the_file and os.lstat(item.path).st_ino == stamp.inode
+        return is_the_file and os.lstat(path).st_ino == stamp.inode
     return False
 
 

@@ -370,6 +370,25 @@ def test_a_marker_does_not_vouch_for_half_of_the_next_upload(source, local, inbo
 
 
 @only("file")
+@pytest.mark.parametrize(("size", "later", "is_missed"), [(6, 0, False), (7, 0, True), (6, 3600, True)])
+def test_a_version_that_an_earlier_announcement_brought_is_not_missed(
+    source, announce, local, inbox, size, later, is_missed
+):
+    def announce_version(version, size, mtime, published):
+        listed = Listed(size, size_exact=True, mtime=mtime, precision=1, zone_known=True)
+        announce("f", listed=listed, version=version * 16, published=published)
+
+    fetch, now = subscriber(source, local, inbox, "delete on", "delete_after 0"), time.time()
+    send(source.root, "f", b"second")
+    announce_version("1", 5, 1.7e9 - 600, now - 600)
+    once(fetch, fetch)
+    assert (tree(source.root), tree(inbox)) == ({}, {"f": b"second"})
+    announce_version("2", size, 1.7e9, now + later)
+    fetch.run("once", expect=int(is_missed))
+    assert ("an earlier announcement brought it" in fetch.run("why", "f", expect=None).stdout) != is_missed
+
+
+@only("file")
 def test_the_start_of_a_file_is_replaced_by_the_whole(source, local, inbox):
     fetch, poll = subscriber(source, local, inbox, "delete on"), poller(source, local, "settle 0")
     for data in (b"half", b"half and half"):

@@ -171,6 +171,8 @@ class Downloader(Deliverer):
             task.end(State.APPLIED if transfer.size is None else State.DELIVERED, DOWNLOADED)
         elif isinstance(error, Missing) and self._repeats.was_collected(task):
             task.end(State.SKIPPED, REPEAT)
+        elif isinstance(error, Missing) and self._names.came_early(task):
+            task.end(State.SKIPPED, "gone from the server, but the download of an earlier announcement brought it")
         else:
             task.fail(error)
 

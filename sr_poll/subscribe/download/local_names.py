@@ -11,12 +11,13 @@ from contextlib import suppress
 from sr_poll.config.model import Config
 from sr_poll.config.programs import DOWNLOADERS
 from sr_poll.errors import BadMessage, Error, RemoteError
-from sr_poll.model import SECOND
+from sr_poll.model import SECOND, Entry
 from sr_poll.store.database import Database
 from sr_poll.store.history import Event, History
 from sr_poll.store.other_states import OtherStates
-from sr_poll.store.receipts import Receipt, Receipts, await_receipt
+from sr_poll.store.receipts import Receipt, Receipts, await_receipt, until_its_receipt
 from sr_poll.subscribe.download import directories
+from sr_poll.subscribe.download.agreement import is_plainly_the_file
 from sr_poll.subscribe.download.partial import is_temporary, open_partial, sweep
 from sr_poll.subscribe.download.renames import Renames
 from sr_poll.subscribe.download.transfer import Transfer
@@ -27,6 +28,7 @@ from sr_poll.system.files import confine, is_inside, starts_with, sync_path
 log = logging.getLogger(__name__)
 CLOCKS_DIFFER = 5.0  # an announcer's and ours
 COARSEST_CTIME = 2.0  # a receipt that is dated this far back vouches for no file that has just been touched
+TAKEN = "another file has taken its name"
 
 
 class LocalNames:
@@ -72,6 +74,16 @@ class LocalNames:
         file = transfer.task.announcement
         written = file.listed.mtime if file.listed and file.listed.zone_known else file.mtime
         return None if later and later.mtime and written and written > later.mtime + SECOND else later
+
+    def came_early(self, task: Task) -> bool:
+        """Whether this very version was stored once it had been announced. A download gets the latest content."""
+        file = task.announcement
+        return any(
+            each.at >= (file.published or math.inf) - CLOCKS_DIFFER
+            and each.version != task.version
+            and is_plainly_the_file(file, Entry(each.name, size=each.size, mtime=each.mtime))
+            for each in self.receipts_of(task)
+        )
 
     def make_room(self, transfer: Transfer) -> str:
         """Where the task's file goes. Whatever other file is there now has a second name when this returns.
@@ -203,17 +215,17 @@ class LocalNames:
         name = self._other_name(transfer, holder.source, holder.path, holder.target)
         own = self._receipts.at(holder.target)
         is_as_stored = own and own.at == holder.at and is_untouched(holder.target, own)
-        directories.link_or_move(holder.target, name)
-        sync_path(os.path.dirname(name))
-        now = time.time()
-        kept = holder._replace(target=name, at=now if is_as_stored else now - COARSEST_CTIME, displaced=None)
-        transfer.displaced, transfer.kept = name, kept if is_as_stored else None
-        vacated = transfer.receipt("being stored", now)._replace(target=holder.target, published=None)
-        with self._database.transaction():
-            self._receipts.add([kept, vacated], now)
-            if holder.version:
-                text = "another file has taken its name"
-                History(self._database).add([Event(now, "kept", holder.version, holder.whole_url, to=name, text=text)])
+        with until_its_receipt(holder.target):
+            directories.link_or_move(holder.target, name)
+            sync_path(os.path.dirname(name))
+            now = time.time()
+            kept = holder._replace(target=name, at=now if is_as_stored else now - COARSEST_CTIME, displaced=None)
+            transfer.displaced, transfer.kept = name, kept if is_as_stored else None
+            vacated = transfer.receipt("being stored", now)._replace(target=holder.target, published=None)
+            event = Event(now, "kept", holder.version or "", holder.whole_url, to=name, text=TAKEN)
+            with self._database.transaction():
+                self._receipts.add([kept, vacated], now)
+                History(self._database).add([event] if holder.version else [])
         transfer.release_reserved()
         newcomer = "the next of that name" if (url := task.announcement.url) == holder.url else url
         log.info("%s: %s is now kept as %s, to make room for %s", self._config.label, holder.url, name, newcomer)
