@@ -89,8 +89,8 @@ class Site(Protocol):
     def in_a_row(self) -> "Site":
         """For looking at a file and acting on what was seen, each request being made by the last one's callback.
 
-        The first waits for its turn, as does a fetch. The others go ahead of the queue, and fail rather than go late.
-        A removal or a rename that was broken off fails too, and is not sent again.
+        The first waits for its turn, as does a fetch. The others go ahead of the queue, and fail rather than go late,
+        except on SFTP, which goes by `seen`. A removal or a rename that was broken off fails, and is not sent again.
         """
 
     def upload(self, path: str, upload: Upload) -> Future[Entry]:

@@ -6,6 +6,7 @@ only part that knows the protocol.
 
 import contextlib
 import logging
+import math
 import threading
 import time
 from abc import abstractmethod
@@ -82,7 +83,7 @@ class ConnectionThread(threading.Thread):
         """Without waiting."""
         while request := self.host.hand_out(self):
             try:
-                request.begin(self.host.limits.interval)
+                request.begin(math.inf if self.pipelined else self.host.limits.interval)  # which looks again itself
             except RemoteError as error:
                 self.fail(request, error)
             else:

@@ -171,6 +171,16 @@ def test_a_look_that_waited_behind_a_download_is_repeated_on_an_empty_line(
     assert source.contents().get("a") == (b"correction" if is_corrected else None)
 
 
+@pytest.mark.parametrize("source", ["sftp"], indirect=True)
+def test_over_sftp_a_late_removal_goes_if_the_file_is_as_it_was_seen(source, connect, monkeypatch):
+    """Under `kbytes_ps`, most are late, and each failure would cost another read."""
+    monkeypatch.setattr(requests, "STAYS_TRUE", -1)
+    source.put("a", b"data")
+    row, path = connect(source).in_a_row(), f"{source.path}/a"
+    row.remove(path, seen=row.stat(path).result()).result()
+    assert source.contents() == {}
+
+
 @pytest.mark.parametrize("looks", range(2))
 def test_an_object_that_is_corrected_before_or_during_its_copy_stays(s3, connect, at_each_look, looks):
     s3.put("a", b"data")

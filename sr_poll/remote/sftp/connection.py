@@ -246,6 +246,8 @@ class SftpConnection(Connection):
             self._adopt_limits(reply)
         elif task and task.awaited == number:
             self._advance(task, reply)
+            if task.request.seen:  # the next reply may be a download's, which sleeps to keep to its rate
+                self._flush()
         elif task and task in self._tasks:
             task.early[number] = (kind, memoryview(bytes(reply[1])))  # a copy, or it would hold on to the whole batch
 
