@@ -112,8 +112,8 @@ class ChangeDetector:
     ) -> None:
         self._reader, self._settings, self._clock, self._ages = reader, settings, clock, ages
         self._record, self._sightings = Record(database), Sightings(database)
-        marker = settings.done_file
-        self._markers = Markers(marker, settings.settle_max, bool(settings.drop_box)) if marker else None
+        marker, are_collected = settings.done_file, bool(settings.drop_box)
+        self._markers = Markers(marker, settings.settle_max, are_collected, lambda: rechecks.shift) if marker else None
         self.rechecks, self.settling, self.due_checks = rechecks, settling, DueChecks()
         self._is_limited = bool(settings.max_requests_per_minute)
         self._to_settle = f"a pass must see it hold still for {settings.settle:g} s"
@@ -281,9 +281,6 @@ class ChangeDetector:
             rulings = self._markers.rule_on(
                 view, subjects, questions, unannounced, now, backlog_before, vouchers, spent
             )
-            for name, ruling in rulings.items():
-                if ruling.marked_at > now + self.rechecks.shift + SECOND:  # it would vouch for any version until then
-                    rulings[name] = ruling._replace(whole=False)
         unasked = set[str]()
         if vouchers:
             marked = {name for name, ruling in rulings.items() if ruling.whole}

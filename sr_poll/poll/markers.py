@@ -1,13 +1,12 @@
 """`done_file`: whether a marker is about this version of its file."""
 
-import math
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from enum import Enum
 from typing import NamedTuple
 
 from sr_poll.config.patterns import marker_of
-from sr_poll.model import MINUTE, SECOND, Entry
+from sr_poll.model import DAY, MINUTE, SECOND, Entry
 from sr_poll.poll.questions import Questions, Subject
 from sr_poll.poll.reader import DirectoryView
 from sr_poll.poll.unannounced import Unannounced
@@ -30,12 +29,12 @@ class Ruling(NamedTuple):
     held: str | None = None  # why
     whole: bool = False
     marker: str | None = None  # its stamp
-    marked_at: float = math.inf  # its listed time, where it proves the file whole
 
 
 class Markers:
-    def __init__(self, pattern: str, settle_max: float, are_collected: bool) -> None:
-        self._pattern, self._settle_max, self._are_collected = pattern, settle_max, are_collected
+    def __init__(self, pattern: str, settle_max: float, are_collected: bool, shift: Callable[[], int]) -> None:
+        """`shift` tells how far listed times are ahead of UTC."""
+        self._pattern, self._settle_max, self._are_collected, self._shift = pattern, settle_max, are_collected, shift
         self._is_shared = "${name}" not in pattern  # `a.done` may be about `a.idx`, while `a.nc` is still written
         self._any_marker = re.compile(".+".join(map(re.escape, _FIELD.split(pattern))), re.DOTALL)
 
@@ -100,17 +99,19 @@ class Markers:
         stamp, why = ABSENT, "is not there"
         if marker:
             order, stamp = _order(entry, marker), marker.stamp
+            marked_at = (marker.mtime or 0) - self._shift() + DAY * (marker.precision == DAY)
             file_answer, marker_answer = questions.reply(entry.name).agreed, questions.reply(marker.name).agreed
             if order is Order.UNKNOWN and file_answer and marker_answer:
                 order, stamp = _order(file_answer, marker_answer), marker_answer.stamp
+                marked_at = marker_answer.mtime or 0
             # The record of an earlier release has no stamp, so there only the times can tell.
             is_another = known is None or known.marker not in (None, stamp)
             was_spent = known is not None and known.marker == stamp
             if order is Order.LATER and not was_spent:
                 # Its stamp was taken from the listing or from a question, whichever told its order.
                 may_be_left_behind = any((entry.name, each) in spent for each in (stamp, marker.stamp))
-                whole = is_another and not self._is_shared and not may_be_left_behind
-                return Ruling(None, whole, stamp, (whole and marker.mtime) or math.inf)
+                is_ahead = marked_at > now + SECOND  # it would vouch for any version until then
+                return Ruling(None, is_another and not (self._is_shared or may_be_left_behind or is_ahead), stamp)
             if order in (Order.LATER, Order.SAME_SECOND) and self._are_collected and not self._is_shared:
                 return Ruling(marker=stamp)  # the last one went with its file, so this only looks the same
             if order is Order.SAME_SECOND and not was_spent:

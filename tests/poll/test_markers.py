@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from sr_poll.model import HOUR, MINUTE
+from sr_poll.model import DAY, HOUR, MINUTE
 from tests.rig.commands import put
 
 only = lambda *kinds: pytest.mark.parametrize("source", kinds, indirect=True)  # noqa: E731
@@ -89,6 +89,18 @@ def test_a_marker_that_is_dated_ahead_is_spent_once_it_has_released_a_version(so
     assert announced(feed) == [("a", 4, False)]  # it may have been there before the upload began
     write(source, "a", 30, 2)
     assert announced(feed) == []
+
+
+@only("sftp", "ftp", "http")
+@pytest.mark.parametrize("ahead", [180, HOUR, 2 * DAY])
+@pytest.mark.parametrize("age", [5, DAY])
+def test_a_marker_that_is_dated_ahead_proves_nothing_however_it_is_listed(source, passes, ahead, age):
+    """vsftpd shows only the day of a time to come."""
+    now = time.time()
+    feed = passes("done_file ${name}.done", now=now)
+    write(source, "a", now - START - age)
+    write(source, "a.done", now - START + ahead)
+    assert announced(feed) == [("a", 4, False)]
 
 
 @only("file")
