@@ -262,6 +262,22 @@ def test_no_other_file_is_read_between_the_last_look_and_the_delete(announce, lo
 
 
 @only("file")
+@pytest.mark.parametrize("wait", ["0", SOON])
+def test_the_marker_of_the_next_file_stays(announce, local, inbox, wait):
+    def send_the_next(session, _):
+        box.files |= following
+        session.say("250 gone")
+
+    box, fetch = Box(), subscriber(None, local, inbox, "delete on", f"delete_after {wait}")
+    following = {"/f": (b"the next", "20231114221600"), "/f.done": (b"", "20231114221601")}
+    box.at_the_first_delete = send_the_next
+    with box.server, fetch.foreground():
+        box.announce(announce)
+        fetch.wait(lambda: "deleted from the server (job" in fetch.run("why", "f", expect=None).stdout)
+    assert box.files == following
+
+
+@only("file")
 def test_a_delete_that_is_broken_off_does_not_take_the_next_file(announce, local, inbox):
     def delete_and_hang_up(session, _):
         box.files["/f"] = b"the next", "20231114221321"

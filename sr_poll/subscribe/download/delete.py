@@ -96,6 +96,8 @@ class Deleter(Deliverer):
         if file.query:
             raise BadMessage("its address has a query, so a DELETE of its path might remove something else")
         file = file._replace(site=file.site.in_a_row())
+        marker = _marker_of(task, file)
+        marked = marker and (yield from _look(marker))  # first, as a later one may be the next file's
         state, outcome = State.APPLIED, "already gone from the server"
         with suppress(Missing):
             found = yield file.site.stat(file.path)
@@ -105,7 +107,8 @@ class Deleter(Deliverer):
                 )
             if not _is_the_same(found, *params["fetched"]):
                 return task.end(State.APPLIED, CHANGED, result)
-            if "digest" in params and self._settings.delete_after and (why := (yield from _compare(task, file, found))):
+            is_read_again = "digest" in params and self._settings.delete_after
+            if is_read_again and (why := (yield from _compare(task, file, found, marked))):
                 return task.end(State.APPLIED, why, result)
             try:
                 state, outcome = State.DELIVERED, (yield from self._take(task, file, found, params))
@@ -113,7 +116,7 @@ class Deleter(Deliverer):
                 return task.end(State.APPLIED, CHANGED, result)
         try:
             with _explained("it is gone, but its marker is not"):
-                yield from self._take_marker(task, file, params)
+                yield from self._take_marker(task, marker, marked, params)
         except RemoteError:
             if not params["fetched"]:
                 raise
@@ -121,11 +124,13 @@ class Deleter(Deliverer):
             task.follow_up = FollowUp(DELETE, {"fetched": None, "still_since": None, "move_to": params.get("move_to")})
         return task.end(state, outcome, result)
 
-    def _take_marker(self, task: Task, file: RemoteFile, params: Mapping[str, Any]) -> Asking[None]:
-        if marker := _marker_of(task, file):
+    def _take_marker(
+        self, task: Task, marker: RemoteFile | None, stamp: str | None, params: Mapping[str, Any]
+    ) -> Asking[None]:
+        if marker and stamp:
             with suppress(Missing):
-                found = yield file.site.stat(marker.path)
-                if found.kind == "file" and (found.size or 0) <= LARGEST_MARKER:
+                found = yield marker.site.stat(marker.path)
+                if found.kind == "file" and found.stamp == stamp and (found.size or 0) <= LARGEST_MARKER:
                     yield from self._take(task, marker, found, params)
 
     def _take(self, task: Task, file: RemoteFile, seen: Entry, params: Mapping[str, Any]) -> Asking[str]:
@@ -160,11 +165,10 @@ def _marker_of(task: Task, file: RemoteFile) -> RemoteFile | None:
     return None if "/" in marker or marker == name else file._replace(path=posixpath.join(directory, marker))
 
 
-def _compare(task: Task, file: RemoteFile, found: Entry) -> Asking[str | None]:
-    """Reads it a second time. Says why it must stay, if it must."""
+def _compare(task: Task, file: RemoteFile, found: Entry, marked: str | None) -> Asking[str | None]:
+    """Reads it a second time. Says why it must stay, if it must. `marked` is its marker's stamp."""
     assert task.job
     params, marker = task.job.params, _marker_of(task, file)
-    marked = marker and (yield from _look(marker))
     if not (yield from _has_digest(file, found, *params["digest"])):
         if DOWNLOAD not in params:
             return CHANGED
