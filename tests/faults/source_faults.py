@@ -83,13 +83,16 @@ def wrong_password(chain):
     for side, node in (("fetch", chain.subscriber), ("poll", chain.poller)):
         front = chain.meddlers[side]
         at = f"@127.0.0.1:{front.port}"
-        file.write_text(file.read_text().replace(server.password + at, "wrong" + at))
+        # In one step: the other side would take a file that is empty for a moment as an edit, and rightly try again.
+        (edited := file.with_suffix(".new")).touch(mode=0o600)
+        edited.write_text(file.read_text().replace(server.password + at, "wrong" + at))
+        edited.replace(file)
         front.drop_connections()
         node.says("530")
     time.sleep(1)
     tried = refusals()
     time.sleep(2)
-    assert 2 <= tried == refusals() <= 1 + USUAL_CONNECTIONS
+    assert 2 <= tried == refusals() <= 1 + USUAL_CONNECTIONS, (tried, refusals())
     file.write_text(right)
 
 
