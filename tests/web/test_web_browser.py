@@ -309,8 +309,9 @@ def test_an_operator_chooses_among_files_of_one_name_and_reads_a_story(tmp_path,
     page.get_by_role("link", name="/01/prévu 1.nc").click()
     expect(page.get_by_role("heading", level=2)).to_contain_text(["Version 1 of 1 failed 3 bytes"])
     expect(page.locator(".timeline li").last).to_contain_text("check: failed: exit 1")
-    page.get_by_role("link", name="job 1").first.click()
-    expect(page.get_by_role("heading", level=1)).to_contain_text("decode #1")
+    (job,) = work.json("jobs", "--status", "failed")  # the first two files are downloaded in either order
+    page.get_by_role("link", name=f"job {job['id']}").first.click()
+    expect(page.get_by_role("heading", level=1)).to_contain_text(f"decode #{job['id']}")
     page.get_by_role("link", name="/01/prévu 1.nc").click()
     expect(page.get_by_role("heading", level=1)).to_have_text(f"file:{source}/01/prévu 1.nc")
 
