@@ -149,7 +149,7 @@ class ChangeDetector:
         now, all_moved = self._clock.now(), only is None and 1 < len(names) == len(files)
         if view.failed:
             self.withholding.add(path)
-        has_sightings = (names and (self._markers or settings.file_age_max)) or path in self.withholding
+        has_sightings = self._markers or (names and settings.file_age_max) or path in self.withholding
         unannounced = Unannounced(self._sightings.within(path) if has_sightings else {}, now)
         if (unannounced.sightings or view.failed) and only is None:
             unannounced.note_failures({name: Verdict.FAILED.because(reason) for name, reason in view.failed.items()})
@@ -165,13 +165,10 @@ class ChangeDetector:
         settling_before = self.settling.take(path, only)
         chosen, refused = self._choose(view, names, settling_before)
         if unannounced.sightings:
-            for name, _ in refused:
-                unannounced.forget(name)
+            unannounced.forget_refused(name for name, _ in refused)
             yield Findings(path, sightings=unannounced.take_changes())
         if only is None and (refused or view.vetoed):
             yield Findings(path, rejected=_by_reason(refused, view.vetoed))
-        if not chosen:
-            return
         entries = [entry for entry, _ in chosen]
         newest = self.rechecks.newest(entries, now)
         sample = set[str]() if view.own_times else self.rechecks.timezone_sample(entries, view.resolved)
@@ -188,6 +185,9 @@ class ChangeDetector:
                 subjects = {each.entry.name: (each.entry, each.known) for each in candidates}
                 questions.ask(subjects[name] for name in (*sample, *sorted(newest)[-1:]) if name in subjects)
             yield self._judge(view, candidates, due, newest, questions, unannounced)
+        if self._markers and only is None:  # last, as the questions may have shown the server's zone
+            self._markers.note_strays(view, unannounced, now)
+            yield Findings(path, sightings=unannounced.take_changes())
 
     def _sort_out(self, view: DirectoryView) -> tuple[list[str], set[str], list[str]]:
         """The names that need a closer look, those of them that are only due for a question, and those that went.

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sr_poll.config.patterns import marker_of
 from sr_poll.model import DAY, MINUTE, SECOND, Entry
+from sr_poll.poll import change
 from sr_poll.poll.questions import Questions, Subject
 from sr_poll.poll.reader import DirectoryView
 from sr_poll.poll.unannounced import Unannounced
@@ -44,6 +45,20 @@ class Markers:
     def is_only_a_marker(self, view: DirectoryView, name: str) -> bool:
         """It has no marker of its own, and never will."""
         return bool(self._any_marker.fullmatch(name)) and self._marker(view, name) is None
+
+    def note_strays(self, view: DirectoryView, unannounced: Unannounced, now: float) -> None:
+        """Markers that came before their upload. Their dates alone may later say that they came after it."""
+        if self._is_shared:
+            return
+        listed, owned = {**view.hidden, **view.files}, set(map(self.name_for, view.files))
+        server_now = now + self._shift()
+        for name, entry in listed.items():
+            is_stray = name not in owned or _is_ahead(entry, server_now)
+            if is_stray and self.is_only_a_marker(view, name):
+                unannounced.note(name, unannounced.of(entry)._replace(stray=True))
+        if view.is_whole:
+            for name in [name for name, each in unannounced.sightings.items() if each.stray and name not in listed]:
+                unannounced.forget(name)
 
     def rule_on(
         self,
@@ -99,19 +114,19 @@ class Markers:
         stamp, why = ABSENT, "is not there"
         if marker:
             order, stamp = _order(entry, marker), marker.stamp
-            marked_at = (marker.mtime or 0) - self._shift() + DAY * (marker.precision == DAY)
+            is_ahead = _is_ahead(marker, now + self._shift())
             file_answer, marker_answer = questions.reply(entry.name).agreed, questions.reply(marker.name).agreed
             if order is Order.UNKNOWN and file_answer and marker_answer:
                 order, stamp = _order(file_answer, marker_answer), marker_answer.stamp
-                marked_at = marker_answer.mtime or 0
+                is_ahead = _is_ahead(marker_answer, now)
             # The record of an earlier release has no stamp, so there only the times can tell.
             is_another = known is None or known.marker not in (None, stamp)
             was_spent = known is not None and known.marker == stamp
             if order is Order.LATER and not was_spent:
                 # Its stamp was taken from the listing or from a question, whichever told its order.
                 may_be_left_behind = any((entry.name, each) in spent for each in (stamp, marker.stamp))
-                is_ahead = marked_at > now + SECOND  # it would vouch for any version until then
-                return Ruling(None, is_another and not (self._is_shared or may_be_left_behind or is_ahead), stamp)
+                may_be_earlier = may_be_left_behind or is_ahead or _was_stray(marker, unannounced)
+                return Ruling(None, is_another and not (self._is_shared or may_be_earlier), stamp)
             if order in (Order.LATER, Order.SAME_SECOND) and self._are_collected and not self._is_shared:
                 return Ruling(marker=stamp)  # the last one went with its file, so this only looks the same
             if order is Order.SAME_SECOND and not was_spent:
@@ -124,6 +139,16 @@ class Markers:
             return Ruling(marker=stamp)
         anyway = f"it goes anyway once it has been still for {self._settle_max:g} s"
         return Ruling(f"{self.name_for(entry.name)} {why}; {anyway}")
+
+
+def _is_ahead(marker: Entry, now: float) -> bool:
+    """Until its date, it would vouch for any version."""
+    return (marker.mtime or 0) + DAY * (marker.precision == DAY) > now + SECOND
+
+
+def _was_stray(marker: Entry, unannounced: Unannounced) -> bool:
+    sighting = unannounced.sightings.get(marker.name)
+    return bool(sighting and sighting.stray and change.compare(sighting, marker) is change.Change.NONE)
 
 
 def _order(file: Entry, marker: Entry) -> Order:

@@ -1,6 +1,6 @@
 """One directory's sightings during one look at it."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from itertools import islice
 
 from sr_poll.model import DAY, Entry
@@ -48,6 +48,12 @@ class Unannounced:
     def forget(self, name: str) -> None:
         if self.sightings.pop(name, None):
             self._changes[name] = None
+
+    def forget_refused(self, names: Iterable[str]) -> None:
+        """A marker counts even where the rules refuse it."""
+        for name in names:
+            if name in self.sightings and not self.sightings[name].stray:
+                self.forget(name)
 
     def take_changes(self) -> dict[str, Sighting | None]:
         changes, self._changes = self._changes, {}

@@ -21,6 +21,7 @@ class Sighting(NamedTuple):
     written: float | None = None  # the latest that it can have been written, once that has been looked into
     arrived: bool = False  # it came while we watched
     unmarked: bool = False  # it was seen with no `done_file` beside it
+    stray: bool = False  # it is a `done_file` that was seen with no file beside it, or dated ahead
     verdict: str | None = None  # what keeps it back, in a word or two, for as long as something does
     reason: str = ""
 

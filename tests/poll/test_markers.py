@@ -103,6 +103,69 @@ def test_a_marker_that_is_dated_ahead_proves_nothing_however_it_is_listed(source
     assert announced(feed) == [("a", 4, False)]
 
 
+@only("sftp", "ftp", "http")
+@pytest.mark.parametrize("rule", ["accept .*", "reject .*done$"])
+@pytest.mark.parametrize("marked_again", [False, True])
+def test_a_marker_that_was_seen_before_its_file_proves_nothing(source, passes, rule, marked_again):
+    """Its date is in the past throughout, as where the server's clock is slower than the sender's."""
+    feed = passes("done_file ${name}.done", rule, "accept .*")
+    write(source, "a.done", 300)
+    for _ in range(2):
+        assert announced(feed) == []
+        feed.restart()
+    write(source, "a", 0)
+    write(source, "a.done", 300 + 120 * marked_again)
+    assert announced(feed) == [("a", 4, marked_again)]
+
+
+@only("sftp", "ftp", "http")
+@pytest.mark.parametrize("is_a_correction", [False, True])
+def test_a_marker_that_was_dated_ahead_proves_nothing_once_its_date_has_passed(source, passes, is_a_correction):
+    feed = passes("done_file ${name}.done", now=START + 120)
+    if is_a_correction:
+        write(source, "a", 0, 100)
+        write(source, "a.done", 60)
+        assert announced(feed) == [("a", 100, True)]
+    write(source, "a.done", 600)
+    assert announced(feed) == []
+    write(source, "a", 300)
+    feed.wait(600)
+    assert announced(feed) == [("a", 4, False)]
+
+
+@only("ftp")
+def test_a_stray_marker_is_known_again_when_its_day_has_become_a_minute(source, passes):
+    feed, ahead = passes("done_file ${name}.done", now=time.time()), time.time() - START + 2
+    write(source, "a.done", ahead)
+    assert announced(feed) == []
+    write(source, "a", ahead - 120)
+    time.sleep(3)  # for vsftpd's own clock
+    feed.wait(MINUTE)
+    assert announced(feed) == [("a", 4, False)]
+
+
+@only("sftp")
+def test_a_stray_marker_that_chmod_hides_proves_nothing(source, passes):
+    feed = passes("chmod 040", "done_file ${name}.done")
+    write(source, "a.done", 1)
+    (source.root / "a.done").chmod(0o600)
+    assert announced(feed) == []
+    write(source, "a", 0)
+    assert announced(feed) == [("a", 4, False)]
+
+
+@only("ftp")
+def test_a_stray_marker_that_has_gone_casts_no_doubt_on_the_next(source, passes):
+    feed = passes("done_file ${name}.done")
+    write(source, "a.done", 120)
+    assert announced(feed) == []
+    (source.root / "a.done").unlink()
+    assert announced(feed) == []
+    write(source, "a", 0)
+    write(source, "a.done", 130)
+    assert announced(feed) == [("a", 4, True)]
+
+
 @only("file")
 def test_in_a_drop_box_a_marker_of_the_last_ones_second_releases_the_next_file(source, passes):
     feed = passes("done_file ${name}.done", "drop_box on")

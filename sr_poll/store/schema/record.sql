@@ -71,6 +71,7 @@ CREATE TABLE sightings (
     written     REAL,
     arrived     INTEGER NOT NULL,
     unmarked    INTEGER NOT NULL,
+    stray       INTEGER NOT NULL,
     verdict     TEXT,
     reason      TEXT NOT NULL,
     PRIMARY KEY (directory, name)
