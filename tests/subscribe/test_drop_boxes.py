@@ -386,20 +386,29 @@ def test_a_marker_does_not_vouch_for_half_of_the_next_upload(source, local, inbo
 
 
 @only("file")
-@pytest.mark.parametrize(("size", "later", "is_missed"), [(6, 0, False), (7, 0, True), (6, 3600, True)])
+@pytest.mark.parametrize(
+    ("facts", "later", "is_missed"),
+    [
+        ({}, 0, False),
+        ({"size": 7}, 0, True),
+        ({}, 3600, True),
+        ({"mtime": 1.7e9 - 20, "precision": 60}, 0, True),
+        ({"mtime": 1.7e9 + 3600, "zone_known": False}, 0, True),
+    ],
+)
 def test_a_version_that_an_earlier_announcement_brought_is_not_missed(
-    source, announce, local, inbox, size, later, is_missed
+    source, announce, local, inbox, facts, later, is_missed
 ):
-    def announce_version(version, size, mtime, published):
-        listed = Listed(size, size_exact=True, mtime=mtime, precision=1, zone_known=True)
+    def announce_version(version, published, **facts):
+        listed = Listed(6, size_exact=True, mtime=1.7e9, precision=1, zone_known=True)._replace(**facts)
         announce("f", listed=listed, version=version * 16, published=published)
 
     fetch, now = subscriber(source, local, inbox, "delete on", "delete_after 0"), time.time()
     send(source.root, "f", b"second")
-    announce_version("1", 5, 1.7e9 - 600, now - 600)
+    announce_version("1", now - 600, size=5, mtime=1.7e9 - 600)
     once(fetch, fetch)
     assert (tree(source.root), tree(inbox)) == ({}, {"f": b"second"})
-    announce_version("2", size, 1.7e9, now + later)
+    announce_version("2", now + later, **facts)
     fetch.run("once", expect=int(is_missed))
     assert ("an earlier announcement brought it" in fetch.run("why", "f", expect=None).stdout) != is_missed
 

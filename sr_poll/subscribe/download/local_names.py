@@ -78,6 +78,8 @@ class LocalNames:
     def came_early(self, task: Task) -> bool:
         """Whether this very version was stored once it had been announced. A download gets the latest content."""
         file = task.announcement
+        if not (file.listed and file.listed.precision == SECOND and file.listed.zone_known):
+            return False  # a vaguer time fits other versions too
         return any(
             each.at >= (file.published or math.inf) - CLOCKS_DIFFER
             and each.version != task.version
