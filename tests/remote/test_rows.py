@@ -3,12 +3,14 @@
 import random
 import threading
 from concurrent.futures import Future
+from types import SimpleNamespace
 
 import pytest
 
 from sr_poll.errors import ChangedMeanwhile
+from sr_poll.model import DAY
 from sr_poll.remote import request as requests
-from sr_poll.remote import slots, threaded
+from sr_poll.remote import shortcut, slots, threaded
 from sr_poll.remote.request import BIG, Request
 from sr_poll.remote.sequence import follow
 from sr_poll.remote.sftp import conversations
@@ -192,7 +194,7 @@ def test_an_object_that_is_corrected_before_or_during_its_copy_stays(s3, connect
 
 
 @pytest.mark.parametrize(("status", "tag"), [(412, "new"), (412, "old"), (501, "old"), (400, "old"), (501, "new")])
-def test_an_object_is_deleted_on_a_condition_where_the_store_knows_that(connect, status, tag):
+def test_an_object_is_deleted_on_a_condition_where_the_store_knows_that(connect, caplog, status, tag):
     def answer(exchange):
         if exchange.command == "HEAD":
             return exchange.reply(200, ETag=f'"{tag if len(server.seen) > 1 else "old"}"')
@@ -205,3 +207,20 @@ def test_an_object_is_deleted_on_a_condition_where_the_store_knows_that(connect,
     assert isinstance(error, ChangedMeanwhile) if tag == "new" else error is None
     conditions = [headers["If-Match"] for method, _, headers in server.seen if method == "DELETE"]
     assert conditions == ['"old"', *[None] * (tag == "old")]
+    assert ("data refuses If-Match" in caplog.text) == (tag == "old")
+
+
+def test_a_store_that_refused_a_condition_is_given_one_again_later(connect, monkeypatch):
+    def answer(exchange):
+        is_the_first_delete = len(server.seen) == 2
+        return exchange.reply(412 if is_the_first_delete else 200, ETag='"old"')
+
+    with Web(answer) as server:
+        write_credentials(f"s3://data s3_endpoint={server.url},s3_access_key=reader,s3_secret_key=secret")
+        site = connect("s3://data")
+        seen = site.stat("/a").result()
+        for days in (0, 0, 2):
+            monkeypatch.setattr(shortcut, "time", SimpleNamespace(monotonic=lambda days=days: days * DAY))
+            site.remove("/a", seen=seen).result()
+    conditions = [headers["If-Match"] for method, _, headers in server.seen if method == "DELETE"]
+    assert conditions == ['"old"', None, None, '"old"']

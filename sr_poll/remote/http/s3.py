@@ -33,12 +33,14 @@ from sr_poll.remote.http.route import Options
 from sr_poll.remote.http.s3_writer import S3Writer
 from sr_poll.remote.request import Request
 from sr_poll.remote.scheduler import Account
+from sr_poll.remote.shortcut import Shortcut
 
 FITS_IN_A_HOST_NAME = re.compile(r"[a-z0-9][a-z0-9-]*")
 REGION = re.compile(r"[a-z0-9-]{1,40}")
 KEYS_LAST = 60.0  # before boto3 is asked again; it renews them 15 minutes before they expire
 BAD_KEYS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken", "TokenRefreshRequired")
 
+log = logging.getLogger(__name__)
 logging.getLogger("botocore").setLevel(logging.WARNING)  # at debug level it logs session tokens
 
 
@@ -108,17 +110,21 @@ class S3Access(HttpAccess):
         return "/" + request.path.strip("/")
 
     async def remove(self, request: Request) -> None:
-        tag = request.seen and not self.account.learned.get("no_if_match") and request.seen.tag
+        if_match: Shortcut = self.account.learned.setdefault("if_match", Shortcut())
+        tag = request.seen and if_match.is_open and request.seen.tag
         self._require_key(request)
         address, response = await self.ask("DELETE", self.locate(request), {"If-Match": f'"{tag}"'} if tag else NOTHING)
         if tag and response.status in (400, 412, 501):  # a store that knows no such condition may say any of these
             await response.head()
             await self.job.count_request()
             request.require_as_seen(await self.mtime(request))
-            self.account.learned["no_if_match"] = True
+            if if_match.is_open:
+                log.warning("%s refuses If-Match, so its deletes rest on our last look alone", self.endpoint.host)
+                if_match.close()
             await self.job.count_request()
             return await self.remove(request)
         await self._require_success(address, response)
+        if_match.successes += bool(tag)
         return None
 
     async def write(self, request: Request) -> object:
