@@ -15,6 +15,7 @@ import psutil
 
 from bench import (
     announcing,
+    collecting,
     downloading,
     footprint,
     latency,
@@ -36,6 +37,7 @@ FAMILIES = (
     latency,
     listing,
     downloading,
+    collecting,
     sending,
     passing_on,
     footprint,

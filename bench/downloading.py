@@ -24,10 +24,10 @@ CAP = 5
 
 
 @contextmanager
-def announced(lab, source):
+def announced(lab, source, *lines):
     """A user, a queue that holds an announcement of each file, and an empty directory."""
     with lab.user(source) as user, AmqpQueue(lab, user) as queue:
-        user.configure_poll(source, queue)
+        user.configure_poll(source, queue, *lines)
         user.run("sr_poll", "once", "bench")
         verify("messages to start from", queue.count(), source.files)
         (user.home / "got").mkdir()

@@ -34,7 +34,7 @@ def start_rclone(user, action, source, *words, sends=None):
     path = server.bucket + source.path if server.scheme == "s3" else source.path
     width = 4 if server.scheme == "ftp" else 64
     flags = [f"--transfers={width}", f"--checkers={width}", "--ignore-checksum", "--use-server-modtime", "--quiet"]
-    flags += ["--no-check-dest", "--inplace", "--local-no-preallocate"] if action == "copy" else []
+    flags += ["--no-check-dest", "--inplace", "--local-no-preallocate"] if action in ("copy", "move") else []
     flags += ["--fast-list"] if server.scheme == "s3" else []
     flags += [f"--ca-cert={server.ca_file}"] if server.tls else []
     if sends:
