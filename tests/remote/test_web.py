@@ -67,6 +67,16 @@ def test_a_redirect_to_another_directory_is_followed(connect):
         assert "redirects" in str(site.stat("/loop").exception())
 
 
+def test_a_session_in_a_redirect_is_kept_out_of_the_error(connect):
+    def answer(exchange):
+        return (
+            exchange.reply(302, Location="/x;jsessionid=SECRET/a;1") if exchange.path == "/a" else exchange.reply(404)
+        )
+
+    with Web(answer) as server:
+        assert str(connect(server).fetch("/a", Memory()).exception()) == f"{server.url}/x/a;1: 404 Not Found"
+
+
 def test_a_bad_redirect_fails_alone(connect):
     table = {"/dead": f"http://127.0.0.1:{free_port()}/", "/file": "file:///tmp/a", "/odd": "http://[/"}
     with redirecting(table) as server:

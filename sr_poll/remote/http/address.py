@@ -64,5 +64,5 @@ class WebAddress(NamedTuple):
         return f"{self.origin}{self.target}"
 
     def __str__(self) -> str:
-        """Without the query, which may hold a token."""
-        return f"{self.origin}{self.path}"
+        """Without the query, which may hold a token, as may a parameter like `;jsessionid=`."""
+        return f"{self.origin}{re.sub(';[^/=]*+=[^/]*+', '', self.path)}"
