@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 SECOND, MINUTE, HOUR, DAY = 1, 60, 3600, 86400
 ZONE_STEP = 15 * MINUTE  # every zone's offset is a multiple
 WIDEST_ZONE = 15 * HOUR
+CLOCK_SLACK = 2 * MINUTE
 SHORT_ERROR = 4096  # an error that is no web page fits in this many bytes
 PAGE_TYPES = ("text/html", "application/xhtml+xml")
 PAGE_ENDINGS = (".html", ".htm", ".xhtml", ".shtml", ".php", ".asp", ".aspx", ".jsp", ".cfm", ".cgi")
@@ -72,11 +73,18 @@ class Entry(NamedTuple):
     line: str | None = None  # the server's own LIST line, kept only on request
     other_mtime: float | None = None  # where `mtime` is a guess, as at the order of day and month: the other reading
     media_type: str | None = None  # of a web server's reply, as in `text/html`
+    cached_at: float | None = None  # if a cache answered: when it last heard from the server
 
     @property
     def stamp(self) -> str:
         """Equal for two answers to `stat` only if the file looks unchanged."""
         return f"{self.size} {self.mtime} {self.tag}"
+
+    def was_cached_before(self, written: float, precision: int) -> bool:
+        """Whether it is a cache's copy of an earlier version than the one with that time."""
+        if self.cached_at is None or self.mtime is None:
+            return False
+        return self.mtime <= written - SECOND and self.cached_at < written + precision + CLOCK_SLACK
 
 
 class Listing(NamedTuple):
@@ -87,6 +95,8 @@ class Listing(NamedTuple):
     cut_short: str | None = None  # the server's words, if it says that it left entries out
     other_pages: Sequence[str] = ()  # the addresses of more of it. A site follows them
     numbered_links: Sequence[tuple[int, str]] = ()  # what each reads, and where it leads: perhaps to more of it
+    cached_at: float | None = None  # as an entry's
+    diverted_to: str | None = None  # the other directory that a temporary redirect led to
 
 
 class Page(NamedTuple):
@@ -97,6 +107,8 @@ class Page(NamedTuple):
     body: bytes
     folder: str | None = None  # the path that was asked for, not escaped, if a redirect led away from it
     first_url: str | None = None  # of the index, if this is a later page of it
+    cached_at: float | None = None  # these two become the listing's
+    diverted_to: str | None = None
 
 
 class Checksum(NamedTuple):

@@ -279,7 +279,22 @@ def _read_lines(
             if when := at(recent_day or old_day, time):
                 mtime, precision, other = when
                 kept, bits = line if keep_lines else None, mode_bits(mode)
-                facts = (name, "file", int(size), True, mtime, precision, bits, None, None, None, kept, other, None)
+                facts = (
+                    name,
+                    "file",
+                    int(size),
+                    True,
+                    mtime,
+                    precision,
+                    bits,
+                    None,
+                    None,
+                    None,
+                    kept,
+                    other,
+                    None,
+                    None,
+                )
                 entries.append(new(Entry, facts))
                 continue
         if VMS_NAME.fullmatch(line.rstrip()):  # a long name has a line to itself

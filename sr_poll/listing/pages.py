@@ -54,6 +54,7 @@ def with_link_header(listing: Listing, page: Page, header: str) -> Listing:
 class Pages:
     def __init__(self, first: Page, shown: Listing) -> None:
         self._first_url, self._folder = first.url, first.folder
+        self._cached_at, self._diverted_to = first.cached_at, first.diverted_to
         self._seen = {_key(first.url): first.url}
         self._unread: list[str] = []
         self._names: set[str] = set()
@@ -113,7 +114,8 @@ class Pages:
         cuts += [goes_on_at(url) for url in self._nexts if _key(url) not in self._seen]
         if self._was_repeated and len(self._names) == self._first_count:
             cuts.append("it links to more pages, but they show the first again")
-        return Listing(list(entries.values()), [*self._unreadable, *namesakes], cuts[0] if cuts else None)
+        whole = Listing(list(entries.values()), [*self._unreadable, *namesakes], cuts[0] if cuts else None)
+        return whole._replace(cached_at=self._cached_at, diverted_to=self._diverted_to)
 
     def _take(self, page: Listing, url: str) -> None:
         for entry in page.entries:

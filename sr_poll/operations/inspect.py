@@ -156,7 +156,8 @@ def _from_the_server(config: Config, name_or_url: str) -> list[Answer]:
                     return [Answer(wanted, "not listed", reason)]
                 problems = []
             else:
-                problems = inspection.look(observe).problems
+                result = inspection.look(observe)
+                problems = result.problems or list(filter(None, [result.oldest_copy()]))
         except RemoteError as error:
             problems = [str(error)]
     if problems and not answers:

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 from sr_poll.config.model import Config
 from sr_poll.errors import RemoteError, Unsupported, stops_everything
-from sr_poll.model import HOUR, SECOND, WIDEST_ZONE, Entry
+from sr_poll.model import CLOCK_SLACK, HOUR, SECOND, WIDEST_ZONE, Entry
 from sr_poll.poll import change
 from sr_poll.poll.address import FeedAddress
 from sr_poll.poll.change import Change
@@ -59,7 +59,7 @@ class Ages:
     def is_too_young(self, view: DirectoryView, entry: Entry, now: float) -> bool:
         if not self._youngest or entry.mtime is None:
             return False
-        return now - (self.latest(view, entry, now, change.CLOCK_SLACK) + self._lag - SECOND) < self._youngest
+        return now - (self.latest(view, entry, now, CLOCK_SLACK) + self._lag - SECOND) < self._youngest
 
     def is_still_too_old(self, entry: Entry, unannounced: Unannounced, now: float) -> bool:
         """This is all that an old file costs after its first pass."""

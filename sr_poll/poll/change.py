@@ -2,11 +2,21 @@
 
 from enum import Enum
 
-from sr_poll.model import DAY, HOUR, MINUTE, PAGE_ENDINGS, PAGE_TYPES, SECOND, WIDEST_ZONE, ZONE_STEP, Entry, rounding
+from sr_poll.model import (
+    CLOCK_SLACK,
+    DAY,
+    HOUR,
+    MINUTE,
+    PAGE_ENDINGS,
+    PAGE_TYPES,
+    SECOND,
+    WIDEST_ZONE,
+    ZONE_STEP,
+    Entry,
+    rounding,
+)
 from sr_poll.store.record import LONGEST_RECHECK, Known
 from sr_poll.store.sightings import Sighting
-
-CLOCK_SLACK = 2 * MINUTE
 
 Version = Known | Sighting | Entry
 

@@ -19,6 +19,7 @@ class Deletions:
         self._vanished: dict[str, set[str]] = {}
         self._lacking: dict[str, list[str]] = {}
         self._leads_to: dict[str, set[str]] = {}  # the names in each whole listing that may be directories
+        self._cached_at: dict[str, float | None] = {}
 
     def note_vanished(self, directory: str, names: Collection[str]) -> None:
         """The record may not show it yet."""
@@ -29,6 +30,7 @@ class Deletions:
         path = view.visit.path
         unlisted = dict.fromkeys(self._vanished.pop(path, ()), Absence.NONE) | self._removals.unlisted(path)
         if view.is_whole:
+            self._cached_at[path] = view.cached_at
             shown = view.files, view.vetoed, view.failed
             absent = {name: state for name, state in unlisted.items() if not any(name in each for each in shown)}
             self._lacking[path] = self._deleted(view.visit, absent, levels_gone=0)
@@ -50,6 +52,9 @@ class Deletions:
         """Those that a pass would take if they were there. What goes with its date, or after it, has only aged out."""
         if not absent:
             return []
+        if cached_at := self._cached_at.get(visit.path.rsplit("/", levels_gone)[0]):  # it cannot show what came later
+            known = self._record.look_up(visit.path, list(absent))
+            absent = {name: absent[name] for name, each in known.items() if each.arrived_at <= cached_at}
         scopes = tuple((target, up) for target, up in visit.scopes if not target.dated or up >= levels_gone)
         current = tuple((target, up) for target, up in scopes if target.is_current)
         noted, fresh, url = (

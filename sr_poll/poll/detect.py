@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from sr_poll.config.model import Rule
 from sr_poll.config.settings import Settings
-from sr_poll.model import CATCHING_UP, DAY, MINUTE, SECOND, Entry, Listed
+from sr_poll.model import CATCHING_UP, CLOCK_SLACK, DAY, MINUTE, SECOND, Entry, Listed
 from sr_poll.poll import back_ends, change
 from sr_poll.poll.ages import Ages
 from sr_poll.poll.change import Change
@@ -518,9 +518,11 @@ class ChangeDetector:
         if known and reply.worth is Worth.STALE and known.mtime is not None:
             # That answer shows the zone of the version before, and so of one from the same day.
             return listed_time(entry, known.shift, zone_known=abs((entry.mtime or 0) - known.mtime) < DAY)
+        if reply.worth is Worth.CACHED:  # so that its download is not taken from that cache
+            return listed_time(entry, self.rechecks.shift, zone_known=False)
         # One sample does not speak for a file from the other side of a clock change. MLSD's times have no zone.
         shift = self.rechecks.seen_shift
-        if address.on_the_web and (entry.mtime or 0) - (shift or 0) > self._clock.now() + change.CLOCK_SLACK:
+        if address.on_the_web and (entry.mtime or 0) - (shift or 0) > self._clock.now() + CLOCK_SLACK:
             return NO_TIME  # a web server may date its reply by the clock instead
         return listed_time(entry, shift, not address.on_the_web and entry.precision == SECOND and shift == 0)
 

@@ -1,6 +1,7 @@
 """sr_poll: each feed a routine, with passes at their times and the announcer beside them."""
 
 import logging
+import math
 import time
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
@@ -11,6 +12,7 @@ from sr_poll.config.model import Config
 from sr_poll.config.schedule import next_on_schedule
 from sr_poll.config.urls import split_url
 from sr_poll.errors import Error, StateError
+from sr_poll.model import DAY, MINUTE
 from sr_poll.poll.address import FeedAddress
 from sr_poll.poll.clock import Clock
 from sr_poll.poll.drop_box import with_markers
@@ -81,7 +83,7 @@ class Feed:
                 self._facts.set(Fact.ROLE, None)
             self._health.fine("failover")
         context.add_announcer(with_markers(config, address.announcement), self._failover)
-        self._failures = 0
+        self._failures, self._tell_of_cache_at = 0, -math.inf
         self._pass_at = time.monotonic()
         self._scheduled_at = next_on_schedule(self._config.settings)
         self._asked_now = self._facts.get(Fact.PASSES_ASKED, 0)
@@ -282,6 +284,12 @@ class Feed:
         level = logging.INFO if result.new or (self._control.once and not problems) else logging.DEBUG
         log.log(level, summary, label, result.files, result.directories, seconds, result.new)
         self._expectations.note_news(result.new)
+        # No failure: a cache that is purged at each change has old listings that are right.
+        if time.monotonic() >= self._tell_of_cache_at and (
+            words := result.oldest_copy(self._config.settings.sleep + MINUTE)
+        ):
+            self._tell_of_cache_at = time.monotonic() + DAY
+            log.warning("%s: %s", label, words)
         if problems:
             more = len(problems) - PROBLEMS_SHOWN
             self._health.failing("pass", "; ".join(problems[:PROBLEMS_SHOWN]) + (f"; {more} more" if more > 0 else ""))

@@ -17,7 +17,7 @@ from sr_poll.poll.clock import Clock
 from sr_poll.poll.detect import CHUNK, Findings, Observer, Verdict
 from sr_poll.poll.posts import Posts
 from sr_poll.poll.reader import DirectoryView, Reader, Visit
-from sr_poll.poll.result import PassResult, cut_short
+from sr_poll.poll.result import PassResult, cut_short, from_a_cache
 from sr_poll.poll.scan import Scan
 from sr_poll.poll.whole_listing import WholeListing
 from sr_poll.remote.pool import Pool
@@ -89,8 +89,11 @@ class Inspection:
             if must_be_there:  # a pass fails too
                 raise
             return None
-        if view.cut_short and not any(name in names for names in (view.files, view.vetoed, view.failed)):
-            return cut_short(directory, view.cut_short)
+        if not any(name in names for names in (view.files, view.vetoed, view.failed)):
+            if view.cut_short:
+                return cut_short(directory, view.cut_short)
+            if view.cached_at:
+                return from_a_cache(directory, view.cached_at)
         self._scan.detector.observer = observer
         for _ in self._scan.detector.examine(view, [name]):
             pass

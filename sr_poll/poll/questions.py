@@ -5,7 +5,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from sr_poll.errors import Missing, RemoteError, stops_everything
-from sr_poll.model import DAY, HOUR, SECOND, SHORT_ERROR, Entry
+from sr_poll.model import CLOCK_SLACK, DAY, HOUR, SECOND, SHORT_ERROR, Entry
 from sr_poll.poll import change
 from sr_poll.poll.change import Change
 from sr_poll.poll.reader import DirectoryView, Reader
@@ -35,6 +35,7 @@ class Worth(Enum):
     AGREES = "agrees"
     AT_ODDS = "at odds"
     STALE = "about the version before"
+    CACHED = "from a cache that has an earlier version"
 
 
 class WeighedAnswer(NamedTuple):
@@ -52,7 +53,7 @@ class WeighedAnswer(NamedTuple):
 
     @property
     def is_doubted(self) -> bool:
-        return self.worth in (Worth.AT_ODDS, Worth.STALE)
+        return self.worth in (Worth.AT_ODDS, Worth.STALE, Worth.CACHED)
 
 
 NOT_ASKED = WeighedAnswer(Worth.NOT_ASKED)
@@ -108,6 +109,8 @@ class Questions:
             return WeighedAnswer(Worth.AT_ODDS)  # this server dates its files
         if known and self._reader.address.on_the_web and self._is_stale(entry, known, answer):
             return WeighedAnswer(Worth.STALE, answer)
+        if self._was_cached_before(entry, answer):
+            return WeighedAnswer(Worth.CACHED, answer)
         if self._is_dated_by_the_clock(entry, answer):
             return WeighedAnswer(Worth.AT_ODDS, answer._replace(mtime=None, tag=None))
         if not change.agrees(entry, answer):
@@ -120,15 +123,20 @@ class Questions:
         is_short = answer.mtime is None and (answer.size or 0) <= SHORT_ERROR
         return is_short and self._reader.address.on_the_web and not entry.size_exact
 
+    def _was_cached_before(self, entry: Entry, answer: Entry) -> bool:
+        """Else the age of its copy might be taken for a time zone."""
+        if entry.mtime is None or entry.other_mtime is not None or entry.precision == DAY:
+            return False
+        written = entry.mtime - self._rechecks.shift
+        return written <= self._now + CLOCK_SLACK and answer.was_cached_before(written, entry.precision)
+
     def _is_dated_by_the_clock(self, entry: Entry, answer: Entry) -> bool:
         """As by a script, or by Apache for a file from the future. Such a time moves while the file does not."""
         if not self._reader.address.on_the_web or entry.mtime is None or answer.mtime is None:
             return False
         shift, seen = change.zone_shift(entry, answer), self._rechecks.seen_shift
         is_another_zone = shift is not None and seen is not None and abs(shift - seen) > HOUR
-        return abs(answer.mtime - self._now) < change.CLOCK_SLACK and (
-            is_another_zone or not change.agrees(entry, answer)
-        )
+        return abs(answer.mtime - self._now) < CLOCK_SLACK and (is_another_zone or not change.agrees(entry, answer))
 
     def _is_stale(self, entry: Entry, known: Known, answer: Entry) -> bool:
         """Whether the listing has moved on from the record and the answer has not, as when it comes from a cache."""

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from sr_poll.config import wildcards
 from sr_poll.config.settings import Settings
-from sr_poll.errors import Missing, RemoteError, Unsupported, stops_everything
+from sr_poll.errors import Missing, NotAListing, RemoteError, Unsupported, stops_everything
 from sr_poll.hooks import Hooks
 from sr_poll.model import SECOND, Entry, Listing, to_bytes
 from sr_poll.poll import change
@@ -16,6 +16,7 @@ from sr_poll.poll.address import FeedAddress, Location
 from sr_poll.poll.clock import Clock
 from sr_poll.poll.targets import Choice, Target
 from sr_poll.remote.site import Site
+from sr_poll.store.record import Record
 
 OWN_TIMES = ("sftp", "file", "s3")  # their listings and their downloads tell the same times
 
@@ -75,6 +76,8 @@ class DirectoryView(NamedTuple):
     resolved: Collection[str]  # links, whose facts are the server's own answer
     own_times: bool
     directory_times: Mapping[str, float | None]
+    cached_at: float | None
+    is_own: bool  # on the web: it answered for itself
 
     @property
     def is_whole(self) -> bool:
@@ -87,8 +90,10 @@ class DirectoryView(NamedTuple):
 
 
 class Reader:
-    def __init__(self, site: Site, address: FeedAddress, hooks: Hooks, clock: Clock, settings: Settings) -> None:
-        self.site, self.address = site, address
+    def __init__(
+        self, site: Site, address: FeedAddress, record: Record, hooks: Hooks, clock: Clock, settings: Settings
+    ) -> None:
+        self.site, self.address, self._record = site, address, record
         self._hooks, self._clock = hooks, clock
         # On the web a link may be nothing but a directory that was written with no slash.
         self._enters_links = settings.recursive and (settings.follow_symlinks or address.on_the_web)
@@ -119,6 +124,11 @@ class Reader:
 
     def read(self, visit: Visit, asked: float, listing: Listing) -> DirectoryView:
         url, entries, on_the_web = f"{self.address.origin}{visit.path}/", listing.entries, self.address.on_the_web
+        if listing.diverted_to and self._record.had_its_own_files(visit.path):
+            raise NotAListing(
+                f"it had files of its own, and now redirects to {listing.diverted_to}. "
+                "If it has moved there for good, write that as the `directory`"
+            )
         if visit.location and visit.location.path != visit.path:
             base = f"{self.address.origin}{quote(to_bytes(visit.location.path))}/"
             entries[:] = [each._replace(url=each.url or base + quote(to_bytes(each.name))) for each in entries]
@@ -152,6 +162,8 @@ class Reader:
             linked,
             self.address.scheme in OWN_TIMES,
             {entry.name: entry.mtime for entry in below},
+            listing.cached_at,
+            on_the_web and not (listing.diverted_to or visit.location),
         )
 
     def _resolve_links(

@@ -1,5 +1,6 @@
 """What came of a pass."""
 
+import time
 from dataclasses import dataclass, field
 
 from sr_poll.errors import RemoteError, Unreachable, stops_everything
@@ -12,6 +13,11 @@ def cut_short(path: str, words: str) -> str:
     return f"the server lists only a part of {path}/, so other files there cannot be found: {words}"
 
 
+def from_a_cache(path: str, cached_at: float) -> str:
+    age = time.time() - cached_at
+    return f"a cache gave its listing of {path}/ from {age:,.0f} s ago, and newer files show only when it renews that"
+
+
 @dataclass
 class PassResult:
     directories: int = 0
@@ -21,11 +27,17 @@ class PassResult:
     unreachable: bool = False
     complete: bool = True  # False: it was stopped
     hidden_modes: set[int | None] = field(default_factory=set)  # of what `chmod` left out
+    own_directories: set[str] = field(default_factory=set)
+    cached: dict[str, float] = field(default_factory=dict)  # the listings that a cache gave, and when it got each
 
     def note_look(self, view: DirectoryView) -> None:
         self.directories += 1
         self.files += len(view.files)
         self.hidden_modes.update(entry.mode for name, entry in view.hidden.items() if view.vetoed[name] == LINE_MODE)
+        if view.is_own:
+            self.own_directories.add(view.visit.path)
+        if view.cached_at:
+            self.cached[view.visit.path] = view.cached_at
         if view.cut_short:
             self.problems.append(cut_short(view.visit.path, view.cut_short))
         if view.unreadable:
@@ -38,6 +50,11 @@ class PassResult:
             self.problems.append(
                 f"{len(view.failed)} in {view.visit.path}/ wait for the next pass, such as {name}: {reason}"
             )
+
+    def oldest_copy(self, at_least: float = 0) -> str | None:
+        """In words, if a cache gave a listing that is so old."""
+        cached_at, path = min(((at, path) for path, at in self.cached.items()), default=(None, ""))
+        return from_a_cache(path, cached_at) if cached_at and time.time() - cached_at >= at_least else None
 
     def note_unanswered(self, path: str, reasons: dict[str, str]) -> None:
         if reasons:

@@ -48,7 +48,9 @@ class Scan:
     ) -> None:
         self._config, self._facts, self._clock = config, Facts(database), clock
         self._record, settings = Record(database), config.settings
-        self.reader = Reader(site, FeedAddress(settings, credentials, config.rules), hooks, clock, settings)
+        self.reader = Reader(
+            site, FeedAddress(settings, credentials, config.rules), self._record, hooks, clock, settings
+        )
         self.settling = Settling(settings.settle, settings.settle_max)
         self.rechecks = RecheckPolicy(self._facts.get(Fact.WATCHING, False), self._facts.get("shift"))
         self.ages = Ages(config, self.reader, self.rechecks, self._facts)
@@ -281,6 +283,8 @@ class Lister:
             here = self._record.directories()
             self._record.mark_directories([path for path in here if not here[path] and _reached(walk, path)], None)
             self._record.mark_directories([path for path in here if here[path] and not _reached(walk, path)], now)
+            if result.own_directories:
+                self._record.mark_as_own(result.own_directories)
             covered = self._facts.get(Fact.COVERED, started)
             if not result.problems:
                 unsettled = self._config.settings.settle_max if self._scan.settling.next_due() is not None else 0

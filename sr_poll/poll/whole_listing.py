@@ -11,8 +11,7 @@ from sr_poll.config.model import Config
 from sr_poll.errors import Missing, RemoteError
 from sr_poll.hooks import Hooks
 from sr_poll.hooks.dialect import List
-from sr_poll.model import DAY, Announcement, Entry, Listed
-from sr_poll.poll.change import CLOCK_SLACK
+from sr_poll.model import CLOCK_SLACK, DAY, Announcement, Entry, Listed
 from sr_poll.poll.clock import Clock
 from sr_poll.poll.reader import DirectoryView
 from sr_poll.poll.result import PassResult

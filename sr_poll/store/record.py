@@ -3,7 +3,7 @@
 import os
 import re
 import struct
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from enum import IntEnum
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -332,6 +332,20 @@ class Record:
                 path + b"/\xff",
             )
         )
+
+    def mark_as_own(self, paths: Container[str]) -> None:
+        """These web directories have answered for themselves."""
+        unmarked = self._database.query("SELECT path FROM directories WHERE NOT is_own")
+        self._database.execute_rows(
+            "UPDATE directories SET is_own = 1 WHERE path IN (VALUES {rows})",
+            [row for row in unmarked if to_text(row[0]) in paths],
+        )
+
+    def had_its_own_files(self, directory: str) -> bool:
+        sql = (
+            "SELECT 1 FROM directories WHERE (path = ? OR path BETWEEN ? AND ?) AND is_own AND gone_at IS NULL LIMIT 1"
+        )
+        return bool(self._database.query(sql, path := to_bytes(directory), path + b"/", path + b"/\xff"))
 
     def mark_directories(self, paths: Collection[str], gone_at: float | None) -> None:
         self._database.execute_rows(

@@ -299,13 +299,16 @@ class RcloneSftp(Rclone):
 
 
 class Squid(Server):
-    """A cache with the stock rule of freshness: a proxy on `port`, and a front for the server on `front_port`."""
+    """A cache with the stock rule of freshness: a proxy on `port`, and a front for the server on `front_port`.
+
+    The front keeps what matches `insists_on` for an hour, whatever its clients ask for.
+    """
 
     scheme = "http"
 
-    def __init__(self, server):
+    def __init__(self, server, insists_on=None):
         super().__init__()
-        self.server = server
+        self.server, self.insists_on = server, insists_on
         self.front_port = free_port()
 
     def is_ready(self):
@@ -313,12 +316,14 @@ class Squid(Server):
 
     def command(self):
         front = f"accel no-vhost defaultsite=127.0.0.1 vport={self.server.port} allow-direct"
+        rule = f"refresh_pattern {self.insists_on} 60 100% 60 override-lastmod ignore-reload" if self.insists_on else ""
         config = f"""
             http_port 127.0.0.1:{self.port}
             http_port 127.0.0.1:{self.front_port} {front}
             acl ours port {self.server.port}
             http_access allow to_localhost ours
             http_access deny all
+            {rule}
             refresh_pattern . 0 20% 4320
             visible_hostname localhost
             dns_nameservers 127.0.0.1

@@ -105,6 +105,8 @@ def test_a_few_words_that_answer_the_poller_too_are_not_the_file(chain, tmp_path
         ("a.grib2", "1K", 1009, (b"busy", {})),
         ("a.json", "1K", 1009, (b'{"error": 429}', {})),
         ("a.csv", "-", 1009, (b"Sorry: too many requests", {})),
+        ("a.grib2", "-", 1009, (b"", {})),
+        ("a.grib2", "-", 1009, (b"Service unavailable", {"Last_Modified": formatdate(THEN + DAY + 100, usegmt=True)})),
     ],
 )
 def test_a_few_words_are_not_the_file_on_a_server_that_has_only_ever_said_them(

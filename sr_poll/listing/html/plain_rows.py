@@ -97,6 +97,6 @@ def _read(
             return [], lines
         if "%" in name:
             name = unquote(name, encoding, "surrogateescape")
-        facts = (name, kind, size[0], size[1], when[0], when[1], None, None, None, None, None, when[2], None)
+        facts = (name, kind, size[0], size[1], when[0], when[1], None, None, None, None, None, when[2], None, None)
         entries.append(new(Entry, facts))
     return entries, "".join(pieces[::5]).encode("latin-1")

@@ -280,7 +280,14 @@ def facts_of(name: str, response: Response) -> Entry:
     attached = headers.get("content-disposition", "").lstrip().lower().startswith("attachment")
     media_type = None if attached else headers.get("content-type", "").partition(";")[0].strip().lower() or None
     precision = 0 if mtime is None else SECOND
-    return Entry(name, "file", size, size is not None, mtime, precision, tag=tag, media_type=media_type)
+    facts = (size, size is not None, mtime, precision)
+    return Entry(name, "file", *facts, tag=tag, media_type=media_type, cached_at=cached_at(response))
+
+
+def cached_at(response: Response) -> float | None:
+    """Some caches answer by themselves although we say `no-cache`. Many say `Age: 0` of what they have just fetched."""
+    age = response.headers.get("age", "").strip()
+    return time.time() - int(age) if age and LENGTH.fullmatch(age) and int(age) else None
 
 
 def _entry_with_stamp(stamp: str) -> Entry | None:

@@ -17,7 +17,8 @@ from sr_poll.remote.http.response import Response
 from sr_poll.remote.lending import host_of, lent, login_words
 
 MOST_REDIRECTS = 12
-REDIRECTS = (301, 302, 303, 307, 308)
+PERMANENT = (301, 308)
+REDIRECTS = (*PERMANENT, 302, 303, 307)
 OUTAGES = (408, 502, 504, *range(520, 528), 530)  # from 520 on, they are Cloudflare's
 URL_CHARACTERS = "%/:?#[]@!$&'()*+,;=~"
 
@@ -35,7 +36,7 @@ class Browser:
 
     async def open(self, method: str, address: WebAddress, headers: Mapping[str, str]) -> tuple[WebAddress, Response]:
         """Where the redirects end, and the reply there. A hop is sent no more than was written for its origin."""
-        was_secure = False
+        was_secure = is_diverted = False
         sender: WebOrigin | None = None
         logging_in: WebOrigin | None = None  # a login host that has had its password, and has yet to send us back
         for hop in range(MOST_REDIRECTS):
@@ -67,8 +68,10 @@ class Browser:
                     raise await self._not_sent_back(logging_in, address)
                 if response.status < 300 and method != "DELETE":
                     self._login.last_success = address
+                response.is_diverted = is_diverted
                 return address, response
             await response.head()
+            is_diverted |= response.status not in PERMANENT
             sender, was_secure = address.origin, was_secure or address.origin.scheme == "https"
             address = _redirected(address, response.headers["location"])
         raise RemoteError(f"{address}: more than {MOST_REDIRECTS} redirects")

@@ -14,13 +14,13 @@ from sr_poll.listing.entries import UnknownPage
 from sr_poll.listing.pages import Pages, with_link_header
 from sr_poll.model import HOUR, Listing, Page, to_bytes, to_text
 from sr_poll.remote.failures import Lost, RequestOnlyError, Requeued, without_queries
-from sr_poll.remote.http.access import HttpAccess
+from sr_poll.remote.http.access import HttpAccess, cached_at
 from sr_poll.remote.http.address import WebAddress
 from sr_poll.remote.http.browser import URL_CHARACTERS
 from sr_poll.remote.http.bucket import Prefix, prefix_of
 from sr_poll.remote.http.host import Rest
 from sr_poll.remote.http.loop import hand_off, the_loop
-from sr_poll.remote.http.redirects import asks_for_login, is_same_listing
+from sr_poll.remote.http.redirects import asks_for_login, is_same_listing, made_up_neighbour
 from sr_poll.remote.http.response import Response
 from sr_poll.remote.request import Request
 
@@ -174,7 +174,31 @@ class Index:
         path = self._request.decode(unquote_to_bytes(folder.path)) if is_moved else None
         body = await self._access.read_body(self._request, response)
         self._links = to_text(response.headers.get("link", "").encode("latin-1", "replace"))
-        return Page(reached.url, response.headers.get("content-type", ""), body, path)
+        page = Page(reached.url, response.headers.get("content-type", ""), body, path, cached_at=cached_at(response))
+        if is_moved and not self._request.pages and (neighbour := made_up_neighbour(folder, reached)):
+            if await self._leads_there_too(neighbour, reached):
+                raise Missing(f"{folder} redirects to {reached}, as a directory that does not exist does")
+            return page._replace(diverted_to=str(reached) if response.is_diverted else None)
+        return page
+
+    async def _leads_there_too(self, made_up: WebAddress, target: WebAddress) -> bool:
+        """Some servers redirect in place of a 404, perhaps to yesterday's directory."""
+        if not self._forms.may_try(made_up.url, target.url):
+            return False
+        await self._access.job.count_request()
+        try:
+            reached, response = await self._access.ask("GET", made_up)
+            await response.head()
+            if response.status >= 400:
+                raise await self._access.failure(reached, response)
+        except RemoteError as error:
+            if _is_an_outage(error):
+                raise
+        else:
+            if reached == target != made_up:
+                return True
+        self._forms.note_failure(made_up.url, target.url)
+        return False
 
     def _roots(self) -> tuple[str, ...]:
         """A bucket is named by the host, or by the first part of the path."""
@@ -235,7 +259,7 @@ def _read_page(request: Request, page: Page, links: str) -> Listing:
     elif found.other_pages or found.numbered_links:
         pages = request.pages = Pages(page, found)
     else:
-        return found
+        return found._replace(cached_at=page.cached_at, diverted_to=page.diverted_to)
     if not pages.next_url:
         return pages.joined()
     request.answered = request.retried = False

@@ -1,6 +1,7 @@
 """What a redirect says about the address that was asked for."""
 
-from urllib.parse import unquote, unquote_to_bytes
+import re
+from urllib.parse import quote, unquote, unquote_to_bytes
 
 from sr_poll.remote.http.address import WebAddress
 from sr_poll.remote.lending import login_words
@@ -16,6 +17,30 @@ def is_directory(asked: WebAddress, reached: WebAddress) -> bool:
 
 def asks_for_login(asked: WebAddress, reached: WebAddress) -> bool:
     return bool(login_words(reached.origin.host + reached.path) - login_words(asked.origin.host + asked.path))
+
+
+def made_up_neighbour(asked: WebAddress, reached: WebAddress) -> WebAddress | None:
+    """If a redirect led to another directory: one beside the first, of a name that the server is unlikely to have.
+
+    None if it led to the same directory at another address.
+    """
+    parts = asked.path.rstrip("/").split("/")
+    ours, theirs = (
+        [unquote(part).casefold() for part in each.path.rstrip("/").split("/")] for each in (asked, reached)
+    )
+    if ours[-1] not in theirs:
+        at = len(ours) - 1
+    elif ours != theirs and list(map(_zeroed, ours)) == list(map(_zeroed, theirs)):  # as another day's is
+        at = next(number for number, part in enumerate(ours) if part != theirs[number])
+    else:
+        return None
+    name = unquote(parts[at])
+    parts[at] = quote(_zeroed(name) if _zeroed(name) != name else f"no-such-{name}")
+    return asked._replace(path="/".join(parts) + "/")
+
+
+def _zeroed(name: str) -> str:
+    return re.sub(r"\d", "0", name)
 
 
 def is_same_listing(asked: WebAddress, reached: WebAddress) -> bool:

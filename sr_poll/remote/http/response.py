@@ -27,6 +27,7 @@ class Response:
     status = 0
     reason = ""
     is_http2 = False
+    is_diverted = False  # a temporary redirect led to it
     ended = False
     error: Exception | None = None
     times_sent = 0  # libcurl sends again what a dead connection or a refused stream has lost

@@ -103,7 +103,8 @@ def read_names(body: bytes, encoding: str, keep_lines: bool, entries: list[Entry
         if flags == _USUAL_FLAGS and (kind := kind_of(mode & 0o170000)):
             at += 32
             mode = _MODES[mode & 0o7777]
-            entry = new(Entry, (name, kind, size, True, float(mtime), SECOND, mode, None, None, None, line, None, None))
+            facts = (name, kind, size, True, float(mtime), SECOND, mode, None, None, None, line, None, None, None)
+            entry = new(Entry, facts)
         else:
             entry, at = read_attrs(name, body, at, _HINTS.get(body[name_end + 4 : at][:1], "file"))
             entry = entry and entry._replace(line=line)

@@ -2,7 +2,8 @@
 CREATE TABLE directories (
     id      INTEGER PRIMARY KEY,
     path    BLOB NOT NULL UNIQUE,  -- with no final slash
-    gone_at REAL                   -- since when no pass has come here
+    gone_at REAL,                  -- since when no pass has come here
+    is_own  INTEGER NOT NULL DEFAULT 0  -- on the web: it has answered for itself, with no redirect to another directory
 );
 
 -- The stored listing and the outbox are one table, so a change and its announcement cannot be committed apart.

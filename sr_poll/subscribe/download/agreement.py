@@ -55,7 +55,7 @@ class Fetched(NamedTuple):
     fetched: Entry
     is_page: bool  # a web page, under a name that is not one's
     is_notice: bool = False  # other text that may well be an error, as JSON is under the name `a.nc`
-    is_refusal: bool = False  # short text with no time, which its name or its words give away
+    is_refusal: bool = False  # short text, or none, which its name or its words give away
 
     @property
     def expected(self) -> Listed:
@@ -87,6 +87,8 @@ class Fetched(NamedTuple):
             return Age.SAME
         if mtime is None or expected.mtime is None:
             return Age.UNKNOWN
+        if self.fetched.was_cached_before(expected.mtime, expected.precision):
+            return Age.OLDER
         if _is_within(mtime, expected.mtime, expected.precision, expected.zone_known):
             return Age.SAME
         if mtime > expected.mtime:
@@ -114,15 +116,19 @@ def is_notice(name: str, start: bytes, media_type: str | None) -> bool:
 
 
 def is_refusal(name: str, start: bytes, fetched: Entry) -> bool:
-    if fetched.mtime is not None or (fetched.size or 0) > LONGEST_REFUSAL or not _TEXT.fullmatch(start):
+    """One that has a time may be a stored file, so it takes both signs."""
+    if (fetched.size or 0) > LONGEST_REFUSAL or (start and not _TEXT.fullmatch(start)):
         return False
-    return bool(_BINARY_NAME.search(name) or _REFUSAL.search(start))
+    signs = _BINARY_NAME.search(name), _REFUSAL.search(start)
+    return any(signs) if fetched.mtime is None else all(signs)
 
 
 def is_plainly_the_file(announcement: Announcement, fetched: Entry) -> bool:
     """The usual case, decided quickly: it has the announced size and time."""
     listed = announcement.listed
     if not listed or listed.mtime is None or fetched.mtime is None or fetched.size is None:
+        return False
+    if fetched.was_cached_before(listed.mtime, listed.precision):
         return False
     return listed.size == fetched.size and _is_within(fetched.mtime, listed.mtime, listed.precision, listed.zone_known)
 

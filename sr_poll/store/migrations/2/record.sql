@@ -1,3 +1,4 @@
+ALTER TABLE directories ADD COLUMN is_own INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE files RENAME TO files_1;
 CREATE TABLE files (
     directory  INTEGER NOT NULL,
