@@ -112,8 +112,8 @@ class ChangeDetector:
     ) -> None:
         self._reader, self._settings, self._clock, self._ages = reader, settings, clock, ages
         self._record, self._sightings = Record(database), Sightings(database)
-        marker, are_collected = settings.done_file, bool(settings.drop_box)
-        self._markers = Markers(marker, settings.settle_max, are_collected, lambda: rechecks.shift) if marker else None
+        marker, is_ftp = settings.done_file, reader.address.scheme.startswith("ftp")
+        self._markers = Markers(marker, settings, rechecks, is_ftp) if marker else None
         self.rechecks, self.settling, self.due_checks = rechecks, settling, DueChecks()
         self._is_limited = bool(settings.max_requests_per_minute)
         self._to_settle = f"a pass must see it hold still for {settings.settle:g} s"
@@ -186,7 +186,7 @@ class ChangeDetector:
                 questions.ask(subjects[name] for name in (*sample, *sorted(newest)[-1:]) if name in subjects)
             yield self._judge(view, candidates, due, newest, questions, unannounced)
         if self._markers and only is None:  # last, as the questions may have shown the server's zone
-            self._markers.note_strays(view, unannounced, now)
+            self._markers.note_strays(view, unannounced, now, {entry.name for entry in entries})
             yield Findings(path, sightings=unannounced.take_changes())
 
     def _sort_out(self, view: DirectoryView) -> tuple[list[str], set[str], list[str]]:

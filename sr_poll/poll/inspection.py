@@ -26,6 +26,7 @@ from sr_poll.store.database import Database
 from sr_poll.store.fact_names import Fact
 from sr_poll.store.facts import Facts
 from sr_poll.store.record import Known, Record
+from sr_poll.store.sightings import Sightings
 from sr_poll.system.files import is_inside
 
 BASELINE = "recorded by `baseline`, and not announced"
@@ -122,6 +123,8 @@ class Inspection:
 
         def take(findings: Findings) -> None:
             nonlocal recorded
+            if strays := {name: each for name, each in findings.sightings.items() if each and each.stray}:
+                Sightings(self._database).save(findings.directory, strays)
             if old := [*findings.passed_over, *(file for file in findings.news if is_old(findings.directory, file))]:
                 unsaved.append((findings.directory, old))
                 recorded += len(old)

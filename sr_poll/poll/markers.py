@@ -1,15 +1,17 @@
 """`done_file`: whether a marker is about this version of its file."""
 
 import re
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Sequence
 from enum import Enum
 from typing import NamedTuple
 
 from sr_poll.config.patterns import marker_of
-from sr_poll.model import DAY, MINUTE, SECOND, Entry
+from sr_poll.config.settings import Settings
+from sr_poll.model import CLOCK_SLACK, DAY, MINUTE, SECOND, WIDEST_ZONE, ZONE_STEP, Entry
 from sr_poll.poll import change
 from sr_poll.poll.questions import Questions, Subject
 from sr_poll.poll.reader import DirectoryView
+from sr_poll.poll.rechecks import RecheckPolicy
 from sr_poll.poll.unannounced import Unannounced
 from sr_poll.store.record import Known
 
@@ -33,9 +35,9 @@ class Ruling(NamedTuple):
 
 
 class Markers:
-    def __init__(self, pattern: str, settle_max: float, are_collected: bool, shift: Callable[[], int]) -> None:
-        """`shift` tells how far listed times are ahead of UTC."""
-        self._pattern, self._settle_max, self._are_collected, self._shift = pattern, settle_max, are_collected, shift
+    def __init__(self, pattern: str, settings: Settings, rechecks: RecheckPolicy, is_ftp: bool) -> None:
+        self._pattern, self._settle_max, self._are_collected = pattern, settings.settle_max, bool(settings.drop_box)
+        self._rechecks, self._is_ftp, self._lately = rechecks, is_ftp, settings.sleep + CLOCK_SLACK
         self._is_shared = "${name}" not in pattern  # `a.done` may be about `a.idx`, while `a.nc` is still written
         self._any_marker = re.compile(".+".join(map(re.escape, _FIELD.split(pattern))), re.DOTALL)
 
@@ -46,16 +48,19 @@ class Markers:
         """It has no marker of its own, and never will."""
         return bool(self._any_marker.fullmatch(name)) and self._marker(view, name) is None
 
-    def note_strays(self, view: DirectoryView, unannounced: Unannounced, now: float) -> None:
-        """Markers that came before their upload. Their dates alone may later say that they came after it."""
+    def note_strays(self, view: DirectoryView, unannounced: Unannounced, now: float, judged: Container[str]) -> None:
+        """Markers that came before their upload. Their dates alone may later say that they came after it.
+
+        Those of the files that were just `judged` have been seen to, with more exact times.
+        """
         if self._is_shared:
             return
-        listed, owned = {**view.hidden, **view.files}, set(map(self.name_for, view.files))
-        server_now = now + self._shift()
+        listed, shift = {**view.hidden, **view.files}, self._rechecks.shift
+        owners = {self.name_for(name): name for name in view.files}
         for name, entry in listed.items():
-            is_stray = name not in owned or _is_ahead(entry, server_now)
+            is_stray = name not in owners or (owners[name] not in judged and _latest(entry) - shift > now + SECOND)
             if is_stray and self.is_only_a_marker(view, name):
-                unannounced.note(name, unannounced.of(entry)._replace(stray=True))
+                _note_stray(entry, unannounced)
         if view.is_whole:
             for name in [name for name, each in unannounced.sightings.items() if each.stray and name not in listed]:
                 unannounced.forget(name)
@@ -92,6 +97,15 @@ class Markers:
             for entry, known, marker in pairs
         }
 
+    def _is_ahead(self, marked: float, written: float, now: float) -> bool:
+        """Of the server's clock. Until its date, a marker would vouch for any version."""
+        if self._is_ftp and self._rechecks.watching and not 0 <= now + SECOND - marked <= self._lately:
+            # MDTM may be in local time. A file that has only just been written shows the zone.
+            age = (now + SECOND - written) % ZONE_STEP
+            if age <= self._lately and abs(written + age - now) <= WIDEST_ZONE:
+                return marked > written + age
+        return marked > now + SECOND
+
     def _marker(self, view: DirectoryView, name: str) -> Entry | None:
         marker = self.name_for(name)
         return view.files.get(marker) or view.hidden.get(marker)
@@ -114,18 +128,20 @@ class Markers:
         stamp, why = ABSENT, "is not there"
         if marker:
             order, stamp = _order(entry, marker), marker.stamp
-            is_ahead = _is_ahead(marker, now + self._shift())
+            written, marked = (at - self._rechecks.shift for at in (entry.mtime or 0, _latest(marker)))
             file_answer, marker_answer = questions.reply(entry.name).agreed, questions.reply(marker.name).agreed
             if order is Order.UNKNOWN and file_answer and marker_answer:
                 order, stamp = _order(file_answer, marker_answer), marker_answer.stamp
-                is_ahead = _is_ahead(marker_answer, now)
+                written, marked = file_answer.mtime or 0, marker_answer.mtime or 0
+            if not self._is_shared and self._is_ahead(marked, written, now):
+                _note_stray(marker, unannounced)
             # The record of an earlier release has no stamp, so there only the times can tell.
             is_another = known is None or known.marker not in (None, stamp)
             was_spent = known is not None and known.marker == stamp
             if order is Order.LATER and not was_spent:
                 # Its stamp was taken from the listing or from a question, whichever told its order.
                 may_be_left_behind = any((entry.name, each) in spent for each in (stamp, marker.stamp))
-                may_be_earlier = may_be_left_behind or is_ahead or _was_stray(marker, unannounced)
+                may_be_earlier = may_be_left_behind or _was_stray(marker, unannounced)
                 return Ruling(None, is_another and not (self._is_shared or may_be_earlier), stamp)
             if order in (Order.LATER, Order.SAME_SECOND) and self._are_collected and not self._is_shared:
                 return Ruling(marker=stamp)  # the last one went with its file, so this only looks the same
@@ -141,9 +157,13 @@ class Markers:
         return Ruling(f"{self.name_for(entry.name)} {why}; {anyway}")
 
 
-def _is_ahead(marker: Entry, now: float) -> bool:
-    """Until its date, it would vouch for any version."""
-    return (marker.mtime or 0) + DAY * (marker.precision == DAY) > now + SECOND
+def _latest(marker: Entry) -> float:
+    """vsftpd shows only the day of a time to come."""
+    return (marker.mtime or 0) + DAY * (marker.precision == DAY)
+
+
+def _note_stray(marker: Entry, unannounced: Unannounced) -> None:
+    unannounced.note(marker.name, unannounced.of(marker)._replace(stray=True))
 
 
 def _was_stray(marker: Entry, unannounced: Unannounced) -> bool:

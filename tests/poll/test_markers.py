@@ -5,8 +5,12 @@ import time
 
 import pytest
 
+from sr_poll.config.credentials import Credentials
 from sr_poll.model import DAY, HOUR, MINUTE
-from tests.rig.commands import put
+from sr_poll.remote.pool import Pool
+from tests.rig.commands import poller, put
+from tests.rig.passes import Passes
+from tests.rig.sources import Source, Vsftpd
 
 only = lambda *kinds: pytest.mark.parametrize("source", kinds, indirect=True)  # noqa: E731
 START = time.time() // 60 * 60 - HOUR
@@ -108,7 +112,7 @@ def test_a_marker_that_is_dated_ahead_proves_nothing_however_it_is_listed(source
 @pytest.mark.parametrize("marked_again", [False, True])
 def test_a_marker_that_was_seen_before_its_file_proves_nothing(source, passes, rule, marked_again):
     """Its date is in the past throughout, as where the server's clock is slower than the sender's."""
-    feed = passes("done_file ${name}.done", rule, "accept .*")
+    feed = passes("done_file ${name}.done", rule, "accept .*", now=START + 600)
     write(source, "a.done", 300)
     for _ in range(2):
         assert announced(feed) == []
@@ -144,6 +148,40 @@ def test_a_stray_marker_is_known_again_when_its_day_has_become_a_minute(source, 
     assert announced(feed) == [("a", 4, False)]
 
 
+@pytest.mark.parametrize("zone", ["America/Toronto", "Asia/Kolkata"])
+@pytest.mark.parametrize("is_written", [False, True])
+@pytest.mark.parametrize(("ahead", "whole"), [(-2, True), (20, False), (HOUR, False)])
+def test_a_marker_is_held_against_the_clock_of_a_server_that_tells_local_time(
+    monkeypatch, zone, is_written, ahead, whole
+):
+    monkeypatch.setenv("TZ", zone)
+    with Vsftpd(extra="use_localtime=YES") as server, Pool(Credentials()) as pool:
+        source = Source("ftp", server)
+        program = poller(source, None, "done_file ${name}.done", f"timezone {zone}" * is_written)
+        feed = Passes(program, lambda config: pool.site(source.url, config.settings))
+        assert announced(feed) == []
+        write(source, "a", feed.now - START - 5)
+        write(source, "a.done", feed.now - START + ahead)
+        assert announced(feed) == [("a", 4, whole)]
+
+
+@only("http")
+def test_a_marker_that_is_ahead_within_its_listed_minute_proves_nothing_after_that(source, passes):
+    feed = passes("done_file ${name}.done", "settle 8", now=START + 10)
+    assert announced(feed) == []
+    write(source, "a", 9)
+    write(source, "a.done", 15)
+    assert announced(feed) == [("a", 4, False)]
+
+
+@only("file")
+def test_a_baseline_notes_stray_markers(source, passes):
+    write(source, "a.done", 300)
+    poller(source, None, "done_file ${name}.done").run("baseline")
+    write(source, "a", 0)
+    assert announced(passes("done_file ${name}.done")) == [("a", 4, False)]
+
+
 @only("sftp")
 def test_a_stray_marker_that_chmod_hides_proves_nothing(source, passes):
     feed = passes("chmod 040", "done_file ${name}.done")
@@ -156,7 +194,7 @@ def test_a_stray_marker_that_chmod_hides_proves_nothing(source, passes):
 
 @only("ftp")
 def test_a_stray_marker_that_has_gone_casts_no_doubt_on_the_next(source, passes):
-    feed = passes("done_file ${name}.done")
+    feed = passes("done_file ${name}.done", now=START + 600)
     write(source, "a.done", 120)
     assert announced(feed) == []
     (source.root / "a.done").unlink()
