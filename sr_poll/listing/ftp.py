@@ -277,24 +277,9 @@ def _read_lines(
         if may_hurry and (match := common(line)):
             mode, size, recent_day, time, old_day, name = match.groups()
             if when := at(recent_day or old_day, time):
-                mtime, precision, other = when
+                mtime, unit, other = when
                 kept, bits = line if keep_lines else None, mode_bits(mode)
-                facts = (
-                    name,
-                    "file",
-                    int(size),
-                    True,
-                    mtime,
-                    precision,
-                    bits,
-                    None,
-                    None,
-                    None,
-                    kept,
-                    other,
-                    None,
-                    None,
-                )
+                facts = (name, "file", int(size), True, mtime, unit, bits, None, None, None, kept, other, None, None)
                 entries.append(new(Entry, facts))
                 continue
         if VMS_NAME.fullmatch(line.rstrip()):  # a long name has a line to itself

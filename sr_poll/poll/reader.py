@@ -77,7 +77,7 @@ class DirectoryView(NamedTuple):
     own_times: bool
     directory_times: Mapping[str, float | None]
     cached_at: float | None
-    is_own: bool  # on the web: it answered for itself
+    is_own: bool  # on the web: it answered for itself, and has something at its own address
 
     @property
     def is_whole(self) -> bool:
@@ -163,7 +163,7 @@ class Reader:
             self.address.scheme in OWN_TIMES,
             {entry.name: entry.mtime for entry in below},
             listing.cached_at,
-            on_the_web and not (listing.diverted_to or visit.location),
+            on_the_web and not listing.diverted_to and any(entry.url is None for entry in entries),
         )
 
     def _resolve_links(

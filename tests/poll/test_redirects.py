@@ -71,6 +71,16 @@ def test_an_alias_is_followed_pass_after_pass(rule):
             assert names(feed) == [name[-1]]
 
 
+def test_a_directory_that_is_written_beneath_an_alias_is_not_the_aliass_own():
+    with Nginx(extra="rewrite ^/latest/(.*) /run7/$1 redirect;") as server:
+        feed = poller(
+            server, None, "recursive off", "directory /latest", "accept .*", "directory /latest/sub", "accept .*"
+        )
+        for name in ("sub/a", "b"):
+            put(server.root, f"run7/{name}")
+            assert names(feed) == [name[-1]]
+
+
 @pytest.mark.parametrize("to", ["/archive/$1/", "/archive/$1/files/"])
 def test_a_day_that_is_kept_at_another_address_is_followed(to):
     with Nginx(extra=f"rewrite ^/gfs/([0-9]+)/$ {to} redirect;") as server:
