@@ -135,6 +135,8 @@ class WebSite(Partner):
         self.faults_on_offer += ("slow",)
         if style != "names only":  # where nothing is known, nothing can tell these from the file
             self.faults_on_offer += ("empty reply", "plain error", "stale cache")
+        if style != "by query":  # where `/?dir=x` leads elsewhere, so may `/` by right
+            self.faults_on_offer += ("every folder redirects",)
         super().__init__(name, folder / name, cleanup.enter_context(Web(self._answer)).url)
 
     def _answer(self, ask):
@@ -147,6 +149,11 @@ class WebSite(Partner):
             ask.wfile.write(b"HTTP/1.1 103 Early Hints\r\nLink: </a.css>; rel=preload\r\n\r\n")
         if "bad gateway" in faults:
             return ask.reply(502)
+        if path.startswith("/outage/"):
+            index = b'<title>Index of /outage</title><pre><a href="notice.grib2">notice.grib2</a></pre>'
+            return ask.reply(body=index, Content_Type="text/html") if path.endswith("/") else ask.reply(body=bytes(9))
+        if "every folder redirects" in self.faults and path.endswith("/"):
+            return ask.reply(302, Location="/outage/")
         if file.is_dir() and not address.query and not path.endswith("/"):
             return ask.reply(302, Location=f"{address.path}/")
         if file.is_dir():
