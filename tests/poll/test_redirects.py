@@ -29,6 +29,15 @@ def test_yesterday_does_not_stand_in_for_a_day_that_has_not_come(below, status, 
         assert names(feed) == ["new"]
 
 
+@pytest.mark.parametrize("form", ["{}{}{}", "{}/{}/{}/atmos", "gfs.{}-{}-{}"])
+def test_yesterday_does_not_stand_in_where_only_today_redirects(form):
+    today, yesterday = (form.format(day[:4], day[4:6], day[6:]) for day in (TODAY, YESTERDAY))
+    with Nginx(extra=f"location = /{today}/ {{ return 302 /{yesterday}/; }}") as server:
+        put(server.root, f"{yesterday}/old")
+        directory = form.format("${YYYY}", "${MM}", "${DD}")
+        assert names(poller(server, None, "linger 0", f"directory /{directory}", "accept .*")) == []
+
+
 def test_a_directory_that_gets_the_answer_of_any_missing_one_is_missing():
     with Nginx(extra="location /obs/ { error_page 404 =302 $scheme://$http_host/obs/south/; }") as server:
         put(server.root, "obs/south/latest.csv")
@@ -59,6 +68,7 @@ def test_a_directory_that_had_its_own_files_follows_only_a_permanent_move(tmp_pa
     [
         "location = /latest/ { return 302 /run7/; }",
         "location /latest { return 302 /run7/; }",
+        "location /latest { return 302 /run7/; } location ~ ^/(?!run7|latest) { return 444; }",
         "rewrite ^/latest/(.*) /run7/$1 redirect;",
         "rewrite ^/latest/(.*) /run7/$1 redirect; error_page 404 =302 $scheme://$http_host/;",
     ],

@@ -20,7 +20,7 @@ from sr_poll.remote.http.browser import URL_CHARACTERS
 from sr_poll.remote.http.bucket import Prefix, prefix_of
 from sr_poll.remote.http.host import Rest
 from sr_poll.remote.http.loop import hand_off, the_loop
-from sr_poll.remote.http.redirects import asks_for_login, is_same_listing, made_up_neighbour
+from sr_poll.remote.http.redirects import asks_for_login, is_another_day, is_same_listing, made_up_neighbour
 from sr_poll.remote.http.response import Response
 from sr_poll.remote.request import Request
 
@@ -176,13 +176,15 @@ class Index:
         self._links = to_text(response.headers.get("link", "").encode("latin-1", "replace"))
         page = Page(reached.url, response.headers.get("content-type", ""), body, path, cached_at=cached_at(response))
         if is_moved and not self._request.pages and (neighbour := made_up_neighbour(folder, reached)):
+            if is_another_day(folder, reached):
+                raise Missing(f"{folder} redirects to {reached}, which is another day's")
             if await self._leads_there_too(neighbour, reached):
                 raise Missing(f"{folder} redirects to {reached}, as a directory that does not exist does")
             return page._replace(diverted_to=str(reached) if response.is_diverted else None)
         return page
 
     async def _leads_there_too(self, made_up: WebAddress, target: WebAddress) -> bool:
-        """Some servers redirect in place of a 404, perhaps to yesterday's directory."""
+        """Some servers redirect in place of a 404."""
         if not self._forms.may_try(made_up.url, target.url):
             return False
         await self._access.job.count_request()
@@ -192,7 +194,7 @@ class Index:
             if response.status >= 400:
                 raise await self._access.failure(reached, response)
         except RemoteError as error:
-            if _is_an_outage(error):
+            if _is_an_outage(error) and not isinstance(error, Lost):  # some hang up on a name that they do not know
                 raise
         else:
             if reached == target != made_up:

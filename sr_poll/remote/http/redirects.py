@@ -6,6 +6,8 @@ from urllib.parse import quote, unquote, unquote_to_bytes
 from sr_poll.remote.http.address import WebAddress
 from sr_poll.remote.lending import login_words
 
+_DAY = re.compile(r"(?<!\d)(?:19|20)\d\d\D?[01]\d\D?[0-3]\d")
+
 
 def last_name(address: WebAddress) -> bytes:
     return unquote_to_bytes(address.path.rstrip("/").rpartition("/")[2])
@@ -19,6 +21,11 @@ def asks_for_login(asked: WebAddress, reached: WebAddress) -> bool:
     return bool(login_words(reached.origin.host + reached.path) - login_words(asked.origin.host + asked.path))
 
 
+def is_another_day(asked: WebAddress, reached: WebAddress) -> bool:
+    ours, theirs = asked.path.rstrip("/"), reached.path.rstrip("/")
+    return _zeroed(ours) == _zeroed(theirs) and _DAY.findall(ours) != _DAY.findall(theirs)
+
+
 def made_up_neighbour(asked: WebAddress, reached: WebAddress) -> WebAddress | None:
     """If a redirect led to another directory: one beside the first, of a name that the server is unlikely to have.
 
@@ -30,7 +37,7 @@ def made_up_neighbour(asked: WebAddress, reached: WebAddress) -> WebAddress | No
     )
     if ours[-1] not in theirs:
         at = len(ours) - 1
-    elif ours != theirs and list(map(_zeroed, ours)) == list(map(_zeroed, theirs)):  # as another day's is
+    elif ours != theirs and list(map(_zeroed, ours)) == list(map(_zeroed, theirs)):  # as another run's is
         at = next(number for number, part in enumerate(ours) if part != theirs[number])
     else:
         return None
