@@ -29,7 +29,7 @@ from sr_poll.poll.questions import (
     listed_time,
 )
 from sr_poll.poll.reader import DirectoryView, Reader
-from sr_poll.poll.rechecks import DueChecks, RecheckPolicy
+from sr_poll.poll.rechecks import WATCHED_RECENT, DueChecks, RecheckPolicy
 from sr_poll.poll.settle import Settling, Still
 from sr_poll.poll.targets import Choice
 from sr_poll.poll.unannounced import Unannounced
@@ -256,6 +256,7 @@ class ChangeDetector:
             candidates = self._of_age(view, candidates, questions, unannounced, now)
         vouchers = self._ask(view, candidates, due, newest, questions, now)
         news = []
+        are_few_shifted = sum(each.change is Change.MAYBE for each in candidates) <= WATCHED_RECENT
         for candidate in candidates:
             entry, known = candidate.entry, candidate.known
             if not known or self._has_changed(candidate, reply := questions.reply(entry.name)):
@@ -266,6 +267,8 @@ class ChangeDetector:
             is_unanswered_link = entry.kind == "link" and entry.mtime is None and known.mtime is not None
             if candidate.change is Change.AGAIN and reply.answer:
                 known = back_ends.proven(known)
+            if candidate.change is Change.MAYBE and are_few_shifted and self._reader.address.on_the_web:
+                known = known._replace(watch_from=view.asked)  # a cache makes an hourly product look like a new zone
             if not is_unanswered_link:
                 findings.refreshed.append(self._refreshed(known, entry, reply, view.asked))
             unannounced.forget(entry.name)
@@ -445,7 +448,10 @@ class ChangeDetector:
         )
 
     def _recheck_at(self, entry: Entry, reply: WeighedAnswer, watch_from: float, asked: float) -> float | None:
-        return change.next_recheck(entry, watch_from, asked, reply.is_doubted and change.is_imprecise(entry))
+        is_doubted = reply.is_doubted
+        if reply.answer and reply.answer.cached_at:  # it tells nothing of the rest of the listed minute
+            is_doubted |= asked - (self._clock.now() - reply.answer.cached_at) < watch_from + entry.precision <= asked
+        return change.next_recheck(entry, watch_from, asked, is_doubted and change.is_imprecise(entry))
 
     def _version(
         self,

@@ -1,5 +1,6 @@
 """Caches that answer by themselves although we say `no-cache`."""
 
+import os
 import time
 from email.utils import formatdate
 from urllib.request import ProxyHandler, build_opener
@@ -38,6 +39,21 @@ def test_an_old_copy_of_the_same_size_is_not_taken_for_the_file(local, tmp_path,
         squid.stop(), squid.start()
         fetch.run("once")
     assert tree(tmp_path / "in") == dict.fromkeys(names, b"new")
+
+
+@pytest.mark.parametrize("gap", [2 * HOUR, 3 * DAY + 433])
+def test_a_withdrawn_copy_is_not_taken_for_the_version_that_was_put_back(local, tmp_path, gap):
+    with Nginx() as server, Squid(server, insists_on="grib2$") as squid:
+        fetch, poll = subscriber(None, local, tmp_path / "in"), poller_of(f"http://127.0.0.1:{squid.front_port}", local)
+        written = put(server.root, "a.grib2", b"bad", age=600).stat().st_mtime
+        poll.run("once"), fetch.run("once")
+        os.utime(put(server.root, "a.grib2", b"old"), (written - gap,) * 2)
+        time.sleep(2.1)  # an `Age` is in whole seconds
+        poll.run("once")
+        assert "perhaps a cache's copy" in fetch.run("once", expect=1).stderr
+        squid.stop(), squid.start()
+        fetch.run("once")
+    assert tree(tmp_path / "in") == {"a.grib2": b"old"}
 
 
 class Cache(Web):

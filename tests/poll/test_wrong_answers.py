@@ -47,7 +47,7 @@ class Site:
 
     def __init__(self, stack, layout="%d-%b-%Y %H:%M"):
         self.files, self.heads, self.layout, self.shown = {}, {}, layout, str
-        self.server = stack.enter_context(Web(self.answer))
+        self.age, self.server = 0, stack.enter_context(Web(self.answer))
 
     def answer(self, exchange):
         if exchange.path == "/":
@@ -61,7 +61,9 @@ class Site:
             return exchange.reply(200, b"<html>too many requests</html>", Content_Type="text/html")
         if facts == "refused":
             return exchange.reply(403)
-        return exchange.reply(200, Content_Length=facts[0], Last_Modified=formatdate(facts[1], usegmt=True))
+        return exchange.reply(
+            200, Content_Length=facts[0], Last_Modified=formatdate(facts[1], usegmt=True), Age=self.age
+        )
 
     def asked(self):
         return [path for method, path, _ in self.server.seen if method == "HEAD"]
@@ -94,6 +96,34 @@ def test_a_caches_old_answer_hides_no_rewrite_and_is_not_announced(stack, size, 
     (file,) = feed.announcements()
     assert (file.size, file.listed.mtime, file.listed.rewritten) == (size, NOW - DAY + HOUR, True)
     assert file.listed.zone_known or size == 200
+
+
+def test_an_hourly_run_that_a_cache_passes_off_as_a_new_zone_is_found_when_that_renews(stack):
+    site = Site(stack)
+    site.files = dict.fromkeys("ab", (100, NOW - 2 * HOUR))
+    feed = passes_of(stack, site.server.url)
+    assert feed.names() == ["a", "b"]
+    site.heads, site.files = site.files, dict.fromkeys("ab", (100, NOW - HOUR))
+    for _ in range(3):
+        feed.wait(2 * MINUTE)
+        assert feed.names() == []
+    site.heads = {}
+    feed.wait(HOUR)
+    assert feed.names() == ["a", "b"]
+
+
+def test_an_answer_that_was_cached_within_the_minute_does_not_close_the_question(stack):
+    site, now = Site(stack), time.time()
+    site.files["a"] = site.heads["a"] = (100, now // MINUTE * MINUTE)
+    feed = passes_of(stack, site.server.url, now=now)
+    assert feed.names() == ["a"]
+    site.files["a"], site.age = (100, now // MINUTE * MINUTE + 9), 1  # the real clock hardly moves
+    for _ in range(4):
+        feed.wait(HOUR)
+        assert feed.names() == []
+    site.heads, site.age = {}, 0
+    feed.wait(HOUR)
+    assert feed.names() == ["a"]
 
 
 def test_a_busy_page_does_not_close_the_question_of_a_rewrite_within_the_minute(stack):

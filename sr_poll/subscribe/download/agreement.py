@@ -3,6 +3,7 @@
 A reply is not the file because its status was 200: it may be an error page, or a cache's old copy.
 """
 
+import math
 import re
 from enum import Enum
 from typing import NamedTuple
@@ -91,10 +92,12 @@ class Fetched(NamedTuple):
             return Age.OLDER
         if _is_within(mtime, expected.mtime, expected.precision, expected.zone_known):
             return Age.SAME
+        leeway = BACK_ENDS_DIFFER + (0 if expected.zone_known else HOUR)
         if mtime > expected.mtime:
-            return Age.NEWER
-        leeway = 0 if expected.rewritten else BACK_ENDS_DIFFER + (0 if expected.zone_known else HOUR)
-        return Age.OLDER if mtime < expected.mtime - leeway else Age.UNKNOWN
+            # An earlier version may have been put back, with its time.
+            was_cached = (self.fetched.cached_at or math.inf) < (self.announcement.published or 0)
+            return Age.OLDER if expected.rewritten and was_cached and mtime > expected.mtime + leeway else Age.NEWER
+        return Age.OLDER if mtime < expected.mtime - (0 if expected.rewritten else leeway) else Age.UNKNOWN
 
 
 def is_web_page(name: str, start: bytes, media_type: str | None) -> bool:
