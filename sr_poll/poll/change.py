@@ -10,6 +10,7 @@ from sr_poll.model import (
     PAGE_ENDINGS,
     PAGE_TYPES,
     SECOND,
+    SHORT_ERROR,
     WIDEST_ZONE,
     ZONE_STEP,
     Entry,
@@ -156,6 +157,12 @@ def agrees(entry: Entry, answer: Entry) -> bool:
     return zone_shift(entry, answer) is not None
 
 
-def as_target(link: Entry, answer: Entry) -> Entry:
-    """A link with its target's facts; with none, if a page has answered in the target's place."""
-    return (Entry("", "link") if _is_a_stray_page(link, answer) else answer)._replace(name=link.name, url=link.url)
+def is_short_and_undated(answer: Entry) -> bool:
+    """As a web server's error in a few words is."""
+    return answer.kind == "file" and answer.mtime is None and (answer.size or 0) <= SHORT_ERROR
+
+
+def as_target(link: Entry, answer: Entry, on_the_web: bool) -> Entry:
+    """A link with its target's facts; with none, if an error may have answered in the target's place."""
+    is_in_doubt = _is_a_stray_page(link, answer) or (on_the_web and is_short_and_undated(answer))
+    return (Entry("", "link") if is_in_doubt else answer)._replace(name=link.name, url=link.url)

@@ -5,7 +5,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from sr_poll.errors import Missing, RemoteError, stops_everything
-from sr_poll.model import CLOCK_SLACK, DAY, HOUR, SECOND, SHORT_ERROR, Entry
+from sr_poll.model import CLOCK_SLACK, DAY, HOUR, SECOND, Entry
 from sr_poll.poll import change
 from sr_poll.poll.change import Change
 from sr_poll.poll.reader import DirectoryView, Reader
@@ -107,6 +107,8 @@ class Questions:
         may_be_an_error = self._may_be_an_error(entry, answer)
         if may_be_an_error and entry.mtime is not None and self._rechecks.seen_shift is not None:
             return WeighedAnswer(Worth.AT_ODDS)  # this server dates its files
+        if may_be_an_error and entry.mtime is None and known and known.post_mtime is not None:
+            return WeighedAnswer(Worth.AT_ODDS, trouble="a few words with no time came in its place")
         if known and self._reader.address.on_the_web and self._is_stale(entry, known, answer):
             return WeighedAnswer(Worth.STALE, answer)
         if self._was_cached_before(entry, answer):
@@ -120,8 +122,7 @@ class Questions:
 
     def _may_be_an_error(self, entry: Entry, answer: Entry) -> bool:
         """A few words with no time fit a rounded `1K`, or no size at all."""
-        is_short = answer.mtime is None and (answer.size or 0) <= SHORT_ERROR
-        return is_short and self._reader.address.on_the_web and not entry.size_exact
+        return change.is_short_and_undated(answer) and self._reader.address.on_the_web and not entry.size_exact
 
     def _was_cached_before(self, entry: Entry, answer: Entry) -> bool:
         """Else the age of its copy might be taken for a time zone."""

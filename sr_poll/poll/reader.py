@@ -182,7 +182,7 @@ class Reader:
         for index, answer in asked:
             link = entries[index]
             try:
-                entries[index] = change.as_target(link, answer.result())
+                entries[index] = change.as_target(link, answer.result(), self.address.on_the_web)
                 linked.add(link.name)
             except Missing:
                 dangling.add(link.name)

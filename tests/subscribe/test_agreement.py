@@ -97,6 +97,22 @@ def test_a_few_words_that_answer_the_poller_too_are_not_the_file(chain, tmp_path
     assert tree(tmp_path / "in") == dict.fromkeys(("a.grib2", "b.grib2"), DATA[:1009])
 
 
+@pytest.mark.parametrize("shown", ["4K", ""])
+@pytest.mark.parametrize("words", [b"slow down", b"Veuillez patienter"])
+def test_a_few_words_do_not_replace_a_file_that_might_have_been_a_folder(chain, tmp_path, shown, words):
+    with Partner("CYUL_0600", shown) as partner:
+        partner.data, partner.errs_to_head = DATA[:3756], True
+        poll, fetch = chain(partner)
+        for partner.instead in (None, (words, {}), (words, {}), None):
+            poll.run("once", expect=None)
+            fetch.run("once")
+            assert tree(tmp_path / "in") == {"CYUL_0600": partner.data}
+        partner.data, partner.mtime = DATA[1:3757], THEN + 7 * MINUTE
+        poll.run("once")
+        fetch.run("once")
+    assert tree(tmp_path / "in") == {"CYUL_0600": partner.data}
+
+
 @pytest.mark.parametrize(
     ("name", "shown", "size", "error"),
     [
