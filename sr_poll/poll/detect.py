@@ -523,7 +523,11 @@ class ChangeDetector:
             return entry.mtime, SECOND, True
         if known and reply.worth is Worth.STALE and known.mtime is not None:
             # That answer shows the zone of the version before, and so of one from the same day.
-            return listed_time(entry, known.shift, zone_known=abs((entry.mtime or 0) - known.mtime) < DAY)
+            before = (reply.answer and reply.answer.mtime) or known.mtime
+            for mtime in change.readings(entry):  # and which way its day and month go
+                if abs(mtime - known.shift - before) < DAY:
+                    return listed_time(entry._replace(mtime=mtime, other_mtime=None), known.shift, zone_known=True)
+            return listed_time(entry, known.shift, zone_known=False)
         if reply.worth is Worth.CACHED:  # so that its download is not taken from that cache
             return listed_time(entry, self.rechecks.shift, zone_known=False)
         # One sample does not speak for a file from the other side of a clock change. MLSD's times have no zone.

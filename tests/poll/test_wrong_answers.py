@@ -86,7 +86,7 @@ def test_an_answer_fits_a_size_that_is_rounded_to_one_digit(stack):
 
 @pytest.mark.parametrize("size", [100, 200])
 @pytest.mark.parametrize("alone", [True, False])
-@pytest.mark.parametrize("layout", ["%d-%b-%Y %H:%M", "%Y-%m-%d %H:%M:%S"])
+@pytest.mark.parametrize("layout", ["%d-%b-%Y %H:%M", "%Y-%m-%d %H:%M:%S", "%d-%m-%Y %H:%M", "%m-%d-%Y %H:%M"])
 def test_a_caches_old_answer_hides_no_rewrite_and_is_not_announced(stack, size, alone, layout):
     site = Site(stack, layout)
     site.files = {"hourly": (100, NOW - DAY)} | ({} if alone else {"other": (1, NOW - 2 * DAY)})
