@@ -256,7 +256,8 @@ class ChangeDetector:
             candidates = self._of_age(view, candidates, questions, unannounced, now)
         vouchers = self._ask(view, candidates, due, newest, questions, now)
         news = []
-        are_few_shifted = sum(each.change is Change.MAYBE for each in candidates) <= WATCHED_RECENT
+        shifted = (each.change is Change.MAYBE for each in candidates)
+        are_watched_again = self._reader.address.on_the_web and sum(shifted) <= WATCHED_RECENT
         for candidate in candidates:
             entry, known = candidate.entry, candidate.known
             if not known or self._has_changed(candidate, reply := questions.reply(entry.name)):
@@ -267,7 +268,7 @@ class ChangeDetector:
             is_unanswered_link = entry.kind == "link" and entry.mtime is None and known.mtime is not None
             if candidate.change is Change.AGAIN and reply.answer:
                 known = back_ends.proven(known)
-            if candidate.change is Change.MAYBE and are_few_shifted and self._reader.address.on_the_web:
+            if candidate.change is Change.MAYBE and are_watched_again:
                 known = known._replace(watch_from=view.asked)  # a cache makes an hourly product look like a new zone
             if not is_unanswered_link:
                 findings.refreshed.append(self._refreshed(known, entry, reply, view.asked))

@@ -322,16 +322,8 @@ class Record:
         return {to_text(path): here for path, here in rows}
 
     def lists_files_under(self, directory: str) -> bool:
-        return bool(
-            self._database.query(
-                """SELECT 1 FROM directories CROSS JOIN files ON directory = id
-                   WHERE (path = ? OR path BETWEEN ? AND ?) AND coalesce(directories.gone_at, files.gone_at) IS NULL
-                   LIMIT 1""",
-                path := to_bytes(directory),
-                path + b"/",
-                path + b"/\xff",
-            )
-        )
+        is_listed = "coalesce(directories.gone_at, files.gone_at) IS NULL"
+        return self._has_under(directory, "directories CROSS JOIN files ON directory = id", is_listed)
 
     def mark_as_own(self, paths: Container[str]) -> None:
         """These web directories have answered for themselves."""
@@ -342,9 +334,10 @@ class Record:
         )
 
     def had_its_own_files(self, directory: str) -> bool:
-        sql = (
-            "SELECT 1 FROM directories WHERE (path = ? OR path BETWEEN ? AND ?) AND is_own AND gone_at IS NULL LIMIT 1"
-        )
+        return self._has_under(directory, "directories", "is_own AND gone_at IS NULL")
+
+    def _has_under(self, directory: str, tables: str, condition: str) -> bool:
+        sql = f"SELECT 1 FROM {tables} WHERE (path = ? OR path BETWEEN ? AND ?) AND {condition} LIMIT 1"
         return bool(self._database.query(sql, path := to_bytes(directory), path + b"/", path + b"/\xff"))
 
     def mark_directories(self, paths: Collection[str], gone_at: float | None) -> None:
