@@ -8,7 +8,10 @@ from sr_poll.model import DAY
 from tests.rig.commands import poller, put
 from tests.rig.source_servers import Nginx
 
-TODAY, YESTERDAY = (time.strftime("%Y%m%d", time.gmtime(time.time() - ago)) for ago in (0, DAY))
+
+def day(ago=0):
+    """Asked within each test, as a run may cross midnight."""
+    return time.strftime("%Y%m%d", time.gmtime(time.time() - ago * DAY))
 
 
 def names(feed, expect=0):
@@ -20,18 +23,18 @@ def names(feed, expect=0):
 @pytest.mark.parametrize("location", ["/gfs/", r'~ "^/gfs/\d{8}/"'])
 def test_yesterday_does_not_stand_in_for_a_day_that_has_not_come(below, status, location):
     with Nginx(
-        extra=f"location {location} {{ error_page 404 ={status} $scheme://$http_host/gfs/{YESTERDAY}{below}/; }}"
+        extra=f"location {location} {{ error_page 404 ={status} $scheme://$http_host/gfs/{day(1)}{below}/; }}"
     ) as server:
-        put(server.root, f"gfs/{YESTERDAY}{below}/old")
+        put(server.root, f"gfs/{day(1)}{below}/old")
         feed = poller(server, None, "linger 0", f"directory /gfs/${{YYYYMMDD}}{below}", "accept .*")
         assert names(feed) == []
-        put(server.root, f"gfs/{TODAY}{below}/new")
+        put(server.root, f"gfs/{day()}{below}/new")
         assert names(feed) == ["new"]
 
 
 @pytest.mark.parametrize("form", ["{}{}{}", "{}/{}/{}/atmos", "gfs.{}-{}-{}"])
 def test_yesterday_does_not_stand_in_where_only_today_redirects(form):
-    today, yesterday = (form.format(day[:4], day[4:6], day[6:]) for day in (TODAY, YESTERDAY))
+    today, yesterday = (form.format(each[:4], each[4:6], each[6:]) for each in (day(), day(1)))
     with Nginx(extra=f"location = /{today}/ {{ return 302 /{yesterday}/; }}") as server:
         put(server.root, f"{yesterday}/old")
         directory = form.format("${YYYY}", "${MM}", "${DD}")
@@ -45,9 +48,16 @@ def test_a_directory_that_gets_the_answer_of_any_missing_one_is_missing():
     assert not done.stdout and "/obs/south/, as a directory that does not exist does" in done.stderr
 
 
+def test_the_last_run_does_not_stand_in_for_one_that_has_not_come():
+    with Nginx(extra=r'location ~ "^/gfs/\d\d/" { error_page 404 =302 $scheme://$http_host/gfs/06/atmos/; }') as server:
+        put(server.root, "gfs/06/atmos/old")
+        done = poller(server, None, "directory /gfs/12/atmos", "accept .*").run("once", expect=1)
+    assert not done.stdout and "as a directory that does not exist does" in done.stderr
+
+
 @pytest.mark.parametrize("file", ["a.h5", "site/a.h5"])
 @pytest.mark.parametrize("status", [301, 302])
-def test_a_directory_that_had_its_own_files_follows_only_a_permanent_move(tmp_path, file, status):
+def test_a_directory_that_had_its_own_files_follows_only_a_permanent_move(file, status):
     with Nginx(extra=f"location /radar/ {{ error_page 404 ={status} $scheme://$http_host/other/; }}") as server:
         put(server.root, f"radar/{file}"), put(server.root, "other/notice.txt")
         feed = poller(server, None, "announce_deletions on", "directory /radar", "accept .*")
@@ -94,5 +104,5 @@ def test_a_directory_that_is_written_beneath_an_alias_is_not_the_aliass_own():
 @pytest.mark.parametrize("to", ["/archive/$1/", "/archive/$1/files/"])
 def test_a_day_that_is_kept_at_another_address_is_followed(to):
     with Nginx(extra=f"rewrite ^/gfs/([0-9]+)/$ {to} redirect;") as server:
-        put(server.root, to[1:].replace("$1", TODAY) + "a")
+        put(server.root, to[1:].replace("$1", day()) + "a")
         assert names(poller(server, None, "linger 0", "directory /gfs/${YYYYMMDD}", "accept .*")) == ["a"]
