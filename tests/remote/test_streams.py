@@ -166,6 +166,7 @@ def test_a_connection_that_died_in_silence_is_not_used_again(front, connect):
         assert "timed out" in str(site.stat("/a").exception())
         proxy.restore()
         site.stat("/a").result()
+    front.await_rest()
     assert len(connections(front)) == 2
 
 
